@@ -1,0 +1,30 @@
+"""Array type names, and the few array idioms that every layer uses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+EPS = float(np.finfo(float).eps)
+
+
+def inner(a: Array, b: Array) -> float:
+    """The sum of a * b. BLAS would wake threads for it, which then spin on the cores that kernels need."""
+    return float(np.einsum("i,i->", a.ravel(), b.ravel()))
+
+
+def offsets(sizes: Any) -> Array:
+    """Where consecutive runs of these sizes start, then where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to; the array itself keeps its flags."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

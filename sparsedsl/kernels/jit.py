@@ -1,0 +1,107 @@
+"""Compiling kernels on first use, and caching them on disk.
+
+A kernel takes arrays, numbers and *kinds*: NamedTuples whose methods it calls through a `dispatched`
+function. numba's cache watches only a kernel's own file, so each combination of kinds gets a clone of the
+kernel whose name holds a hash of every source that it can reach.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import sys
+import threading
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import overload, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Not fastmath=True: that assumes there are no infinities, and bounds and weights may be infinite.
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_lock = threading.Lock()
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL, and other kernels cannot call it."""
+    clones: dict[tuple[type, ...], Any] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        kinds = _kinds(arguments)
+        if kinds not in clones:
+            with _lock:
+                if kinds not in clones:
+                    clones[kinds] = _clone(function, kinds)
+        return clones[kinds](*arguments)
+
+    return cast(Function, call)
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call a function."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def dispatched(function: Function) -> Function:
+    """Inside a kernel, make `function(kind, ...)` call the method of the same name on the kind's class."""
+
+    @overload(function, strict=False, jit_options={"forceinline": True, **_OPTIONS})
+    @functools.wraps(function)
+    def select(kind: Any, *_: Any) -> Any:
+        return getattr(kind.instance_class, function.__name__)
+
+    return function
+
+
+def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
+    found: tuple[type, ...] = ()
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            found += (type(argument), *_kinds(argument))
+    return found
+
+
+def _clone(function: Any, kinds: tuple[type, ...]) -> Any:
+    digest = hashlib.sha256(_kernel_sources())
+    for kind in kinds:
+        digest.update(f"{kind.__module__}.{kind.__qualname__}".encode())
+        if not kind.__module__.startswith((f"{__package__}.", "builtins")):
+            digest.update(inspect.getsource(sys.modules[kind.__module__]).encode())
+    clone = types.FunctionType(function.__code__, function.__globals__, function.__name__)
+    clone.__qualname__ = f"{function.__qualname__}_{digest.hexdigest()[:16]}"
+    compiled = numba.njit(nogil=True, **_OPTIONS)(clone)
+    with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+        compiled.enable_caching()
+    _announce_compiling(compiled)
+    return compiled
+
+
+@functools.cache
+def _kernel_sources() -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+
+
+class _Announcer(numba.core.event.Listener):
+    """Says once in a process that the wait is for the compiler."""
+
+    def __init__(self) -> None:
+        self.watched: set[Any] = set()
+        self.said = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said and event.data["dispatcher"] in self.watched:
+            self.said = True
+            print("sparsedsl: compiling kernels for this kind of model; later runs reuse them.", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+_announcer = _Announcer()
+numba.core.event.register("numba:compile", _announcer)
+_announce_compiling = _announcer.watched.add
