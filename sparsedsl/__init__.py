@@ -1,0 +1,52 @@
+"""A modelling language for structured sparsity, with compiled solvers and certified answers."""
+
+from .errors import ConvergenceWarning, ModelError, SolveError
+from .language.expressions import Variable, matmul
+from .language.functions import diff, hstack, vstack
+from .language.loss import Loss
+from .language.penalty import Penalty
+from .language.scalars import Parameter
+from .losses.logistic import LogisticLoss
+from .losses.multinomial import MultinomialLoss
+from .losses.squared import SquaredLoss
+from .penalties.entrywise import L1, Box, NonNegative, Ridge
+from .penalties.norms import L21, GroupNorm, Norm
+from .problem.fit import Fit
+from .problem.functions import explain, prox, solve, value
+from .problem.plan import Plan
+from .problem.problem import Problem
+from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
+
+__all__ = [
+    "L1",
+    "L21",
+    "Box",
+    "ConvergenceWarning",
+    "Fit",
+    "GroupNorm",
+    "LogisticLoss",
+    "Loss",
+    "ModelError",
+    "MultinomialLoss",
+    "NonNegative",
+    "Norm",
+    "Parameter",
+    "Penalty",
+    "Plan",
+    "Problem",
+    "Ridge",
+    "SolveError",
+    "SquaredLoss",
+    "Variable",
+    "cluster_tree",
+    "diff",
+    "explain",
+    "hstack",
+    "linkage_tree",
+    "matmul",
+    "prox",
+    "solve",
+    "taxonomy_tree",
+    "value",
+    "vstack",
+]

@@ -1,0 +1,1 @@
+"""From terms to the normal form that solvers read."""

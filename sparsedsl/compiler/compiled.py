@@ -1,0 +1,139 @@
+"""A model lowered and merged once. Only multipliers change from one solve to the next."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays import Array
+from ..atoms.opaque import Opaque
+from ..errors import SolveError, counted, some
+from ..language.data_term import DataTerm
+from ..language.expressions import Variable
+from ..language.scalars import Multiplier, Parameter, Values
+from .form import Coupling, Form
+from .layout import Layout, constant_of
+from .links import Mapped, loose_links, stacked_links
+from .merge import Direct, Merged
+from .model import Model, Piece
+from .stacked import Stacked
+
+
+class Compiled:
+    """Budgets enter through their Lagrangian: each one's terms are scaled by its price."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._unit = Parameter("unit") if model.budgets else None
+        self._losses = [piece for piece in model.pieces if isinstance(piece.function, DataTerm)]
+        self.layout = layout = Layout(model.variables, self._losses)
+        direct, mapped, sources = [], [], []
+        for piece in model.pieces:
+            if isinstance(piece.function, DataTerm):
+                continue
+            expression, placement = piece.expression, layout.placement(piece.expression)
+            rescaled = (
+                isinstance(piece.function, Opaque) and piece.is_set and expression._parts[0][0]._scale is not None
+            )
+            if placement is not None and not rescaled:
+                direct.append(Direct(self._weight(piece), piece.function, placement))
+            else:
+                matrix = layout.matrix(expression, piece.sees_scale)
+                mapped.append(
+                    Mapped(self._weight(piece), piece.function, expression.shape, matrix, constant_of(expression))
+                )
+                sources.append(piece.source)
+        self.merged = Merged(layout.shape, direct, layout.scale)
+        reason = f"{some(dict.fromkeys(sources), 2)} acts on a linear map of the variables"
+        self.links = loose_links(self.merged) + stacked_links(mapped, reason)
+
+    def _weight(self, piece: Piece) -> Multiplier:
+        price = piece.price or self._unit
+        return piece.multiplier if price is None else piece.multiplier * Multiplier(1.0, price)
+
+    def only_in_loss(self, variable: Variable) -> bool:
+        """Whether one term alone uses a variable."""
+        return sum(variable in piece.expression._variables() for piece in self.model.pieces) == 1
+
+    def check_bounds(self) -> None:
+        if self.merged.bounds is not None:
+            lower, upper = np.broadcast_arrays(*self.merged.bounds)
+            for row, column in np.argwhere(lower > upper)[:1]:
+                variable = next(v for v, rows in self.layout.rows.items() if rows.start <= row < rows.stop)
+                raise SolveError(
+                    f"The model is infeasible: an entry of {variable} must be at least {lower[row, column]:g} and at "
+                    f"most {upper[row, column]:g}. Loosen a bound, a constraint or an infinite weight."
+                )
+
+    def form(self, values: Values | None, prices: Sequence[float] = (), objective: float = 1.0) -> Form:
+        """The form of `objective` times the objective plus each budget's price times its left side.
+
+        With no values, it has the model's structure and weights of 1.
+        """
+        if values is not None and self._unit is not None:
+            values = {**values, self._unit: objective, **dict(zip(self.model.budgets, prices, strict=True))}
+        terms = [
+            p.function if values is None else p.function.scaled(self._weight(p).evaluate(values)) for p in self._losses
+        ]
+        layout = self.layout
+        loss = terms[0] if len(terms) == 1 and terms[0].shape[1] == layout.shape[1] else Stacked(terms)
+        direct, *others = (
+            merged.skeleton() if values is None else merged.regulariser(values)
+            for merged in (self.merged, *(link.merged for link in self.links))
+        )
+        couplings = [Coupling(k.matrix, k.offset, g, k.reason) for k, g in zip(self.links, others, strict=True)]
+        return Form(layout.design, layout.offset, loss, direct, couplings, layout.ones)
+
+    def point(self, x: Array) -> dict[Variable, Array]:
+        """Each variable's value on the original scale."""
+        return self.layout.split(self.merged.unscaled(x))
+
+    def structure(self, form: Form) -> list[str]:
+        (n, p), k = self.layout.design.shape, self.layout.shape[1]
+        p -= form.ones is not None
+        storage = "sparse" if form.design.is_sparse else "dense"
+        extras = f", {counted(k, 'output')}" * (k > 1) + ", with an intercept" * (form.ones is not None)
+        lines = [f"{form.loss.name} on a {storage} {n:,} x {p:,} design{extras}"] if n else []
+        lines += self.merged.describe()
+        lines += [f"{line}, coupled: {link.reason}" for link in self.links for line in link.merged.describe()]
+        free = np.broadcast_to(form.penalty.free, form.shape).copy()
+        for link in self.links:
+            free.flat[link.matrix.indices] = False
+        if form.ones is not None:
+            free[form.ones] = False
+        for variable, flags in self.layout.split(free).items():
+            if flags.any():
+                lines.append(f"unpenalised: {self._describe_entries(variable, flags)}")
+        return lines
+
+    def _describe_entries(self, variable: Variable, flags: Array) -> str:
+        if flags.all():
+            return f"all of {variable}"
+        names, rows = self.model.domain(variable).names(0), np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1))
+        shown = some(row if names is None else names[row] for row in rows)
+        return f"{counted(int(flags.sum()), 'entry', 'entries')} of {variable}, in no group or with weight 0 ({shown})"
+
+    def rewrites(self) -> list[str]:
+        lines = []
+        if self.layout.scale is not None:
+            lines.append("standardise: solve for scale * coef, on a scaled view of X")
+        if len(self._losses) > 1:
+            lines.append(f"stack losses: {len(self._losses)} losses are one, over their stacked predictions")
+        if self.model.budgets:
+            lines.append("price budgets: each bounded term joins the objective with a multiplier")
+        return lines + self.merged.rewrites
+
+
+class Instance:
+    """A compiled model at given parameters. `form` is its objective and sets, with every budget's price at 0."""
+
+    def __init__(self, compiled: Compiled, values: Values) -> None:
+        self.compiled, self.values = compiled, values
+        self.limits = np.array([budget.bound.evaluate(values) for budget in compiled.model.budgets.values()])
+        self.form = self.priced(np.zeros(len(self.limits)))
+        self.budgets = [self.priced(prices, objective=0.0) for prices in np.eye(len(self.limits))]
+
+    def priced(self, prices: Array, objective: float = 1.0) -> Form:
+        return self.compiled.form(self.values, prices.tolist(), objective)
+
+    def violation(self, x: Array) -> float:
+        return self.compiled.model.violation(self.compiled.point(x), self.values)

@@ -1,0 +1,61 @@
+"""The normal form: loss(design @ x + offset) + penalty(x) + the sum of couplings g(matrix @ x + offset)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ..arrays import Array
+from ..language.data_term import DataTerm
+from ..storage.design import Design
+from .regulariser import Regulariser
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling:
+    """A penalty or a set on a linear map of the flat x. `reason` says why it is no part of the direct prox."""
+
+    matrix: Any
+    offset: Array
+    penalty: Regulariser
+    reason: str
+
+    def argument(self, x: Array) -> Array:
+        return (self.matrix @ x.ravel() + self.offset)[:, None]
+
+    @cached_property
+    def transposed(self) -> Any:
+        return self.matrix.T.tocsr()
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """`ones` is the row of x whose column in the design is all ones, if there is one."""
+
+    design: Design
+    offset: Array | None
+    loss: DataTerm
+    penalty: Regulariser
+    couplings: Sequence[Coupling] = ()
+    ones: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.penalty.shape
+
+    @cached_property
+    def intercept(self) -> int | None:
+        """The row `ones`, if nothing but the loss depends on it."""
+        if self.ones is None or not self.penalty.free[self.ones].all():
+            return None
+        entries = slice(self.ones * self.shape[1], (self.ones + 1) * self.shape[1])
+        return None if any(coupling.transposed[entries].nnz for coupling in self.couplings) else self.ones
+
+    def predictions(self, x: Array) -> Array:
+        z = self.design.times(x)
+        return z if self.offset is None else z + self.offset
+
+    def objective(self, x: Array, z: Array) -> float:
+        """Sets are left out."""
+        coupled = sum(coupling.penalty.value(coupling.argument(x)) for coupling in self.couplings)
+        return self.loss.value(z) + self.penalty.value(x) + coupled

@@ -1,0 +1,163 @@
+"""All the variables as one matrix x, and all the losses' predictions as `design @ x + offset`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, Shape, offsets
+from ..language.expressions import Expression, Point, Variable
+from ..language.linear_maps import Chain, Gather, Product, through
+from ..storage.design import Columns, Design, Identity, Ones, Scaled, SideBySide
+from .model import Piece, standardised
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an argument's entries lie in x: a run of whole `rows`, or else the flat positions `picked`."""
+
+    shape: Shape
+    width: int
+    rows: slice | None = None
+    picked: Array | None = None
+
+    @cached_property
+    def positions(self) -> Array:
+        """In the argument's shape."""
+        if self.rows is None:
+            return np.reshape(self.picked, self.shape)  # type: ignore[arg-type]
+        return np.arange(self.rows.start * self.width, self.rows.stop * self.width).reshape(self.shape)
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the argument's rows are rows of x."""
+        return self.rows is not None and self.shape[:1] == (self.rows.stop - self.rows.start,)
+
+
+class Layout:
+    """x holds standardised values. It has one column an output where one design serves them all, else one column."""
+
+    def __init__(self, variables: Sequence[Variable], losses: Sequence[Piece]) -> None:
+        uses: dict[Variable, list[tuple[int, Chain]]] = {variable: [] for variable in variables}
+        for number, loss in enumerate(losses):
+            for variable, chain in loss.expression._parts:
+                uses[variable].append((number, chain))
+        n, k = losses[0].function.shape if len(losses) == 1 else (0, 1)
+        plain = {v: plain_design(use[0][1], n, k) if n and len(use) == 1 else None for v, use in uses.items()}
+        if k > 1 and None in plain.values():
+            k, plain = 1, dict.fromkeys(plain)
+        starts = offsets([variable.size // k for variable in variables]).tolist()
+        self.rows = {variable: slice(*starts[i : i + 2]) for i, variable in enumerate(variables)}
+        self.shape = (starts[-1], k)
+        heights = offsets([loss.expression.size for loss in losses])
+        designs = [plain[v] or _Chains(uses[v], heights, v.size) for v in variables]
+        self.ones = next((start for start, d in zip(starts, designs, strict=False) if isinstance(d, Ones)), None)
+        designs = [
+            d if v._scale is None else Scaled(d, 1 / self._scale_of(v)) for v, d in zip(uses, designs, strict=True)
+        ]
+        self.design = designs[0] if len(designs) == 1 else SideBySide(designs)
+        self.offset: Array | None = None
+        if any(loss.expression._constant is not None for loss in losses):
+            self.offset = np.concatenate([constant_of(loss.expression) for loss in losses]).reshape(-1, k)
+
+    def _scale_of(self, variable: Variable) -> Array:
+        count = variable.size // self.shape[1]
+        return np.ones(count) if variable._scale is None else np.repeat(variable._scale, count // variable.shape[0])
+
+    @cached_property
+    def scale(self) -> Array | None:
+        """One column of factors, from original to standardised values; None where nothing is standardised."""
+        if all(variable._scale is None for variable in self.rows):
+            return None
+        return np.concatenate([self._scale_of(variable) for variable in self.rows])[:, None]
+
+    def pack(self, point: Point) -> Array:
+        """x for some variables' original values, with zeros for the others."""
+        x = np.zeros(self.shape)
+        for variable, value in point.items():
+            x[self.rows[variable]] = standardised(variable, value).reshape(-1, self.shape[1])
+        return x
+
+    def split(self, x: Array) -> dict[Variable, Array]:
+        return {variable: x[rows].reshape(variable.shape) for variable, rows in self.rows.items()}
+
+    def placement(self, expression: Expression) -> Placement | None:
+        """Where an expression lies, if it only picks distinct entries of one variable."""
+        if len(expression._parts) != 1 or expression._constant is not None:
+            return None
+        (variable, chain), k = expression._parts[0], self.shape[1]
+        if not chain:
+            return Placement(expression.shape, k, self.rows[variable])
+        if len(chain) > 1 or not isinstance(chain[0], Gather):
+            return None
+        ordered = np.sort(chain[0].positions)
+        if (ordered[1:] == ordered[:-1]).any():
+            return None
+        return Placement(expression.shape, k, picked=chain[0].positions + self.rows[variable].start * k)
+
+    def matrix(self, expression: Expression, sees_scale: bool) -> Any:
+        """The sparse matrix that takes the flat x to an expression's linear part."""
+        size, k = math.prod(self.shape), self.shape[1]
+        total = sp.csr_array((expression.size, size))
+        for variable, chain in expression._parts:
+            own = Gather(np.arange(variable.size) + self.rows[variable].start * k, size).matrix
+            if variable._scale is not None and not sees_scale:
+                own.data /= np.repeat(self._scale_of(variable), k)
+            total = total + through(chain, "after", own)
+        return sp.csr_array(total)
+
+
+def constant_of(expression: Expression) -> Array:
+    return np.zeros(expression.size) if expression._constant is None else expression._constant
+
+
+def plain_design(chain: Chain, n: int, k: int) -> Design | None:
+    """The design that multiplies a variable, if the same one serves each of the k outputs."""
+    if not chain:
+        return Identity(n)
+    step = chain[0] if len(chain) == 1 else None
+    if isinstance(step, Product) and step.outputs == k:
+        return step.design
+    if isinstance(step, Gather) and step.width == k and (step.positions.reshape(n, k) == np.arange(k)).all():
+        return Ones(n)
+    return None
+
+
+class _Chains(Design):
+    """A variable's part in the stacked predictions of any number of losses, through any linear maps."""
+
+    is_sparse = True
+
+    def __init__(self, uses: Sequence[tuple[int, Chain]], heights: Array, size: int) -> None:
+        self.uses = [(slice(heights[loss], heights[loss + 1]), chain) for loss, chain in uses]
+        self.shape = (int(heights[-1]), size)
+
+    @property
+    def entries(self) -> int:
+        products = [step for _, chain in self.uses for step in chain if isinstance(step, Product)]
+        return sum(self.shape) + sum(step.design.entries * step.outputs for step in products)
+
+    def times(self, W: Array) -> Array:
+        out = np.zeros((self.shape[0], W.shape[1]))
+        for rows, chain in self.uses:
+            for column in range(W.shape[1]):
+                out[rows, column] += through(chain, "apply", W[:, column])
+        return out
+
+    def transposed_times(self, R: Array) -> Array:
+        out = np.zeros((self.shape[1], R.shape[1]))
+        for rows, chain in self.uses:
+            for column in range(R.shape[1]):
+                out[:, column] += through(chain[::-1], "adjoint", R[rows, column])
+        return out
+
+    def columns(self, indices: Array) -> Columns:
+        total, chosen = sp.csc_array((self.shape[0], len(indices))), Gather(indices, self.shape[1]).matrix.T
+        for rows, chain in self.uses:
+            spread = Gather(np.arange(rows.start, rows.stop), self.shape[0]).matrix.T
+            total = total + spread @ through(chain, "after", chosen)
+        return sp.csc_array(total)

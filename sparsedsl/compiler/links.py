@@ -1,0 +1,81 @@
+"""Atoms that cannot join the direct prox, as simple atoms of a linear map of x."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, Shape, offsets
+from ..atoms import GroupNorms, IndexSets
+from ..language.linear_maps import Gather
+from ..language.scalars import Multiplier
+from .layout import Placement
+from .merge import Direct, Merged
+from .merge_groups import Family
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """`multiplier * atom((matrix @ x + offset).reshape(shape))`."""
+
+    multiplier: Multiplier
+    atom: Any
+    shape: Shape
+    matrix: Any
+    offset: Array
+
+
+@dataclass(frozen=True)
+class Link:
+    """A coupling whose parameters are still unknown."""
+
+    matrix: Any
+    offset: Array
+    merged: Merged
+    reason: str
+
+
+def stacked_links(terms: Sequence[Mapped], reason: str) -> list[Link]:
+    """One link for all the terms, each on its own stretch of the stacked arguments."""
+    if not terms:
+        return []
+    starts = offsets([len(term.offset) for term in terms]).tolist()
+    placed = [
+        Direct(t.multiplier, t.atom, Placement(t.shape, 1, slice(*starts[i : i + 2]))) for i, t in enumerate(terms)
+    ]
+    matrix = sp.vstack([term.matrix for term in terms], format="csr")
+    link = Link(matrix, np.concatenate([term.offset for term in terms]), Merged((starts[-1], 1), placed), reason)
+    inner = loose_links(link.merged)
+    return [link, *(Link(i.matrix @ matrix, i.matrix @ link.offset, i.merged, reason) for i in inner)]
+
+
+def loose_links(merged: Merged) -> list[Link]:
+    """Links for what a merge set aside, on copies of the entries."""
+    size = merged.shape[0] * merged.shape[1]
+    links = [_on_copies(family, merged.shape, reason) for family, reason in merged.loose_groups]
+    for term in merged.loose_atoms:
+        positions = term.placement.positions
+        copy = Mapped(
+            term.multiplier,
+            term.atom,
+            positions.shape,
+            Gather(positions.ravel(), size).matrix,
+            np.zeros(positions.size),
+        )
+        links += stacked_links([copy], f"{term.atom.name} shares entries with another penalty or set")
+    return links
+
+
+def _on_copies(family: Family, shape: tuple[int, int], reason: str) -> Link:
+    """Each group gets its own copy of its entries, and the groups of copies are disjoint."""
+    sets, weights = family.sets.in_full(), family.weights
+    if family.row_scales is not None:
+        rows = np.flatnonzero(family.row_scales)
+        sets, scales = sets.tiled(rows * shape[1] + np.arange(shape[1])[:, None]), family.row_scales[rows]
+        weights = weights.mapped(lambda own: np.outer(scales, own).ravel())
+    count = len(sets.members)
+    copies, whole = IndexSets(sets.starts, np.arange(count), sets.parent), Placement((count,), 1, slice(0, count))
+    terms = [Direct(unit, GroupNorms(copies, own, ord=family.ord), whole) for unit, own in weights]
+    return Link(Gather(sets.members, shape[0] * shape[1]).matrix, np.zeros(count), Merged((count, 1), terms), reason)

@@ -1,0 +1,171 @@
+"""An objective and its constraints as a flat list of pieces, with every name resolved and checked."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..atoms import Bounds
+from ..atoms.base import Atom
+from ..errors import ModelError, some
+from ..language.constraints import AffineConstraint, Budget, Constraint
+from ..language.data_term import DataTerm
+from ..language.expressions import Expression, Point, Variable
+from ..language.linear_maps import Gather
+from ..language.loss import Loss
+from ..language.penalty import Penalty
+from ..language.scalars import Multiplier, Parameter, Values, parameter_values
+from ..language.terms import Term, leaves
+from ..structure.axis import Domain
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """`multiplier * function(expression)`. In a budget, it is also scaled by that budget's `price`."""
+
+    function: Any  # an Atom or a DataTerm
+    expression: Expression
+    source: Term | Constraint
+    multiplier: Multiplier
+    price: Parameter | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return isinstance(self.function, Atom) and self.function.is_set
+
+    @property
+    def sees_scale(self) -> bool:
+        """Penalties see standardised coefficients; losses, sets and constraints see the original ones."""
+        return isinstance(self.function, Atom) and not self.is_set
+
+    def argument(self, point: Point) -> Array:
+        if self.sees_scale:
+            point = {variable: standardised(variable, point[variable]) for variable, _ in self.expression._parts}
+        value = self.expression._evaluate(point)
+        return value.reshape(self.function.shape) if isinstance(self.function, DataTerm) else value
+
+
+def standardised(variable: Variable, value: Array) -> Array:
+    return value if variable._scale is None else (value.T * variable._scale).T
+
+
+class Model:
+    """`spare` stands in for a penalty's missing expression in a model with no variable of its own."""
+
+    def __init__(self, objective: Term, constraints: Iterable[Constraint] = (), spare: Variable | None = None) -> None:
+        self.objective, self.constraints = _checked_objective(objective), _checked_constraints(constraints)
+        self.budgets = {Parameter("price"): c for c in self.constraints if isinstance(c, Budget)}
+        sums = [(None, objective), *((price, budget.term) for price, budget in self.budgets.items())]
+        terms = [(price, multiplier, term) for price, total in sums for multiplier, term in leaves(total)]
+        affine = [(*c.as_bounds(), c) for c in self.constraints if isinstance(c, AffineConstraint)]
+        self.losses = list({id(term): term for _, _, term in terms if isinstance(term, Loss)}.values())
+        given = [term._z if isinstance(term, Loss) else getattr(term, "x", None) for _, _, term in terms]
+        expressions = [e for e in given if e is not None] + [expression for expression, _, _ in affine]
+        self.variables = list(dict.fromkeys(variable for e in expressions for variable, _ in e._parts))
+        if not self.variables and spare is not None:
+            self.variables = [spare]
+        coefs = [loss._coef for loss in self.losses if loss._coef is not None]
+        self.main = coefs[0] if len(coefs) == 1 else self.variables[0] if len(self.variables) == 1 else None
+        self._labels = {variable: variable._labels for variable in self.variables}
+        for loss in self.losses:
+            self._labels |= {v: labels for v, labels in getattr(loss, "_labels", {}).items() if not v._labels}
+        self.pieces = [piece for term in terms for piece in self._pieces_of(*term)]
+        self.pieces += [Piece(bounds, expression, source, Multiplier()) for expression, bounds, source in affine]
+        if not self.variables:
+            raise ModelError("The model has no variable. Give a loss some data, or a penalty a Variable.")
+        self._multipliers = list({(m.key, m.factor > 0): m for _, m, _ in terms}.values())
+        multipliers = self._multipliers + [budget.bound for budget in self.budgets.values()]
+        self.parameters = list({p: 0 for m in multipliers if m.symbol is not None for p in m.symbol.parameters})
+
+    def _pieces_of(self, price: Parameter | None, multiplier: Multiplier, term: Term) -> list[Piece]:
+        if isinstance(term, Loss):
+            return [Piece(term._data_term(), term._z, term, multiplier, price)]
+        assert isinstance(term, Penalty)
+        expression = self.default(f"{type(term).__name__}(...) names no expression") if term.x is None else term.x
+        declared = term.atoms(self.domain(expression))
+        atoms = [piece for atom in declared for piece in atom.finite_and_fixed(expression.shape)]
+        return [Piece(atom, expression, term, multiplier, None if atom.is_set else price) for atom in atoms]
+
+    def default(self, problem: str) -> Variable:
+        """The variable that `fit.coef` and a penalty with no expression mean."""
+        if self.main is None:
+            raise ModelError(no_default(problem, self.variables))
+        return self.main
+
+    def domain(self, expression: Expression) -> Domain:
+        return Domain(expression.shape, partial(self._names, expression))
+
+    def _names(self, expression: Expression, axis: int) -> Sequence[Any] | None:
+        """Names follow a variable through indexing and transposing."""
+        if len(expression._parts) != 1:
+            return None
+        variable, chain = expression._parts[0]
+        labels = self._labels[variable][: variable.ndim]
+        if not chain and expression.shape == variable.shape:
+            return labels[axis] if axis < len(labels) else None
+        if len(chain) == 1 and isinstance(chain[0], Gather):
+            for names, index in zip(labels, np.unravel_index(chain[0].positions, variable.shape), strict=False):
+                table = np.moveaxis(index.reshape(expression.shape), axis, 0).reshape(expression.shape[axis], -1)
+                if names is not None and (table == table[:, :1]).all() and len(set(table[:, 0])) == len(table):
+                    return [names[position] for position in table[:, 0]]
+        return None
+
+    def values(self, params: Mapping[Any, Any] | None) -> dict[Parameter, float]:
+        values = parameter_values(self.parameters, params)
+        for multiplier in self._multipliers:
+            multiplier.checked(values)
+        return values
+
+    def total(self, point: Point, values: Values, price: Parameter | None = None) -> float:
+        """The objective, or with a price that budget's left side. Sets are left out."""
+        pieces = [piece for piece in self.pieces if piece.price is price and not piece.is_set]
+        weighted = [(weight, piece) for piece in pieces if (weight := piece.multiplier.evaluate(values))]
+        return math.fsum(weight * piece.function.value(piece.argument(point)) for weight, piece in weighted)
+
+    def violation(self, point: Point, values: Values) -> float:
+        """The largest amount by which a constraint or a set is missed, over max(1, the size of its right side)."""
+        worst = 0.0
+        for price, budget in self.budgets.items():
+            bound = budget.bound.evaluate(values)
+            worst = max(worst, (self.total(point, values, price) - bound) / max(1, abs(bound)))
+        for piece in self.pieces:
+            if piece.is_set and (excess := piece.function.excess(piece.argument(point))):
+                worst = max(worst, excess / max(1, _right_size(piece, point)))
+        return worst
+
+
+def no_default(problem: str, variables: Sequence[Any]) -> str:
+    return (
+        f"{problem}, and the model has {'several variables: ' + some(variables) if variables else 'no variable'}. "
+        "Name the one that you mean, as in L1(w), L1(loss.coef) or fit[w]."
+    )
+
+
+def _right_size(piece: Piece, point: Point) -> float:
+    if isinstance(piece.source, AffineConstraint) and isinstance(piece.source.right, Expression):
+        return float(np.abs(piece.source.right._evaluate(point)).max())
+    if not isinstance(piece.function, Bounds):
+        return 1.0
+    sides = np.r_[np.ravel(piece.function.lower), np.ravel(piece.function.upper)]
+    return float(np.abs(sides[np.isfinite(sides)]).max(initial=0))
+
+
+def _checked_objective(objective: Any) -> Term:
+    if not isinstance(objective, Term):
+        hint = " Constraints go in the second argument." if isinstance(objective, Constraint) else ""
+        raise ModelError(f"The objective must be a sum of losses and penalties, not {objective!r}.{hint}")
+    return objective
+
+
+def _checked_constraints(constraints: Any) -> list[Constraint]:
+    single = isinstance(constraints, Expression) or not isinstance(constraints, Iterable)
+    items = [] if constraints is None else [constraints] if single else list(constraints)
+    for item in items:
+        if not isinstance(item, Constraint):
+            hint = "Add it to the objective, or bound it with <=." if isinstance(item, Term) else ""
+            raise ModelError(f"{item!r} is not a constraint. {hint or 'Write one with ==, <= or >=.'}")
+    return items

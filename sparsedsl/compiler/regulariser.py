@@ -1,0 +1,180 @@
+"""The penalties that share one exact prox, with every multiplier known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, inner, offsets
+from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
+from ..atoms.base import Conic
+from ..atoms.opaque import Opaque
+from ..kernels.blocks import Grouped, Scalars, gauge_blocks, prox_blocks, value_blocks
+from ..kernels.forests import connect
+from ..kernels.stages import Clip, Soft, Then
+from .layers import Layer
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A multiple of an opaque atom, on flat positions of x that no other prox touches."""
+
+    atom: Opaque
+    positions: Array
+    weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class Regulariser:
+    """Entry arrays have x's rows, and one column or all of them. It holds scratch space, so one thread uses it.
+
+    `prox` leaves the ridge out: solvers add that to their quadratic, where any weights are exact.
+    """
+
+    shape: tuple[int, int]
+    l1: Array | None = None
+    ridge: Array | None = None
+    bounds: tuple[Array, Array] | None = None
+    layers: Sequence[Layer] = field(default_factory=list)  # in the order of their proxes
+    opaque: Sequence[Placed] = field(default_factory=list)
+
+    def on_rows(self, rows: Array) -> "Regulariser":
+        """The penalty of these rows when all the others are zero. They must hold every opaque atom whole."""
+        k, opaque = self.shape[1], self.opaque
+        if opaque:
+            number = np.zeros(self.shape[0], np.int64)
+            number[rows] = np.arange(len(rows))
+            opaque = [replace(o, positions=number[o.positions // k] * k + o.positions % k) for o in opaque]
+        l1, ridge = (None if values is None else values[rows] for values in (self.l1, self.ridge))
+        bounds = None if self.bounds is None else (self.bounds[0][rows], self.bounds[1][rows])
+        return Regulariser((len(rows), k), l1, ridge, bounds, [layer.on_rows(rows, k) for layer in self.layers], opaque)
+
+    @cached_property
+    def opaque_entries(self) -> Array:
+        flags = np.zeros(self.shape if self.opaque else (self.shape[0], 1), bool)
+        for placed in self.opaque:
+            flags.flat[placed.positions] = True
+        return flags
+
+    @cached_property
+    def joint(self) -> Array:
+        """Which entries are penalised together with others."""
+        return reduce(np.logical_or, (layer.covered(self.shape[1]) for layer in self.layers), self.opaque_entries)
+
+    @cached_property
+    def covered(self) -> Array:
+        """Which entries a norm or an opaque atom reaches."""
+        return self.joint if self.l1 is None else self.joint | (self.l1 > 0)
+
+    @cached_property
+    def free(self) -> Array:
+        """Which entries nothing penalises or bounds."""
+        free = ~self.covered if self.ridge is None else ~self.covered & (self.ridge == 0)
+        return free if self.bounds is None else free & np.isinf(self.bounds[0]) & np.isinf(self.bounds[1])
+
+    @cached_property
+    def block_of(self) -> Array:
+        """The first row of each row's block: rows that share a group or an opaque atom are in one block."""
+        link, k = np.arange(self.shape[0]), self.shape[1]
+        tails, heads = [], []
+        for layer in self.layers:
+            if layer.row_scales is None:
+                grouped = np.flatnonzero(layer.forest.owner >= 0)
+                roots, some_row = layer.forest.roots()[layer.forest.owner[grouped]], np.zeros(len(layer.forest), int)
+                some_row[roots] = grouped // k
+                tails.append(grouped // k)
+                heads.append(some_row[roots])
+        for placed in self.opaque:
+            tails.append(placed.positions.ravel() // k)
+            heads.append(np.full(placed.positions.size, tails[-1][0]))
+        if tails:
+            connect(link, np.concatenate(tails), np.concatenate(heads))
+        return link
+
+    @cached_property
+    def heights(self) -> Array:
+        """How many rows each block has."""
+        if not self.opaque and all(layer.row_scales is not None for layer in self.layers):
+            return np.ones(self.shape[0], np.int64)
+        counts = np.bincount(self.block_of)
+        return counts[counts > 0]
+
+    @cached_property
+    def blocks(self) -> Scalars | Grouped:
+        rows, k = self.shape
+        if k == 1 and not self.layers and not self.opaque:
+            return Scalars(rows)
+        return Grouped(len(self.heights), offsets(self.heights), np.argsort(self.block_of, kind="stable"), k)
+
+    @cached_property
+    def scratch(self) -> Array:
+        return np.zeros((4, 1 if isinstance(self.blocks, Scalars) else self.heights.max(initial=1) * self.shape[1]))
+
+    def _in_block_order(self, values: Array) -> Array:
+        if isinstance(self.blocks, Grouped):
+            values = values[self.blocks.rows]
+        return np.broadcast_to(values, self.shape).flatten()
+
+    @cached_property
+    def _norm_stages(self) -> list[Any]:
+        stages: list[Any] = [] if self.l1 is None else [Soft(self._in_block_order(self.l1))]
+        if self.layers:
+            blocks, k = self.blocks, self.shape[1]
+            assert isinstance(blocks, Grouped)
+            single = blocks.blocks == self.shape[0]
+            entries = None if single else (blocks.rows[:, None] * k + np.arange(k)).ravel()
+            layers = self.layers if single else [layer.flat for layer in self.layers]
+            stages += [layer.stage(entries, blocks.starts * k, self.scratch.shape[1]) for layer in layers]
+        return stages
+
+    @cached_property
+    def kernel(self) -> Any:
+        """Soft thresholding, bounds, then each layer."""
+        stages = list(self._norm_stages)
+        if self.bounds is not None:
+            stages.insert(self.l1 is not None, Clip(*map(self._in_block_order, self.bounds)))
+        return reduce(Then, stages or [Soft(np.zeros(self.shape).ravel())])
+
+    def prox(self, V: Array, steps: float | Array) -> Array:
+        """`steps` is one step, or one a row that is equal within each block."""
+        out, steps = np.array(V, float, order="C"), np.array(steps, float).ravel()
+        if self._norm_stages or self.bounds is not None:
+            prox_blocks(self.kernel, self.blocks, out, steps, self.scratch[0])
+        for placed in self.opaque:
+            step = steps[placed.positions.flat[0] // self.shape[1] if len(steps) > 1 else 0]
+            out.flat[placed.positions] = placed.atom.prox(np.take(V, placed.positions), float(step * placed.weight))
+        return out
+
+    def project(self, x: Array) -> Array:
+        """The nearest point within the bounds and sets."""
+        x = x.copy() if self.bounds is None else np.clip(x, *self.bounds)
+        for placed in self.opaque:
+            if placed.atom.is_set and placed.atom.has("prox"):
+                x.flat[placed.positions] = placed.atom.prox(np.take(x, placed.positions), 1.0)
+        return x
+
+    def value(self, x: Array, ridge: bool = True) -> float:
+        """Sets are left out."""
+        total = 0.0
+        if self._norm_stages:
+            total += value_blocks(self.kernel, self.blocks, np.require(x, float, "CW"), self.scratch[0])
+        if ridge and self.ridge is not None:
+            total += inner(self.ridge * x, x) / 2
+        return total + sum(o.weight * o.atom.value(np.take(x, o.positions)) for o in self.opaque if not o.atom.is_set)
+
+    def dual_norm(self, V: Array, floor: float) -> float:
+        """Of the magnitudes and layers, or `floor` if that is more. V must be zero where they do not reach."""
+        if not self._norm_stages:
+            return floor
+        norm = reduce(Then, self._norm_stages)
+        return gauge_blocks(norm, self.blocks, np.require(V, float, "CW"), floor, self.scratch[0], self.scratch[1])
+
+    def to_cvxpy(self, x: Any) -> Conic:
+        atoms: list[Any] = [kind(w) for kind, w in ((Magnitudes, self.l1), (Squares, self.ridge)) if w is not None]
+        atoms += [] if self.bounds is None else [Bounds(*self.bounds)]
+        atoms += [GroupNorms(f.flat.forest.as_sets(), f.flat.weights, ord=f.ord) for f in self.layers]
+        forms = [(1.0, atom.to_cvxpy(x, self.shape)) for atom in atoms]
+        forms += [(o.weight, o.atom.to_cvxpy(x[o.positions.ravel()], o.positions.shape)) for o in self.opaque]
+        return sum(weight * value for weight, (value, _) in forms), [c for _, (_, cs) in forms for c in cs]

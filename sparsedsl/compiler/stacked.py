@@ -1,0 +1,81 @@
+"""Any number of losses as one, over their flattened predictions."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, offsets
+from ..atoms.base import Conic
+from ..language.data_term import Curvature, DataTerm
+from ..storage.design import Columns, dense, pick_columns, weighted_gram
+
+
+class Stacked(DataTerm):
+    def __init__(self, terms: Sequence[DataTerm]) -> None:
+        self.terms, self.starts = terms, offsets([term.shape[0] * term.shape[1] for term in terms])
+        self.shape = (int(self.starts[-1]), 1)
+        self.name = " + ".join(dict.fromkeys(term.name for term in terms))
+        self.is_quadratic, self.floor = all(term.is_quadratic for term in terms), sum(term.floor for term in terms)
+
+    def pieces(self, z: Array) -> Iterator[tuple[DataTerm, Array]]:
+        return ((t, z[self.starts[i] : self.starts[i + 1]].reshape(t.shape)) for i, t in enumerate(self.terms))
+
+    def has(self, method: str) -> bool:
+        return all(term.has(method) for term in self.terms)
+
+    def scaled(self, factor: float) -> "Stacked":
+        return Stacked([term.scaled(factor) for term in self.terms])
+
+    def value(self, z: Array) -> float:
+        return sum((term.value(piece) for term, piece in self.pieces(z)), 0.0)
+
+    def gradient(self, z: Array) -> Array:
+        return _column([term.gradient(piece) for term, piece in self.pieces(z)])
+
+    def curvature(self, z: Array) -> Curvature:
+        parts = [term.curvature(piece) for term, piece in self.pieces(z)]
+        diagonal = _column([np.broadcast_to(p.diagonal, t.shape) for p, t in zip(parts, self.terms, strict=True)])
+        if all(part.is_diagonal for part in parts):
+            return Curvature(diagonal)
+        return _StackedCurvature(diagonal, parts, self)
+
+    def conjugate(self, theta: Array) -> float:
+        return sum((term.conjugate(piece) for term, piece in self.pieces(theta)), 0.0)
+
+    def admitted(self, theta: Array) -> Array:
+        return _column([term.admitted(piece) for term, piece in self.pieces(theta)])
+
+    def to_cvxpy(self, z: Any) -> Conic:
+        forms = [term.to_cvxpy(z[self.starts[i] : self.starts[i + 1]]) for i, term in enumerate(self.terms)]
+        return sum(value for value, _ in forms), [c for _, constraints in forms for c in constraints]
+
+
+def _column(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([np.zeros(0), *(array.ravel() for array in arrays)])[:, None]
+
+
+class _StackedCurvature(Curvature):
+    is_diagonal = False
+
+    def __init__(self, diagonal: Array, parts: Sequence[Curvature], loss: Stacked) -> None:
+        super().__init__(diagonal)
+        self.parts, self.loss = parts, loss
+
+    def times(self, change: Array) -> Array:
+        return _column(
+            [part.times(piece) for part, (_, piece) in zip(self.parts, self.loss.pieces(change), strict=True)]
+        )
+
+    def on_entries(self, columns: Columns, rows: Array, outputs: Array) -> Array:
+        block = pick_columns(columns, rows)
+        hessian = np.zeros((len(rows), len(rows)))
+        for i, (part, term) in enumerate(zip(self.parts, self.loss.terms, strict=True)):
+            own = slice(self.loss.starts[i], self.loss.starts[i + 1])
+            if part.is_diagonal:
+                hessian += weighted_gram(block[own], self.diagonal[own, 0])
+                continue
+            for column in range(len(rows)):
+                pushed = part.times(dense(block[:, [column]])[own].reshape(term.shape))
+                hessian[column] += block[own].T @ pushed.ravel()
+        return hessian

@@ -1,0 +1,45 @@
+"""What the library raises and warns with."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+
+class ModelError(ValueError):
+    """A mistake in a model or its data. It is raised before any solving."""
+
+
+class SolveError(RuntimeError):
+    """A model has no solution: it is infeasible or unbounded."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solve stopped before it proved its point optimal, or the model has no minimiser."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's code that called into the package."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def plain(value: Any) -> Any:
+    """The Python value of a NumPy scalar, which prints and pickles without NumPy's wrapper."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def some(values: Iterable[Any], limit: int = 5) -> str:
+    """The first few values, for a message."""
+    shown = [repr(plain(value)) for value in islice(values, limit + 1)]
+    return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

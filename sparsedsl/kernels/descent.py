@@ -1,0 +1,218 @@
+"""Block coordinate descent on a quadratic plus a block-separable penalty.
+
+The quadratic is a kind that keeps a `state`, with one row an output, from which `partial` reads the gradient.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from .blocks import block_prox, first, index, row_at, width
+from .jit import dispatched, helper, kernel
+
+
+@dispatched
+def partial(self: Any, row: Any, output: int) -> Any:
+    """One entry of the gradient."""
+
+
+@dispatched
+def shift(self: Any, row: Any, k: int, change: Array, at: int) -> None:
+    """Update the state for a row that has moved by `change[at:at + k]`."""
+
+
+@dispatched
+def length(self: Any, column: Any) -> Any:
+    """How many entries a column stores."""
+
+
+@dispatched
+def entry(self: Any, column: Any, place: int) -> Any:
+    """The sample and the value of a column's stored entry."""
+
+
+class DenseColumns(NamedTuple):
+    values: Array  # one column of the design a row
+
+    def length(self, column: Any) -> int:
+        return self.values.shape[1]
+
+    def entry(self, column: Any, place: int) -> Any:
+        return index(place), self.values[column, index(place)]
+
+
+class SparseColumns(NamedTuple):
+    starts: Array
+    rows: Array
+    values: Array
+
+    def length(self, column: Any) -> Any:
+        return np.int64(self.starts[column + index(1)] - self.starts[column])
+
+    def entry(self, column: Any, place: int) -> Any:
+        stored = self.starts[column] + index(place)
+        return self.rows[stored], self.values[stored]
+
+
+class Gram(NamedTuple):
+    """The state is the gradient itself. A row that stays where it is costs nothing."""
+
+    matrix: Array
+    state: Array
+
+    def partial(self, row: Any, output: int) -> Any:
+        return self.state[output, row]
+
+    def shift(self, row: Any, k: int, change: Array, at: int) -> None:
+        for c in range(k):
+            move = change[at + c]
+            if move != 0.0:
+                for other in range(self.state.shape[1]):
+                    self.state[c, other] += move * self.matrix[row, other]
+
+
+class Residuals(NamedTuple):
+    """The state is the gradient in the predictions. `diagonal` has one row, or one an output."""
+
+    columns: Any
+    diagonal: Array
+    state: Array
+
+    def partial(self, row: Any, output: int) -> Any:
+        return _dot(self.columns, row, self.state, output)
+
+    def shift(self, row: Any, k: int, change: Array, at: int) -> None:
+        for c in range(k):
+            move, own = change[at + c], min(c, len(self.diagonal) - 1)
+            if move != 0.0:
+                for place in range(length(self.columns, row)):
+                    i, value = entry(self.columns, row, place)
+                    self.state[c, i] += move * value * self.diagonal[index(own), i]
+
+
+class CoupledResiduals(NamedTuple):
+    """As `Residuals`, where each sample's Hessian is diag(d) - outer(d, shares)."""
+
+    columns: Any
+    diagonal: Array
+    shares: Array
+    mean: Array  # scratch
+    state: Array
+
+    def partial(self, row: Any, output: int) -> Any:
+        return _dot(self.columns, row, self.state, output)
+
+    def shift(self, row: Any, k: int, change: Array, at: int) -> None:
+        count = length(self.columns, row)
+        for place in range(count):
+            self.mean[place] = 0.0
+        for c in range(k):
+            move = change[at + c]
+            if move != 0.0:
+                for place in range(count):
+                    self.mean[place] += move * self.shares[c, entry(self.columns, row, place)[0]]
+        for c in range(k):
+            move = change[at + c]
+            for place in range(count):
+                i, value = entry(self.columns, row, place)
+                self.state[c, i] += (move - self.mean[place]) * value * self.diagonal[c, i]
+
+
+@helper
+def _dot(columns: Any, column: Any, state: Array, output: int) -> float:
+    total = 0.0
+    for place in range(length(columns, column)):
+        i, value = entry(columns, column, place)
+        total += value * state[output, i]
+    return total
+
+
+class Local(NamedTuple):
+    """For each block, a matrix that bounds its own part of the Hessian, and that matrix's largest eigenvalue."""
+
+    largest: Array
+    starts: Array
+    matrices: Array
+    steps: int  # at most this many proximal steps on a block's own matrix stand in for its exact minimiser
+
+
+@kernel
+def sweep(
+    quadratic: Any, penalty: Any, blocks: Any, local: Local, ridge: Array, W: Array, order: Array, scratch: Array
+) -> float:
+    """Visit the blocks in `order`. Return the squared length of the moves, in the norm of their step sizes."""
+    k, moved = width(blocks), 0.0
+    old, slope, new, change = scratch[0], scratch[1], scratch[2], scratch[3]
+    for block in order:
+        start, largest = first(blocks, block), local.largest[block]
+        height, step = first(blocks, block + 1) - start, 1 / largest
+        size = height * k
+        for r in range(height):
+            row = row_at(blocks, start + r)
+            for c in range(k):
+                i = index(r * k + c)
+                old[i] = W[row, c]
+                slope[i] = partial(quadratic, row, c) + ridge[row, c] * W[row, c]
+                new[i] = old[i] - step * slope[i]
+        first_length = 0.0
+        for attempt in range(local.steps if height > 1 else 1):
+            if attempt:
+                _local_step(local, block, height, k, step, slope, change, new)
+            block_prox(penalty, block, start * k, size, new, step)
+            squared = 0.0
+            for i in range(size):
+                squared += (new[i] - old[i] - (change[i] if attempt else 0.0)) ** 2
+                change[i] = new[i] - old[i]
+            first_length = first_length if attempt else squared
+            if squared <= 0.01 * first_length:
+                break
+        if first_length > 0.0:
+            moved += largest * first_length
+            for r in range(height):
+                row = row_at(blocks, start + r)
+                for c in range(k):
+                    W[row, c] = new[index(r * k + c)]
+                shift(quadratic, row, k, change, r * k)
+    return moved
+
+
+@helper
+def _local_step(local: Local, block: int, height: int, k: int, step: float, g: Array, d: Array, new: Array) -> None:
+    for r in range(height):
+        at = local.starts[block] + r * height
+        for c in range(k):
+            total = g[index(r * k + c)]
+            for s in range(height):
+                total += local.matrices[index(at + s)] * d[index(s * k + c)]
+            new[index(r * k + c)] -= step * total
+
+
+@kernel
+def column_squares(columns: Any, weights: Array, out: Array) -> None:
+    """Raise out[j] to the largest, over the rows of `weights`, weighted sum of squares of column j."""
+    for j in range(len(out)):
+        for c in range(len(weights)):
+            total = 0.0
+            for place in range(length(columns, index(j))):
+                i, value = entry(columns, index(j), place)
+                total += value * value * weights[c, i]
+            out[j] = max(out[j], total)
+
+
+@kernel
+def block_grams(columns: Any, blocks: Any, weights: Array, starts: Array, out: Array, spread: Array) -> None:
+    """The weighted Gram matrix of each block's columns. `spread` is zeros, one a sample, and is left so."""
+    for block in range(blocks.blocks):
+        start = first(blocks, block)
+        height = first(blocks, block + 1) - start
+        for r in range(height if height > 1 else 0):
+            column = row_at(blocks, start + r)
+            for place in range(length(columns, column)):
+                i, value = entry(columns, column, place)
+                spread[0, i] = value * weights[i]
+            for s in range(r + 1):
+                product = _dot(columns, row_at(blocks, start + s), spread, 0)
+                out[starts[block] + r * height + s] = out[starts[block] + s * height + r] = product
+            for place in range(length(columns, column)):
+                spread[0, entry(columns, column, place)[0]] = 0.0

@@ -1,0 +1,1 @@
+"""Variables, affine expressions, parameters, terms and constraints."""

@@ -1,0 +1,70 @@
+"""Constraints."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..atoms import Bounds
+from ..errors import ModelError
+from ..storage.reading import as_number, as_real
+from . import formula
+from .expressions import Expression, Variable, as_expression
+from .formula import Formula, Printable
+from .scalars import Multiplier, Scalar
+
+if TYPE_CHECKING:
+    from .terms import Term
+
+
+class Constraint(Printable):
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "A constraint has no truth value. Pass it to solve in a list, and write a <= x <= b as two constraints."
+        )
+
+
+class AffineConstraint(Constraint):
+    def __init__(self, left: Expression, relation: str, right: Any) -> None:
+        self.left, self.relation = left, relation
+        if isinstance(right, Printable):
+            self.right: Any = as_expression(right)
+        else:
+            self.right = as_real(right, "A constraint's right side").astype(float)
+            unreachable = {"<=": [-np.inf], ">=": [np.inf], "==": [-np.inf, np.inf]}[relation]
+            if np.isnan(self.right).any() or np.isin(self.right, unreachable).any():
+                raise ModelError(f"The right side of {left} {relation} ... holds NaN, or an infinity out of reach.")
+
+    def __bool__(self) -> bool:
+        if self.relation == "==" and isinstance(self.left, Variable) and isinstance(self.right, Variable):
+            return self.left._id == self.right._id
+        return super().__bool__()
+
+    def as_bounds(self) -> tuple[Expression, Bounds]:
+        """An expression, and the bounds that this constraint puts on it."""
+        if isinstance(self.right, Expression):
+            expression, bound = self.left - self.right, np.zeros(())
+        else:
+            expression, bound = self.left + np.zeros(self.right.shape), self.right
+            expression._constant = None if self.left._constant is None else expression._constant
+        lower = -np.inf if self.relation == "<=" else bound
+        return expression, Bounds(lower, np.inf if self.relation == ">=" else bound)
+
+    def _formula(self) -> Formula:
+        if isinstance(self.right, Expression):
+            right = self.right._formula()
+        else:
+            right = formula.name("c") if self.right.ndim else formula.number(float(self.right))
+        return formula.binary(self.left._formula(), self.relation, right)
+
+
+class Budget(Constraint):
+    """A sum of penalties and losses that is at most a bound."""
+
+    def __init__(self, term: "Term", bound: Any) -> None:
+        limit = bound if isinstance(bound, Scalar) else as_number(bound)
+        if limit is None or (isinstance(limit, float) and not np.isfinite(limit)):
+            raise ModelError(f"The bound on {term} must be a finite number or a Parameter, not {bound!r}.")
+        self.term, self.bound = term, Multiplier.of(limit)
+
+    def _formula(self) -> Formula:
+        return formula.binary(self.term._formula(), "<=", self.bound.formula())

@@ -1,0 +1,296 @@
+"""Variables and affine expressions."""
+
+import math
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, Shape, read_only
+from ..errors import ModelError
+from ..storage.design import Design
+from ..storage.reading import as_design, as_finite, as_real
+from ..structure.axis import is_position
+from . import formula
+from .formula import SUM, TIGHT, Formula, Printable
+from .linear_maps import Chain, Gather, LinearMap, Mix, Product, extended, through
+from .scalars import Scalar
+
+Point = Mapping["Variable", Array]
+
+
+class Expression(Printable):
+    """A sum of linear maps of variables, plus a constant."""
+
+    __array_ufunc__ = None  # NumPy and pandas then hand their operators over
+    __pandas_priority__ = 5000
+
+    def __init__(
+        self, shape: Shape, parts: tuple[tuple["Variable", Chain], ...], constant: Array | None, text: Formula
+    ) -> None:
+        self._shape, self._parts, self._constant, self._text = shape, parts, constant, formula.abridged(text)
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    def _formula(self) -> Formula:
+        return self._text
+
+    def _variables(self) -> list["Variable"]:
+        return list(dict.fromkeys(variable for variable, _ in self._parts))
+
+    def _evaluate(self, point: Point) -> Array:
+        total = np.zeros(self.size) if self._constant is None else self._constant.copy()
+        for variable, chain in self._parts:
+            total += through(chain, "apply", point[variable].ravel())
+        return total.reshape(self._shape)
+
+    def _mapped(self, step: LinearMap, shape: Shape, text: Formula) -> "Expression":
+        parts = tuple((variable, extended(chain, step)) for variable, chain in self._parts)
+        return Expression(shape, parts, None if self._constant is None else step.apply(self._constant), text)
+
+    def _retitled(self, text: Formula, shape: Shape | None = None) -> "Expression":
+        return Expression(self._shape if shape is None else shape, self._parts, self._constant, text)
+
+    @cached_property
+    def _positions(self) -> Array:
+        return read_only(np.arange(self.size).reshape(self._shape))
+
+    def _gathered(self, positions: Array, text: Formula) -> "Expression":
+        return self._mapped(Gather(positions.flatten(), self.size), positions.shape, text)
+
+    def _broadcast(self, shape: Shape) -> "Expression":
+        if self.size == math.prod(shape):
+            return self._retitled(self._text, shape)
+        return self._gathered(np.broadcast_to(self._positions, shape), self._text)
+
+    def _suffixed(self, text: str, latex: str) -> Formula:
+        base = self._text.bracketed(TIGHT)
+        return Formula(base.text + text, f"{{{base.latex}}}{latex}")
+
+    def __getitem__(self, key: Any) -> "Expression":
+        try:
+            positions = np.asarray(self._positions[key])
+        except (IndexError, TypeError, ValueError) as error:
+            raise ModelError(f"Cannot index {self}, of shape {self._shape}: {error}.") from None
+        text = ", ".join(map(_index_text, key if isinstance(key, tuple) else (key,)))
+        return self._gathered(positions, self._suffixed(f"[{text}]", f"_{{{text}}}"))
+
+    def __iter__(self) -> Iterator["Expression"]:
+        if not self._shape:
+            raise TypeError("A scalar expression has no entries to iterate over.")
+        return (self[row] for row in range(self._shape[0]))
+
+    @property
+    def T(self) -> "Expression":
+        return self._gathered(self._positions.T, self._suffixed(".T", r"^\top")) if self.ndim > 1 else self
+
+    def reshape(self, *shape: Any) -> "Expression":
+        """The same entries, in C order, in another shape."""
+        try:
+            new = self._positions.reshape(*shape).shape
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"Cannot reshape {self}: {error}.") from None
+        return self._retitled(call_formula("reshape", self._text), new)
+
+    def sum(self, axis: int | None = None) -> "Expression":
+        """The sum of all entries, or along an axis."""
+        axes = range(self.ndim) if axis is None else [checked_axis(self, axis)]
+        kept = tuple(1 if i in axes else size for i, size in enumerate(self._shape))
+        target = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), self._shape).ravel()
+        shape = tuple(size for i, size in enumerate(self._shape) if i not in axes)
+        return self._mapped(
+            Mix(Gather(target, math.prod(kept)).matrix.T.tocsr()), shape, call_formula("sum", self._text)
+        )
+
+    def _scaled(self, factors: Array, text: Formula) -> "Expression":
+        shape = _common_shape(self._shape, factors.shape)
+        diagonal = sp.diags_array(np.broadcast_to(factors, shape).flatten(), format="csr")
+        return self._broadcast(shape)._mapped(Mix(diagonal), shape, text)
+
+    def __neg__(self) -> "Expression":
+        return self._scaled(np.array(-1.0), formula.fill("-<x>", "-<x>", SUM, x=self._text.bracketed(SUM + 1)))
+
+    def __pos__(self) -> "Expression":
+        return self
+
+    def __add__(self, other: Any) -> "Expression":
+        other = as_expression(other)
+        return added([self, other], formula.binary(self._text, "+", other._text))
+
+    def __radd__(self, other: Any) -> "Expression":
+        return self if type(other) is int and other == 0 else as_expression(other) + self
+
+    def __sub__(self, other: Any) -> "Expression":
+        other = as_expression(other)
+        return added([self, -other], formula.binary(self._text, "-", other._text))
+
+    def __rsub__(self, other: Any) -> "Expression":
+        return as_expression(other) - self
+
+    def __mul__(self, other: Any) -> "Expression":
+        factors = _constant_operand(other, "multiply")
+        return self._scaled(factors, formula.binary(_constant_formula(factors), "*", self._text))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> "Expression":
+        divisors = _constant_operand(other, "divide")
+        if not divisors.all():
+            raise ModelError(f"Cannot divide {self} by zero.")
+        return self._scaled(1 / divisors, formula.binary(self._text, "/", _constant_formula(divisors)))
+
+    def __rtruediv__(self, other: Any) -> "Expression":
+        raise ModelError(f"Dividing by {self} is not affine. Divide by constants only.")
+
+    def __pow__(self, other: Any) -> "Expression":
+        raise ModelError(f"A power of {self} is not affine. For a sum of squares, use Ridge(x) or SquaredLoss(x, y).")
+
+    def __abs__(self) -> "Expression":
+        raise ModelError(f"abs({self}) is not affine. For a sum of magnitudes, use L1(x).")
+
+    def __rmatmul__(self, other: Any) -> "Expression":
+        return matmul(other, self)
+
+    def __matmul__(self, other: Any) -> "Expression":
+        if isinstance(other, Expression):
+            raise ModelError(f"{self} @ {other} is not affine. One side must be a constant.")
+        matrix = other if sp.issparse(other) or hasattr(other, "rmatmat") else as_real(other, "The matrix")
+        product = matmul(matrix.T, self.T).T
+        return product._retitled(formula.binary(self._text, "@", formula.name("A")))
+
+    def _compared(self, relation: str, other: Any) -> Any:
+        from .constraints import AffineConstraint
+
+        return AffineConstraint(self, relation, other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compared("<=", other)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._compared(">=", other)
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else self._compared("==", other)
+
+    def __lt__(self, other: Any) -> Any:
+        raise ModelError("A strict inequality has no minimiser on its boundary. Use <= or >=.")
+
+    __gt__ = __lt__
+    __hash__ = object.__hash__
+
+
+class Variable(Expression):
+    """An array to solve for. The shape `()` is a scalar."""
+
+    # A short-form loss sets these on its own coefficients.
+    _labels: tuple[Sequence[Any] | None, ...] = ()
+    _scale: Array | None = None
+
+    def __init__(self, shape: int | Sequence[int], name: str | None = None) -> None:
+        sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        if not all(is_position(size) and size > 0 for size in sizes):
+            raise ModelError(f"A variable's shape is a positive integer or a tuple of them, not {shape!r}.")
+        if not isinstance(name, str | None):
+            raise ModelError(
+                f"A variable's name is a string, not {name!r}. For a matrix, use Variable((rows, columns))."
+            )
+        self._id, self._name = uuid.uuid4().int, name
+        self._shape, self._constant = tuple(map(int, sizes)), None
+        self._text = formula.name(name or ("w" if sizes else "b"))
+
+    @property
+    def _parts(self) -> tuple[tuple["Variable", Chain], ...]:  # type: ignore[override]
+        return ((self, ()),)
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_positions"}
+
+
+def as_expression(value: Any) -> Expression:
+    if isinstance(value, Expression):
+        return value
+    constant = _constant_operand(value, "add to")
+    return Expression(constant.shape, (), constant.flatten(), _constant_formula(constant))
+
+
+def added(terms: Sequence[Expression], text: Formula) -> Expression:
+    shape = _common_shape(*(term.shape for term in terms))
+    terms = [term._broadcast(shape) for term in terms]
+    constants = [term._constant for term in terms if term._constant is not None]
+    parts = tuple(part for term in terms for part in term._parts)
+    return Expression(shape, parts, sum(constants[1:], constants[0]) if constants else None, text)
+
+
+def matmul(A: Any, x: Expression) -> Expression:
+    """`A @ x`, also for a data frame or a LinearOperator, which do not hand `@` over."""
+    if not isinstance(x, Expression) or isinstance(A, Expression):
+        raise ModelError("matmul takes a constant matrix, then an expression: matmul(X, w).")
+    is_vector = len(A.shape if hasattr(A, "shape") else as_real(A, "The matrix").shape) == 1
+    design = as_design(as_real(A, "The vector")[None] if is_vector else A, "The matrix")
+    product = multiplied(design, x, "a" if is_vector else "A")
+    return product._retitled(product._text, product.shape[1:]) if is_vector else product
+
+
+def multiplied(design: Design, x: Expression, letter: str) -> Expression:
+    if x.ndim not in (1, 2) or x.shape[0] != design.shape[1]:
+        raise ModelError(f"Cannot multiply a matrix of shape {design.shape} by {x}, of shape {x.shape}.")
+    text = formula.binary(formula.name(letter), "@", x._text)
+    return x._mapped(Product(design, math.prod(x.shape[1:])), (design.shape[0], *x.shape[1:]), text)
+
+
+def checked_axis(x: Expression, axis: Any) -> int:
+    if not is_position(axis) or not -x.ndim <= axis < x.ndim:
+        raise ModelError(f"{x} has shape {x.shape}, and so no axis {axis!r}.")
+    return int(axis) % x.ndim
+
+
+def call_formula(function: str, argument: Formula) -> Formula:
+    return formula.fill("<f>(<x>)", r"<f>\left(<x>\right)", f=formula.name(function), x=argument)
+
+
+def _common_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ModelError(f"The shapes {' and '.join(map(str, shapes))} do not broadcast together.") from None
+
+
+def _constant_operand(value: Any, verb: str) -> Array:
+    if isinstance(value, Scalar):
+        raise ModelError(f"A Parameter cannot {verb} an expression. It scales a whole term, as in lam * L1(x).")
+    if isinstance(value, Printable):
+        raise ModelError(f"Cannot {verb} an expression by {value}: the result is not affine. Use a constant.")
+    if sp.issparse(value) and verb == "multiply":
+        raise ModelError("* with a sparse matrix is ambiguous. Use @, or .toarray() for an elementwise product.")
+    return as_finite(value, "A constant in an expression")
+
+
+def _constant_formula(value: Array) -> Formula:
+    return formula.name("c") if value.ndim else formula.number(float(value))
+
+
+def _index_text(key: Any) -> str:
+    if isinstance(key, slice):
+        parts = ["" if part is None else str(part) for part in (key.start, key.stop, key.step)]
+        return ":".join(parts if key.step else parts[:2])
+    return str(key) if key is None or is_position(key) else "..." if key is Ellipsis else "g"

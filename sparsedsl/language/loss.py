@@ -1,0 +1,218 @@
+"""The protocol that built-in losses and users' own share."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, Shape, read_only
+from ..errors import ModelError, plain
+from ..storage.design import Design, Ones
+from ..storage.reading import as_design, as_finite, check_same_rows, column_labels, row_index
+from . import formula
+from .data_term import DataTerm, RowSum
+from .expressions import Expression, Variable, multiplied
+from .formula import PRODUCT, TIGHT, Formula
+from .linear_maps import Product
+from .terms import Term
+
+
+class Loss(Term):
+    """The weighted mean or sum of `value(z, y)`, where `z = X @ coef + intercept + offset`.
+
+    `X` is a data matrix, None for the identity, or an affine expression that is z itself. `standardize` lets
+    penalties see `scale * coef`; `reduction` is "mean" or "sum".
+
+    A subclass defines `value(z, y)`, entry by entry on n x k arrays, and may add:
+
+    - `gradient(z, y)`, for the proximal solver, and `curvature(z, y)`, for the coordinate solver;
+    - `conjugate(u, y)`, the supremum of `u * z - value(z, y)`, for a duality gap;
+    - `to_cvxpy(z, y)`, for `verify` and the fallback;
+    - `encode(y)` and `predict(z, classes)`, where y is not plain numbers.
+    """
+
+    is_quadratic = False
+    """True if `curvature` does not depend on z."""
+
+    is_nonnegative = False
+    """True if `value` is never negative, which bounds the gap before a dual point is found."""
+
+    couples_outputs = False
+    """True if `value` and `conjugate` give one number a row, and do not change when a row of z is shifted.
+
+    `curvature` then returns `(d, s)`, for the Hessian diag(d) - outer(d, s) of each row.
+    """
+
+    notation: tuple[str, str] | None = None
+    """How one row's loss prints, as text and as LaTeX, with `<z>` for the prediction."""
+
+    classes: Array | None = None
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        intercept: bool = True,
+        standardize: bool = False,
+        reduction: str | None = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
+        if type(self).value is Loss.value:
+            raise ModelError(f"{type(self).__name__} must define value(self, z, y).")
+        if isinstance(y, Expression):
+            raise ModelError("The prediction comes first, then the data: write Loss(X @ w, y).")
+        if not isinstance(reduction, str | None) or reduction not in (None, "mean", "sum"):
+            raise ModelError(f"reduction is 'mean' or 'sum', not {reduction!r}.")
+        for name, flag in (("intercept", intercept), ("standardize", standardize)):
+            if not isinstance(flag, bool | np.bool_):
+                raise ModelError(f"{name} is True or False, not {flag!r}.")
+        check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
+        targets = np.asarray(self.encode(y), float)
+        if not targets.size:
+            raise ModelError(f"y has shape {targets.shape}, so there is nothing to fit.")
+        shape, rows = targets.shape, len(targets) if targets.ndim else 1
+        self._targets = targets.reshape(rows, -1)
+        self._is_mean = (reduction or ("sum" if X is None else "mean")) == "mean"
+        self._sample_weight = _sample_weights(sample_weight, rows)
+        outputs = self.classes.tolist() if self.couples_outputs and self.classes is not None else column_labels(y, "y")
+        self._coef: Variable | None = None
+        self._intercept: Variable | None = None
+        self._standardize = bool(standardize)
+        if isinstance(X, Expression | None) and standardize:
+            raise ModelError("standardize=True needs a data matrix. Scale the columns yourself, or pass Loss(X, y).")
+        if isinstance(X, Expression):
+            z = self._explicit(X, shape, feature_names, outputs)
+        elif X is None:
+            index = row_index(y)
+            labels = _feature_labels(feature_names, None if index is None else list(index), rows)
+            z = self._coef = _coefficients(shape, labels, outputs)
+        else:
+            z = self._short(as_design(X), shape, intercept, feature_names, outputs)
+        self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
+
+    def _explicit(self, z: Expression, shape: Shape, names: Any, outputs: Any) -> Expression:
+        if z.shape != shape:
+            raise ModelError(f"{z} has shape {z.shape}, but this y needs predictions of shape {shape}.")
+        self._labels: dict[Variable, tuple[Any, Any]] = {}
+        for variable, chain in z._parts:
+            if len(chain) == 1 and isinstance(product := chain[0], Product) and variable.ndim:
+                labels = product.design.labels
+                self._labels[variable] = labels, outputs if variable.shape[1:] == shape[1:] else None
+            elif not chain and variable.shape == shape:
+                self._labels[variable] = None, outputs
+        if names is not None:
+            if len(self._labels) != 1:
+                raise ModelError("feature_names needs exactly one variable that a matrix multiplies, as in X @ w.")
+            ((variable, (labels, outputs)),) = self._labels.items()
+            self._labels[variable] = _feature_labels(names, labels, variable.shape[0]), outputs
+        return z
+
+    def _short(self, design: Design, shape: Shape, intercept: bool, names: Any, outputs: Any) -> Expression:
+        n, p = design.shape
+        if len(shape) not in (1, 2) or shape[0] != n:
+            raise ModelError(f"X has {n} rows, but y has shape {shape}. Give one value or one row of y for each.")
+        self._coef = _coefficients((p, *shape[1:]), _feature_labels(names, design.labels, p), outputs)
+        if self._standardize:
+            weights = np.ones(n) if self._sample_weight is None else self._sample_weight
+            deviations = design.deviations(weights / weights.sum())
+            self._coef._scale = read_only(np.where(deviations > 0, deviations, 1.0))
+        z = multiplied(design, self._coef, "X")
+        if not intercept:
+            return z
+        self._intercept = Variable(shape[1:], "intercept")
+        parts = (*z._parts, (self._intercept, (Product(Ones(n), math.prod(shape[1:])),)))
+        return Expression(shape, parts, None, _plus(z, "intercept"))
+
+    @property
+    def coef(self) -> Variable:
+        """The coefficients of a short-form loss, on the original scale."""
+        if self._coef is None:
+            raise ModelError("This loss was given an expression, so it has no coef of its own. Use your Variable.")
+        return self._coef
+
+    @property
+    def intercept(self) -> Variable | None:
+        """The unpenalised intercept of a short-form loss, or None."""
+        return self._intercept
+
+    @property
+    def scale(self) -> Array:
+        """What penalties multiply each row of `coef` by: the columns' deviations if standardised, else ones."""
+        return np.ones(self.coef.shape[:1]) if self.coef._scale is None else self.coef._scale
+
+    def encode(self, y: Any) -> Array:
+        """The targets as numbers, in the shape of z. A classifier also sets `self.classes` here."""
+        return as_finite(y, "y")
+
+    def value(self, z: Array, y: Array) -> Array:
+        """The loss of each prediction."""
+        raise NotImplementedError
+
+    @staticmethod
+    def predict(z: Array, classes: Array | None) -> Array:
+        """What a fit predicts from z."""
+        return z
+
+    def _data_term(self) -> DataTerm:
+        return RowSum(self, self._targets, self._row_weights())
+
+    def _row_weights(self) -> Array:
+        """One column of sample weights, with the divisor in."""
+        rows = len(self._targets)
+        if self._sample_weight is None:
+            return np.full((rows, 1), 1 / rows if self._is_mean else 1.0)
+        return self._sample_weight[:, None] / (self._sample_weight.sum() if self._is_mean else 1.0)
+
+    def _own_coef(self) -> Expression | None:
+        return self._coef
+
+    def _formula_of(self, default: Expression | None) -> Formula:
+        z = self._z._formula()
+        if self.notation is None:
+            row = formula.fill("<f>(<z>, y)", r"<f>\left(<z>, y\right)", f=formula.name(type(self).__name__), z=z)
+        else:
+            row = formula.fill(*self.notation, z=z.bracketed(TIGHT))
+        word = ("weighted_" if self._sample_weight is not None else "") + ("mean" if self._is_mean else "sum")
+        return formula.fill("<f>(<x>)", r"<f>\left[<x>\right]", PRODUCT, f=formula.name(word), x=row)
+
+
+def as_offset(offset: Any, shape: Shape) -> Array:
+    """An array that broadcasts to the predictions' shape."""
+    values = as_finite(offset, "offset")
+    if values.shape not in ((), shape, shape[:1], (*shape[:1], 1)):
+        raise ModelError(f"offset has shape {values.shape}. Give a scalar, one value a row, or shape {shape}.")
+    return values if values.shape in ((), shape) else values.reshape(-1, *[1] * (len(shape) - 1))
+
+
+def _plus(z: Expression, name: str) -> Formula:
+    return formula.binary(z._formula(), "+", formula.name(name))
+
+
+def _coefficients(shape: Shape, features: Any, outputs: Any) -> Variable:
+    coef = Variable(shape, "coef")
+    coef._labels = features, outputs
+    return coef
+
+
+def _feature_labels(names: Any, default: Sequence[Any] | None, count: int) -> Sequence[Any] | None:
+    if names is None:
+        return default
+    labels = [] if isinstance(names, str | set) or not hasattr(names, "__iter__") else [plain(name) for name in names]
+    if len(labels) != count or not all(isinstance(label, str) for label in labels) or len(set(labels)) < count:
+        raise ModelError(f"feature_names must be a sequence of {count} different strings, one a feature.")
+    return labels
+
+
+def _sample_weights(weights: Any, rows: int) -> Array | None:
+    if weights is None:
+        return None
+    values = as_finite(weights, "sample_weight")
+    if values.shape not in ((), (rows,), (rows, 1)):
+        raise ModelError(f"sample_weight has shape {values.shape}, but there are {rows} rows. Give one weight a row.")
+    if (values < 0).any() or not values.any():
+        raise ModelError("sample_weight must not be negative, and at least one weight must be positive.")
+    return np.broadcast_to(values.ravel(), rows).copy()

@@ -1,0 +1,88 @@
+"""The protocol that built-in penalties and users' own share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..atoms.base import Atom
+from ..atoms.opaque import Opaque
+from ..errors import ModelError
+from ..storage.reading import as_finite, as_number
+from ..structure.axis import Domain
+from . import formula
+from .expressions import Expression
+from .formula import PRODUCT, TIGHT, Formula
+from .terms import Term
+
+
+class Penalty(Term):
+    """A convex function of one affine expression, or by default of the model's coefficients.
+
+    A subclass defines `value(x)`, and may add:
+
+    - `prox(v, step)`, the minimiser of `step * value(x) + |x - v|^2 / 2`, for the specialised solvers;
+    - `dual_norm(v)` or `conjugate(v)`, for a duality gap;
+    - `to_cvxpy(x)`, an expression (for a set, a list of constraints), for `verify` and the fallback.
+
+    Or it defines `atoms(domain)` alone, and gets all of these from the structure that it declares.
+    """
+
+    is_set = False
+    """True for a penalty that is 0 inside a set and inf outside. It then binds at every multiplier."""
+
+    notation: tuple[str, str] | None = None
+    """How it prints, as text and as LaTeX, with `<x>` for the argument."""
+
+    _x: Expression | None = None
+
+    def __init__(self, x: Expression | None = None) -> None:
+        if not isinstance(x, Expression | None):
+            name = type(self).__name__
+            if as_number(x) is not None:
+                raise ModelError(f"{name} takes an expression, not a number. To scale it, write {x} * {name}(...).")
+            raise ModelError(
+                f"{name} takes a Variable or an affine expression, not a {type(x).__name__}. Pass options by keyword; "
+                f"to evaluate it at an array, use value({name}(...), array)."
+            )
+        if x is not None and not (x._parts and x.size):
+            raise ModelError(f"{type(self).__name__}({x}) applies to no variable. Check the expression's indices.")
+        self._x = x
+
+    def __init_subclass__(cls) -> None:
+        if "atoms" not in vars(cls) and cls.atoms is not Penalty.atoms and {"value", "prox"} & set(vars(cls)):
+            raise TypeError(
+                f"{cls.__name__} inherits declared atoms, so solvers would ignore its value and prox. "
+                "Subclass Penalty itself, or override atoms."
+            )
+
+    @property
+    def x(self) -> Expression | None:
+        """The expression that was given, if any."""
+        return self._x
+
+    def atoms(self, domain: Domain) -> Sequence[Atom]:
+        """Structures from `sparsedsl.atoms` that add up to this penalty, on an argument of `domain.shape`."""
+        if type(self).value is Penalty.value:
+            raise ModelError(f"{type(self).__name__} must define value(self, x).")
+        return [Opaque(self)]
+
+    def value(self, x: Array) -> float:
+        """The penalty of an array."""
+        x = as_finite(x, "x")
+        atoms = [piece for atom in self.atoms(Domain(x.shape)) for piece in atom.finite_and_fixed(x.shape)]
+        return float(np.sum([atom.value(x) for atom in atoms]))
+
+    def _formula_of(self, default: Expression | None) -> Formula:
+        argument = self._x if self._x is not None else default
+        x = formula.name("w") if argument is None else argument._formula()
+        if self.notation is None:
+            return formula.fill("<f>(<x>)", r"<f>\left(<x>\right)", f=formula.name(type(self).__name__), x=x)
+        return formula.fill(*self.notation, PRODUCT, x=x.bracketed(TIGHT))
+
+
+def refuse_expression(structure: Any, call: str) -> None:
+    """Catch an expression in the place of the structure that comes before it."""
+    if isinstance(structure, Expression):
+        raise ModelError(f"The structure comes first, then the expression: write {call}.")

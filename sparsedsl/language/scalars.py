@@ -1,0 +1,167 @@
+"""Parameters, and arithmetic on them."""
+
+import math
+import operator
+import uuid
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from ..errors import ModelError, some
+from ..storage.reading import as_number
+from . import formula
+from .formula import Formula, Printable
+
+Values = Mapping["Parameter", float]
+_OPERATIONS: dict[str, Callable[[float, float], float]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "**": math.pow,
+}
+
+
+def _arithmetic(symbol: str, reflected: bool = False) -> Callable[["Scalar", Any], Any]:
+    def method(self: "Scalar", other: Any) -> Any:
+        operand = other if isinstance(other, Scalar) else as_number(other)
+        if operand is None:
+            return NotImplemented
+        return Arithmetic(operand, symbol, self) if reflected else Arithmetic(self, symbol, operand)
+
+    return method
+
+
+class Scalar(Printable):
+    """A number that is known once the parameters are."""
+
+    __array_ufunc__ = None  # NumPy scalars then hand their operators over
+    key: Hashable  # equal for equal formulas
+    parameters: frozenset["Parameter"]
+
+    def evaluate(self, values: Values) -> float:
+        raise NotImplementedError
+
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
+    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", True)
+    __pow__, __rpow__ = _arithmetic("**"), _arithmetic("**", True)
+
+    def __neg__(self) -> "Scalar":
+        return Arithmetic(-1.0, "*", self)
+
+
+class Parameter(Scalar):
+    """A named number that scales terms. `value` is its default, and `params=` overrides it in each call."""
+
+    def __init__(self, name: str, value: float | None = None) -> None:
+        if not isinstance(name, str):
+            raise ModelError(f"A parameter's name comes first and is a string: Parameter('lam', {name!r}).")
+        self._name, self.key = name, uuid.uuid4().int
+        self._value = None if value is None else _parameter_value(name, value)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def value(self) -> float | None:
+        return self._value
+
+    @property
+    def parameters(self) -> frozenset["Parameter"]:  # type: ignore[override]
+        return frozenset([self])
+
+    def evaluate(self, values: Values) -> float:
+        return values[self]
+
+    def _formula(self) -> Formula:
+        return formula.name(self.name)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return self.key == other.key if isinstance(other, Parameter) else NotImplemented
+
+
+class Arithmetic(Scalar):
+    def __init__(self, left: Scalar | float, symbol: str, right: Scalar | float) -> None:
+        self.left, self.symbol, self.right = left, symbol, right
+        self.key = (getattr(left, "key", left), symbol, getattr(right, "key", right))
+        self.parameters = frozenset().union(*(getattr(side, "parameters", ()) for side in (left, right)))
+
+    def evaluate(self, values: Values) -> float:
+        left, right = (side.evaluate(values) if isinstance(side, Scalar) else side for side in (self.left, self.right))
+        try:
+            return _OPERATIONS[self.symbol](left, right)
+        except (ArithmeticError, ValueError):
+            raise ModelError(f"{self} has no value: it comes to {left:g} {self.symbol} {right:g}.") from None
+
+    def _formula(self) -> Formula:
+        return formula.binary(scalar_formula(self.left), self.symbol, scalar_formula(self.right))
+
+
+def scalar_formula(value: Scalar | float) -> Formula:
+    return value._formula() if isinstance(value, Scalar) else formula.number(value)
+
+
+class Multiplier:
+    """`factor * symbol`. Terms with the same symbol are merged once, whatever the parameters' values."""
+
+    def __init__(self, factor: float = 1.0, symbol: Scalar | None = None) -> None:
+        self.factor, self.symbol = factor, symbol
+        self.key = None if symbol is None else symbol.key
+
+    @classmethod
+    def of(cls, value: Scalar | float) -> "Multiplier":
+        if isinstance(value, Arithmetic) and value.symbol == "*":
+            return cls.of(value.left) * cls.of(value.right)
+        return cls(1.0, value) if isinstance(value, Scalar) else cls(value)
+
+    def __mul__(self, other: "Multiplier") -> "Multiplier":
+        both = self.symbol is not None and other.symbol is not None
+        symbol = self.symbol * other.symbol if both else self.symbol or other.symbol  # type: ignore[operator]
+        return Multiplier(self.factor * other.factor, symbol)
+
+    def evaluate(self, values: Values) -> float:
+        return self.factor if self.symbol is None else self.factor * self.symbol.evaluate(values)
+
+    def checked(self, values: Values) -> float:
+        value = self.evaluate(values)
+        if not 0 <= value < math.inf:
+            what = "" if self.symbol is None else f" {self.formula().text}"
+            raise ModelError(
+                f"The multiplier{what} is {value:g}, but it must be finite and non-negative for the model to be "
+                "convex. To fix variables at zero, use weights of inf."
+            )
+        return value
+
+    def formula(self) -> Formula:
+        if self.symbol is None:
+            return formula.number(self.factor)
+        return scalar_formula(self.symbol if self.factor == 1 else self.factor * self.symbol)
+
+
+def _parameter_value(name: str, value: Any) -> float:
+    number = as_number(value)
+    if number is None or not math.isfinite(number):
+        raise ModelError(f"The parameter {name!r} must be one finite number, not {value!r}.")
+    return number
+
+
+def parameter_values(parameters: Iterable[Parameter], params: Mapping[Any, Any] | None) -> dict[Parameter, float]:
+    """Each parameter's value, from `params` (by the parameter, else by its name) or else its default."""
+    if not isinstance(params, Mapping | None):
+        raise ModelError(f"params must be a mapping such as {{'lam': 0.1}}, not {params!r}.")
+    given, parameters = params or {}, list(parameters)
+    names = [parameter.name for parameter in parameters]
+    if unknown := [key for key in given if key not in (names if isinstance(key, str) else parameters)]:
+        raise ModelError(f"params gives {some(unknown)}, but the model's parameters are: {some(names) or 'none'}.")
+    values = {}
+    for parameter, name in zip(parameters, names, strict=True):
+        value = given.get(parameter, given.get(name, parameter.value))
+        if value is None:
+            raise ModelError(f"The parameter {name!r} has no value. Pass params={{{name!r}: ...}}.")
+        values[parameter] = _parameter_value(name, value)
+    return values

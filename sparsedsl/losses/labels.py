@@ -1,0 +1,46 @@
+"""Class labels."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import ModelError, some
+from ..storage.reading import as_array, is_missing
+
+
+def read_labels(y: Any) -> tuple[Array, Array]:
+    """The sorted classes, and each entry's position among them."""
+    labels = as_array(y, "y")
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        _refuse_missing(np.array(y, object))  # NumPy has turned NaN into "nan"
+    _refuse_missing(labels)
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise ModelError(f"y's labels must be of one sortable type, but they are {some(set(labels.flat))}.") from None
+    if len(classes) < 2:
+        raise ModelError(f"A classifier needs at least two classes, but y holds only: {some(classes) or 'nothing'}.")
+    return classes, codes.reshape(labels.shape)
+
+
+def _refuse_missing(labels: Array) -> None:
+    if labels.dtype.kind == "O":
+        missing = np.array([is_missing(label) for label in labels.flat], bool).reshape(labels.shape)
+    else:
+        missing = ~np.isfinite(labels) if labels.dtype.kind in "fmM" else np.zeros(1, bool)
+    if missing.any():
+        raise ModelError(f"y has no label in row {np.argwhere(np.atleast_1d(missing))[0, 0]}. Drop such rows.")
+
+
+def one_hot(classes: Array, codes: Array) -> Array:
+    """One row a sample, and one column a class."""
+    if codes.shape[1:] not in ((), (1,)):
+        raise ModelError(f"y must hold one label a row, not shape {codes.shape}. For one-hot y, pass y.argmax(axis=1).")
+    return (codes.reshape(-1, 1) == np.arange(len(classes))).astype(float)
+
+
+def negative_entropy(p: Array) -> Array:
+    """p log p, and inf where p is negative by more than rounding."""
+    positive = np.maximum(p, 1e-300)
+    return np.where(p < -1e-15, np.inf, positive * np.log(positive))

@@ -1,0 +1,59 @@
+"""Logistic regression."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import ModelError, some
+from ..language.loss import Loss
+from .labels import negative_entropy, read_labels
+
+
+def _sigmoid(z: Array) -> Array:
+    return 1 / (1 + np.exp(np.minimum(-z, 700)))
+
+
+class LogisticLoss(Loss):
+    """log(1 + e^z) - y z, for two labels, of which the greater is y = 1. A 2-D y is one task a column."""
+
+    is_nonnegative = True
+    notation = "log(1 + exp(<z>)) - y * <z>", r"\log\left(1 + e^{<z>}\right) - y <z>"
+
+    def encode(self, y: Any) -> Array:
+        self.classes, codes = read_labels(y)
+        if len(self.classes) > 2:
+            raise ModelError(
+                f"LogisticLoss needs two labels, but y has {len(self.classes)}: {some(self.classes)}. "
+                "For more classes, use MultinomialLoss."
+            )
+        return codes
+
+    # Each formula goes through the margin against the true label, which loses no digits where a fit is confident.
+    def value(self, z: Array, y: Array) -> Array:
+        return np.maximum((1 - 2 * y) * z, 0) + np.log1p(np.exp(-np.abs(z)))
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        sign = 1 - 2 * y
+        return sign * _sigmoid(sign * z)
+
+    def curvature(self, z: Array, y: Array) -> Array:
+        odds = np.exp(-np.abs(z))
+        return odds / np.square(1 + odds)
+
+    def conjugate(self, u: Array, y: Array) -> Array:
+        wrong = (1 - 2 * y) * u
+        return negative_entropy(wrong) + negative_entropy(1 - wrong)
+
+    def to_cvxpy(self, z: Any, y: Array) -> Any:
+        import cvxpy as cp
+
+        return cp.logistic(cp.multiply(1 - 2 * y, z))
+
+    @staticmethod
+    def predict(z: Array, classes: Any) -> Array:
+        return classes[(z > 0).astype(int)]
+
+    @staticmethod
+    def predict_proba(z: Array) -> Array:
+        return np.stack([_sigmoid(-z), _sigmoid(z)], axis=-1)

@@ -1,0 +1,57 @@
+"""Multinomial logistic regression."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..language.loss import Loss
+from .labels import negative_entropy, one_hot, read_labels
+
+
+def _row_sums(values: Array) -> Array:
+    return np.einsum("ik->i", values)  # several times faster than .sum along short rows
+
+
+def _below_top(z: Array) -> Array:
+    return z - np.ascontiguousarray(z.T).max(axis=0)[:, None]
+
+
+class MultinomialLoss(Loss):
+    """logsumexp(z) - z[y], with one column a class, in sorted order. The intercepts add up to 0."""
+
+    is_nonnegative = couples_outputs = True
+    notation = "logsumexp(<z>) - <z>[y]", r"\log \sum_r e^{<z>_r} - <z>_y"
+
+    def encode(self, y: Any) -> Array:
+        self.classes, codes = read_labels(y)
+        return one_hot(self.classes, codes)
+
+    def value(self, z: Array, y: Array) -> Array:
+        z = _below_top(z)
+        return np.log(_row_sums(np.exp(z))) - np.einsum("ik,ik->i", z, y)
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        wrong = self.predict_proba(z) * (1 - y)
+        return wrong - y * _row_sums(wrong)[:, None]  # each row adds up to 0, however confident
+
+    def curvature(self, z: Array, y: Array) -> tuple[Array, Array]:
+        probabilities = self.predict_proba(z)
+        return probabilities, probabilities
+
+    def conjugate(self, u: Array, y: Array) -> Array:
+        return np.where(np.abs(_row_sums(u)) > 1e-12, np.inf, _row_sums(negative_entropy(u + y)))
+
+    def to_cvxpy(self, z: Any, y: Array) -> Any:
+        import cvxpy as cp
+
+        return cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(y, z), axis=1)
+
+    @staticmethod
+    def predict(z: Array, classes: Any) -> Array:
+        return classes[z.argmax(axis=1)]
+
+    @staticmethod
+    def predict_proba(z: Array) -> Array:
+        odds = np.exp(_below_top(z))
+        return odds / _row_sums(odds)[:, None]

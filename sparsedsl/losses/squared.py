@@ -1,0 +1,48 @@
+"""Least squares."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import ModelError
+from ..language.data_term import DataTerm, RowSum
+from ..language.loss import Loss
+from ..storage.reading import as_array, as_finite, as_real, check_same_rows
+
+
+class SquaredLoss(Loss):
+    """(y - z)^2 / 2. `mask`, of y's shape, is True where y is observed; other entries may be NaN."""
+
+    is_quadratic = is_nonnegative = True
+    notation = "(y - <z>)^2 / 2", r"\tfrac12 \left(y - <z>\right)^2"
+
+    def __init__(self, X: Any, y: Any, *, mask: Any = None, **options: Any) -> None:
+        check_same_rows({"y": y, "mask": mask})
+        self._mask = None if mask is None else as_array(mask, "mask").copy()
+        super().__init__(X, y, **options)
+
+    def encode(self, y: Any) -> Array:
+        if self._mask is not None:
+            y = as_real(np.ma.getdata(y) if np.ma.isMaskedArray(y) else y, "y")
+            if self._mask.shape != y.shape or not np.isin(self._mask, (0, 1)).all():
+                raise ModelError(f"mask must be True or False for each entry of y, in shape {y.shape}.")
+            y = np.where(self._mask, y, 0.0)
+        return as_finite(y, "y", "Drop such rows, or leave the entries out with mask=~np.isnan(y).")
+
+    def _data_term(self) -> DataTerm:
+        if self._mask is None:
+            return super()._data_term()
+        return RowSum(self, self._targets, self._row_weights() * self._mask.reshape(self._targets.shape).astype(bool))
+
+    def value(self, z: Array, y: Array) -> Array:
+        return np.square(z - y) / 2
+
+    def gradient(self, z: Array, y: Array) -> Array:
+        return z - y
+
+    def curvature(self, z: Array, y: Array) -> float:
+        return 1.0
+
+    def conjugate(self, u: Array, y: Array) -> Array:
+        return u * (u / 2 + y)

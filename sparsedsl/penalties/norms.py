@@ -1,0 +1,104 @@
+"""Norms over all entries, over rows, and over groups."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..atoms import GroupNorms, IndexSets
+from ..atoms.base import Atom
+from ..errors import ModelError
+from ..language import formula
+from ..language.expressions import Expression
+from ..language.penalty import Penalty, refuse_expression
+from ..storage.reading import as_number
+from ..structure.axis import Domain, axis_of
+from ..structure.groups import read_groups
+from ..structure.weights import EntryValues, GroupWeights
+from .options import checked_axis, checked_choice
+
+
+def _checked_ord(ord: Any) -> float:
+    number = as_number(ord)
+    if number is None or not number >= 1:
+        raise ModelError(f"ord must be a number from 1 to numpy.inf, not {ord!r}; below 1 it is not convex.")
+    return number
+
+
+class Norm(Penalty):
+    """The norm over all entries, for 1 <= ord <= inf."""
+
+    def __init__(self, ord: float, x: Expression | None = None) -> None:
+        refuse_expression(ord, "Norm(2, x)")
+        super().__init__(x)
+        self._ord = _checked_ord(ord)
+
+    @property
+    def notation(self) -> tuple[str, str]:  # type: ignore[override]
+        order = formula.number(self._ord)
+        return f"|<x>|_{order.text}", rf"\left\|<x>\right\|_{{{order.latex}}}"
+
+    def atoms(self, domain: Domain) -> Sequence[Atom]:
+        whole = IndexSets(np.array([0, domain.size]), np.arange(domain.size), np.array([-1]))
+        return [GroupNorms(whole, np.ones(1), ord=self._ord)]
+
+
+class L21(Penalty):
+    """The sum of weights * the rows' 2-norms: the multi-task lasso."""
+
+    notation = "sum_j d_j |<x>[j]|_2", r"\sum_j d_j \left\|<x>_{j,:}\right\|_2"
+
+    def __init__(self, x: Expression | None = None, *, weights: Any = 1) -> None:
+        super().__init__(x)
+        self._weights = EntryValues(weights, "L21's weights", 1.0)
+
+    def atoms(self, domain: Domain) -> Sequence[Atom]:
+        rows = axis_of(domain, 0, "L21").size
+        weights = np.broadcast_to(self._weights.match(Domain((rows,), domain.names)), rows)
+        return [GroupNorms(IndexSets.listed(np.ones(rows, int), np.arange(rows)), weights, axis=0, joint=True)]
+
+
+class GroupNorm(Penalty):
+    """The sum over groups of weight * norm(x[group], ord).
+
+    `groups` is a block size, one label a variable, lists or a mapping of members, or a networkx DiGraph in which
+    each node is the group of its own and its descendants' variables. On a matrix, `axis` is the one that the groups
+    index; `joint=True` takes one norm across the other axis, and `joint=False` one for each slice.
+    """
+
+    def __init__(
+        self,
+        groups: Any,
+        x: Expression | None = None,
+        *,
+        weights: Any = None,
+        ord: float = 2,
+        axis: int = 0,
+        joint: bool | None = None,
+        missing: str = "raise",
+    ) -> None:
+        refuse_expression(groups, "GroupNorm(groups, x)")
+        super().__init__(x)
+        self._groups, self._weights = read_groups(groups), GroupWeights(weights)
+        self._ord, self._axis = _checked_ord(ord), checked_axis(axis)
+        self._joint = checked_choice("joint", joint, (None, False, True))
+        self._drop = checked_choice("missing", missing, ("raise", "drop")) == "drop"
+        order, other = formula.number(self._ord), ":" if joint else "j"
+        index = f"{other},g" if axis else "g" if joint is None else f"g,{other}"
+        over = "g,j" if "j" in index else "g"
+        self.notation = (
+            f"sum_{over} d_g |<x>[{index}]|_{order.text}",
+            rf"\sum_{{{over}}} d_g \left\|<x>_{{{index}}}\right\|_{{{order.latex}}}",
+        )
+
+    def atoms(self, domain: Domain) -> Sequence[Atom]:
+        axis = axis_of(domain, self._axis, "GroupNorm")
+        if self._joint is None and self._axis == 0 and domain.size > axis.size:
+            raise ModelError(
+                "GroupNorm on the features of a matrix needs joint=True (a group is selected for all outputs at "
+                "once) or joint=False (for each output by itself). For groups of outputs, pass axis=1."
+            )
+        groups = self._groups.match(axis, self._drop)
+        weights, joint = self._weights.match(groups), bool(self._joint)
+        options: dict[str, Any] = {"names": groups.names, "order": groups.source}
+        return [GroupNorms(groups.sets, weights, ord=self._ord, axis=self._axis, joint=joint, **options)]

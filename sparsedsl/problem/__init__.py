@@ -1,0 +1,1 @@
+"""Choosing a solver, running it, and reporting the answer."""

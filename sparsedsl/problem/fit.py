@@ -1,0 +1,184 @@
+"""The answer to a solve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.model import no_default
+from ..errors import ModelError, counted, some
+from ..language.expressions import Expression, Point
+from ..language.scalars import Values
+from ..structure.axis import Axis
+from .plan import Plan
+from .predictor import Predictor, predictor_of
+from .summaries import active_groups
+
+if TYPE_CHECKING:
+    from .problem import Problem
+    from .verify import Verification
+
+_STATE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a fit needs to solve again. It holds the training data, and is not pickled."""
+
+    problem: "Problem"
+    values: Values
+    point: Point
+    tolerance: float  # the gap that counted as optimal
+
+
+class Fit:
+    """A point, and what is proved about it: `objective - optimum <= gap`."""
+
+    objective: float
+    gap: float
+    violation: float
+    status: str
+    iterations: int
+    seconds: float
+    history: list[dict[str, float]]
+    """The iterations, seconds, objective and gap at each check of the whole problem."""
+
+    def __init__(self, origin: Origin, plan: Any, **report: Any) -> None:
+        model = origin.problem._compiled.model
+        vars(self).update(report)
+        self._origin: Origin | None = origin
+        self._make_plan = plan
+        self._values = {variable._id: value for variable, value in origin.point.items()}
+        self._names = {variable._id: variable.name for variable in origin.point}
+        main = model.main
+        self._main = None if main is None else main._id
+        self._labels = [] if main is None else [model.domain(main).names(axis) for axis in range(main.ndim)]
+        owner = next((loss for loss in model.losses if main is not None and loss._coef is main), None)
+        self._intercept = None if owner is None or owner.intercept is None else owner.intercept._id
+        owner = owner or (model.losses[0] if len(model.losses) == 1 else None)
+        self.classes: Array | None = None if owner is None else owner.classes
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self._make_plan()
+
+    @property
+    def coef(self) -> Array:
+        """The short-form loss's coefficients, else the model's only variable."""
+        if self._main is None:
+            raise ModelError(no_default("fit.coef is ambiguous", [name or "unnamed" for name in self._names.values()]))
+        return self._values[self._main]
+
+    @property
+    def intercept(self) -> Any:
+        """A float, or an array with one value an output; 0.0 if there is none."""
+        return 0.0 if self._intercept is None else _unwrapped(self._values[self._intercept])
+
+    def __getitem__(self, key: Expression | str) -> Any:
+        """The value of an affine expression, or of the variable with a name."""
+        if isinstance(key, Expression):
+            if foreign := [variable for variable in key._variables() if variable._id not in self._values]:
+                raise ModelError(f"{some(foreign)} is not a variable of the model that was solved.")
+            return _unwrapped(key._evaluate({variable: self._values[variable._id] for variable in key._variables()}))
+        matches = [identity for identity, name in self._names.items() if isinstance(key, str) and name == key]
+        if len(matches) != 1:
+            names = some(filter(None, self._names.values())) or "none"
+            raise ModelError(f"{key!r} names {len(matches)} variables; the names are {names}. Pass the Variable.")
+        return _unwrapped(self._values[matches[0]])
+
+    @property
+    def support(self) -> list[Any]:
+        """The rows of `coef` with a non-zero entry, as names where there are names."""
+        coef = np.atleast_1d(self.coef)
+        rows = Axis(len(coef), self._labels[0] if self._labels else None)
+        return [rows.name(row) for row in np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))]
+
+    @cached_property
+    def active_groups(self) -> list[Any]:
+        """The names of the groups with a non-zero entry, in the order given."""
+        origin = self._solved("active_groups")
+        return active_groups(origin.problem._compiled.model, origin.point)
+
+    def to_pandas(self) -> Any:
+        """`coef` as a Series or a DataFrame, with its names."""
+        pandas, coef = import_pandas(), self.coef
+        if coef.ndim > 2:
+            raise ModelError(f"coef has shape {coef.shape}, and a table has two axes. Use fit.coef.")
+        if coef.ndim == 2:
+            return pandas.DataFrame(coef, *self._labels, copy=True)
+        return pandas.Series(coef.ravel(), *self._labels, name="coef", copy=True)
+
+    @cached_property
+    def _predictor(self) -> Predictor | None:
+        return predictor_of(self._solved("predict").problem._compiled.model)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """z for new rows. A frame's columns are matched by name."""
+        if self._predictor is None:
+            raise ModelError("Predicting needs one loss of the form X @ w + b. Evaluate yours with fit[expression].")
+        return self._predictor.decision_function(self._values, X, offset)
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """z for regression, and a label for a classifier."""
+        z = self.decision_function(X, offset)
+        return self._predictor.loss.predict(z, self.classes)  # type: ignore[union-attr]
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        """Probabilities, whose last axis follows `classes`."""
+        z, loss = self.decision_function(X, offset), self._predictor.loss  # type: ignore[union-attr]
+        if not hasattr(loss, "predict_proba"):
+            raise ModelError(f"{loss.__name__} gives no probabilities. Use predict or decision_function.")
+        return loss.predict_proba(z)
+
+    def verify(self) -> "Verification":
+        """Solve the model as written through cvxpy, and compare."""
+        from .verify import verify
+
+        return verify(self, self._solved("verify()"))
+
+    def _solved(self, what: str) -> Origin:
+        if self._origin is None:
+            raise ModelError(f"{what} needs the training data, which a pickled Fit leaves out. Solve the model again.")
+        return self._origin
+
+    def __repr__(self) -> str:
+        values: Sequence[Array] = list(self._values.values()) if self._main is None else [self.coef]
+        nonzero, size = sum(map(np.count_nonzero, values)), sum(value.size for value in values)
+        return (
+            f"Fit({self.status}: objective {self.objective:.8g}, gap {self.gap:.1e}, {nonzero:,} of {size:,} non-zero; "
+            f"{self.plan.solver}, {counted(self.iterations, 'iteration')}, {self.seconds:.3g} s)"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values only, so that the classes behind them are free to change."""
+        state = {name: getattr(self, name) for name in _STORED}
+        predictor = None if self._predictor is None else vars(self._predictor)
+        return {"version": _STATE_VERSION, "plan": vars(self.plan), "_predictor": predictor, **state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > _STATE_VERSION:
+            raise ModelError("This Fit was stored by a later release of sparsedsl. Upgrade to open it.")
+        predictor = None if state["_predictor"] is None else Predictor(**state["_predictor"])
+        vars(self).update({name: state[name] for name in _STORED})
+        vars(self).update(plan=Plan(**state["plan"]), _predictor=predictor, _origin=None)
+
+
+_STORED = (
+    *("objective", "gap", "violation", "status", "iterations", "seconds", "history", "classes", "active_groups"),
+    *("_values", "_names", "_main", "_intercept", "_labels"),
+)
+
+
+def _unwrapped(value: Array) -> Any:
+    return value if value.ndim else float(value)
+
+
+def import_pandas() -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise ImportError("Tables need pandas. Install sparsedsl's `pandas` extra.") from None
+    return pandas

@@ -1,0 +1,38 @@
+"""The ladder of solvers: the first that accepts a form, and sees no drawback in it, gets it."""
+
+from ..compiler.form import Form
+from ..errors import ModelError, some
+from ..solvers.base import Solver
+from ..solvers.conic import Conic
+from ..solvers.coordinate import Coordinate
+from ..solvers.direct import Direct
+from ..solvers.proximal import Proximal
+
+LADDER: dict[str, Solver] = {solver.name: solver for solver in (Direct(), Coordinate(), Proximal(), Conic())}
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str) or (name != "auto" and name not in LADDER):
+        raise ModelError(f"There is no solver {name!r}. Choose from {some(['auto', *LADDER], 30)}.")
+    return name
+
+
+def choose(form: Form, name: str, has_budgets: bool) -> tuple[Solver, dict[str, str]]:
+    """The solver, and why each other one was passed over."""
+    refusals = {own: solver.refusal(form) for own, solver in LADDER.items()}
+    if has_budgets:
+        refusals |= {own: "the model bounds a loss or a penalty" for own in LADDER if own != "cvxpy"}
+    able = [own for own, reason in refusals.items() if reason is None]
+    if name != "auto" and name not in able:
+        raise ModelError(f"The {name} solver cannot solve this model: {refusals[name]}. Use solver='auto'.")
+    if not able:
+        raise ModelError("No solver can solve this model. " + "; ".join(f"{n}: {r}" for n, r in refusals.items()) + ".")
+    rejected = {own: reason for own, reason in refusals.items() if reason}
+    if name != "auto":
+        return LADDER[name], rejected | {own: f"solver={name!r} was asked for" for own in able if own != name}
+    for name in able:
+        if (drawback := LADDER[name].drawback(form)) is None:
+            break
+        rejected[name] = drawback
+    later = f"it applies too, but {name} comes first"
+    return LADDER[name], {own: rejected.get(own, later) for own in LADDER if own != name}

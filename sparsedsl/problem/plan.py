@@ -1,0 +1,30 @@
+"""What the compiler found and chose."""
+
+import textwrap
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """`solver` is the chosen solver's name, and `rejected` gives each other solver's reason."""
+
+    formula: str
+    structure: list[str]
+    rewrites: list[str]
+    solver: str
+    method: str
+    rejected: dict[str, str]
+
+    def __repr__(self) -> str:
+        sections = {
+            "model": self.formula.splitlines(),
+            "structure": self.structure,
+            "rewrites": self.rewrites,
+            "solver": [f"{self.solver}: {self.method}"],
+            "not chosen": [f"{name}: {reason}" for name, reason in self.rejected.items()],
+        }
+        return "\n".join(
+            textwrap.fill(line, 110, initial_indent=f"{'' if i else title:12}", subsequent_indent=" " * 14)
+            for title, lines in sections.items()
+            for i, line in enumerate(lines)
+        )

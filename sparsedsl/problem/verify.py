@@ -1,0 +1,65 @@
+"""Checking a fit against cvxpy."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..compiler.compiled import Instance
+from ..solvers.certificate import Certificate
+from ..solvers.conic import solve_with_clarabel
+from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
+from .as_cvxpy import as_cvxpy
+from .fit import Fit, Origin
+from .ladder import choose
+
+# What an interior-point method's objective is good to, relative to its size.
+_REFERENCE_ACCURACY = 1e-6
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """`objective_difference` is the fit's less cvxpy's, and `coef_difference` the largest over the coefficients.
+
+    `ok` compares objectives only, since coefficients need not be unique. `reference` is cvxpy's fit.
+    """
+
+    ok: bool
+    objective_difference: float
+    coef_difference: float
+    reference: Fit
+
+    def __repr__(self) -> str:
+        return (
+            f"cvxpy {'agrees' if self.ok else 'DISAGREES'}: objectives differ by {self.objective_difference:.1e}, "
+            f"coefficients by at most {self.coef_difference:.1e}"
+        )
+
+
+def verify(fit: Fit, origin: Origin) -> Verification:
+    import cvxpy as cp
+
+    started, problem = time.perf_counter(), origin.problem
+    compiled, instance = problem._compiled, Instance(problem._compiled, origin.values)
+    skeleton = compiled.form(None)
+    choice = choose(skeleton, "cvxpy", bool(instance.budgets))
+    written, variables = as_cvxpy(compiled.model, origin.values)
+    size = abs(fit.objective) if origin.tolerance < abs(fit.objective) < 1 else 1.0
+    written = cp.Problem(cp.Minimize(written.objective.expr / size), written.constraints)
+    monitor = Monitor(_REFERENCE_ACCURACY, None, DEFAULT_MAX_ITER, np.inf)
+    solved = solve_with_clarabel(written, monitor)
+    found = {v: np.reshape(own.value, v.shape) for v, own in variables.items() if solved and own.value is not None}
+    x = instance.form.penalty.project(compiled.layout.pack(found))
+    evaluation = Certificate(instance.form).evaluate(x)
+    evaluation.objective, evaluation.violation = (
+        compiled.model.total(compiled.point(x), origin.values),
+        instance.violation(x),
+    )
+    evaluation.residual = 0.0 if solved else np.inf
+    monitor.record(evaluation)
+    reference = problem._fit(instance, choice, monitor, started, [])
+    difference, slack = fit.objective - reference.objective, _REFERENCE_ACCURACY * abs(reference.objective)
+    agrees = solved and -10 * slack - origin.tolerance - 1e-9 * size <= difference <= origin.tolerance + slack
+    compared = list(origin.point) if compiled.model.main is None else [compiled.model.main]
+    largest = max(float(np.max(np.abs(fit[variable] - reference[variable]))) for variable in compared)
+    return Verification(bool(agrees and fit.violation <= 1e-4), difference, largest, reference)

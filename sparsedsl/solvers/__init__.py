@@ -1,0 +1,1 @@
+"""The solvers, and the certificate that they share."""

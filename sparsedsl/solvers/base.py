@@ -1,0 +1,47 @@
+"""What the ladder asks of a solver."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from ..arrays import Array
+from ..compiler.compiled import Instance
+from ..compiler.form import Form
+from .monitor import Monitor
+
+
+class Solver(ABC):
+    name: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]] = {}  # its options
+
+    @abstractmethod
+    def refusal(self, form: Form) -> str | None:
+        """Why it cannot solve this form."""
+
+    def drawback(self, form: Form) -> str | None:
+        """Why a solver further down the ladder is likely to be faster."""
+        return None
+
+    @abstractmethod
+    def method(self, form: Form) -> str:
+        """What it will do, for the plan."""
+
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        """Solve from x, until the monitor says to stop or no progress is left. The monitor holds the answer."""
+        raise NotImplementedError
+
+    def solve(self, instance: Instance, x: Array, monitor: Monitor, **options: Any) -> None:
+        """As `run`, for a model that may have budgets."""
+        self.run(instance.form, x, monitor, **options)
+
+
+def missing_loss_method(form: Form, *methods: str) -> str | None:
+    if not form.loss.shape[0]:
+        return "the model has no loss"
+    return next((f"{form.loss.name} has no {method} method" for method in methods if not form.loss.has(method)), None)
+
+
+def missing_prox(form: Form) -> str | None:
+    """Why the penalties have no exact prox."""
+    if form.couplings:
+        return form.couplings[0].reason
+    return next((f"{o.atom.name} has no prox method" for o in form.penalty.opaque if not o.atom.has("prox")), None)

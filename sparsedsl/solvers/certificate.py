@@ -1,0 +1,152 @@
+"""Turning any point, from any solver, into a true duality gap.
+
+For every theta and u, with V = -(design.T @ theta + sum of matrix.T @ u), weak duality gives
+
+    optimum >= <theta, offset> - loss*(theta) + sum of (<u, offset> - g*(u)) - penalty*(V).
+
+The candidate is the loss's gradient, or what a solver offers. It is made orthogonal to the free directions and
+shrunk into the dual balls, so nothing about it is taken on trust.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..arrays import EPS, Array, inner
+from ..compiler.form import Form
+from ..language.data_term import Curvature
+from .dual_penalty import DualPenalty
+from .orthogonal import Orthogonaliser
+
+
+@dataclass
+class Duals:
+    """A solver's guess at the dual variables of the couplings and, if it has a better one than the gradient, the loss."""
+
+    couplings: Sequence[Array] = ()
+    loss: Array | None = None
+
+
+@dataclass
+class Evaluation:
+    """A point with its predictions z, and a lower `bound` on the optimum."""
+
+    x: Array
+    z: Array
+    objective: float
+    bound: float
+    rounding: float
+    theta: Array = field(repr=False)  # the loss's gradient in z
+    gradient: Array = field(repr=False)  # in x, as it would be with the free entries refitted
+    is_refitted: bool = False
+    residual: float = np.inf  # stands in for the gap where a conjugate is unknown
+    violation: float = 0.0
+
+    @property
+    def error(self) -> float:
+        return self.residual if self.bound == -np.inf else max(self.objective - self.bound, 0.0)
+
+
+class Certificate:
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.direct = DualPenalty(form.penalty)
+        self.coupled = [DualPenalty(coupling.penalty) for coupling in form.couplings]
+        self.parts = [self.direct, *self.coupled]
+        self.can_bound = form.loss.has("conjugate") and all(part.is_known for part in self.parts)
+        self.floor = form.loss.floor + sum(part.floor() for part in self.parts) if self.can_bound else -np.inf
+        self._orthogonalise: Orthogonaliser | None = None
+
+    def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None) -> Evaluation:
+        form, duals = self.form, duals or Duals()
+        z = form.predictions(x) if z is None else z
+        theta = duals.loss
+        if theta is None:
+            theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
+        objective = form.objective(x, z)
+        reach = np.abs(z).max(initial=0) + (0 if form.ones is None else np.abs(x[form.ones]).max())
+        rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
+        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta)
+        if not (self.can_bound and self._raise_bound(evaluation, duals)):
+            evaluation.gradient = self._pulled(theta, duals.couplings)
+        if evaluation.bound == -np.inf and not form.couplings and all(o.atom.has("prox") for o in form.penalty.opaque):
+            evaluation.residual = self._residual(evaluation)
+        return evaluation
+
+    def _pulled(self, theta: Array, duals: Sequence[Array]) -> Array:
+        total = self.form.design.transposed_times(theta)
+        for coupling, dual in zip(self.form.couplings, duals, strict=False):
+            total += (coupling.transposed @ dual).reshape(total.shape)
+        return total
+
+    def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> bool:
+        """Set the bound and the gradient, if an orthogonal dual point is found."""
+        x, theta = evaluation.x, evaluation.theta
+        arguments = [coupling.argument(x) for coupling in self.form.couplings]
+        duals = list(offered.couplings) or [np.zeros(argument.shape) for argument in arguments]
+        duals = [dual * ~part.stray(dual) for part, dual in zip(self.coupled, duals, strict=True)]
+        pinned = self.direct.pinned(x)
+        for _ in range(4):
+            if pinned.any():
+                if self._orthogonalise is None or not np.array_equal(self._orthogonalise.pinned, pinned):
+                    self._orthogonalise = Orthogonaliser(self.form, pinned)
+                found = self._orthogonalise(theta, duals, *self._metrics(evaluation.z, theta, arguments, duals))
+                if found is None:
+                    return False
+                theta, duals = found
+            V = self._pulled(theta, duals)
+            evaluation.gradient, evaluation.is_refitted = V.copy(), theta is not evaluation.theta
+            V *= -1.0 * ~pinned
+            if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
+                break
+            if np.count_nonzero(stray) > max(20, np.count_nonzero(pinned)):
+                return True  # far from optimal: not worth a large projection
+            pinned = pinned | stray
+        else:
+            return True
+        if not any(part.stray(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
+            for absorbing in (False, True) if any(part.can_absorb for part in self.parts) else (False,):
+                bound = self._dual_value(theta, [V, *duals], [x, *arguments], absorbing)
+                evaluation.bound = max(evaluation.bound, bound)
+        return True
+
+    def _metrics(
+        self, z: Array, theta: Array, arguments: Sequence[Array], duals: Sequence[Array]
+    ) -> tuple[Curvature, list[Array]]:
+        """How freely each dual variable may move: not at all where it must be zero, and little near a sign limit."""
+        loss = self.form.loss
+        curvature = loss.curvature(z) if loss.has("curvature") else Curvature(np.abs(theta) / (1 + np.abs(z)))
+        metrics = []
+        for part, argument, dual in zip(self.coupled, arguments, duals, strict=True):
+            size = np.abs(dual).max() or np.abs(theta).max(initial=0)
+            one_sided = part.flat & (np.isinf(part.lower) | np.isinf(part.upper))
+            metrics.append(np.where(one_sided, np.abs(dual), size) / (np.abs(argument).max() or 1.0))
+        return curvature, metrics
+
+    def _dual_value(self, theta: Array, duals: Sequence[Array], points: Sequence[Array], absorbing: bool) -> float:
+        form, triples = self.form, list(zip(self.parts, duals, points, strict=True))
+        linear = 0.0 if form.offset is None else inner(theta, form.offset)
+        linear += sum(inner(dual, coupling.offset) for coupling, dual in zip(form.couplings, duals[1:], strict=True))
+
+        def value(shrink: float) -> float:
+            penalties = sum(part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples)
+            return shrink * linear - form.loss.conjugate(shrink * theta) - penalties
+
+        shrink = 1 / max(part.gauge(dual, point, absorbing) for part, dual, point in triples)
+        best = value(shrink)
+        if best == -np.inf and any(part.penalty.opaque for part in self.parts):
+            inside, outside = 0.0, shrink  # such a conjugate shows its domain only by being finite
+            for _ in range(50):
+                trial = value(middle := (inside + outside) / 2)
+                inside, outside, best = (inside, middle, best) if trial == -np.inf else (middle, outside, trial)
+        return best if np.isfinite(best) else -np.inf
+
+    def _residual(self, evaluation: Evaluation) -> float:
+        """The length of a proximal gradient step, in the objective's units."""
+        x, penalty = evaluation.x, self.form.penalty
+        gradient = evaluation.gradient if penalty.ridge is None else evaluation.gradient + penalty.ridge * x
+        level = abs(evaluation.objective) or 1.0
+        step = 0.01 * inner(x, x) / level or level / (inner(gradient, gradient) or 1.0)
+        near = penalty.prox(x - step * gradient, step)
+        return float(np.sqrt(inner(x - near, x - near) * max(inner(x, x), inner(near, near)))) / step

@@ -1,0 +1,106 @@
+"""The fallback: cvxpy solves the normal form, and the shared certificate checks its answer."""
+
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.compiled import Instance
+from ..compiler.form import Form
+from ..errors import ModelError, SolveError
+from ..language.linear_maps import Product
+from .base import Solver
+from .certificate import Certificate, Duals
+from .monitor import Monitor
+
+
+class Conic(Solver):
+    name = "cvxpy"
+
+    def refusal(self, form: Form) -> str | None:
+        penalties = [form.penalty, *(coupling.penalty for coupling in form.couplings)]
+        lacking = [o.atom.name for penalty in penalties for o in penalty.opaque if not o.atom.has("to_cvxpy")]
+        lacking += [] if form.loss.has("to_cvxpy") else [form.loss.name]
+        return f"{lacking[0]} has no to_cvxpy method" if lacking else None
+
+    def method(self, form: Form) -> str:
+        return "an interior-point method, which gives no exact zeros"
+
+    def solve(self, instance: Instance, x: Array, monitor: Monitor, **options: Any) -> None:
+        import cvxpy as cp
+
+        form = instance.form
+        variable = cp.Variable(x.size)
+        maps = [_predictions(form, variable), *(c.matrix @ variable + c.offset for c in form.couplings)]
+        arguments = [None if linear is None else cp.Variable(linear.size) for linear in maps]
+        # The multipliers of these equalities are the dual point that the certificate needs.
+        ties = [
+            None if linear is None else linear == argument for linear, argument in zip(maps, arguments, strict=True)
+        ]
+        (objective, constraints), *budgets = (_in_cvxpy(f, variable, arguments) for f in (form, *instance.budgets))
+        limits = [used <= limit for (used, _), limit in zip(budgets, instance.limits, strict=True)]
+        constraints += [c for _, own in budgets for c in own] + limits + [tie for tie in ties if tie is not None]
+        size = objective_size(form, x)
+        problem = cp.Problem(cp.Minimize(objective / size), constraints)
+        solved = solve_with_clarabel(problem, monitor) and variable.value is not None
+        prices, offers = np.zeros(len(limits)), [Duals()]
+        if solved:
+            x = form.penalty.project(variable.value.reshape(x.shape))
+            prices = np.array([max(size * np.ravel(limit.dual_value)[0], 0.0) for limit in limits])
+        priced = instance.priced(prices) if limits else form
+        if solved:
+            theta, *duals = (np.zeros((0, 1)) if tie is None else size * tie.dual_value.reshape(-1, 1) for tie in ties)
+            offers = [Duals(duals), Duals(duals, priced.loss.admitted(theta.reshape(form.loss.shape)))]
+        certificate = Certificate(priced)
+        evaluation = max((certificate.evaluate(x, duals=offer) for offer in offers), key=lambda e: e.bound)
+        evaluation.bound -= float(prices @ instance.limits)
+        evaluation.objective, evaluation.violation = form.objective(x, evaluation.z), instance.violation(x)
+        evaluation.residual = 0.0 if solved and problem.status == cp.OPTIMAL else np.inf
+        monitor.record(evaluation)
+
+
+def _predictions(form: Form, variable: Any) -> Any:
+    if not form.design.shape[0]:
+        return None
+    z = Product(form.design, form.shape[1]).to_cvxpy(variable)
+    return z if form.offset is None else z + form.offset.ravel()
+
+
+def _in_cvxpy(form: Form, variable: Any, arguments: list[Any]) -> tuple[Any, list[Any]]:
+    import cvxpy as cp
+
+    functions = [form.penalty, form.loss, *(coupling.penalty for coupling in form.couplings)]
+    parts = [f.to_cvxpy(a) for f, a in zip(functions, [variable, *arguments], strict=True)]
+    return sum((value for value, _ in parts), cp.Constant(0.0)), [c for _, constraints in parts for c in constraints]
+
+
+def objective_size(form: Form, x: Array) -> float:
+    """What to divide the objective by, since a cone solver's tolerances are partly absolute."""
+    size = abs(form.objective(x, form.predictions(x)))
+    return size if 0 < size < 1 else 1.0
+
+
+def solve_with_clarabel(problem: Any, monitor: Monitor) -> bool:
+    """Whether it gave a point."""
+    import cvxpy as cp
+
+    if not problem.is_dcp():
+        raise ModelError("A to_cvxpy method gave a form that cvxpy cannot show to be convex. Write it in DCP atoms.")
+    accuracy = max(1e-12, min(1e-8, monitor.tol / 10))
+    settings = {"tol_gap_abs": 1e-4 * accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy, "accept_unknown": True}
+    settings |= {"max_iter": min(monitor.max_iter, 300), "time_limit": max(monitor.deadline - time.perf_counter(), 0.0)}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="cvxpy")  # the certificate judges the accuracy
+            warnings.filterwarnings("ignore", message="Solution may be inaccurate")
+            problem.solve(solver=cp.CLARABEL, **settings)
+    except cp.SolverError:
+        return False
+    monitor.iterations += problem.solver_stats.num_iters or 0
+    if problem.status == cp.INFEASIBLE:
+        raise SolveError("The model is infeasible: no point meets all its constraints and sets. Loosen one.")
+    if problem.status == cp.UNBOUNDED:
+        raise SolveError("The model is unbounded: its objective falls without end. Add a penalty or a constraint.")
+    return problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)

@@ -1,0 +1,134 @@
+"""Models that are one prox or one linear solve."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.form import Form
+from ..storage.design import Identity, dense
+from .base import Solver, missing_loss_method, missing_prox
+from .certificate import Certificate
+from .linear import DENSE_LIMIT, Solve, factorised
+from .monitor import Monitor
+from .working_set import WorkingSet
+
+_MOST_REFINEMENTS = 12
+
+
+class Direct(Solver):
+    name = "direct"
+
+    def refusal(self, form: Form) -> str | None:
+        if reason := missing_loss_method(form, "gradient", "curvature") or missing_prox(form):
+            return reason
+        if not form.loss.is_quadratic:
+            return f"{form.loss.name} is not quadratic"
+        if _prox_curvature(form) is not None:
+            return None
+        if form.penalty.covered.any() or form.penalty.bounds is not None:
+            return "the penalty is not quadratic, and the loss is not a plain distance"
+        return None if _linear_method(form) else f"its linear system would have more than {DENSE_LIMIT:,} rows"
+
+    def drawback(self, form: Form) -> str | None:
+        if (
+            form.design.is_sparse
+            and _prox_curvature(form) is None
+            and min(form.design.shape) ** 2 > 50 * form.design.entries + 1e6
+        ):
+            return "a dense factorisation would waste the design's sparsity"
+        return None
+
+    def method(self, form: Form) -> str:
+        return "one linear solve" if _prox_curvature(form) is None else "one prox"
+
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        certificate, curvature = Certificate(form), _prox_curvature(form)
+        if curvature is not None:
+            at_zero = np.zeros(form.shape) if form.offset is None else form.offset
+            monitor.iterations += 1
+            x = form.penalty.prox(form.loss.gradient(at_zero) / -curvature, 1 / curvature)
+            monitor.record(certificate.evaluate(x))
+            return
+        working, method = WorkingSet(form), _linear_method(form)
+        working.hold(np.ones(form.shape[0], bool))
+        assert method is not None
+        centred, solve, part = working.form, method(working), working.restrict(x)
+        ridge, z = 0.0 if centred.penalty.ridge is None else centred.penalty.ridge, centred.predictions(part)
+        for _ in range(_MOST_REFINEMENTS):
+            part = part - solve(centred.design.transposed_times(centred.loss.gradient(z)) + ridge * part)
+            z = centred.predictions(part)
+            monitor.iterations += 1
+            if monitor.record(certificate.evaluate(working.expand(part), z)):
+                return
+
+
+def _prox_curvature(form: Form) -> Array | None:
+    """If the smooth part is a multiple of the squared distance on each block, those multiples, one a row."""
+    if not isinstance(form.design, Identity):
+        return None
+    penalty = form.penalty
+    curvature = form.loss.curvature(np.zeros(form.shape)).diagonal + (0.0 if penalty.ridge is None else penalty.ridge)
+    least = curvature.min()
+    if least == curvature.max():
+        return curvature[:1, :1] if least > 0 else None
+    return curvature[:, :1] if least > 0 and (curvature == curvature[penalty.block_of, :1]).all() else None
+
+
+def _linear_method(form: Form) -> Callable[[WorkingSet], Solve] | None:
+    (n, rows), ridge = form.design.shape, form.penalty.ridge
+    if not form.loss.curvature(np.zeros(form.loss.shape)).is_shared or (ridge is not None and ridge.shape[1] > 1):
+        return _by_outputs if rows <= DENSE_LIMIT and form.design.can_hold(rows) else None
+    if n < rows and ridge is not None and np.count_nonzero(ridge) == rows - (form.intercept is not None):
+        return _by_samples if n <= DENSE_LIMIT else None
+    return _by_features if rows <= DENSE_LIMIT else None
+
+
+def _by_features(working: WorkingSet) -> Solve:
+    ridge = working.form.penalty.ridge
+    return factorised(working.gram() if ridge is None else working.gram() + np.diag(ridge[:, 0]))
+
+
+def _by_outputs(working: WorkingSet) -> Solve:
+    """Each output has weights or a ridge of its own."""
+    form, (count, k) = working.form, working.form.shape
+    curvature = form.loss.curvature(np.zeros(form.loss.shape))
+    ridge = np.broadcast_to(0.0 if form.penalty.ridge is None else form.penalty.ridge, form.shape)
+
+    def solve_one(right: Array, output: int) -> Array:
+        hessian = curvature.on_entries(working.columns, np.arange(count), np.full(count, output))
+        return factorised(hessian + np.diag(ridge[:, output]))(right[:, [output]])
+
+    return lambda right: np.hstack([solve_one(right, output) for output in range(k)])
+
+
+def _by_samples(working: WorkingSet) -> Solve:
+    """Woodbury's identity, for ridge regression with more features than samples."""
+    form, root = working.form, np.sqrt(working.weights)[:, None]
+    assert form.penalty.ridge is not None
+    design, penalised = form.design, form.penalty.ridge > 0
+    inverse = penalised / np.where(penalised, form.penalty.ridge, 1.0)
+    # The intercept is eliminated by centring the kernel, since a sparse design's columns may not be centred.
+    unit = root / np.linalg.norm(root) * (form.ones is not None and root.any())
+    kernel = np.zeros((design.shape[0],) * 2)
+    for span, block in design.panels(np.arange(design.shape[1])):
+        scaled = block * np.sqrt(inverse[span, 0])
+        kernel += dense(scaled @ scaled.T)
+    kernel *= root * root.T
+    kernel -= unit @ (unit.T @ kernel)
+    kernel -= (kernel @ unit) @ unit.T
+    solve_kernel, total = factorised(kernel + np.eye(len(kernel))), working.weights.sum()
+    means = design.transposed_times(root * unit) / np.sqrt(total or 1.0)
+
+    def solve(right: Array) -> Array:
+        mean_part = 0.0 if form.ones is None else right[form.ones]
+        step = inverse * (right - means * mean_part)
+        pushed = root * design.times(step)
+        pulled = solve_kernel(pushed - unit @ (unit.T @ pushed))
+        step -= inverse * design.transposed_times(root * (pulled - unit @ (unit.T @ pulled)))
+        if form.ones is not None and total:
+            step[form.ones] = mean_part / total - (means * step).sum(axis=0)
+        return step
+
+    return solve

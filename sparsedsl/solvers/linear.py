@@ -1,0 +1,77 @@
+"""Solving positive semidefinite systems that may be singular and badly scaled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, inner
+from ..kernels.triangular import cholesky_solve
+
+Solve = Callable[[Array], Array]
+
+# The largest dense matrix that is ever factorised has this many rows: 200 MB, and about a second.
+DENSE_LIMIT = 5000
+
+
+def unit_scales(diagonal: Array) -> Array:
+    """Factors that give a matrix a unit diagonal; 0 for a zero row."""
+    return np.where(diagonal > 0, 1 / np.sqrt(np.maximum(diagonal, 1e-300)), 0.0)
+
+
+def scaled_cholesky(matrix: Array, damping: float = 1e-13) -> tuple[Array, Array]:
+    """`scales`, and the lower factor of the scaled matrix, with the least damping that makes it definite."""
+    scales = unit_scales(matrix.diagonal())
+    scaled = matrix * scales[:, None]
+    scaled *= scales
+    while True:
+        np.fill_diagonal(scaled, 1 + damping)
+        try:
+            return scales, np.linalg.cholesky(scaled)
+        except np.linalg.LinAlgError:
+            if damping > len(matrix):
+                raise
+            damping *= 100
+
+
+def factorised(matrix: Any, damping: float = 1e-13) -> Solve:
+    """A solver for columns of right sides. It is slightly damped, so refine its answer where digits matter."""
+    if sp.issparse(matrix):
+        from scipy.sparse.linalg import splu
+
+        scales = unit_scales(matrix.diagonal())[:, None]
+        scaled = matrix.multiply(scales).multiply(scales.T) + sp.diags_array(damping + (scales[:, 0] == 0))
+        factor = splu(scaled.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        return lambda B: scales * factor.solve(scales * B)
+    if len(matrix) == 1:
+        return lambda B: B / matrix[0, 0] if matrix[0, 0] > 0 else 0 * B
+    row_scales, lower = scaled_cholesky(matrix, damping)
+
+    def solve(B: Array) -> Array:
+        rows = np.ascontiguousarray(B.T * row_scales)
+        cholesky_solve(lower, rows)
+        return (rows * row_scales).T
+
+    return solve
+
+
+def conjugate_gradients(apply: Solve, diagonal: Array, tolerance: float, steps: int) -> Solve:
+    """A solver that needs only products with the matrix, preconditioned by its diagonal."""
+    weights = unit_scales(diagonal) ** 2
+
+    def solve(right: Array) -> Array:
+        x, residual = np.zeros(right.shape), right.copy()
+        direction = weights * residual
+        size = start = inner(residual, direction)
+        for _ in range(steps):
+            pushed = apply(direction)
+            if size <= tolerance**2 * start or not (bend := inner(direction, pushed)) > 0:
+                break
+            x += size / bend * direction
+            residual -= size / bend * pushed
+            size, previous = inner(residual, weights * residual), size
+            direction = weights * residual + size / previous * direction
+        return x
+
+    return solve

@@ -1,0 +1,87 @@
+"""The outer loop that the coordinate and proximal solvers share: certify, choose rows, solve on them."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.form import Form
+from .certificate import Certificate, Evaluation
+from .monitor import Monitor
+from .polish import polish, polish_cost
+from .selection import Selection
+from .working_set import WorkingSet
+
+_SECONDS_BETWEEN_RECORDS = 2.0
+_PATIENCE = 4
+
+
+class Stepper(Protocol):
+    """A method on one working set. `work` counts its effort, in units of about a nanosecond."""
+
+    work: float
+
+    def improve(self, start: Evaluation, reduction: float, budget: float) -> tuple[Array, Array]:
+        """A better x and its z, once its residual has fallen by `reduction` or it has done `budget` more work."""
+
+
+def solve_on_working_sets(
+    form: Form, x: Array, monitor: Monitor, stepper_for: Callable[[WorkingSet], Stepper], polishes: bool = True
+) -> None:
+    certificate, selection, working = Certificate(form), Selection(form), WorkingSet(form)
+    z, least_error, stuck = None, np.inf, False
+    while not monitor.record(current := certificate.evaluate(x, z)):
+        # Dropping rows can cycle, so it is allowed only while the gap keeps falling.
+        keep = working.rows if current.error > 0.8 * least_error else working.rows[:0]
+        least_error = min(least_error, current.error)
+        wanted, complete = selection.choose(current, keep)
+        if working.hold(wanted):
+            inner = _Inner(working, stepper_for(working), monitor, polishes)
+        elif stuck:
+            return
+        goal = max(0.5 * monitor.target(current), (0.003 if complete else 0.1) * min(current.error, 1e300))
+        best, stuck = inner.solve(working.restrict(x), current.z, goal)
+        x, z = working.expand(best.x), best.z
+
+
+class _Inner:
+    def __init__(self, working: WorkingSet, stepper: Stepper, monitor: Monitor, polishes: bool) -> None:
+        self.working, self.stepper, self.monitor, self.polishes = working, stepper, monitor, polishes
+        self.certificate = Certificate(working.form)
+        self.polished_at, self.reluctance = 0.0, 1.0
+        self.last: Evaluation | None = None
+
+    def solve(self, x: Array, z: Array, goal: float) -> tuple[Evaluation, bool]:
+        """Return the point reached, and whether progress has stopped."""
+        current, until = self.certificate.evaluate(x, z), time.perf_counter() + _SECONDS_BETWEEN_RECORDS
+        if self.last is not None:  # the same rows again: the whole problem's gap asks for more than this one's showed
+            goal = min(goal, 0.5 * current.error)
+        lowest, least_error, idle = current.objective, current.error, 0
+        while self.monitor.steps_left and idle < _PATIENCE:
+            current = self._round(current, goal)
+            advanced = current.objective < lowest - current.rounding or current.error < 0.9 * least_error
+            lowest, least_error = min(lowest, current.objective), min(least_error, current.error)
+            idle = 0 if advanced else idle + 1
+            if current.error <= max(goal, current.rounding) or time.perf_counter() > until:
+                break
+        stuck = idle >= _PATIENCE or (self.last is not None and idle > 0 and current.error <= current.rounding)
+        self.last = current
+        return current, stuck
+
+    def _round(self, start: Evaluation, goal: float) -> Evaluation:
+        """First-order steps; then a Newton step, if those since the last one have cost as much."""
+        cost = self.reluctance * polish_cost(self.working, start.x) if self.polishes else np.inf
+        reduction = min(0.3, 0.5 * goal / start.error) if 0 < start.error < np.inf else 0.1
+        x, z = self.stepper.improve(start, reduction, min(max(cost, 1e6), 5e8))
+        current = self.certificate.evaluate(x, z)
+        if current.error <= goal or not self.polishes or not self.monitor.steps_left:
+            return current
+        if self.stepper.work - self.polished_at < self.reluctance * polish_cost(self.working, x):
+            return current
+        self.polished_at, first_order_gain = self.stepper.work, start.objective - current.objective
+        polished = self.certificate.evaluate(*polish(self.working, x, z))
+        helped = current.objective - polished.objective > 0.5 * first_order_gain or polished.error < 0.1 * current.error
+        self.reluctance = max(0.25, self.reluctance / 2) if helped else 2 * self.reluctance
+        return polished

@@ -1,0 +1,52 @@
+"""Choosing the working set: the support, and the rows that most want to join it."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.form import Form
+from .certificate import Evaluation
+
+# Rows this close to leaving zero are taken too, since one pass over X costs more than some spare columns.
+_NEARLY = 0.9
+# Blocks up to this height join whole. Taller ones, such as trees, join a row at a time.
+_SHORT_BLOCK = 32
+
+
+class Selection:
+    def __init__(self, form: Form) -> None:
+        self.form, penalty = form, form.penalty
+        unresisted = ~penalty.covered
+        if penalty.bounds is not None:
+            unresisted = unresisted & (penalty.bounds[0] != 0) & (penalty.bounds[1] != 0)
+        self.always = (unresisted | penalty.opaque_entries).any(axis=1)
+        self.unit: Array | None = None
+        if penalty.heights.max() > 1:
+            block = penalty.block_of
+            self.unit = np.where(np.bincount(block)[block] <= _SHORT_BLOCK, block, np.arange(len(block)))
+        self.least = max(64, int(2 * np.sqrt(form.shape[0])))
+
+    def choose(self, evaluation: Evaluation, keep: Array) -> tuple[Array, bool]:
+        """Flags for the rows, among them `keep`; and whether every row that wants to move is in."""
+        rows = self.form.shape[0]
+        if rows <= self.least:
+            return np.ones(rows, bool), True
+        x, gradient = evaluation.x, evaluation.gradient
+        support = self._summed(np.einsum("ik,ik->i", x, x)) > 0
+        wanted = support | self.always
+        room = max(self.least, np.count_nonzero(support))
+        wanted[keep] = True
+        # After so short a step the support has hardly moved, and the zeros show the least subgradient.
+        step = 1e-6 * max(x.max(), -x.min()) / (max(gradient.max(), -gradient.min()) or 1.0) or 1.0
+        moved = self.form.penalty.prox(x - step * gradient, _NEARLY * step)
+        scores = self._summed(np.einsum("ik,ik->i", moved, moved))
+        candidates = np.flatnonzero((scores > 0) & ~wanted)
+        if len(candidates) > room:
+            cut = np.partition(scores[candidates], -room)[-room]
+            wanted[candidates[scores[candidates] >= cut]] = True
+        else:
+            wanted[candidates] = True
+        wanted[np.argmax(scores)] = True  # never empty
+        return wanted, len(candidates) <= room
+
+    def _summed(self, values: Array) -> Array:
+        return values if self.unit is None else np.bincount(self.unit, values, len(values))[self.unit]

@@ -1,0 +1,27 @@
+"""The model with only its intercept fitted: the cold start, and the scale of the default `atol`."""
+
+import numpy as np
+
+from ..arrays import EPS, Array
+from ..compiler.form import Form
+
+
+def null_fit(form: Form) -> tuple[Array, float]:
+    """The point, and 1e-12 times its loss, or the loss's rounding error where it is fitted exactly."""
+    x, loss = np.zeros(form.shape), form.loss
+    z = np.zeros(loss.shape) if form.offset is None else form.offset
+    value = loss.value(z)
+    if form.ones is not None and loss.has("gradient") and loss.has("curvature"):
+        for _ in range(2 if loss.is_quadratic else 50):
+            slope, bend = loss.gradient(z).sum(axis=0), loss.curvature(z).diagonal.sum(axis=0)
+            step = -slope / np.where(bend > 0, bend, np.inf)
+            while not (trial := loss.value(z + step)) <= value and np.abs(step).max() > 1e-10:
+                step = step / 4
+            if not trial <= value:
+                break
+            x[form.ones] += step
+            z, gain, value = z + step, value - trial, trial
+            if gain <= 1e-4 * abs(value):
+                break
+    noise = abs(loss.value(z * (1 + 16 * EPS)) - value) if z.any() else 0.0
+    return x, max(1e-12 * abs(value), noise) if np.isfinite(value) else 0.0

@@ -1,0 +1,1 @@
+"""Design matrices, and how users' arrays and frames become them."""

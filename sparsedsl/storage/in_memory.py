@@ -1,0 +1,123 @@
+"""Designs held as NumPy arrays, scipy.sparse arrays or linear operators."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, read_only
+from ..kernels.sparse_products import Compressed, add_product, transposed_product
+from ..kernels.threads import in_parallel, thread_count
+from .design import Columns, Design
+
+# Other types and layouts are widened in tiles of this many entries, which stay in the cache.
+_TILE = 1 << 17
+
+
+class DenseDesign(Design):
+    """A NumPy array of any real type and layout. It is never copied whole."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.shape = (array.shape[0], array.shape[1])
+        flags = array.flags
+        self.blas_ready = array.dtype == np.float64 and flags.aligned and (flags.c_contiguous or flags.f_contiguous)
+
+    def times(self, W: Array) -> Array:
+        if self.entries > 64 * _TILE:
+            used = np.flatnonzero(W.any(axis=1))
+            if 16 * len(used) < len(W):
+                return self.columns(used) @ W[used]
+        if self.blas_ready:
+            return self.array @ W
+        out = np.zeros((self.shape[0], W.shape[1]))
+        for rows, columns, tile in self._tiles():
+            out[rows] += tile @ W[columns]
+        return out
+
+    def transposed_times(self, R: Array) -> Array:
+        if self.blas_ready:
+            return self.array.T @ R
+        out = np.zeros((self.shape[1], R.shape[1]))
+        for rows, columns, tile in self._tiles():
+            out[columns] += tile.T @ R[rows]
+        return out
+
+    def columns(self, indices: Array) -> Columns:
+        return np.ascontiguousarray(self.array.T[indices], dtype=float).T
+
+    def _tiles(self) -> Iterator[tuple[slice, slice, Array]]:
+        n, p = self.shape
+        by_columns = abs(self.array.strides[0]) < abs(self.array.strides[1])
+        along = max(1, min(n if by_columns else p, 4096))
+        height, width = (along, _TILE // along) if by_columns else (_TILE // along, along)
+        for top in range(0, n, height):
+            for left in range(0, p, width):
+                rows, columns = slice(top, top + height), slice(left, left + width)
+                yield rows, columns, self.array[rows, columns].astype(float)
+
+
+class SparseDesign(Design):
+    """A float64 csc_array with no repeated entries."""
+
+    is_sparse = True
+
+    def __init__(self, array: Columns) -> None:
+        self.array, self.shape = array, array.shape
+        rows = np.ascontiguousarray(array.indices, np.int32 if array.shape[0] < 2**31 else np.int64)
+        parts = array.indptr.astype(np.uint64), rows.view(f"u{rows.itemsize}"), np.ascontiguousarray(array.data)
+        self.compressed = Compressed(*map(read_only, parts))
+
+    @property
+    def entries(self) -> int:
+        return int(self.array.indptr[-1])
+
+    def times(self, W: Array) -> Array:
+        W = np.require(W, float, "CW")
+        spans = self._spans(W.shape[1] * np.count_nonzero(W) / max(1, W.size))
+        outs = np.zeros((len(spans), W.shape[1], self.shape[0]))
+        in_parallel(add_product, [(self.compressed, *span, W, out) for span, out in zip(spans, outs, strict=True)])
+        return np.ascontiguousarray(outs.sum(axis=0).T)
+
+    def transposed_times(self, R: Array) -> Array:
+        by_output, out = np.require(R.T, float, "CW"), np.empty((self.shape[1], R.shape[1]))
+        in_parallel(transposed_product, [(self.compressed, *span, by_output, out) for span in self._spans(R.shape[1])])
+        return out
+
+    def columns(self, indices: Array) -> Columns:
+        return self.array[:, indices]
+
+    def _spans(self, passes: float) -> list[tuple[int, int]]:
+        """Ranges of columns that take about equally long, one a thread."""
+        threads, p = thread_count(passes * self.entries), self.shape[1]
+        if threads == 1:
+            return [(0, p)]
+        cost = self.array.indptr + 12 * np.arange(p + 1)  # a column's loop costs about twelve entries
+        inner_ends = np.searchsorted(cost, cost[-1] * np.arange(1, threads) / threads)
+        return list(pairwise([0, *inner_ends.tolist(), p]))
+
+
+class OperatorDesign(Design):
+    """A scipy LinearOperator."""
+
+    def __init__(self, operator: Any) -> None:
+        self.operator, self.shape = operator, operator.shape
+
+    def times(self, W: Array) -> Array:
+        return np.array(self.operator.matmat(W), float, order="C")
+
+    def transposed_times(self, R: Array) -> Array:
+        return np.array(self.operator.rmatmat(R), float, order="C")
+
+    def columns(self, indices: Array) -> Columns:
+        out = np.empty((self.shape[0], len(indices)), order="F")
+        for place, index in enumerate(indices):
+            out[:, place] = self.operator.matvec(np.eye(1, self.shape[1], index)[0])
+        return out
+
+
+def held(columns: Columns) -> DenseDesign | SparseDesign:
+    """The design of columns that are already in memory."""
+    return SparseDesign(columns) if sp.issparse(columns) else DenseDesign(columns)

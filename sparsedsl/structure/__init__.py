@@ -1,0 +1,1 @@
+"""Labels, lists and networkx graphs, as checked index arrays."""
