@@ -28,3 +28,8 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def for_kernel(array: Array) -> Array:
+    """Writable float64 in C order, copied only if need be. Any other type would compile a kernel again."""
+    return np.require(array, float, ["C", "W"])

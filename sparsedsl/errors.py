@@ -41,5 +41,5 @@ def some(values: Iterable[Any], limit: int = 5) -> str:
     return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
+def counted(count: Any, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

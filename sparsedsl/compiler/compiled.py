@@ -109,7 +109,7 @@ class Compiled:
         if flags.all():
             return f"all of {variable}"
         names, rows = self.model.domain(variable).names(0), np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1))
-        shown = some(row if names is None else names[row] for row in rows)
+        shown = some(row if names is None else names[row] for row in rows.tolist())
         return f"{counted(int(flags.sum()), 'entry', 'entries')} of {variable}, in no group or with weight 0 ({shown})"
 
     def rewrites(self) -> list[str]:

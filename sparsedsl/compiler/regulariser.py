@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, inner, offsets
+from ..arrays import Array, for_kernel, inner, offsets
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Conic
 from ..atoms.opaque import Opaque
@@ -119,7 +119,10 @@ class Regulariser:
 
     @cached_property
     def _norm_stages(self) -> list[Any]:
-        stages: list[Any] = [] if self.l1 is None else [Soft(self._in_block_order(self.l1))]
+        if self.l1 is None and not self.layers:
+            return []
+        # Groups always come after magnitudes, so that groups of one entry need no kernel of their own.
+        stages: list[Any] = [Soft(np.zeros(self.shape).ravel() if self.l1 is None else self._in_block_order(self.l1))]
         if self.layers:
             blocks, k = self.blocks, self.shape[1]
             assert isinstance(blocks, Grouped)
@@ -134,7 +137,7 @@ class Regulariser:
         """Soft thresholding, bounds, then each layer."""
         stages = list(self._norm_stages)
         if self.bounds is not None:
-            stages.insert(self.l1 is not None, Clip(*map(self._in_block_order, self.bounds)))
+            stages.insert(1, Clip(*map(self._in_block_order, self.bounds)))
         return reduce(Then, stages or [Soft(np.zeros(self.shape).ravel())])
 
     def prox(self, V: Array, steps: float | Array) -> Array:
@@ -159,7 +162,7 @@ class Regulariser:
         """Sets are left out."""
         total = 0.0
         if self._norm_stages:
-            total += value_blocks(self.kernel, self.blocks, np.require(x, float, "CW"), self.scratch[0])
+            total += value_blocks(self.kernel, self.blocks, for_kernel(x), self.scratch[0])
         if ridge and self.ridge is not None:
             total += inner(self.ridge * x, x) / 2
         return total + sum(o.weight * o.atom.value(np.take(x, o.positions)) for o in self.opaque if not o.atom.is_set)
@@ -169,7 +172,7 @@ class Regulariser:
         if not self._norm_stages:
             return floor
         norm = reduce(Then, self._norm_stages)
-        return gauge_blocks(norm, self.blocks, np.require(V, float, "CW"), floor, self.scratch[0], self.scratch[1])
+        return gauge_blocks(norm, self.blocks, for_kernel(V), floor, self.scratch[0], self.scratch[1])
 
     def to_cvxpy(self, x: Any) -> Conic:
         atoms: list[Any] = [kind(w) for kind, w in ((Magnitudes, self.l1), (Squares, self.ridge)) if w is not None]

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array
 from .jit import dispatched, helper, kernel
 
-index = np.uint64  # an unsigned index spares numba's test for a negative one, which stops vectorising
+index: Any = np.uint64  # an unsigned index spares numba's test for a negative one, which stops vectorising
 
 
 @dispatched

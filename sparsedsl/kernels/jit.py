@@ -91,10 +91,11 @@ class _Announcer(numba.core.event.Listener):
 
     def __init__(self) -> None:
         self.watched: set[Any] = set()
-        self.said = False
+        self.said = self.is_new = False
 
     def on_start(self, event: Any) -> None:
-        if not self.said and event.data["dispatcher"] in self.watched:
+        self.is_new |= event.data["dispatcher"] in self.watched
+        if self.is_new and not self.said:
             self.said = True
             print("sparsedsl: compiling kernels for this kind of model; later runs reuse them.", file=sys.stderr)
 
@@ -105,3 +106,9 @@ class _Announcer(numba.core.event.Listener):
 _announcer = _Announcer()
 numba.core.event.register("numba:compile", _announcer)
 _announce_compiling = _announcer.watched.add
+
+
+def has_compiled() -> bool:
+    """Whether a kernel was missing from the cache since the last call."""
+    is_new, _announcer.is_new = _announcer.is_new, False
+    return is_new

@@ -44,7 +44,7 @@ class Euclidean(NamedTuple):
             v[i] *= work[self.owner[at + index(i)]]
 
     def block_value(self, block: int, at: int, size: int, v: Array) -> float:
-        start, stop, at = _own_squares(self, block, size, v)
+        start, stop, _ = _own_squares(self, block, size, v)
         total = 0.0
         for g in range(start, stop):
             if self.work[g] > 0.0:

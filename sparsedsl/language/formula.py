@@ -33,8 +33,11 @@ def number(value: float) -> Formula:
 
 def fill(text: str, latex: str, binding: int = TIGHT, /, **parts: Formula) -> Formula:
     """Put each part where the templates say <part>."""
-    filled = [re.sub(r"<(\w+)>", lambda match, i=i: parts[match[1]][i], form) for i, form in enumerate((text, latex))]  # type: ignore[misc]
-    return Formula(filled[0], filled[1], binding)
+    return Formula(
+        re.sub(r"<(\w+)>", lambda match: parts[match[1]].text, text),
+        re.sub(r"<(\w+)>", lambda match: parts[match[1]].latex, latex),
+        binding,
+    )
 
 
 _OPERATORS = {

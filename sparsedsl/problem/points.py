@@ -17,7 +17,7 @@ def read_point(model: Model, given: Any, what: str) -> dict[Variable, Array]:
     """From an array for the model's coefficients, or a mapping from variables or their names to arrays."""
     if not isinstance(given, Mapping):
         given = {model.default(f"{what} is one array"): given}
-    point = {}
+    point: dict[Variable, Array] = {}
     for key, value in given.items():
         matches = [v for v in model.variables if (v.name == key if isinstance(key, str) else hash(v) == hash(key))]
         if len(matches) > 1 or (not matches and not isinstance(key, Variable)):

@@ -13,6 +13,7 @@ from ..compiler.compiled import Compiled, Instance
 from ..compiler.form import Form
 from ..compiler.model import Model
 from ..errors import ConvergenceWarning, ModelError, counted, warn
+from ..kernels.jit import has_compiled
 from ..kernels.threads import limit_threads
 from ..language import formula
 from ..language.constraints import Constraint
@@ -20,6 +21,7 @@ from ..language.formula import Formula, Printable
 from ..language.terms import Term
 from ..solvers.base import Solver
 from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
+from ..solvers.rehearsal import rehearse
 from ..solvers.start import null_fit
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
@@ -123,6 +125,8 @@ class Problem(Printable):
             if solver.name == "cvxpy" and self._solver == "auto":
                 warn(f"Solving with cvxpy, which is slower and gives no exact zeros, because {rejected['proximal']}.")
             solver.solve(instance, x, monitor, **options)
+            if has_compiled():
+                rehearse(instance.form, solver.name)
         monitor.status = "stalled" if monitor.status == "running" else monitor.status
         fit = self._fit(instance, choice, monitor, started, history)
         if fit.status in _REMEDIES:

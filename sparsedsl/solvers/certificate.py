@@ -22,7 +22,7 @@ from .orthogonal import Orthogonaliser
 
 @dataclass
 class Duals:
-    """A solver's guess at the dual variables of the couplings and, if it has a better one than the gradient, the loss."""
+    """A solver's guess at the couplings' dual variables, and at the loss's if it has better than the gradient."""
 
     couplings: Sequence[Array] = ()
     loss: Array | None = None
@@ -100,7 +100,7 @@ class Certificate:
             V *= -1.0 * ~pinned
             if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
                 break
-            if np.count_nonzero(stray) > max(20, np.count_nonzero(pinned)):
+            if np.count_nonzero(stray) > max(20, int(pinned.sum())):
                 return True  # far from optimal: not worth a large projection
             pinned = pinned | stray
         else:

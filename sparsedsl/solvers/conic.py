@@ -71,7 +71,7 @@ def _predictions(form: Form, variable: Any) -> Any:
 def _in_cvxpy(form: Form, variable: Any, arguments: list[Any]) -> tuple[Any, list[Any]]:
     import cvxpy as cp
 
-    functions = [form.penalty, form.loss, *(coupling.penalty for coupling in form.couplings)]
+    functions: list[Any] = [form.penalty, form.loss, *(coupling.penalty for coupling in form.couplings)]
     parts = [f.to_cvxpy(a) for f, a in zip(functions, [variable, *arguments], strict=True)]
     return sum((value for value, _ in parts), cp.Constant(0.0)), [c for _, constraints in parts for c in constraints]
 

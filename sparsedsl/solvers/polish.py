@@ -48,9 +48,9 @@ def polish(working: WorkingSet, x: Array, z: Array) -> tuple[Array, Array]:
         basis = sp.csr_array((signs, (face.piece, np.arange(len(values)))))
         low, high = np.zeros(basis.shape[0]), np.zeros(basis.shape[0])
         low[face.piece], high[face.piece] = np.where(signs > 0, lower, -upper), np.where(signs > 0, upper, -lower)
-        move = basis.T @ _boxed_newton(basis @ (basis @ hessian).T, basis @ gradient, low, high)
+        move = basis.T @ boxed_newton(basis @ (basis @ hessian).T, basis @ gradient, low, high)
     else:
-        move = _boxed_newton(hessian, gradient, lower, upper)
+        move = boxed_newton(hessian, gradient, lower, upper)
     before = form.objective(x, z)
     for length in 0.3 ** np.arange(8):
         moved = np.where(
@@ -66,7 +66,7 @@ def polish(working: WorkingSet, x: Array, z: Array) -> tuple[Array, Array]:
     return x, z
 
 
-def _boxed_newton(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
+def boxed_newton(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
     if not np.isfinite(hessian).all():
         return np.zeros(len(gradient))
     scales, factor = scaled_cholesky(np.ascontiguousarray(hessian), 1e-11)

@@ -41,15 +41,15 @@ class Quadratic:
         raise NotImplementedError
 
 
-def quadratic_at(working: WorkingSet, z: Array) -> Quadratic:
-    if working.prefers_gram:
+def quadratic_at(working: WorkingSet, z: Array, allow_gram: bool = True) -> Quadratic:
+    if allow_gram and working.prefers_gram:
         return _OnGram(working, working.gram())
     loss, design = working.form.loss, working.form.design
     exact = loss.curvature(z)
     # A little curvature everywhere keeps steps finite where the loss is flat.
     floor = 0.0 if loss.is_quadratic else 1e-6 * exact.diagonal.mean() * (working.weights[:, None] > 0) + 1e-300
     curvature = Curvature(np.maximum(exact.diagonal, floor), exact.shares)
-    if curvature.is_shared and not design.is_sparse and len(working.rows) <= _MOST_REWEIGHTED:
+    if allow_gram and curvature.is_shared and not design.is_sparse and len(working.rows) <= _MOST_REWEIGHTED:
         return _OnGram(working, weighted_gram(working.columns, curvature.diagonal[:, 0]))
     return _OnColumns(working, curvature)
 
@@ -95,7 +95,7 @@ class _OnColumns(Quadratic):
         squares, heights = np.zeros(count), penalty.heights
         column_squares(columns, bound, squares)
         matrices = np.zeros(np.sum(heights**2) if heights.max() > 1 else 0)
-        if len(matrices):
+        if penalty.layers:
             block_grams(columns, penalty.blocks, bound.max(axis=0), offsets(heights**2), matrices, np.zeros((1, n)))
         self.local = _local(working, squares, matrices, height)
 

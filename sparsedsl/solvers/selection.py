@@ -33,7 +33,7 @@ class Selection:
         x, gradient = evaluation.x, evaluation.gradient
         support = self._summed(np.einsum("ik,ik->i", x, x)) > 0
         wanted = support | self.always
-        room = max(self.least, np.count_nonzero(support))
+        room = max(self.least, int(support.sum()))
         wanted[keep] = True
         # After so short a step the support has hardly moved, and the zeros show the least subgradient.
         step = 1e-6 * max(x.max(), -x.min()) / (max(gradient.max(), -gradient.min()) or 1.0) or 1.0

@@ -103,7 +103,8 @@ class Identity(Design):
     def times(self, W: Array) -> Array:
         return W.copy()
 
-    transposed_times = times
+    def transposed_times(self, R: Array) -> Array:
+        return R.copy()
 
     def columns(self, indices: Array) -> Columns:
         count = len(indices)

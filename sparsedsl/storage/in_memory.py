@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array, read_only
+from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
 from ..kernels.threads import in_parallel, thread_count
 from .design import Columns, Design
@@ -75,14 +75,14 @@ class SparseDesign(Design):
         return int(self.array.indptr[-1])
 
     def times(self, W: Array) -> Array:
-        W = np.require(W, float, "CW")
+        W = for_kernel(W)
         spans = self._spans(W.shape[1] * np.count_nonzero(W) / max(1, W.size))
         outs = np.zeros((len(spans), W.shape[1], self.shape[0]))
         in_parallel(add_product, [(self.compressed, *span, W, out) for span, out in zip(spans, outs, strict=True)])
         return np.ascontiguousarray(outs.sum(axis=0).T)
 
     def transposed_times(self, R: Array) -> Array:
-        by_output, out = np.require(R.T, float, "CW"), np.empty((self.shape[1], R.shape[1]))
+        by_output, out = for_kernel(R.T), np.empty((self.shape[1], R.shape[1]))
         in_parallel(transposed_product, [(self.compressed, *span, by_output, out) for span in self._spans(R.shape[1])])
         return out
 

@@ -142,7 +142,7 @@ def _canonical(matrix: Any, what: str) -> Any:
 def _check_finite(design: DenseDesign | SparseDesign, what: str) -> None:
     """One product finds NaN and inf without an array of flags as large as X."""
     with np.errstate(all="ignore"):
-        if design.is_sparse and np.isfinite(design.array.data.sum()):
+        if isinstance(design, SparseDesign) and np.isfinite(design.array.data.sum()):
             return
         sums = design.transposed_times(np.ones((design.shape[0], 1)))
     for column in np.flatnonzero(~np.isfinite(sums))[:1]:

@@ -58,7 +58,7 @@ class Axis:
         close = difflib.get_close_matches(key, self._by_name, n=1)
         return f"no variable is named {key!r}." + (f" Did you mean {plain(close[0])!r}?" if close else "")
 
-    def name(self, position: int) -> Any:
+    def name(self, position: Any) -> Any:
         label = None if self.labels is None else self.labels[position]
         return plain(label) if isinstance(label, str) else int(position)
 

@@ -162,7 +162,7 @@ def _read_labels(items: list[Any], keys: list[Any] | None) -> Labels:
 
 def _known(keys: Sequence[Any] | Array, axis: Axis, drop: bool) -> Array:
     positions = axis.find(keys)
-    unknown = [keys[place] for place in np.flatnonzero(positions == UNKNOWN)]
+    unknown = [keys[place] for place in np.flatnonzero(positions == UNKNOWN).tolist()]
     _report_unknown(unknown, axis, drop, "A group has an unknown member:")
     return positions
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array, offsets
+from ..arrays import Array, for_kernel, offsets
 from ..kernels.forests import add_upwards, subtree_norms
 
 
@@ -60,7 +60,7 @@ class IndexSets:
     def norms(self, X: Array, ord: float) -> Array:
         """For each set and each column of X, the norm over the set's rows."""
         out = np.zeros((len(self), X.shape[1]))
-        subtree_norms(self.starts, self.members, self.parent, np.require(X, float, "CW"), float(ord), out)
+        subtree_norms(self.starts, self.members, self.parent, for_kernel(X), float(ord), out)
         return out
 
     def mapped(self, positions: Array) -> "IndexSets":

@@ -1,0 +1,47 @@
+"""The certificate on seeded random models, against hand-written cvxpy."""
+
+import numpy as np
+import oracle
+import pytest
+
+import sparsedsl as sd
+
+pytestmark = pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning", "ignore:Solving with cvxpy")
+
+
+def solved(seed, **choices):
+    model = oracle.random_model(seed, **choices)
+    if (optimum := model.optimum()) is None:
+        pytest.skip("cvxpy finds no minimiser")
+    return model, optimum
+
+
+def assert_true_gap(fit, optimum):
+    assert np.isfinite(fit.gap)
+    assert fit.objective - optimum <= fit.gap + 1e-7 * optimum
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_gap_is_true_at_every_stage(seed):
+    model, optimum = solved(seed)
+    automatic = sd.explain(model.objective).solver
+    for solver in {automatic, "proximal" if automatic == "coordinate" else automatic, "cvxpy"}:
+        fit = sd.solve(model.objective, solver=solver)
+        assert fit.status == "optimal" or solver == "cvxpy"
+        assert fit.objective == pytest.approx(optimum, rel=2e-6)
+        assert_true_gap(fit, optimum)
+        for steps in (1, 2, 5):
+            early = sd.solve(model.objective, solver=solver, max_iter=steps)
+            assert early.iterations <= steps
+            assert_true_gap(early, optimum)
+
+
+@pytest.mark.parametrize("seed", range(60, 75))
+def test_the_reported_objective_is_the_value_at_the_point(seed):
+    model, _ = solved(seed)
+    fit = sd.solve(model.objective)
+    model.coef.value = fit.coef.reshape(model.coef.shape)
+    if not isinstance(model.intercept, np.ndarray):
+        model.intercept.value = np.reshape(fit.intercept, model.intercept.shape)
+    assert fit.objective == pytest.approx(model.reference.objective.value, rel=1e-9)
+    assert fit.verify().ok
