@@ -1,10 +1,12 @@
 """A model lowered and merged once. Only multipliers change from one solve to the next."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..arrays import Array
+from ..atoms import Differences
 from ..atoms.opaque import Opaque
 from ..errors import SolveError, counted, some
 from ..language.data_term import DataTerm
@@ -14,7 +16,7 @@ from .form import Coupling, Form
 from .layout import Layout, constant_of
 from .links import Mapped, loose_links, stacked_links
 from .merge import Direct, Merged
-from .model import Model, Piece
+from .model import Model, Piece, unwrapped
 from .stacked import Stacked
 
 
@@ -30,6 +32,9 @@ class Compiled:
         for piece in model.pieces:
             if isinstance(piece.function, DataTerm):
                 continue
+            if isinstance(piece.function, Differences):
+                function, expression = unwrapped(piece.function.composed(piece.expression.shape), piece.expression)
+                piece = replace(piece, function=function, expression=expression)
             expression, placement = piece.expression, layout.placement(piece.expression)
             rescaled = (
                 isinstance(piece.function, Opaque) and piece.is_set and expression._parts[0][0]._scale is not None

@@ -50,7 +50,7 @@ class Layer:
     def stage(self, entries: Array | None, starts: Array, largest: int) -> Any:
         """The kernel for blocks that hold `entries[starts[b]:starts[b + 1]]`. None lists the entries in order."""
         forest, weights, count = self.forest, self.weights, len(self.forest)
-        spans = np.zeros((len(starts) - 1, 3), np.uint64)
+        spans = np.zeros((len(starts) - 1, 4), np.uint64)
         if self.row_scales is None:
             owner = forest.owner if entries is None else forest.owner[entries]
             roots, grouped = forest.roots(), np.flatnonzero(owner >= 0)
@@ -62,11 +62,13 @@ class Layer:
             owner, parent, weights = number[owner], number[forest.parent[order]], weights[order]
             ends, scales = offsets(np.bincount(block[roots], minlength=len(spans))), np.ones(len(spans))
             spans[:, 0], spans[:, 1], spans[:, 2] = ends[:-1], ends[1:], starts[:-1]
+            spans[:, 3] = (np.diff(ends) == 1) & (np.diff(offsets(owner == count)[starts]) == 0)
         else:
             # Rows outside the tree read a second set of owners, which are all the spare group.
             scales, k = self.row_scales, len(forest.owner)
             owner, parent = np.r_[forest.owner, np.full(k, -1)] % (count + 1), forest.parent % (count + 1)
             spans[:, 1], spans[:, 2] = count * (scales > 0), k * (scales == 0)
+            spans[:, 3] = (scales > 0) & (count == 1 and forest.owner.min() == 0)
         shared = spans, scales, owner.astype(np.uint32), parent.astype(np.uint32), weights, np.zeros(count + 1)
         if self.ord == 2:
             return Euclidean(*shared)

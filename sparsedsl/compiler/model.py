@@ -7,15 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from ..arrays import Array
-from ..atoms import Bounds
+from ..atoms import Bounds, Composed
 from ..atoms.base import Atom
 from ..errors import ModelError, some
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.data_term import DataTerm
 from ..language.expressions import Expression, Point, Variable
-from ..language.linear_maps import Gather
+from ..language.linear_maps import Gather, Mix
 from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.scalars import Multiplier, Parameter, Values, parameter_values
@@ -47,6 +48,17 @@ class Piece:
             point = {variable: standardised(variable, point[variable]) for variable, _ in self.expression._parts}
         value = self.expression._evaluate(point)
         return value.reshape(self.function.shape) if isinstance(self.function, DataTerm) else value
+
+
+def unwrapped(atom: Atom, expression: Expression) -> tuple[Atom, Expression]:
+    """The same function, with any linear map moved from the atom into the expression."""
+    while isinstance(atom, Composed):
+        matrix = sp.csr_array(atom.matrix)
+        picks = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
+        step = Gather(matrix.indices.astype(np.int64), matrix.shape[1]) if picks else Mix(matrix)
+        expression = expression._mapped(step, atom.shape, expression._formula())
+        atom = atom.atom
+    return atom, expression
 
 
 def standardised(variable: Variable, value: Array) -> Array:
@@ -88,7 +100,7 @@ class Model:
         expression = self.default(f"{type(term).__name__}(...) names no expression") if term.x is None else term.x
         declared = term.atoms(self.domain(expression))
         atoms = [piece for atom in declared for piece in atom.finite_and_fixed(expression.shape)]
-        return [Piece(atom, expression, term, multiplier, None if atom.is_set else price) for atom in atoms]
+        return [Piece(*unwrapped(atom, expression), term, multiplier, None if atom.is_set else price) for atom in atoms]
 
     def default(self, problem: str) -> Variable:
         """The variable that `fit.coef` and a penalty with no expression mean."""

@@ -108,6 +108,12 @@ class Regulariser:
             return Scalars(rows)
         return Grouped(len(self.heights), offsets(self.heights), np.argsort(self.block_of, kind="stable"), k)
 
+    def nonzero_blocks(self, x: Array) -> Array:
+        rows, blocks = np.einsum("ik,ik->i", x, x) > 0, self.blocks
+        if isinstance(blocks, Scalars) or blocks.blocks == len(rows):
+            return rows
+        return np.logical_or.reduceat(rows[blocks.rows], blocks.starts[:-1])
+
     @cached_property
     def scratch(self) -> Array:
         return np.zeros((4, 1 if isinstance(self.blocks, Scalars) else self.heights.max(initial=1) * self.shape[1]))

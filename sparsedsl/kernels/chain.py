@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from sparsedsl.arrays import EPS, Array
-from sparsedsl.kernels.jit import helper, kernel
-from sparsedsl.kernels.threads import in_parallel, thread_count
+from ..arrays import EPS, Array
+from .jit import helper, kernel
+from .threads import in_parallel, thread_count
 
 SCRATCH_PER_NODE = 4
 # Scanning reads a node about this many times in the time that the hulls take over it.

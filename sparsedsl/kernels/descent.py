@@ -56,20 +56,21 @@ class SparseColumns(NamedTuple):
 
 
 class Gram(NamedTuple):
-    """The state is the gradient itself. A row that stays where it is costs nothing."""
+    """The state is the gradient itself, for the rows from `top` on. A row that stays where it is costs nothing."""
 
     matrix: Array
     state: Array
+    top: int
 
     def partial(self, row: Any, output: int) -> Any:
-        return self.state[output, row]
+        return self.state[output, row - index(self.top)]
 
     def shift(self, row: Any, k: int, change: Array, at: int) -> None:
         for c in range(k):
             move = change[at + c]
             if move != 0.0:
                 for other in range(self.state.shape[1]):
-                    self.state[c, other] += move * self.matrix[row, other]
+                    self.state[c, other] += move * self.matrix[row - index(self.top), other]
 
 
 class Residuals(NamedTuple):

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsedsl.arrays import Array
-from sparsedsl.kernels.graph_layout import Arcs, Index
-from sparsedsl.kernels.jit import helper, kernel
-from sparsedsl.kernels.threads import in_parallel, thread_count
+from ..arrays import Array
+from .graph_layout import Arcs, Index
+from .jit import helper, kernel
+from .threads import in_parallel, thread_count
 
 _UNREACHED = 2**31 - 1
 _ARCS_PER_CALL = 20_000_000

@@ -6,11 +6,11 @@ start. They are slow to even out wide pieces, so minimum cuts take over their fl
 
 import numpy as np
 
-from sparsedsl.arrays import EPS, Array
-from sparsedsl.kernels.graph_cuts import solve_by_cuts
-from sparsedsl.kernels.graph_layout import Index, lay_out
-from sparsedsl.kernels.jit import helper, kernel
-from sparsedsl.kernels.threads import in_parallel, thread_count
+from ..arrays import EPS, Array
+from .graph_cuts import solve_by_cuts
+from .graph_layout import Index, lay_out
+from .jit import helper, kernel
+from .threads import in_parallel, thread_count
 
 _EXACT = 1e-12
 _RELAXATION = 1.8

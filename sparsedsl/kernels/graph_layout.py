@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsedsl.arrays import Array
-from sparsedsl.kernels.jit import kernel
+from ..arrays import Array
+from .jit import kernel
 
 # Unsigned indices spare numba's test for negative ones, and narrow ones stay in the cache.
 Index = np.uint32

@@ -9,11 +9,11 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import threading
 import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -67,11 +67,11 @@ def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
 
 
 def _clone(function: Any, kinds: tuple[type, ...]) -> Any:
-    digest = hashlib.sha256(_kernel_sources())
+    digest = hashlib.sha256(_reachable_source(function.__module__))
     for kind in kinds:
         digest.update(f"{kind.__module__}.{kind.__qualname__}".encode())
-        if not kind.__module__.startswith((f"{__package__}.", "builtins")):
-            digest.update(inspect.getsource(sys.modules[kind.__module__]).encode())
+        if kind.__module__ != "builtins":
+            digest.update(_reachable_source(kind.__module__))
     clone = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     clone.__qualname__ = f"{function.__qualname__}_{digest.hexdigest()[:16]}"
     compiled = numba.njit(nogil=True, **_OPTIONS)(clone)
@@ -82,8 +82,11 @@ def _clone(function: Any, kinds: tuple[type, ...]) -> Any:
 
 
 @functools.cache
-def _kernel_sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+def _reachable_source(module: str) -> bytes:
+    """A module's source, and for one of ours that of the kernel modules that it imports."""
+    source = inspect.getsource(sys.modules[module])
+    imported = re.findall(r"^from \.(\w+) import", source, re.MULTILINE) if module.startswith(f"{__package__}.") else []
+    return b"".join([source.encode(), *(_reachable_source(f"{__package__}.{name}") for name in imported)])
 
 
 class _Announcer(numba.core.event.Listener):

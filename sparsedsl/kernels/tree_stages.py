@@ -2,7 +2,7 @@
 
 Every stage here has the same arrays. Block b has the groups `spans[b, 0]:spans[b, 1]`, whose weights are scaled
 by `scales[b]`; its entries' owners start at `spans[b, 2]`, so that blocks can share one tree. A last, spare group
-is the owner of ungrouped entries and the parent of roots.
+is the owner of ungrouped entries and the parent of roots. `spans[b, 3]` says that the block is one whole group.
 """
 
 from typing import Any, NamedTuple
@@ -25,8 +25,14 @@ class Euclidean(NamedTuple):
     work: Array
 
     def block_prox(self, block: int, at: int, size: int, v: Array, step: float) -> None:
-        start, stop, at = _own_squares(self, block, size, v)
         work, step = self.work, step * self.scales[block]
+        if self.spans[block, 3]:
+            threshold, norm = step * self.weights[self.spans[block, 0]], _length(v, size)
+            factor = 1 - threshold / norm if norm > threshold else 0.0
+            for i in range(size):
+                v[i] *= factor
+            return
+        start, stop, at = _own_squares(self, block, size, v)
         for g in range(start, stop):
             threshold = step * self.weights[g]
             if work[g] > threshold * threshold:
@@ -44,6 +50,8 @@ class Euclidean(NamedTuple):
             v[i] *= work[self.owner[at + index(i)]]
 
     def block_value(self, block: int, at: int, size: int, v: Array) -> float:
+        if self.spans[block, 3]:
+            return self.scales[block] * self.weights[self.spans[block, 0]] * _length(v, size)
         start, stop, _ = _own_squares(self, block, size, v)
         total = 0.0
         for g in range(start, stop):
@@ -51,6 +59,14 @@ class Euclidean(NamedTuple):
                 self.work[self.parent[g]] += self.work[g]
                 total += self.weights[g] * np.sqrt(self.work[g])
         return total * self.scales[block]
+
+
+@helper
+def _length(v: Array, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += v[i] * v[i]
+    return np.sqrt(total)
 
 
 @helper

@@ -92,6 +92,18 @@ class DataTerm(ABC):
     def to_cvxpy(self, z: Any) -> Conic:
         """`z` is flattened in C order."""
 
+    def prox(self, v: Array, steps: Array) -> Array:
+        """The minimiser of value(z) + sum((z - v)^2 / (2 * steps)). `steps` is a column, with one step a row."""
+        raise NotImplementedError
+
+    def gauge(self, theta: Array) -> float:
+        """What theta must be divided by to lie where the conjugate is finite, if that helps; at least 1."""
+        return 1.0
+
+    def metric(self, z: Array, theta: Array) -> Curvature:
+        """How freely the dual point may move near theta: not at all across a limit that no shrinking restores."""
+        return self.curvature(z) if self.has("curvature") else Curvature(np.abs(theta) / (1 + np.abs(z)))
+
 
 class RowSum(DataTerm):
     """The sum of `weights * loss.value(z, targets)`. The weights have one column, or one an output."""

@@ -115,14 +115,12 @@ class Certificate:
         self, z: Array, theta: Array, arguments: Sequence[Array], duals: Sequence[Array]
     ) -> tuple[Curvature, list[Array]]:
         """How freely each dual variable may move: not at all where it must be zero, and little near a sign limit."""
-        loss = self.form.loss
-        curvature = loss.curvature(z) if loss.has("curvature") else Curvature(np.abs(theta) / (1 + np.abs(z)))
         metrics = []
         for part, argument, dual in zip(self.coupled, arguments, duals, strict=True):
             size = np.abs(dual).max() or np.abs(theta).max(initial=0)
             one_sided = part.flat & (np.isinf(part.lower) | np.isinf(part.upper))
             metrics.append(np.where(one_sided, np.abs(dual), size) / (np.abs(argument).max() or 1.0))
-        return curvature, metrics
+        return self.form.loss.metric(z, theta), metrics
 
     def _dual_value(self, theta: Array, duals: Sequence[Array], points: Sequence[Array], absorbing: bool) -> float:
         form, triples = self.form, list(zip(self.parts, duals, points, strict=True))
@@ -133,7 +131,7 @@ class Certificate:
             penalties = sum(part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples)
             return shrink * linear - form.loss.conjugate(shrink * theta) - penalties
 
-        shrink = 1 / max(part.gauge(dual, point, absorbing) for part, dual, point in triples)
+        shrink = 1 / max(form.loss.gauge(theta), *(part.gauge(dual, point, absorbing) for part, dual, point in triples))
         best = value(shrink)
         if best == -np.inf and any(part.penalty.opaque for part in self.parts):
             inside, outside = 0.0, shrink  # such a conjugate shows its domain only by being finite

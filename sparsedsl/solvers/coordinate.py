@@ -6,7 +6,6 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
-from ..kernels.descent import sweep
 from .base import Solver, missing_loss_method, missing_prox
 from .certificate import Evaluation
 from .monitor import Monitor
@@ -53,8 +52,6 @@ def _too_tall(form: Form, limit: int) -> str | None:
 class Descent:
     def __init__(self, working: WorkingSet, monitor: Monitor) -> None:
         self.working, self.form, self.monitor, self.work = working, working.form, monitor, 0.0
-        ridge = self.form.penalty.ridge
-        self.ridge = np.broadcast_to(0.0 if ridge is None else ridge, self.form.shape).copy()
         self.quadratic: Quadratic | None = None
         self.random = np.random.default_rng(0)
 
@@ -76,20 +73,22 @@ class Descent:
 
     def _descend(self, quadratic: Quadratic, x: Array, reduction: float, budget: float) -> Array:
         penalty, monitor, until = self.form.penalty, self.monitor, self.work + budget
-        fixed = quadratic.kernel, penalty.kernel, penalty.blocks, quadratic.local, self.ridge, x
         trail, enough = np.empty((_MEMORY + 1, x.size)), None
         while True:
             # Correlated neighbours make a fixed order slow, and extrapolation needs one order for all its passes.
             order = self.random.permutation(penalty.blocks.blocks)
             trail[0] = x.ravel()
             for done in range(1, _MEMORY + 1):
-                moved = sweep(*fixed, order, penalty.scratch)
+                moved = quadratic.sweep(x, order)
                 enough = reduction**2 * moved if enough is None else enough
                 monitor.iterations += 1
-                self.work += 10_000 + len(x) * quadratic.work_per_row
+                self.working.passes += 1
+                self.work += 10_000 + len(x) * quadratic.work_per_row * len(order) / penalty.blocks.blocks
                 if not moved > enough or self.work >= until or not monitor.steps_left:
                     return x
                 trail[done] = x.ravel()
+                if done == 1:  # most blocks that stay at zero now will stay there
+                    order = order[penalty.nonzero_blocks(x)[order]]
             self._extrapolate(quadratic, x, trail)
 
     def _extrapolate(self, quadratic: Quadratic, x: Array, trail: Array) -> None:
@@ -103,4 +102,4 @@ class Descent:
         change, state_change = quadratic.along(candidate - x)
         if change + penalty.value(candidate) < penalty.value(x):
             x[:] = candidate
-            quadratic.kernel.state[:] += state_change
+            quadratic.state += state_change

@@ -108,6 +108,7 @@ class Accelerated:
         if penalty.ridge is not None:
             gradient = gradient + penalty.ridge * ahead
         self.monitor.iterations += 1
+        self.working.passes += 1
         for _ in range(200):
             self.work += 25_000 + smooth.work + 15 * x.size
             steps = 1 / (self.stiffness * self.scales)

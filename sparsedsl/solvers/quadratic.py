@@ -1,5 +1,6 @@
 """The quadratic model of the loss on a working set, in the forms that the descent kernel takes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..kernels.descent import (
     SparseColumns,
     block_grams,
     column_squares,
+    sweep,
 )
 from ..language.data_term import Curvature
 from ..storage.design import weighted_gram
@@ -24,14 +26,21 @@ from .working_set import WorkingSet
 
 # Up to this many columns, a new Gram matrix for each Newton step costs less than the passes that it saves.
 _MOST_REWEIGHTED = 300
+_PANEL = 64
+_LEAST_PANEL_OUTPUTS = 4
 
 
 class Quadratic:
-    """`kernel.state` follows the point as the kernel moves it."""
+    """`state` follows the point as passes move it."""
 
     kernel: Any
+    state: Array
     work_per_row: float
     local: Local
+
+    def __init__(self, working: WorkingSet) -> None:
+        self.form, ridge = working.form, working.form.penalty.ridge
+        self.ridge = np.broadcast_to(0.0 if ridge is None else ridge, self.form.shape).copy()
 
     def restart(self, start: Evaluation) -> None:
         raise NotImplementedError
@@ -40,24 +49,43 @@ class Quadratic:
         """How the quadratic and the state would change with a move."""
         raise NotImplementedError
 
+    def sweep(self, x: Array, order: Array) -> float:
+        """One pass over the blocks in `order`, in place. Return how far they moved."""
+        return self._sweep(self.kernel, x, order)
 
-def quadratic_at(working: WorkingSet, z: Array, allow_gram: bool = True) -> Quadratic:
-    if allow_gram and working.prefers_gram:
-        return _OnGram(working, working.gram())
+    def _gradient(self, start: Evaluation) -> Array:
+        return self.form.design.transposed_times(start.theta) if start.is_refitted else start.gradient
+
+    def _sweep(self, kernel: Any, x: Array, order: Array) -> float:
+        penalty = self.form.penalty
+        return sweep(kernel, penalty.kernel, penalty.blocks, self.local, self.ridge, x, order, penalty.scratch)
+
+
+def quadratic_at(working: WorkingSet, z: Array) -> Quadratic:
+    """The form in which a pass is cheapest."""
+    count, k = working.form.shape
+    by_panels = k >= _LEAST_PANEL_OUTPUTS and working.form.penalty.heights.max() == 1
+    if working.prefers_gram:
+        return (GramPanels if by_panels and count > 4 * _PANEL else OnGram)(working, working.gram())
     loss, design = working.form.loss, working.form.design
     exact = loss.curvature(z)
     # A little curvature everywhere keeps steps finite where the loss is flat.
     floor = 0.0 if loss.is_quadratic else 1e-6 * exact.diagonal.mean() * (working.weights[:, None] > 0) + 1e-300
     curvature = Curvature(np.maximum(exact.diagonal, floor), exact.shares)
-    if allow_gram and curvature.is_shared and not design.is_sparse and len(working.rows) <= _MOST_REWEIGHTED:
-        return _OnGram(working, weighted_gram(working.columns, curvature.diagonal[:, 0]))
-    return _OnColumns(working, curvature)
+    if curvature.is_shared and not design.is_sparse:
+        if count <= _MOST_REWEIGHTED:
+            return OnGram(working, weighted_gram(working.columns, curvature.diagonal[:, 0]))
+        if by_panels:
+            return ColumnPanels(working, curvature)
+    return OnColumns(working, curvature)
 
 
-class _OnGram(Quadratic):
+class OnGram(Quadratic):
     def __init__(self, working: WorkingSet, gram: Array) -> None:
-        self.form, (count, k) = working.form, working.form.shape
-        self.kernel = Gram(gram, np.zeros((k, count)))
+        super().__init__(working)
+        count, k = working.form.shape
+        self.gram, self.state = gram, np.zeros((k, count))
+        self.kernel = Gram(gram, self.state, 0)
         self.work_per_row = k * (20 + count / 5)
         blocks, heights = self.form.penalty.blocks, self.form.penalty.heights
         matrices = np.zeros(0)
@@ -69,21 +97,22 @@ class _OnGram(Quadratic):
         self.local = _local(working, gram.diagonal(), matrices, count / 4)
 
     def restart(self, start: Evaluation) -> None:
-        gradient = self.form.design.transposed_times(start.theta) if start.is_refitted else start.gradient
-        self.kernel.state[:] = gradient.T
+        self.state[:] = self._gradient(start).T
 
     def along(self, direction: Array) -> tuple[float, Array]:
-        change = direction.T @ self.kernel.matrix
-        return inner(direction.T, self.kernel.state + change / 2), change
+        change = direction.T @ self.gram
+        return inner(direction.T, self.state + change / 2), change
 
 
-class _OnColumns(Quadratic):
+class OnColumns(Quadratic):
     def __init__(self, working: WorkingSet, curvature: Curvature) -> None:
+        super().__init__(working)
         self.design, self.curvature = working.form.design, curvature
         (n, count), k, penalty = self.design.shape, working.form.shape[1], working.form.penalty
         sparse = isinstance(self.design, SparseDesign)
         columns = SparseColumns(*self.design.compressed) if sparse else DenseColumns(working.columns.T)  # type: ignore[attr-defined, union-attr]
-        diagonal, state = np.ascontiguousarray(curvature.diagonal.T), np.zeros((k, n))
+        diagonal = np.ascontiguousarray(curvature.diagonal.T)
+        self.state = state = np.zeros((k, n))
         bound, height = diagonal, self.design.entries / count
         self.work_per_row = k * (20 + height * (2.0 if sparse else 0.5))
         if curvature.shares is None:
@@ -100,12 +129,84 @@ class _OnColumns(Quadratic):
         self.local = _local(working, squares, matrices, height)
 
     def restart(self, start: Evaluation) -> None:
-        self.kernel.state[:] = start.theta.T
+        self.state[:] = start.theta.T
 
     def along(self, direction: Array) -> tuple[float, Array]:
         moved = self.design.times(direction)
         change = self.curvature.times(moved).T
-        return inner(moved.T, self.kernel.state + change / 2), change
+        return inner(moved.T, self.state + change / 2), change
+
+
+def _panels(order: Array) -> Iterator[tuple[slice, Array]]:
+    """Each panel's rows, with its share of `order`."""
+    panel = order // _PANEL
+    ranked = np.argsort(panel, kind="stable")
+    for own in np.split(order[ranked], np.flatnonzero(np.diff(panel[ranked])) + 1) if len(order) else ():
+        top = int(own[0]) // _PANEL * _PANEL
+        yield slice(top, top + _PANEL), own
+
+
+class GramPanels(OnGram):
+    """With many outputs, a panel of rows gets its gradient from one matrix product, which BLAS does far faster."""
+
+    def __init__(self, working: WorkingSet, gram: Array) -> None:
+        super().__init__(working, gram)
+        self.work_per_row = working.form.shape[1] * (30 + len(gram) / 25)
+
+    def sweep(self, x: Array, order: Array) -> float:
+        change, moved = np.zeros(x.shape), 0.0
+        for rows, own in _panels(order):
+            gradient = change[: rows.start].T @ self.gram[: rows.start, rows] + self.state[:, rows]
+            before = x[rows].copy()
+            moved += self._sweep(Gram(self.gram[rows, rows].copy(), gradient, rows.start), x, own)
+            change[rows] = x[rows] - before
+        self.state += change.T @ self.gram
+        return moved
+
+
+class ColumnPanels(Quadratic):
+    """As `GramPanels`, on columns in single precision, which BLAS multiplies twice as fast.
+
+    The state is only the change since the last restart, so its rounding errors shrink with the moves.
+    """
+
+    def __init__(self, working: WorkingSet, curvature: Curvature) -> None:
+        super().__init__(working)
+        assert working.columns is not None
+        (n, count), k = working.columns.shape, working.form.shape[1]
+        self.columns, self.grams = np.empty((count, n), np.float32), []
+        self.lengths, root = np.ones((count, 1)), np.sqrt(curvature.diagonal[:, 0])
+        for top in range(0, count, _PANEL):
+            rows = slice(top, top + _PANEL)
+            panel = working.columns.T[rows] * root
+            self.grams.append(panel @ panel.T)
+            self.lengths[rows, 0] = np.sqrt(self.grams[-1].diagonal()) + 1e-300
+            np.divide(panel, self.lengths[rows], out=self.columns[rows], casting="same_kind")
+        self.state = np.zeros((k, n), np.float32)
+        self.work_per_row = k * (30 + n / 24)
+        self.local = _local(working, np.concatenate([gram.diagonal() for gram in self.grams]), np.zeros(0), n)
+
+    def restart(self, start: Evaluation) -> None:
+        self.gradient, self.state[:] = self._gradient(start), 0.0
+        self.unit = np.abs(self.gradient / self.lengths).max() or 1.0  # keeps the state in single precision's range
+
+    def _image(self, rows: slice, move: Array) -> Array:
+        return (move * (self.lengths[rows] / self.unit)).astype(np.float32).T @ self.columns[rows]
+
+    def along(self, direction: Array) -> tuple[float, Array]:
+        change = self._image(slice(None), direction)
+        return inner(direction, self.gradient) + self.unit**2 * inner(change, self.state + change / 2), change
+
+    def sweep(self, x: Array, order: Array) -> float:
+        moved = 0.0
+        for rows, own in _panels(order):
+            gradient = (self.state @ self.columns[rows].T) * (self.unit * self.lengths[rows].T)
+            gradient += self.gradient[rows].T
+            before = x[rows].copy()
+            if distance := self._sweep(Gram(self.grams[rows.start // _PANEL], gradient, rows.start), x, own):
+                self.state += self._image(rows, x[rows] - before)
+                moved += distance
+        return moved
 
 
 def _local(working: WorkingSet, diagonal: Array, matrices: Array, row_cost: float) -> Local:

@@ -6,14 +6,13 @@ It runs after a solve that had to compile, so that the wait comes once and not a
 import numpy as np
 
 from ..compiler.form import Form
-from ..kernels.descent import sweep
 from ..kernels.jit import has_compiled
 from ..structure.forest import as_forest
 from ..structure.index_sets import IndexSets
 from .certificate import Certificate
 from .coordinate import Coordinate
 from .polish import boxed_newton
-from .quadratic import quadratic_at
+from .quadratic import GramPanels, OnColumns, OnGram
 from .working_set import WorkingSet
 
 
@@ -28,9 +27,12 @@ def rehearse(form: Form, solver: str) -> None:
         x = penalty.prox(np.zeros(small.shape), 1.0)
         z = Certificate(small).evaluate(x).z
         boxed_newton(np.eye(1), np.ones(1), np.zeros(1), np.ones(1))
-        for allow_gram in (False, True) if Coordinate().refusal(small) is None else ():
-            quadratic = quadratic_at(working, z, allow_gram)
-            sweep(
-                quadratic.kernel, penalty.kernel, penalty.blocks, quadratic.local, x, x, np.arange(0), penalty.scratch
-            )
+        if Coordinate().refusal(small) is None:
+            curvature = small.loss.curvature(z)
+            quadratics = [OnColumns(working, curvature)]
+            if curvature.is_shared and not small.design.is_sparse:
+                kinds = (OnGram, GramPanels) if x.shape[1] > 1 else (OnGram,)
+                quadratics += [kind(working, np.eye(len(x))) for kind in kinds]  # type: ignore[misc]
+            for quadratic in quadratics:
+                quadratic.sweep(x, np.arange(1))
     has_compiled()

@@ -16,6 +16,7 @@ from .working_set import WorkingSet
 
 _SECONDS_BETWEEN_RECORDS = 2.0
 _PATIENCE = 4
+_MOST_WORK = 5e8
 
 
 class Stepper(Protocol):
@@ -41,9 +42,14 @@ def solve_on_working_sets(
             inner = _Inner(working, stepper_for(working), monitor, polishes)
         elif stuck:
             return
-        goal = max(0.5 * monitor.target(current), (0.003 if complete else 0.1) * min(current.error, 1e300))
-        best, stuck = inner.solve(working.restrict(x), current.z, goal)
-        x, z = working.expand(best.x), best.z
+        start = working.restricted(current)
+        if complete or not form.loss.is_quadratic:
+            goal = max(0.5 * monitor.target(current), (0.003 if complete else 0.3) * min(current.error, 1e300))
+            best, stuck = inner.solve(start, goal)
+            part, z = best.x, best.z
+        else:  # more rows will join, so a rough answer needs no check
+            (part, z), stuck = inner.stepper.improve(start, 0.15, _MOST_WORK), False
+        x = working.expand(part)
 
 
 class _Inner:
@@ -53,10 +59,11 @@ class _Inner:
         self.polished_at, self.reluctance = 0.0, 1.0
         self.last: Evaluation | None = None
 
-    def solve(self, x: Array, z: Array, goal: float) -> tuple[Evaluation, bool]:
+    def solve(self, current: Evaluation, goal: float) -> tuple[Evaluation, bool]:
         """Return the point reached, and whether progress has stopped."""
-        current, until = self.certificate.evaluate(x, z), time.perf_counter() + _SECONDS_BETWEEN_RECORDS
+        until = time.perf_counter() + _SECONDS_BETWEEN_RECORDS
         if self.last is not None:  # the same rows again: the whole problem's gap asks for more than this one's showed
+            current = self.certificate.evaluate(current.x, current.z)
             goal = min(goal, 0.5 * current.error)
         lowest, least_error, idle = current.objective, current.error, 0
         while self.monitor.steps_left and idle < _PATIENCE:
@@ -74,7 +81,7 @@ class _Inner:
         """First-order steps; then a Newton step, if those since the last one have cost as much."""
         cost = self.reluctance * polish_cost(self.working, start.x) if self.polishes else np.inf
         reduction = min(0.3, 0.5 * goal / start.error) if 0 < start.error < np.inf else 0.1
-        x, z = self.stepper.improve(start, reduction, min(max(cost, 1e6), 5e8))
+        x, z = self.stepper.improve(start, reduction, min(max(cost, 1e6), _MOST_WORK))
         current = self.certificate.evaluate(x, z)
         if current.error <= goal or not self.polishes or not self.monitor.steps_left:
             return current

@@ -23,7 +23,7 @@ class Selection:
         if penalty.heights.max() > 1:
             block = penalty.block_of
             self.unit = np.where(np.bincount(block)[block] <= _SHORT_BLOCK, block, np.arange(len(block)))
-        self.least = max(64, int(2 * np.sqrt(form.shape[0])))
+        self.least = max(64, int(2 * np.sqrt(form.shape[0])), form.shape[0] // 16)
 
     def choose(self, evaluation: Evaluation, keep: Array) -> tuple[Array, bool]:
         """Flags for the rows, among them `keep`; and whether every row that wants to move is in."""

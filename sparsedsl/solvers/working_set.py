@@ -1,5 +1,7 @@
 """The few columns that a solver works on, with their Gram matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -7,7 +9,10 @@ from ..arrays import Array
 from ..compiler.form import Form
 from ..storage.design import Columns, Design, Subset, centre, dense, join_columns, pick_columns, weighted_gram
 from ..storage.in_memory import held
+from .certificate import Evaluation
 from .linear import DENSE_LIMIT
+
+_LEAST_PASSES = 8  # what a working set can be expected to take
 
 
 class WorkingSet:
@@ -23,6 +28,8 @@ class WorkingSet:
         self.whole = whole
         self.rows, self.means = np.zeros(0, np.int64), np.zeros(0)
         self.columns: Columns | None = None  # None while they are too many to copy
+        self.prefers_gram, self.passes = False, 0  # steppers count their passes
+        self._store: Array | None = None  # dense columns, one a row, with room for more
         self._gram = np.zeros((0, 0))  # of the leading rows
         loss = whole.loss
         at_zero = loss.curvature(np.zeros(loss.shape)) if loss.has("curvature") else None
@@ -39,25 +46,49 @@ class WorkingSet:
             return False
         design = self.whole.design
         if len(kept) < len(self.rows):
-            known = kept[kept < len(self._gram)]
-            self.rows, self.means, self._gram = self.rows[kept], self.means[kept], self._gram[known][:, known]
-            self.columns = None if self.columns is None else pick_columns(self.columns, kept)
+            self._keep(kept)
         restricted: Design
         if design.can_hold(len(kept) + len(new)) and (self.columns is not None or not len(kept)):
-            block, means = self._centred(design.columns(new), new)
-            self.columns = join_columns([self.columns, block], design.is_sparse) if len(kept) else block
+            means = self._append_sparse(new) if design.is_sparse else self._append_dense(new)
             self.rows, self.means = np.r_[self.rows, new], np.r_[self.means, means]
             restricted = held(self.columns)
         else:
             fresh = [self._centred(block, new[span])[1] for span, block in design.panels(new)] if self._centres else []
-            self.rows, self.columns = np.r_[self.rows, new], None
+            self.rows, self.columns, self._store = np.r_[self.rows, new], None, None
             self.means = np.concatenate([self.means, *(fresh or [np.zeros(len(new))])])
             restricted = Subset(design, self.rows, self.means)
         ones = None if self.whole.intercept is None else int(np.flatnonzero(self.rows == self.whole.intercept)[0])
         self.form = Form(
             restricted, self.whole.offset, self.whole.loss, self.whole.penalty.on_rows(self.rows), (), ones
         )
+        self.prefers_gram = self.gram_pays()
         return True
+
+    def _keep(self, kept: Array) -> None:
+        if self._store is not None:  # the last columns fill the holes, and the others need not move
+            source = np.arange(len(kept))
+            holes = np.setdiff1d(source, kept, assume_unique=True)
+            source[holes] = kept[len(kept) - len(holes) :]
+            self._store[holes], kept = self._store[source[holes]], source
+        elif self.columns is not None:
+            self.columns = pick_columns(self.columns, kept)
+        known = kept[: np.argmax(np.r_[kept >= len(self._gram), True])]
+        self.rows, self.means, self._gram = self.rows[kept], self.means[kept], self._gram[known][:, known]
+
+    def _append_sparse(self, new: Array) -> Array:
+        block, means = self._centred(self.whole.design.columns(new), new)
+        self.columns = join_columns([self.columns, block], sparse=True) if len(self.rows) else block
+        return means
+
+    def _append_dense(self, new: Array) -> Array:
+        design, count, means = self.whole.design, len(self.rows), np.zeros(len(new))
+        if self._store is None:
+            self._store = np.empty((design.most_held, design.shape[0]))  # takes memory only as it is written
+        for span, block in design.panels(new):
+            block, means[span] = self._centred(block, new[span])
+            self._store[count : count + len(new)][span] = block.T
+        self.columns = self._store[: count + len(new)].T
+        return means
 
     def _centred(self, block: Columns, rows: Array) -> tuple[Columns, Array]:
         means = np.zeros(len(rows))
@@ -83,6 +114,13 @@ class WorkingSet:
             part[self.form.ones] += self.means @ part
         return part
 
+    def restricted(self, whole: Evaluation) -> Evaluation:
+        """The same point on these rows. The whole problem's bound holds here too."""
+        gradient = whole.gradient[self.rows]
+        if self._centres:
+            gradient -= np.outer(self.means, gradient[self.form.ones])
+        return replace(whole, x=self.restrict(whole.x), gradient=gradient)
+
     def expand(self, part: Array) -> Array:
         x = np.zeros(self.whole.shape)
         x[self.rows] = part
@@ -90,16 +128,14 @@ class WorkingSet:
             x[self.whole.intercept] -= self.means @ part
         return x
 
-    @property
-    def prefers_gram(self) -> bool:
-        """Whether the Hessian is one fixed Gram matrix, and a product with it is cheaper than with the columns."""
-        count = len(self.rows)
-        return (
-            self.is_fixed_quadratic
-            and count <= DENSE_LIMIT
-            and not self.form.design.is_sparse
-            and (count <= 2 * self.form.design.shape[0])
-        )
+    def gram_pays(self) -> bool:
+        """Whether the Hessian is one Gram matrix, whose missing part costs less than the passes that it speeds up."""
+        (n, count), k, known = self.form.design.shape, self.form.shape[1], len(self._gram)
+        if not self.is_fixed_quadratic or self.form.design.is_sparse or count > min(DENSE_LIMIT, 2 * n):
+            return False
+        cost = (count**2 - known**2) * n / 50 + 2 * count**2
+        saving = count * (2 * n - count) * (0.2 + k / 70)
+        return self.columns is None or cost <= saving * max(_LEAST_PASSES, self.passes)
 
     def gram(self) -> Array:
         """Of a fixed quadratic. Only the columns that are new since the last call are multiplied."""

@@ -40,9 +40,14 @@ class Design(ABC):
         """How many numbers one product reads."""
         return self.shape[0] * self.shape[1]
 
+    @property
+    def most_held(self) -> int:
+        """How many columns make a copy that is small, by itself or beside the whole matrix."""
+        n, p = self.shape
+        return p if self.is_sparse else min(p, max(_SMALL_COPY, self.entries // 4) // max(n, 1))
+
     def can_hold(self, count: int) -> bool:
-        """Whether a copy of so many columns is small, by itself or beside the whole matrix."""
-        return self.is_sparse or count * self.shape[0] <= max(_SMALL_COPY, self.entries // 4)
+        return count <= self.most_held
 
     def panels(self, indices: Array) -> Iterator[tuple[slice, Columns]]:
         """Copies of the columns, a few at a time, each with its stretch of `indices`."""

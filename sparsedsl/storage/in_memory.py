@@ -26,12 +26,12 @@ class DenseDesign(Design):
         self.blas_ready = array.dtype == np.float64 and flags.aligned and (flags.c_contiguous or flags.f_contiguous)
 
     def times(self, W: Array) -> Array:
-        if self.entries > 64 * _TILE:
+        if self.entries * W.shape[1] > 64 * _TILE:
             used = np.flatnonzero(W.any(axis=1))
             if 16 * len(used) < len(W):
                 return self.columns(used) @ W[used]
         if self.blas_ready:
-            return self.array @ W
+            return _thin_product(self.array, W)
         out = np.zeros((self.shape[0], W.shape[1]))
         for rows, columns, tile in self._tiles():
             out[rows] += tile @ W[columns]
@@ -39,7 +39,7 @@ class DenseDesign(Design):
 
     def transposed_times(self, R: Array) -> Array:
         if self.blas_ready:
-            return self.array.T @ R
+            return _thin_product(self.array.T, R)
         out = np.zeros((self.shape[1], R.shape[1]))
         for rows, columns, tile in self._tiles():
             out[columns] += tile.T @ R[rows]
@@ -57,6 +57,11 @@ class DenseDesign(Design):
             for left in range(0, p, width):
                 rows, columns = slice(top, top + height), slice(left, left + width)
                 yield rows, columns, self.array[rows, columns].astype(float)
+
+
+def _thin_product(matrix: Array, thin: Array) -> Array:
+    """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
+    return matrix @ thin if matrix.size < 4 * _TILE else np.ascontiguousarray((thin.T @ matrix.T).T)
 
 
 class SparseDesign(Design):
