@@ -1,12 +1,14 @@
 """Formulas as text and as LaTeX."""
 
 import re
+from itertools import accumulate
 from typing import NamedTuple
 
 SUM, PRODUCT, TIGHT = range(3)
 _LONGEST = 300
 _ESCAPES = {"\\": r"\backslash{}", "^": r"\hat{}", "~": r"\sim{}", "<": r"\lt{}", ">": r"\gt{}", "\n": r"\ "}
 _ESCAPES |= {character: "\\" + character for character in "_$%#&{} "}
+_ENCLOSURES = [("(", ")"), ("(", r"\right)"), ("|", "|"), ("|", r"\right"), ("^{", "}")]
 
 
 class Formula(NamedTuple):
@@ -32,12 +34,26 @@ def number(value: float) -> Formula:
 
 
 def fill(text: str, latex: str, binding: int = TIGHT, /, **parts: Formula) -> Formula:
-    """Put each part where the templates say <part>."""
-    return Formula(
-        re.sub(r"<(\w+)>", lambda match: parts[match[1]].text, text),
-        re.sub(r"<(\w+)>", lambda match: parts[match[1]].latex, latex),
-        binding,
-    )
+    """Put each part where the templates say <part>. Where a template encloses it, it loses its own brackets."""
+
+    def filled(template: str, form: str) -> str:
+        def part(match: re.Match[str]) -> str:
+            before, after = template[: match.start()], template[match.end() :]
+            enclosed = any(before.endswith(left) and after.startswith(right) for left, right in _ENCLOSURES)
+            return getattr(_unbracketed(parts[match[1]]) if enclosed else parts[match[1]], form)
+
+        return re.sub(r"<(\w+)>", part, template)
+
+    return Formula(filled(text, "text"), filled(latex, "latex"), binding)
+
+
+def _unbracketed(formula: Formula) -> Formula:
+    """The LaTeX says whether one pair of brackets holds it all, since no name can imitate its \\left and \\right."""
+    inside = re.fullmatch(r"\\left\((.*)\\right\)", formula.latex)
+    if inside is None or not (formula.text.startswith("(") and formula.text.endswith(")")):
+        return formula
+    depths = accumulate(1 if side == "left" else -1 for side in re.findall(r"\\(left|right)", inside[1]))
+    return formula if -1 in depths else Formula(formula.text[1:-1], inside[1], SUM)
 
 
 _OPERATORS = {
