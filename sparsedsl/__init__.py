@@ -10,6 +10,7 @@ from .losses.logistic import LogisticLoss
 from .losses.multinomial import MultinomialLoss
 from .losses.squared import SquaredLoss
 from .penalties.entrywise import L1, Box, NonNegative, Ridge
+from .penalties.latent import LatentGroupNorm
 from .penalties.norms import L21, GroupNorm, Norm
 from .problem.fit import Fit
 from .problem.functions import explain, prox, solve, value
@@ -24,6 +25,7 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "GroupNorm",
+    "LatentGroupNorm",
     "LogisticLoss",
     "Loss",
     "ModelError",

@@ -13,6 +13,7 @@ from ..language.data_term import DataTerm
 from ..language.expressions import Variable
 from ..language.scalars import Multiplier, Parameter, Values
 from .form import Coupling, Form
+from .latent import hidden_parts, lowered
 from .layout import Layout, constant_of
 from .links import Mapped, loose_links, stacked_links
 from .merge import Direct, Merged
@@ -27,9 +28,11 @@ class Compiled:
         self.model = model
         self._unit = Parameter("unit") if model.budgets else None
         self._losses = [piece for piece in model.pieces if isinstance(piece.function, DataTerm)]
-        self.layout = layout = Layout(model.variables, self._losses)
-        direct, mapped, sources = [], [], []
-        for piece in model.pieces:
+        self.layout = layout = Layout(model.variables, self._losses, hidden_parts(model))
+        pieces, on_parts = lowered(model.pieces, layout.hidden)
+        direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
+        mapped, sources = [], []
+        for piece in pieces:
             if isinstance(piece.function, DataTerm):
                 continue
             if isinstance(piece.function, Differences):
@@ -121,6 +124,10 @@ class Compiled:
         lines = []
         if self.layout.scale is not None:
             lines.append("standardise: solve for scale * coef, on a scaled view of X")
+        for variable in self.layout.hidden:
+            lines.append(
+                f"unfold latent groups: {variable} is a sum of disjoint parts, on a view with repeated columns"
+            )
         if len(self._losses) > 1:
             lines.append(f"stack losses: {len(self._losses)} losses are one, over their stacked predictions")
         if self.model.budgets:

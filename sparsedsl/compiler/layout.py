@@ -1,7 +1,7 @@
 """All the variables as one matrix x, and all the losses' predictions as `design @ x + offset`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape, offsets
 from ..language.expressions import Expression, Point, Variable
 from ..language.linear_maps import Chain, Gather, Product, through
-from ..storage.design import Columns, Design, Identity, Ones, Scaled, SideBySide
+from ..storage.design import Columns, Design, Identity, Ones, Repeated, Scaled, SideBySide
+from .latent import Parts
 from .model import Piece, standardised
 
 
@@ -39,22 +40,29 @@ class Placement:
 
 
 class Layout:
-    """x holds standardised values. It has one column an output where one design serves them all, else one column."""
+    """x holds standardised values. It has one column an output where one design serves them all, else one column.
 
-    def __init__(self, variables: Sequence[Variable], losses: Sequence[Piece]) -> None:
+    The rows of a variable with `hidden` parts hold those parts.
+    """
+
+    def __init__(
+        self, variables: Sequence[Variable], losses: Sequence[Piece], hidden: Mapping[Variable, Parts]
+    ) -> None:
+        self.hidden = hidden
         uses: dict[Variable, list[tuple[int, Chain]]] = {variable: [] for variable in variables}
         for number, loss in enumerate(losses):
             for variable, chain in loss.expression._parts:
                 uses[variable].append((number, chain))
         n, k = losses[0].function.shape if len(losses) == 1 else (0, 1)
         plain = {v: plain_design(use[0][1], n, k) if n and len(use) == 1 else None for v, use in uses.items()}
-        if k > 1 and None in plain.values():
+        if k > 1 and (None in plain.values() or not all(_in_whole_rows(p.sources, k) for p in hidden.values())):
             k, plain = 1, dict.fromkeys(plain)
-        starts = offsets([variable.size // k for variable in variables]).tolist()
+        starts = offsets([(hidden[v].sources if v in hidden else v).size // k for v in variables]).tolist()
         self.rows = {variable: slice(*starts[i : i + 2]) for i, variable in enumerate(variables)}
         self.shape = (starts[-1], k)
         heights = offsets([loss.expression.size for loss in losses])
         designs = [plain[v] or _Chains(uses[v], heights, v.size) for v in variables]
+        designs = [Repeated(d, self._rows_of(v)) if v in hidden else d for v, d in zip(uses, designs, strict=True)]
         self.ones = next((start for start, d in zip(starts, designs, strict=False) if isinstance(d, Ones)), None)
         designs = [
             d if v._scale is None else Scaled(d, 1 / self._scale_of(v)) for v, d in zip(uses, designs, strict=True)
@@ -64,9 +72,14 @@ class Layout:
         if any(loss.expression._constant is not None for loss in losses):
             self.offset = np.concatenate([constant_of(loss.expression) for loss in losses]).reshape(-1, k)
 
+    def _rows_of(self, variable: Variable) -> Array:
+        """The row of a variable that each row of its hidden parts adds to."""
+        return self.hidden[variable].sources.ravel()[:: self.shape[1]] // self.shape[1]
+
     def _scale_of(self, variable: Variable) -> Array:
         count = variable.size // self.shape[1]
-        return np.ones(count) if variable._scale is None else np.repeat(variable._scale, count // variable.shape[0])
+        scale = np.ones(count) if variable._scale is None else np.repeat(variable._scale, count // variable.shape[0])
+        return scale[self._rows_of(variable)] if variable in self.hidden else scale
 
     @cached_property
     def scale(self) -> Array | None:
@@ -79,17 +92,27 @@ class Layout:
         """x for some variables' original values, with zeros for the others."""
         x = np.zeros(self.shape)
         for variable, value in point.items():
-            x[self.rows[variable]] = standardised(variable, value).reshape(-1, self.shape[1])
+            value = standardised(variable, value)
+            value = self.hidden[variable].cheapest(value) if variable in self.hidden else value
+            x[self.rows[variable]] = value.reshape(-1, self.shape[1])
         return x
 
     def split(self, x: Array) -> dict[Variable, Array]:
-        return {variable: x[rows].reshape(variable.shape) for variable, rows in self.rows.items()}
+        return {
+            v: self.hidden[v].summed(x[rows]) if v in self.hidden else x[rows].reshape(v.shape)
+            for v, rows in self.rows.items()
+        }
+
+    def placement_of_parts(self, parts: Parts) -> Placement:
+        return Placement(parts.sources.shape, self.shape[1], self.rows[parts.variable])
 
     def placement(self, expression: Expression) -> Placement | None:
         """Where an expression lies, if it only picks distinct entries of one variable."""
         if len(expression._parts) != 1 or expression._constant is not None:
             return None
         (variable, chain), k = expression._parts[0], self.shape[1]
+        if variable in self.hidden:
+            return None
         if not chain:
             return Placement(expression.shape, k, self.rows[variable])
         if len(chain) > 1 or not isinstance(chain[0], Gather):
@@ -104,11 +127,20 @@ class Layout:
         size, k = math.prod(self.shape), self.shape[1]
         total = sp.csr_array((expression.size, size))
         for variable, chain in expression._parts:
-            own = Gather(np.arange(variable.size) + self.rows[variable].start * k, size).matrix
+            own = Gather(np.arange(self.rows[variable].start * k, self.rows[variable].stop * k), size).matrix
             if variable._scale is not None and not sees_scale:
                 own.data /= np.repeat(self._scale_of(variable), k)
+            if variable in self.hidden:
+                own = Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T @ own
             total = total + through(chain, "after", own)
         return sp.csr_array(total)
+
+
+def _in_whole_rows(positions: Array, k: int) -> bool:
+    if positions.size % k:
+        return False
+    rows = positions.reshape(-1, k)
+    return bool((rows == rows[:, :1] // k * k + np.arange(k)).all())
 
 
 def constant_of(expression: Expression) -> Array:

@@ -183,6 +183,28 @@ class Subset(Design):
         return np.asfortranarray(dense(block) - self.means[indices]) if self.means.any() else block
 
 
+class Repeated(Design):
+    """The columns `indices` of a design, which may repeat, without a copy."""
+
+    def __init__(self, base: Design, indices: Array) -> None:
+        self.base, self.indices, count = base, indices, len(indices)
+        self.shape, self.is_sparse = (base.shape[0], count), base.is_sparse
+        self.adding = sp.csc_array((np.ones(count), indices, np.arange(count + 1)), shape=(base.shape[1], count))
+
+    @property
+    def entries(self) -> int:
+        return self.base.entries
+
+    def times(self, W: Array) -> Array:
+        return self.base.times(self.adding @ W)
+
+    def transposed_times(self, R: Array) -> Array:
+        return self.base.transposed_times(R)[self.indices]
+
+    def columns(self, indices: Array) -> Columns:
+        return self.base.columns(self.indices[indices])
+
+
 class SideBySide(Design):
     """The columns of several designs, one after another."""
 
