@@ -9,6 +9,7 @@ from .language.scalars import Parameter
 from .losses.logistic import LogisticLoss
 from .losses.multinomial import MultinomialLoss
 from .losses.squared import SquaredLoss
+from .penalties.differences import Fused, Laplacian, TotalVariation, TrendFilter
 from .penalties.entrywise import L1, Box, NonNegative, Ridge
 from .penalties.latent import LatentGroupNorm
 from .penalties.norms import L21, GroupNorm, Norm
@@ -16,6 +17,7 @@ from .problem.fit import Fit
 from .problem.functions import explain, prox, solve, value
 from .problem.plan import Plan
 from .problem.problem import Problem
+from .structure.builders import chain_graph, contiguous_groups, correlation_graph
 from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
 
 __all__ = [
@@ -24,7 +26,9 @@ __all__ = [
     "Box",
     "ConvergenceWarning",
     "Fit",
+    "Fused",
     "GroupNorm",
+    "Laplacian",
     "LatentGroupNorm",
     "LogisticLoss",
     "Loss",
@@ -39,8 +43,13 @@ __all__ = [
     "Ridge",
     "SolveError",
     "SquaredLoss",
+    "TotalVariation",
+    "TrendFilter",
     "Variable",
+    "chain_graph",
     "cluster_tree",
+    "contiguous_groups",
+    "correlation_graph",
     "diff",
     "explain",
     "hstack",

@@ -1,119 +1,15 @@
 """Seeded random models, each written twice: in sparsedsl, and by hand in cvxpy."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import cvxpy as cp
-import networkx as nx
 import numpy as np
 import scipy.sparse as sp
+from oracle_constraints import CONSTRAINTS, Setting
+from oracle_penalties import COUPLED, PENALTIES, pick
 
 import sparsedsl as sd
-
-
-@dataclass
-class Twin:
-    """A term in sparsedsl, and a function from a cvxpy matrix to the same value and constraints."""
-
-    term: object
-    by_hand: object
-    is_set: bool = False
-
-
-def pick(rng, *choices):
-    return choices[rng.integers(len(choices))]
-
-
-def some_weights(rng, size, infinite=True):
-    weights = rng.uniform(0.5, 2, size)
-    if rng.random() < 0.4:
-        weights[rng.integers(size)] = 0
-    if infinite and rng.random() < 0.2:
-        weights[rng.integers(size)] = np.inf
-    return weights
-
-
-def weighted_sum(weights, parts, size):
-    """`size(part)` for each part with a finite weight; the others are fixed at zero."""
-    pairs = list(zip(weights, parts, strict=True))
-    return sum(w * size(part) for w, part in pairs if 0 < w < np.inf), [part == 0 for w, part in pairs if w == np.inf]
-
-
-def l1(rng, p, k):
-    d = some_weights(rng, p) if rng.random() < 0.6 else np.ones(p)
-    return Twin(sd.L1(weights=d), lambda W: weighted_sum(d, [W[j] for j in range(p)], lambda v: cp.sum(cp.abs(v))))
-
-
-def ridge(rng, p, k):
-    d = some_weights(rng, p) if rng.random() < 0.5 else np.ones(p)
-    return Twin(
-        sd.Ridge(weights=d), lambda W: weighted_sum(d, [W[j] for j in range(p)], lambda v: cp.sum_squares(v) / 2)
-    )
-
-
-def l21(rng, p, k):
-    d = some_weights(rng, p) if rng.random() < 0.5 else np.ones(p)
-    return Twin(sd.L21(weights=d), lambda W: weighted_sum(d, [W[j] for j in range(p)], cp.norm))
-
-
-def vector_norm(v, ord):
-    return cp.pnorm(cp.vec(v, order="C"), ord)
-
-
-def norm(rng, p, k):
-    ord = pick(rng, 1, 1.5, 2, 2, 3, np.inf)
-    return Twin(sd.Norm(ord), lambda W: (vector_norm(W, ord), []))
-
-
-def group_twin(rng, groups, members, axis, k, ords=(1, 2, 2, 2, np.inf)):
-    ord, d, joint = pick(rng, *ords), some_weights(rng, len(members)), bool(rng.random() < 0.5)
-
-    def by_hand(W):
-        V = W.T if axis else W
-        size = (
-            (lambda B: vector_norm(B, ord))
-            if joint
-            else (lambda B: sum(vector_norm(B[:, c], ord) for c in range(B.shape[1])))
-        )
-        return weighted_sum(d, [V[list(m)] for m in members], size)
-
-    return Twin(sd.GroupNorm(groups, weights=d, ord=ord, axis=axis, joint=joint), by_hand)
-
-
-def some_axis(rng, p, k):
-    return (1, k) if k > 1 and rng.random() < 0.5 else (0, p)
-
-
-def disjoint_groups(rng, p, k):
-    axis, size = some_axis(rng, p, k)
-    used = rng.permutation(size)[: size - (size > 2 and rng.random() < 0.3)]
-    members = [m.tolist() for m in np.array_split(used, rng.integers(1, min(len(used), 5) + 1))]
-    return group_twin(rng, members, members, axis, k, (1, 1.5, 2, 2, 2, 4, np.inf))
-
-
-def random_forest(rng, size):
-    tree, labels = nx.DiGraph(), rng.permutation(size).tolist()
-    tree.add_nodes_from(labels)
-    tree.add_edges_from((labels[rng.integers(i)], labels[i]) for i in range(1, size) if rng.random() < 0.9)
-    return tree
-
-
-def tree(rng, p, k):
-    axis, size = some_axis(rng, p, k)
-    graph = random_forest(rng, size)
-    return group_twin(rng, graph, [[node, *nx.descendants(graph, node)] for node in graph], axis, k)
-
-
-def non_negative(rng, p, k):
-    return Twin(sd.NonNegative(), lambda W: (0, [W >= 0]), is_set=True)
-
-
-def box(rng, p, k):
-    lower, upper = -rng.uniform(0, 1, p), rng.uniform(0.1, 1, p)
-    return Twin(sd.Box(lower, upper), lambda W: (0, [lower[:, None] <= W, upper[:, None] >= W]), is_set=True)
-
-
-PENALTIES = [l1, ridge, l21, norm, disjoint_groups, tree, non_negative, box]
 
 
 def squared(rng, signal):
@@ -159,7 +55,21 @@ class RandomModel:
     reference: cp.Problem
     coef: cp.Variable
     intercept: object
-    names: list = field(default_factory=list)
+    names: list
+    scale: np.ndarray  # what penalties multiply each row of the coefficients by
+    zeros: np.ndarray  # flags for the entries that the objective can force to zero
+    ties: list  # (i, j, sign), where it can force flat scaled entry i to be sign * entry j
+
+    def missed(self, coef, clearly=1e-9):
+        """After `optimum`: the forced zeros and ties that are clear in cvxpy's answer, but not exact in `coef`."""
+        theirs, ours = ((self.scale[:, None] * W.reshape(self.zeros.shape)).ravel() for W in (self.coef.value, coef))
+        rounding = 0 if (self.scale == 1).all() else 1e-14
+        zeros = np.flatnonzero(self.zeros.ravel() & (abs(theirs) < clearly) & (ours != 0)).tolist()
+        return zeros + [
+            (i, j)
+            for i, j, sign in self.ties
+            if abs(theirs[i] - sign * theirs[j]) < clearly and abs(ours[i] - sign * ours[j]) > rounding * abs(ours[i])
+        ]
 
     def optimum(self):
         """None where cvxpy is unsure, or where there seems to be no minimiser."""
@@ -202,21 +112,24 @@ def random_model(seed, losses=LOSSES, penalties=PENALTIES, constraints=(), most_
     values = pointwise(X @ W + np.ones((n, 1)) @ b + offset)
     total, sets = cp.sum(weights @ values) / weights.sum(), []
     deviation = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
-    scaled = cp.multiply(np.where(deviation > 1e-12, deviation, 1)[:, None], W) if options["standardize"] else W
+    scale = np.where((deviation > 1e-12) & options["standardize"], deviation, 1)
+    scaled = cp.multiply(scale[:, None], W) if options["standardize"] else W
+    loss_value, zeros, ties = total, np.zeros((p, k), bool), []
     objective, names = loss, [make_loss.__name__, (n, p, k), {k: v for k, v in options.items() if np.ndim(v) == 0}]
     for _ in range(rng.integers(1, most_terms + 1)):
         make = pick(rng, *penalties)
         twin, level = make(rng, p, k), 10 ** rng.uniform(-2.3, -0.3)
         value, own = twin.by_hand(W if twin.is_set else scaled)
-        objective, total, sets = objective + level * twin.term, total + level * value, sets + own
+        objective, total, sets = objective + level * twin.on(loss.coef), total + level * value, sets + own
+        zeros, ties = zeros | twin.zeros, ties + twin.ties
         names.append(make.__name__)
     written = []
     if constraints and rng.random() < 0.4:
         make = pick(rng, *constraints)
-        written, own = make(rng, loss, W, scaled)
+        written, own = make(rng, Setting(loss, W, scaled, loss_value, total, sets))
         sets += own
         names.append(make.__name__)
-    return RandomModel(objective, written, cp.Problem(cp.Minimize(total), sets), W, b, names)
+    return RandomModel(objective, written, cp.Problem(cp.Minimize(total), sets), W, b, names, scale, zeros, ties)
 
 
-EVERYTHING = {"losses": LOSSES, "penalties": PENALTIES}
+EVERYTHING = {"losses": LOSSES, "penalties": PENALTIES + COUPLED, "constraints": CONSTRAINTS}

@@ -5,11 +5,11 @@ import tracemalloc
 import cvxpy as cp
 import networkx as nx
 import numpy as np
-import oracle
 import pandas as pd
 import polars as pl
 import pytest
 from common import close, regression
+from oracle_penalties import random_forest
 from scipy.cluster.hierarchy import linkage
 
 import sparsedsl as sd
@@ -121,7 +121,7 @@ def test_explain_names_the_ungrouped_variables():
 @pytest.mark.parametrize("seed", range(200))
 def test_nesting_is_found_exactly_when_it_holds(seed):
     rng = np.random.default_rng(seed)
-    tree = oracle.random_forest(rng, 7)
+    tree = random_forest(rng, 7)
     family = [{node, *nx.descendants(tree, node)} for node in rng.choice(7, 5).tolist()]
     family.append(set(rng.choice(7, rng.integers(1, 8), replace=False).tolist()))
     sets = IndexSets.listed([len(s) for s in family], np.concatenate([rng.permutation(list(s)) for s in family]))

@@ -11,7 +11,7 @@ from sparsedsl.solvers.certificate import Certificate
 
 ACCURATE = {"solver": "CLARABEL", "tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
 pytestmark = [
-    pytest.mark.filterwarnings("ignore:Solution may be inaccurate"),
+    pytest.mark.filterwarnings("ignore:Solution may be inaccurate", "ignore:Solving with cvxpy"),
     pytest.mark.parametrize("make", oracle.EVERYTHING["penalties"]),
     pytest.mark.parametrize("seed, k", [(0, 1), (1, 1), (2, 3), (3, 3), (4, 4)]),
 ]
@@ -31,17 +31,25 @@ def case(make, seed, k):
     return make(rng, P, k), 2 * rng.standard_normal((P, k))
 
 
+def denoising(twin, v):
+    loss = sd.SquaredLoss(None, v)
+    return sd.Problem(loss + twin.on(loss.coef))
+
+
 def test_prox_and_value(make, seed, k):
     twin, v = case(make, seed, k)
     optimum, expected = by_hand(twin, k, lambda W: cp.sum_squares(W - v) / 1.4)
-    found = sd.prox(twin.term, v, 0.7)
+    term = twin.on(sd.Variable(v.shape))
+    found = sd.prox(term, v, 0.7)
     close(found, expected, 2e-4)
-    assert sd.value(twin.term, found) + np.sum((found - v) ** 2) / 1.4 == pytest.approx(optimum, rel=1e-6, abs=1e-7)
+    assert (0 if twin.is_set else sd.value(term, found)) + np.sum((found - v) ** 2) / 1.4 == pytest.approx(
+        optimum, rel=1e-6, abs=1e-7
+    )
 
 
 def test_cvxpy_form(make, seed, k):
     twin, v = case(make, seed, k)
-    written = sd.Problem(sd.SquaredLoss(None, v) + twin.term).to_cvxpy()
+    written = denoising(twin, v).to_cvxpy()
     optimum, _ = by_hand(twin, k, lambda W: cp.sum_squares(W - v) / 2)
     assert written.solve(solver="CLARABEL") == pytest.approx(optimum, rel=1e-6, abs=1e-7)
 
@@ -49,7 +57,7 @@ def test_cvxpy_form(make, seed, k):
 def test_dual_bounds_the_optimum_from_any_point_and_meets_it_at_the_solution(make, seed, k):
     twin, v = case(make, seed, k)
     optimum, _ = by_hand(twin, k, lambda W: cp.sum_squares(W - v) / 2)
-    problem = sd.Problem(sd.SquaredLoss(None, v) + twin.term)
+    problem = denoising(twin, v)
     fit = problem.solve(tol=1e-9)
     assert fit.objective - fit.gap == pytest.approx(optimum, rel=1e-6, abs=1e-7)
     form = problem._compiled.form({})

@@ -1,5 +1,6 @@
 """A graph's edges as arrays."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import Array, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,23 @@ class Edges:
     size: int
     listed: tuple[Array, Array] | None
     weights: Array
+
+    @classmethod
+    def chain(cls, size: int) -> "Edges":
+        return cls(size, None, np.ones(1))
+
+    @classmethod
+    def grid(cls, shape: Shape) -> "Edges":
+        """From each entry of an array to the next one along each axis, one axis after another."""
+        size = math.prod(shape)
+        if max(shape, default=1) == size:
+            return cls.chain(size)
+        positions = np.arange(size).reshape(shape)
+        tails, heads = (
+            np.concatenate([positions[(slice(None),) * axis + (part,)] for axis in range(len(shape))], axis=None)
+            for part in (slice(None, -1), slice(1, None))
+        )
+        return cls(size, (tails, heads), np.ones(1))
 
     def __len__(self) -> int:
         return self.size - 1 if self.listed is None else len(self.listed[0])

@@ -1,0 +1,76 @@
+"""Builders of graphs and of overlapping groups."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from ..errors import ModelError, counted
+from ..storage.reading import as_frame, as_number, is_missing
+from .axis import is_position
+from .trees import standard_columns
+
+_CORRELATIONS_AT_ONCE = 2**22
+_MOST_MEMBERS = 10**8
+
+
+def correlation_graph(Y: Any, threshold: float) -> nx.Graph:
+    """The graph of the graph-guided fused lasso (Kim, Sohn and Xing 2009), with a node for each column 0..k-1.
+
+    It links the columns of Y whose absolute correlation exceeds the threshold. The signed correlation is the weight.
+    """
+    cut = as_number(threshold)
+    if cut is None or not 0 <= cut <= 1:
+        raise ModelError(f"threshold is an absolute correlation, from 0 to 1, not {threshold!r}.")
+    columns = standard_columns(Y)
+    k = columns.shape[1]
+    graph, height = _unlinked(k), max(1, _CORRELATIONS_AT_ONCE // k)
+    for start in range(0, k, height):
+        block = np.clip(np.triu(columns[:, start : start + height].T @ columns[:, start:], 1), -1, 1)
+        u, v = np.nonzero(np.abs(block) > cut)
+        edges = zip((u + start).tolist(), (v + start).tolist(), block[u, v].tolist(), strict=True)
+        graph.add_weighted_edges_from(edges)
+    return graph
+
+
+def chain_graph(by: Any) -> nx.Graph:
+    """Links each variable to the next where their labels in `by` agree, such as probes within a chromosome."""
+    is_sequence = isinstance(by, Iterable) and not isinstance(by, str | Mapping | set) and as_frame(by, "by") is None
+    labels = list(by) if is_sequence and getattr(by, "ndim", 1) == 1 else []
+    if not labels:
+        raise ModelError("by must be a sequence with one label a variable. For one unbroken chain, use Fused().")
+    for position, label in enumerate(labels):
+        if is_missing(label):
+            raise ModelError(f"Variable {position} has no label in `by`. Give it one, of its own to leave it unlinked.")
+    graph = _unlinked(len(labels))
+    graph.add_edges_from((j, j + 1) for j in range(len(labels) - 1) if labels[j] == labels[j + 1])
+    return graph
+
+
+def _unlinked(size: int) -> nx.Graph:
+    graph = nx.Graph(size=size)
+    graph.add_nodes_from(range(size))
+    return graph
+
+
+def contiguous_groups(shape: Any) -> list[list[int]]:
+    """Groups under which supports are intervals or rectangles (Jenatton, Audibert and Bach 2009).
+
+    For each axis in turn: its proper prefixes, then its proper suffixes, shortest first, as positions in C order.
+    """
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not all(is_position(size) and size > 0 for size in sizes) or max(sizes, default=1) < 2:
+        raise ModelError(f"shape is a positive integer or a tuple of them, with two entries or more, not {shape!r}.")
+    sizes = tuple(map(int, sizes))
+    if (members := math.prod(sizes) * (sum(sizes) - len(sizes))) > _MOST_MEMBERS:
+        raise ModelError(
+            f"The groups of shape {sizes} would list {counted(members, 'member')}, and the limit is "
+            f"{_MOST_MEMBERS:,}. For contiguous supports at this size, use L1() + TotalVariation()."
+        )
+    positions, groups = np.arange(math.prod(sizes)).astype(object).reshape(sizes), []  # the lists share their integers
+    for axis, size in enumerate(sizes):
+        spans = [range(length) for length in range(1, size)] + [range(size - length, size) for length in range(1, size)]
+        groups += [positions.take(span, axis).ravel().tolist() for span in spans]
+    return groups
