@@ -6,8 +6,13 @@ from .language.functions import diff, hstack, vstack
 from .language.loss import Loss
 from .language.penalty import Penalty
 from .language.scalars import Parameter
+from .losses.cox import CoxLoss
+from .losses.hinge import HingeLoss, SquaredHingeLoss
+from .losses.huber import HuberLoss
 from .losses.logistic import LogisticLoss
 from .losses.multinomial import MultinomialLoss
+from .losses.poisson import PoissonLoss
+from .losses.quantile import QuantileLoss
 from .losses.squared import SquaredLoss
 from .penalties.differences import Fused, Laplacian, TotalVariation, TrendFilter
 from .penalties.entrywise import L1, Box, NonNegative, Ridge
@@ -25,9 +30,12 @@ __all__ = [
     "L21",
     "Box",
     "ConvergenceWarning",
+    "CoxLoss",
     "Fit",
     "Fused",
     "GroupNorm",
+    "HingeLoss",
+    "HuberLoss",
     "Laplacian",
     "LatentGroupNorm",
     "LogisticLoss",
@@ -39,9 +47,12 @@ __all__ = [
     "Parameter",
     "Penalty",
     "Plan",
+    "PoissonLoss",
     "Problem",
+    "QuantileLoss",
     "Ridge",
     "SolveError",
+    "SquaredHingeLoss",
     "SquaredLoss",
     "TotalVariation",
     "TrendFilter",

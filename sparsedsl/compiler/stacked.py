@@ -7,7 +7,8 @@ import numpy as np
 
 from ..arrays import Array, offsets
 from ..atoms.base import Conic
-from ..language.data_term import Curvature, DataTerm
+from ..language.curvature import Curvature, ImplicitCurvature
+from ..language.data_term import DataTerm
 from ..storage.design import Columns, dense, pick_columns, weighted_gram
 
 
@@ -34,7 +35,13 @@ class Stacked(DataTerm):
         return _column([term.gradient(piece) for term, piece in self.pieces(z)])
 
     def curvature(self, z: Array) -> Curvature:
-        parts = [term.curvature(piece) for term, piece in self.pieces(z)]
+        return self._joined([term.curvature(piece) for term, piece in self.pieces(z)])
+
+    def metric(self, z: Array, theta: Array) -> Curvature:
+        pairs = zip(self.pieces(z), self.pieces(theta), strict=True)
+        return self._joined([term.metric(piece, dual) for (term, piece), (_, dual) in pairs])
+
+    def _joined(self, parts: Sequence[Curvature]) -> Curvature:
         diagonal = _column([np.broadcast_to(p.diagonal, t.shape) for p, t in zip(parts, self.terms, strict=True)])
         if all(part.is_diagonal for part in parts):
             return Curvature(diagonal)
@@ -46,6 +53,16 @@ class Stacked(DataTerm):
     def admitted(self, theta: Array) -> Array:
         return _column([term.admitted(piece) for term, piece in self.pieces(theta)])
 
+    def gauge(self, theta: Array) -> float:
+        return max((term.gauge(piece) for term, piece in self.pieces(theta)), default=1.0)
+
+    def prox(self, v: Array, steps: Array) -> Array:
+        pairs = zip(self.pieces(v), self.pieces(np.broadcast_to(steps, v.shape)), strict=True)
+        return _column([term.prox(piece, own) for (term, piece), (_, own) in pairs])
+
+    def evened(self, steps: Array) -> Array:
+        return _column([term.evened(own) for term, own in self.pieces(np.broadcast_to(steps, self.shape))])
+
     def to_cvxpy(self, z: Any) -> Conic:
         forms = [term.to_cvxpy(z[self.starts[i] : self.starts[i + 1]]) for i, term in enumerate(self.terms)]
         return sum(value for value, _ in forms), [c for _, constraints in forms for c in constraints]
@@ -55,9 +72,7 @@ def _column(arrays: Sequence[Array]) -> Array:
     return np.concatenate([np.zeros(0), *(array.ravel() for array in arrays)])[:, None]
 
 
-class _StackedCurvature(Curvature):
-    is_diagonal = False
-
+class _StackedCurvature(ImplicitCurvature):
     def __init__(self, diagonal: Array, parts: Sequence[Curvature], loss: Stacked) -> None:
         super().__init__(diagonal)
         self.parts, self.loss = parts, loss

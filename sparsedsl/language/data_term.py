@@ -1,62 +1,19 @@
 """A loss as solvers see it: a function of the predictions z, an n x k matrix, with the data bound in."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..atoms.base import Conic
 from ..atoms.opaque import call_checked, cvxpy_form
-from ..storage.design import Columns, dense, pick_columns, weighted_gram
+from .curvature import ContrastCurvature, Curvature, row_sums
+from .newton_prox import newton_prox
 
-
-@dataclass
-class Curvature:
-    """The Hessian in z: row i has diag(d) - outer(d, s), for row i of `diagonal` and of `shares`.
-
-    A `diagonal` of one column holds for every output.
-    """
-
-    diagonal: Array
-    shares: Array | None = None
-
-    @property
-    def is_diagonal(self) -> bool:
-        """If not, `diagonal` still bounds the Hessian from above."""
-        return self.shares is None
-
-    @property
-    def is_shared(self) -> bool:
-        """Whether the outputs are independent and alike, so that one Gram matrix serves them all."""
-        return self.is_diagonal and self.diagonal.shape[1] == 1
-
-    def times(self, change: Array) -> Array:
-        if self.shares is not None:
-            change = change - np.einsum("ik,ik->i", self.shares, change)[:, None]
-        return self.diagonal * change
-
-    def on_entries(self, columns: Columns, rows: Array, outputs: Array) -> Array:
-        """The Hessian in the coefficients (rows[i], outputs[i]), where row j multiplies `columns[:, j]`."""
-        if self.is_shared:
-            gram = weighted_gram(columns, self.diagonal[:, 0])
-            return gram[np.ix_(rows, rows)] * (outputs[:, None] == outputs)
-        hessian = np.zeros((len(rows), len(rows)))
-        for output in np.unique(outputs):
-            chosen = np.flatnonzero(outputs == output)
-            block = pick_columns(columns, rows[chosen])
-            hessian[np.ix_(chosen, chosen)] = weighted_gram(block, self.diagonal[:, output])
-        if self.shares is not None:
-            block = pick_columns(columns, rows)
-            root = np.sqrt(self.diagonal * self.shares)
-            if sp.issparse(block):
-                block.data *= root[block.indices, np.repeat(outputs, np.diff(block.indptr))]
-            else:
-                block *= root.T[outputs].T
-            hessian -= dense(block.T @ block)
-        return hessian
+# How freely a dual entry moves at a limit that shrinking restores, beside one that is well inside its limits.
+_AT_LIMIT = 1e-3
 
 
 class DataTerm(ABC):
@@ -86,15 +43,23 @@ class DataTerm(ABC):
 
     @abstractmethod
     def admitted(self, theta: Array) -> Array:
-        """A dual point nearby that meets the conjugate's equalities exactly."""
+        """A dual point nearby that meets the conjugate's equalities and lies within its known limits."""
 
     @abstractmethod
     def to_cvxpy(self, z: Any) -> Conic:
         """`z` is flattened in C order."""
 
     def prox(self, v: Array, steps: Array) -> Array:
-        """The minimiser of value(z) + sum((z - v)^2 / (2 * steps)). `steps` is a column, with one step a row."""
-        raise NotImplementedError
+        """The minimiser of value(z) + sum((z - v)^2 / (2 * steps)). `steps` broadcasts to v, and is `evened`."""
+        return newton_prox(self, v, steps, axis=(0, 1))
+
+    def evened(self, steps: Array) -> Array:
+        """Steps near these that `prox` takes: they are equal within each row of a loss that couples its outputs."""
+        return steps
+
+    def best_shift(self, z: Array) -> Array:
+        """A guess at the constants, one an output, whose adding to z leaves the least value."""
+        return np.zeros(self.shape[1])
 
     def gauge(self, theta: Array) -> float:
         """What theta must be divided by to lie where the conjugate is finite, if that helps; at least 1."""
@@ -115,7 +80,14 @@ class RowSum(DataTerm):
         self.all_count = bool(weights.all())
 
     def has(self, method: str) -> bool:
-        return getattr(self.loss, method, None) is not None or (method == "to_cvxpy" and self.is_quadratic)
+        if self._defines(method):
+            return True
+        if method == "prox":
+            return self._defines("gradient") and self._defines("curvature")
+        return method == "to_cvxpy" and self.is_quadratic
+
+    def _defines(self, method: str) -> bool:
+        return getattr(self.loss, method, None) is not None
 
     def scaled(self, factor: float) -> "RowSum":
         return self if factor == 1 else RowSum(self.loss, self.targets, factor * self.weights)
@@ -144,8 +116,31 @@ class RowSum(DataTerm):
     def curvature(self, z: Array) -> Curvature:
         if self.loss.couples_outputs:
             diagonal, shares = self.loss.curvature(z, self.targets)
-            return Curvature(self._weighted(diagonal), shares)
+            return (Curvature if diagonal is shares else ContrastCurvature)(self._weighted(diagonal), shares)
+        # Solvers take their scales from z = 0, where every entry may lie on a flat piece. At its target it does not.
+        z = self.targets if self.loss.is_piecewise and self.loss.classes is None and not z.any() else z
         return Curvature(self._weighted(self._call("curvature", None, z, self.targets)))
+
+    def evened(self, steps: Array) -> Array:
+        if not self.loss.couples_outputs:
+            return steps
+        return np.broadcast_to(steps.min(axis=1, keepdims=True), steps.shape)
+
+    def prox(self, v: Array, steps: Array) -> Array:
+        if self.loss.couples_outputs and np.shape(steps)[1:] > (1,):
+            assert (steps == steps[:, :1]).all(), "the steps are not evened"
+            steps = steps[:, :1]
+        if not self._defines("prox"):
+            return newton_prox(self, v, steps, axis=(1,) if self.loss.couples_outputs else ())
+        steps = steps * self.weights
+        if steps.all():
+            return self._call("prox", self.shape, v, steps, self.targets)
+        return np.where(steps > 0, self._call("prox", self.shape, v, np.where(steps > 0, steps, 1.0), self.targets), v)
+
+    def best_shift(self, z: Array) -> Array:
+        if not self._defines("best_shift") or not self.weights.any():
+            return super().best_shift(z)
+        return self._call("best_shift", self.shape[1:], z, np.broadcast_to(self.weights, self.shape), self.targets)
 
     def conjugate(self, theta: Array) -> float:
         if self.all_count:
@@ -156,8 +151,45 @@ class RowSum(DataTerm):
         return self._total("conjugate", theta / np.where(counts, self.weights, 1.0))
 
     def admitted(self, theta: Array) -> Array:
-        theta = theta * (self.weights > 0)
-        return theta - theta.mean(axis=1, keepdims=True) if self.loss.couples_outputs else theta
+        if not self._defines("slopes"):
+            theta = theta * (self.weights > 0)
+            return theta - theta.mean(axis=1, keepdims=True) if self.loss.couples_outputs else theta
+        theta = np.clip(theta, *self._limits)
+        if not self.loss.couples_outputs:
+            return theta
+        up, down = np.maximum(theta, 0), np.maximum(-theta, 0)
+        rise, fall = row_sums(up), row_sums(down)
+        common = np.minimum(rise, fall)  # the larger side shrinks, which keeps every limit
+        return up * (common / np.where(rise > 0, rise, 1.0)) - down * (common / np.where(fall > 0, fall, 1.0))
+
+    @cached_property
+    def _limits(self) -> tuple[Array, Array]:
+        """Of theta's entries."""
+        lower, upper = self._call("slopes", None, self.targets)
+        return self._weighted(lower), self._weighted(upper)
+
+    @cached_property
+    def _inverse_limits(self) -> list[Array]:
+        return [1 / np.where(np.abs(limit) > 1e-300, limit, np.inf) for limit in self._limits]
+
+    def gauge(self, theta: Array) -> float:
+        if not self._defines("slopes"):
+            return 1.0
+        return max(float((theta * inverse).max(initial=1.0)) for inverse in self._inverse_limits)
+
+    def metric(self, z: Array, theta: Array) -> Curvature:
+        if self.has("curvature") and not self.loss.is_piecewise:
+            return self.curvature(z)
+        freedom = np.abs(theta)
+        if self._defines("slopes"):
+            lower, upper = self._limits
+            room, narrower = np.minimum(theta - lower, upper - theta), np.minimum(-lower, upper)
+            freedom = np.maximum(room, 0) + _AT_LIMIT * np.where(narrower > 0, narrower, freedom)
+            freedom = np.where(freedom < np.inf, freedom, np.abs(theta).max())
+        freedom = freedom / (max(np.abs(z).max(), np.abs(self.targets).max()) or 1.0)
+        if not self.loss.couples_outputs:
+            return Curvature(freedom)
+        return Curvature(freedom, freedom / np.maximum(row_sums(freedom), 1e-300))
 
     def to_cvxpy(self, z: Any) -> Conic:
         import cvxpy as cp

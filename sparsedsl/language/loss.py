@@ -27,7 +27,12 @@ class Loss(Term):
     A subclass defines `value(z, y)`, entry by entry on n x k arrays, and may add:
 
     - `gradient(z, y)`, for the proximal solver, and `curvature(z, y)`, for the coordinate solver;
+    - `prox(v, step, y)`, the minimiser of `step * value(z, y) + (z - v)^2 / 2`, for the splitting solver. `step` is
+      a positive array that broadcasts to v. With a gradient and a curvature, Newton's method stands in for it;
     - `conjugate(u, y)`, the supremum of `u * z - value(z, y)`, for a duality gap;
+    - `slopes(y)`, a pair of one shape: the least and the greatest slope of `value` in each entry of z, with 0 between
+      them. The conjugate is infinite outside, so the gap's dual point is kept inside;
+    - `best_shift(z, weights, y)`, the constants, one a column, whose adding to z about minimises the weighted loss;
     - `to_cvxpy(z, y)`, for `verify` and the fallback;
     - `encode(y)` and `predict(z, classes)`, where y is not plain numbers.
     """
@@ -38,10 +43,14 @@ class Loss(Term):
     is_nonnegative = False
     """True if `value` is never negative, which bounds the gap before a dual point is found."""
 
+    is_piecewise = False
+    """True if `value` is linear on whole stretches of z, so that `curvature` is 0 there."""
+
     couples_outputs = False
     """True if `value` and `conjugate` give one number a row, and do not change when a row of z is shifted.
 
-    `curvature` then returns `(d, s)`, for the Hessian diag(d) - outer(d, s) of each row.
+    `curvature` then returns `(d, s)`, for the Hessian of sum(d * (z - s @ z)^2) / 2 in each row. Each row of `s`
+    is non-negative and adds up to 1.
     """
 
     notation: tuple[str, str] | None = None

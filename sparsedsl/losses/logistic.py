@@ -41,6 +41,9 @@ class LogisticLoss(Loss):
         odds = np.exp(-np.abs(z))
         return odds / np.square(1 + odds)
 
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        return -y, 1 - y
+
     def conjugate(self, u: Array, y: Array) -> Array:
         wrong = (1 - 2 * y) * u
         return negative_entropy(wrong) + negative_entropy(1 - wrong)

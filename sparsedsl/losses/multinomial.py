@@ -39,6 +39,9 @@ class MultinomialLoss(Loss):
         probabilities = self.predict_proba(z)
         return probabilities, probabilities
 
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        return -y, 1 - y
+
     def conjugate(self, u: Array, y: Array) -> Array:
         return np.where(np.abs(_row_sums(u)) > 1e-12, np.inf, _row_sums(negative_entropy(u + y)))
 

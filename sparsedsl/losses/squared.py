@@ -44,5 +44,8 @@ class SquaredLoss(Loss):
     def curvature(self, z: Array, y: Array) -> float:
         return 1.0
 
+    def prox(self, v: Array, step: Array, y: Array) -> Array:
+        return v + (y - v) * (step / (1 + step))
+
     def conjugate(self, u: Array, y: Array) -> Array:
         return u * (u / 2 + y)

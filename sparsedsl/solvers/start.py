@@ -11,6 +11,8 @@ def null_fit(form: Form) -> tuple[Array, float]:
     x, loss = np.zeros(form.shape), form.loss
     z = np.zeros(loss.shape) if form.offset is None else form.offset
     value = loss.value(z)
+    if form.ones is not None and (shift := loss.best_shift(z)).any() and (trial := loss.value(z + shift)) < value:
+        x[form.ones], z, value = shift, z + shift, trial
     if form.ones is not None and loss.has("gradient") and loss.has("curvature"):
         for _ in range(2 if loss.is_quadratic else 50):
             slope, bend = loss.gradient(z).sum(axis=0), loss.curvature(z).diagonal.sum(axis=0)
