@@ -53,12 +53,13 @@ class Descent:
     def __init__(self, working: WorkingSet, monitor: Monitor) -> None:
         self.working, self.form, self.monitor, self.work = working, working.form, monitor, 0.0
         self.quadratic: Quadratic | None = None
+        self.damping = 0.1  # falls while whole Newton steps succeed
         self.random = np.random.default_rng(0)
 
     def improve(self, start: Evaluation, reduction: float, budget: float) -> tuple[Array, Array]:
         form, is_quadratic = self.form, self.form.loss.is_quadratic
         if self.quadratic is None or not is_quadratic:
-            self.quadratic = quadratic_at(self.working, start.z)
+            self.quadratic = quadratic_at(self.working, start, self.damping)
         self.quadratic.restart(start)
         x = self._descend(self.quadratic, start.x.copy(), max(reduction, 1e-7 if is_quadratic else 0.1), budget)
         z = form.predictions(x)
@@ -69,6 +70,7 @@ class Descent:
             if (length := length / 3) < 1e-30:
                 return start.x, start.z
             trial, predictions = start.x + length * (x - start.x), start.z + length * (z - start.z)
+        self.damping = self.damping / 4 if length == 1 else min(max(self.damping, 1e-6) / length, 1.0)
         return form.penalty.project(trial), predictions
 
     def _descend(self, quadratic: Quadratic, x: Array, reduction: float, budget: float) -> Array:

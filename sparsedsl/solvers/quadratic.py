@@ -26,6 +26,7 @@ from .working_set import WorkingSet
 
 # Up to this many columns, a new Gram matrix for each Newton step costs less than the passes that it saves.
 _MOST_REWEIGHTED = 300
+_MOST_IMPLICIT = 1000  # the same, where a pass could use only a bound on the Hessian
 _PANEL = 64
 _LEAST_PANEL_OUTPUTS = 4
 
@@ -61,16 +62,21 @@ class Quadratic:
         return sweep(kernel, penalty.kernel, penalty.blocks, self.local, self.ridge, x, order, penalty.scratch)
 
 
-def quadratic_at(working: WorkingSet, z: Array) -> Quadratic:
-    """The form in which a pass is cheapest."""
+def quadratic_at(working: WorkingSet, start: Evaluation, damping: float) -> Quadratic:
+    """The form in which a pass is cheapest. `damping`, up to 1, is how stiff the loss's linear pieces are made."""
     count, k = working.form.shape
     by_panels = k >= _LEAST_PANEL_OUTPUTS and working.form.penalty.heights.max() == 1
     if working.prefers_gram:
         return (GramPanels if by_panels and count > 4 * _PANEL else OnGram)(working, working.gram())
     loss, design = working.form.loss, working.form.design
-    exact = loss.curvature(z)
-    # A little curvature everywhere keeps steps finite where the loss is flat.
-    floor = 0.0 if loss.is_quadratic else 1e-6 * exact.diagonal.mean() * (working.weights[:, None] > 0) + 1e-300
+    exact = loss.curvature(start.z)
+    floor = 0.0 if loss.is_quadratic else _least_curvature(working, start, exact, damping)
+    if not exact.is_diagonal and exact.shares is None:
+        if k > 1 or design.is_sparse or count > _MOST_IMPLICIT:
+            return Majorised(working, exact, floor)
+        gram = exact.on_entries(working.columns, np.arange(count), np.zeros(count, int))
+        gram.flat[:: count + 1] += 1e-12 * np.einsum("i,ij,ij->j", exact.diagonal[:, 0], *[working.columns] * 2)
+        return OnGram(working, gram + 1e-6 * np.diag(np.abs(gram.diagonal())))
     curvature = Curvature(np.maximum(exact.diagonal, floor), exact.shares)
     if curvature.is_shared and not design.is_sparse:
         if count <= _MOST_REWEIGHTED:
@@ -78,6 +84,17 @@ def quadratic_at(working: WorkingSet, z: Array) -> Quadratic:
         if by_panels:
             return ColumnPanels(working, curvature)
     return OnColumns(working, curvature)
+
+
+def _least_curvature(working: WorkingSet, start: Evaluation, exact: Curvature, damping: float) -> Array:
+    """A little curvature everywhere keeps steps finite where the loss is flat, and more where it is linear."""
+    loss, weights = working.form.loss, working.weights[:, None]
+    floor = 1e-6 * exact.diagonal.mean() * (weights > 0) + 1e-300
+    if exact.diagonal.all() or not (linear := (exact.diagonal == 0) & (weights > 0)).any():
+        return floor
+    # At this level, a parabola with the loss's slopes would fall by the loss's value.
+    level = inner(start.theta, start.theta / np.where(weights > 0, weights, np.inf)) / (2 * loss.value(start.z) or 1.0)
+    return floor + damping * (level if level > 0 else 1.0) * weights * linear
 
 
 class OnGram(Quadratic):
@@ -131,10 +148,31 @@ class OnColumns(Quadratic):
     def restart(self, start: Evaluation) -> None:
         self.state[:] = start.theta.T
 
+    def _pushed(self, moved: Array) -> Array:
+        return self.curvature.times(moved)
+
     def along(self, direction: Array) -> tuple[float, Array]:
         moved = self.design.times(direction)
-        change = self.curvature.times(moved).T
+        change = self._pushed(moved).T
         return inner(moved.T, self.state + change / 2), change
+
+
+class Majorised(OnColumns):
+    """A pass descends on the Hessian's diagonal bound, and one product with the Hessian then corrects the state."""
+
+    def __init__(self, working: WorkingSet, exact: Curvature, floor: Array | float) -> None:
+        super().__init__(working, Curvature(exact.diagonal + floor))
+        self.exact, self.floor = exact, floor
+        self.work_per_row += 30 * self.state.size / working.form.shape[0]
+
+    def _pushed(self, moved: Array) -> Array:
+        return self.exact.times(moved) + self.floor * moved
+
+    def sweep(self, x: Array, order: Array) -> float:
+        before, state = x.copy(), self.state.copy()
+        moved = super().sweep(x, order)
+        self.state[:] = state + self._pushed(self.design.times(x - before)).T
+        return moved
 
 
 def _panels(order: Array) -> Iterator[tuple[slice, Array]]:
