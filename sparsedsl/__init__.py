@@ -22,6 +22,10 @@ from .problem.fit import Fit
 from .problem.functions import explain, prox, solve, value
 from .problem.plan import Plan
 from .problem.problem import Problem
+from .selection.cross_validation import CrossValidation, cross_validate
+from .selection.largest import lambda_max
+from .selection.paths import Path, path
+from .selection.subsampling import Stability, stability
 from .structure.builders import chain_graph, contiguous_groups, correlation_graph
 from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
 
@@ -31,6 +35,7 @@ __all__ = [
     "Box",
     "ConvergenceWarning",
     "CoxLoss",
+    "CrossValidation",
     "Fit",
     "Fused",
     "GroupNorm",
@@ -45,6 +50,7 @@ __all__ = [
     "NonNegative",
     "Norm",
     "Parameter",
+    "Path",
     "Penalty",
     "Plan",
     "PoissonLoss",
@@ -54,6 +60,7 @@ __all__ = [
     "SolveError",
     "SquaredHingeLoss",
     "SquaredLoss",
+    "Stability",
     "TotalVariation",
     "TrendFilter",
     "Variable",
@@ -61,13 +68,17 @@ __all__ = [
     "cluster_tree",
     "contiguous_groups",
     "correlation_graph",
+    "cross_validate",
     "diff",
     "explain",
     "hstack",
+    "lambda_max",
     "linkage_tree",
     "matmul",
+    "path",
     "prox",
     "solve",
+    "stability",
     "taxonomy_tree",
     "value",
     "vstack",

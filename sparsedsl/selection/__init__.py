@@ -1,0 +1,1 @@
+"""Choosing the penalty level: lambda_max, paths, cross-validation and stability selection."""

@@ -1,0 +1,48 @@
+"""The parameter that varies, and the values that it takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.model import Model
+from ..errors import ModelError, some
+from ..language.scalars import Parameter
+from ..storage.reading import as_finite
+
+
+def find_parameter(model: Model, key: Any, what: str) -> Parameter:
+    """From the parameter or its name."""
+    if not isinstance(key, Parameter | str):
+        raise ModelError(f"{what} must be a Parameter of the model, not {key!r}. Make one with Parameter('lam').")
+    matches = [p for p in model.parameters if key == (p.name if isinstance(key, str) else p)]
+    if len(matches) != 1:
+        raise ModelError(
+            f"{what} is {key!r}, which is not exactly one of the model's parameters: "
+            f"{some(model.parameters) or 'it has none'}. Pass the same Parameter that scales a term."
+        )
+    return matches[0]
+
+
+def fixed_values(model: Model, params: Any, varied: Sequence[Parameter]) -> dict[Any, Any]:
+    """`params`, which must leave the varied parameters alone."""
+    if not isinstance(params, Mapping | None):
+        raise ModelError(f"params must be a mapping such as {{'alpha': 0.5}}, not {params!r}.")
+    names = [parameter.name for parameter in model.parameters]
+    for parameter in varied:
+        if params and (parameter in params or (parameter.name in params and names.count(parameter.name) == 1)):
+            raise ModelError(f"params fixes {parameter.name!r}, which is being varied. Leave it out of params.")
+    return dict(params or {})
+
+
+def checked_values(values: Any, what: str) -> Array:
+    array = np.array(as_finite(values, what, "Give finite numbers."), ndmin=1)
+    if array.ndim != 1 or not array.size:
+        raise ModelError(f"{what} must be a sequence of at least one number, not of shape {array.shape}.")
+    return array
+
+
+def descending(values: Array) -> Array:
+    """The order of solving: from the sparsest fit on."""
+    return np.argsort(-values, kind="stable")

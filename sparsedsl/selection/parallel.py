@@ -1,0 +1,60 @@
+"""Running independent sequences of solves on threads that share the cores."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+from ..errors import ModelError
+from ..kernels.threads import limit_threads, thread_count
+from ..problem.progress import FitCounter
+from ..problem.settings import positive_count
+from ..structure.axis import is_position
+
+Job = Callable[[], Iterator[Any]]
+
+
+def checked_threads(n_threads: Any) -> int | None:
+    return None if n_threads is None else positive_count("n_threads", n_threads)
+
+
+def job_count(n_jobs: Any, n_threads: int | None) -> int:
+    """None and -1 are one job a core, -2 is one fewer, and so on."""
+    cores, wanted = n_threads or thread_count(1e18), -1 if n_jobs is None else n_jobs
+    if not is_position(wanted) or wanted == 0:
+        raise ModelError(f"n_jobs must be a positive whole number, or None or -1 for every core, not {n_jobs!r}.")
+    return min(wanted, n_threads or wanted) if wanted > 0 else max(1, cores + 1 + wanted)
+
+
+def run_jobs(jobs: Sequence[Job], workers: int, n_threads: int | None, counter: FitCounter) -> list[list[Any]]:
+    """What each job yields, which is one item a fit."""
+    workers, abandoned = min(workers, len(jobs)), threading.Event()
+
+    def drain(job: Job) -> list[Any]:
+        items = []
+        for item in job():
+            items.append(item)
+            counter.count()
+            if abandoned.is_set():
+                break
+        return items
+
+    pool = ThreadPoolExecutor(workers, "sparsedsl-fold")
+    try:
+        # BLAS's limit holds for the whole process, so it is set here, once. The kernels' travels with the context.
+        with limit_threads(n_threads if workers == 1 else max(1, (n_threads or thread_count(1e18)) // workers)):
+            if workers == 1:
+                return [drain(job) for job in jobs]
+            futures = [pool.submit(contextvars.copy_context().run, drain, job) for job in jobs]
+            for future in as_completed(futures):
+                future.result()
+            return [future.result() for future in futures]
+    except Exception:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+        raise
+    finally:
+        abandoned.set()
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the solves under way
+        counter.close()

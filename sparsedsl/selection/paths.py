@@ -1,0 +1,175 @@
+"""A model solved along a grid of one parameter."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, overload
+
+import numpy as np
+
+from ..arrays import Array, Shape, read_only
+from ..errors import counted, some
+from ..kernels.threads import limit_threads
+from ..language.constraints import Constraint
+from ..language.expressions import Variable
+from ..language.scalars import Parameter
+from ..language.terms import Term
+from ..problem.fit import Fit, Origin
+from ..problem.problem import Params, Problem
+from ..problem.progress import FitCounter
+from .largest import default_values
+from .levels import checked_values, descending, find_parameter, fixed_values
+from .parallel import checked_threads, run_jobs
+from .reports import UNFINISHED, Tabular, check_version, unfinished, warning_once
+from .sequence import solve_sequence
+
+_STATE_VERSION = 1
+_REPORTED = ("objective", "gap", "violation", "status", "iterations", "seconds", "history")
+_MOST_PRINTED = 6
+
+# An array's shape, the flat positions of its non-zeros (None for all), and their values.
+Packed = tuple[Shape, Array | None, Array]
+
+
+def path(
+    objective: Term,
+    lam: Parameter | str,
+    constraints: Iterable[Constraint] = (),
+    *,
+    values: Any = None,
+    num: int = 100,
+    min_ratio: float | None = None,
+    params: Params = None,
+    solver: str = "auto",
+    warm_start: Any = None,
+    n_threads: int | None = None,
+    progress: bool | None = None,
+    **as_solve: Any,
+) -> "Path":
+    """Solve at each value of `lam`. The model is compiled once, and each point has its own gap.
+
+    Args:
+        values: they come back in the order given. By default, `num` values fall geometrically from `lambda_max`.
+        min_ratio: the last default value over the first; 1e-2 with fewer rows than features, else 1e-3.
+        as_solve: the options of `solve`. `max_iter` and `time_limit` hold for each point.
+    """
+    problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
+    model = problem._compiled.model
+    lam = find_parameter(model, lam, "lam")
+    fixed = fixed_values(model, params, [lam])
+    with warning_once() as summaries:
+        if values is None:
+            with limit_threads(threads):
+                values, top = default_values(problem, lam, [fixed], num, min_ratio)
+            warm_start = top if warm_start is None else warm_start
+        values = checked_values(values, "values")
+        order = descending(values)
+        sequence = [model.values({**fixed, lam: value}) for value in values[order]]
+
+        def job() -> Iterator[_Point]:
+            return map(_Point.of, solve_sequence(problem, sequence, warm_start, as_solve))
+
+        (solved,) = run_jobs([job], 1, threads, FitCounter(progress, "path", len(values)))
+        points = [solved[place] for place in np.argsort(order)]
+        if stopped := [i for i, point in enumerate(points) if point.report["status"] in UNFINISHED]:
+            where = f"at {lam.name} = {some(float(f'{values[i]:.3g}') for i in stopped)}; see the path's gaps"
+            summaries.append(unfinished([points[i].report["status"] for i in stopped], len(points), where))
+    return Path(lam.name, values, points)
+
+
+@dataclass(frozen=True)
+class _Point:
+    """A fit without its dense arrays. `rebuild` takes the report and the arrays, by their variables' ids."""
+
+    arrays: dict[int, Packed]
+    report: dict[str, Any]
+    rebuild: Callable[[dict[str, Any], dict[int, Array]], Fit]
+
+    @classmethod
+    def of(cls, fit: Fit) -> "_Point":
+        origin, report = fit._solved("A path"), {name: getattr(fit, name) for name in _REPORTED}
+        arrays = {identity: _packed(array) for identity, array in fit._values.items()}
+        return cls(arrays, report, partial(_live_fit, replace(origin, point={}), list(origin.point)))
+
+    def fit(self) -> Fit:
+        return self.rebuild(self.report, {identity: _unpacked(*packed) for identity, packed in self.arrays.items()})
+
+
+def _live_fit(origin: Origin, variables: Sequence[Variable], report: dict[str, Any], arrays: dict[int, Array]) -> Fit:
+    point = {variable: arrays[variable._id] for variable in variables}
+    return Fit(replace(origin, point=point), partial(origin.problem._plan_at, origin.values), **report)
+
+
+def _stored_fit(state: dict[str, Any], arrays: dict[int, Array]) -> Fit:
+    fit = Fit.__new__(Fit)
+    fit.__setstate__(state | {"_values": arrays})
+    return fit
+
+
+def _packed(array: Array) -> Packed:
+    flat = array.ravel()
+    used = np.flatnonzero(flat != 0)
+    return (array.shape, used, flat[used]) if 2 * len(used) < len(flat) else (array.shape, None, flat.copy())
+
+
+def _unpacked(shape: Shape, used: Array | None, entries: Array) -> Array:
+    flat = np.zeros(math.prod(shape))
+    flat[slice(None) if used is None else used] = entries
+    return flat.reshape(shape)
+
+
+class Path(Tabular, Sequence[Fit]):
+    """A sequence of fits, one for each of `values`. It holds them sparsely, and builds each when it is asked for."""
+
+    def __init__(self, parameter: str, values: Array, points: Sequence[_Point]) -> None:
+        self.parameter, self.values, self._points = parameter, read_only(values), points
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+    @overload
+    def __getitem__(self, index: int) -> Fit: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Path": ...
+    def __getitem__(self, index: int | slice) -> "Fit | Path":
+        if isinstance(index, slice):
+            return Path(self.parameter, self.values[index], self._points[index])
+        return self._points[index].fit()
+
+    @cached_property
+    def coefs(self) -> Array:
+        """One dense array, in which `coefs[i]` is `path[i].coef`."""
+        coefs = np.zeros((len(self), *(self[0].coef.shape if self else ())))
+        for i, fit in enumerate(self):
+            coefs[i] = fit.coef
+        return coefs
+
+    @property
+    def gaps(self) -> Array:
+        return np.array([point.report["gap"] for point in self._points])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Each coefficient against the parameter. It returns the axes."""
+        from ..plot import plot_path
+
+        return plot_path(self, ax)
+
+    def _table(self) -> tuple[str, list[Sequence[str]]]:
+        statuses = [point.report["status"] for point in self._points]
+        tally = ", ".join(f"{statuses.count(status):,} {status}" for status in dict.fromkeys(statuses))
+        rows: list[Sequence[str]] = [("", self.parameter, "non-zero", "objective", "gap")]
+        for i in np.linspace(0, len(self) - 1, min(len(self), _MOST_PRINTED)).round().astype(int).tolist():
+            fit = self[i]
+            nonzero = sum(map(np.count_nonzero, fit._values.values() if fit._main is None else [fit.coef]))
+            rows.append((f"[{i}]", f"{self.values[i]:.4g}", f"{nonzero:,}", f"{fit.objective:.6g}", f"{fit.gap:.1e}"))
+        return f"Path of {counted(len(self), 'fit')} ({tally or 'empty'})", rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        points = [(point.arrays, point.fit().__getstate__() | {"_values": None}) for point in self._points]
+        return {"version": _STATE_VERSION, "parameter": self.parameter, "values": self.values, "points": points}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(self, state, _STATE_VERSION)
+        self.parameter, self.values = state["parameter"], read_only(state["values"])
+        self._points = [_Point(arrays, report, _stored_fit) for arrays, report in state["points"]]

@@ -1,0 +1,147 @@
+"""Stability selection: how often each feature and group survives on random subsets of the rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import ModelError, SolveError, counted, some
+from ..language.constraints import Constraint
+from ..language.terms import Term
+from ..problem.problem import Params, Problem
+from ..problem.progress import FitCounter
+from ..problem.settings import positive_count
+from ..problem.summaries import active_groups
+from ..storage.reading import as_number
+from ..structure.axis import Axis
+from .folds import strata
+from .parallel import checked_threads, job_count, run_jobs
+from .reports import UNFINISHED, Tabular, check_version, unfinished, warning_once
+from .variants import on_rows, sample_weights
+
+_STATE_VERSION = 1
+_MOST_PRINTED = 5
+
+
+def stability(
+    objective: Term,
+    constraints: Iterable[Constraint] = (),
+    *,
+    resamples: int = 100,
+    fraction: float = 0.5,
+    seed: Any = None,
+    n_jobs: int | None = None,
+    params: Params = None,
+    solver: str = "auto",
+    n_threads: int | None = None,
+    progress: bool | None = None,
+    **as_solve: Any,
+) -> "Stability":
+    """Solve on `resamples` random subsets of the rows, and count what is selected.
+
+    Args:
+        fraction: the share of the rows in each subset, drawn without replacement, and class by class for labels.
+        seed: anything that `numpy.random.default_rng` takes. The answer does not depend on `n_jobs`.
+        n_jobs: how many solves run at once, on threads; by default one a core.
+        as_solve: the options of `solve`.
+    """
+    problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
+    model, workers = problem._compiled.model, job_count(n_jobs, threads)
+    count, share = positive_count("resamples", resamples), as_number(fraction)
+    main, values = model.default("stability counts the rows of fit.coef"), model.values(params)
+    if share is None or not 0 < share <= 1:
+        raise ModelError(f"fraction must be above 0 and at most 1, not {fraction!r}.")
+    if not model.losses:
+        raise ModelError("Stability selection draws a loss's rows, and the model has no loss.")
+    is_inexact = problem._plan_at(values).solver == "cvxpy"
+    classes = {}  # losses with equally many rows share their draw
+    for loss in sorted(model.losses, key=lambda loss: loss.classes is not None):
+        classes[len(loss._targets)] = np.where(sample_weights(loss) > 0, strata(loss), -1)
+
+    def job(number: int, rng: np.random.Generator) -> Iterator[tuple[Array, set[Any], str]]:
+        drawn = {rows: _draw(codes, share, rng) for rows, codes in classes.items()}
+        try:
+            own = on_rows(problem, [drawn[len(loss._targets)] for loss in model.losses])
+            fit = own.solve(params=values, progress=False, **as_solve)
+        except (ModelError, SolveError) as error:
+            raise type(error)(f"In resample {number}: {error}") from error
+        point = dict(fit._solved("stability").point)
+        if is_inexact:
+            least = 1e-6 * max(np.abs(array).max() for array in point.values())
+            point = {variable: array * (np.abs(array) > max(least, 1e-9)) for variable, array in point.items()}
+        coef = np.atleast_1d(point[main])
+        yield np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)), set(active_groups(model, point)), fit.status
+
+    jobs = [partial(job, number, rng) for number, rng in enumerate(_generator(seed).spawn(count))]
+    with warning_once() as summaries:
+        counter = FitCounter(progress, "stability", count)
+        results = [result for (result,) in run_jobs(jobs, 1 if is_inexact else workers, threads, counter)]
+        if stopped := [number for number, (_, _, status) in enumerate(results) if status in UNFINISHED]:
+            where = f"in resample {some(stopped)}; see unconverged"
+            summaries.append(unfinished([results[number][2] for number in stopped], count, where))
+    rows = Axis(main.shape[0], model.domain(main).names(0)) if main.ndim else Axis(1)
+    rng, chosen = np.random.default_rng(0), Counter(name for _, names, _ in results for name in names)
+    every_group = active_groups(model, {variable: rng.random(variable.shape) for variable in model.variables})
+    return Stability(
+        features=np.bincount(np.concatenate([support for support, _, _ in results]), minlength=rows.size) / count,
+        feature_names=[rows.name(row) for row in range(rows.size)],
+        groups={name: chosen[name] / count for name in every_group},
+        resamples=count,
+        unconverged=stopped,
+    )
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(np.random.default_rng(seed).integers(2**63))
+    except (TypeError, ValueError):
+        raise ModelError(f"seed must be None, a non-negative whole number or a Generator, not {seed!r}.") from None
+
+
+def _draw(codes: Array, share: float, rng: np.random.Generator) -> Array:
+    """1 for each row drawn: a share of each class, and at least one row. Rows with the code -1 are never drawn."""
+    drawn = np.zeros(len(codes))
+    for code in np.unique(codes[codes >= 0]):
+        rows = np.flatnonzero(codes == code)
+        drawn[rng.choice(rows, max(1, round(share * len(rows))), replace=False)] = 1
+    return drawn
+
+
+@dataclass(repr=False, eq=False)
+class Stability(Tabular):
+    """The share of the resamples that selected each row of `coef`, and each group by its name.
+
+    `feature_names` follows `features`, and `unconverged` lists the resamples whose solve stopped early.
+    """
+
+    features: Array
+    feature_names: list[Any]
+    groups: dict[Any, float]
+    resamples: int
+    unconverged: list[int]
+
+    def plot(self, ax: Any = None) -> Any:
+        """The shares, from the largest down. It returns the axes."""
+        from ..plot import plot_stability
+
+        return plot_stability(self, ax)
+
+    def _table(self) -> tuple[str, list[Sequence[str]]]:
+        rows: list[Sequence[str]] = [("", "name", "selected")]
+        features = zip(self.feature_names, self.features.tolist(), strict=True)
+        for kind, shares in (("feature", features), ("group", self.groups.items())):
+            top = sorted(shares, key=lambda pair: -pair[1])[:_MOST_PRINTED]
+            rows += [(kind, str(name), f"{share:.0%}") for name, share in top]
+        title = f"Stability of {counted(len(self.features), 'feature')} in {counted(self.resamples, 'resample')}"
+        return title + f" ({len(self.unconverged):,} unconverged)" * bool(self.unconverged), rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _STATE_VERSION, **{field.name: getattr(self, field.name) for field in fields(self)}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(self, state, _STATE_VERSION)
+        vars(self).update({field.name: state[field.name] for field in fields(self)})

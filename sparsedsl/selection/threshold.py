@@ -1,0 +1,193 @@
+"""The least multiple of some norms at which they are zero at the optimum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import Array, inner
+from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
+from ..compiler.model import Piece
+from ..errors import ModelError
+from ..language.data_term import DataTerm
+from ..language.expressions import Expression, Point
+from ..language.scalars import Parameter, Values
+from ..problem.fit import Fit
+from ..problem.problem import Problem
+from ..solvers.certificate import Certificate
+from ..solvers.start import null_fit
+from .reports import UNFINISHED
+
+MARGIN = 5e-4  # what is added to an estimate, so that it is neither below the true value nor 0.1% above
+_BRACKET = 3e-4  # how far above the best lower bound a search must find nothing to gain
+_LOOSE, _TIGHT = 1e-6, 1e-12
+_MOST_SOLVES = 100
+
+
+class NoLambdaMax(ModelError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"There is no finite lambda_max: {reason}. Pass values= to path or cross_validate.")
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """`fit` has the norms at zero. `doubt` says why the solves could not settle `level`, if so."""
+
+    level: float
+    fit: Fit
+    margin: float = MARGIN
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
+class _Probe:
+    level: float
+    fit: Fit
+    norm: float
+    noise: float  # how far the objective may lie from the optimum
+
+
+class Search:
+    """The multipliers of `norms`, and no others, are proportional to `boost`."""
+
+    def __init__(self, problem: Problem, values: Values, boost: Parameter) -> None:
+        self.problem, self.compiled, self.boost = problem, problem._compiled, boost
+        self.values = {**values, boost: 1.0}
+        self.form = self.compiled.form(self.values, [0.0] * len(self.compiled.model.budgets))
+        live = [piece for piece in self.compiled.model.pieces if piece.is_set or piece.multiplier.evaluate(self.values)]
+        self.norms = [piece for piece in live if is_scaled(piece, boost)]
+        self.others = [piece for piece in live if not is_scaled(piece, boost)]
+
+    def threshold(self) -> Threshold:
+        return self._by_dual_norm() if self._has_dual_norm() else self._by_solves()
+
+    def _has_dual_norm(self) -> bool:
+        """Whether the norms act on the variables themselves, and all else is smooth or a bound."""
+        form, penalty = self.form, self.form.penalty
+        if form.couplings or self.compiled.model.budgets or not (form.loss.shape[0] and form.loss.has("gradient")):
+            return False
+        direct = all(self.compiled.layout.placement(p.expression) is not None for p in self.norms)
+        known = sum(not isinstance(p.function, Magnitudes | GroupNorms) for p in self.norms) == len(penalty.opaque)
+        smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
+        return direct and known and smooth and all(placed.atom.has("prox") for placed in penalty.opaque)
+
+    def _by_dual_norm(self) -> Threshold:
+        form, penalty = self.form, self.form.penalty
+        lower, upper = penalty.bounds or (-np.inf, np.inf)
+        if (penalty.covered & ((lower > 0) | (upper < 0))).any():
+            raise NoLambdaMax("a bound keeps a penalised entry from zero")
+        top = self._solve(1e100, _TIGHT, None)
+        if self._fits_exactly(top):
+            return Threshold(0.0, top.fit)
+        with np.errstate(all="ignore"):
+            pull = -Certificate(form).evaluate(self.compiled.layout.pack(_point(top.fit))).gradient
+        pull *= penalty.covered & ~np.where(pull > 0, upper == 0, lower == 0)
+        duals = [o.atom.dual_norm(np.take(pull, o.positions)) / o.weight for o in penalty.opaque]
+        level = penalty.dual_norm(pull * ~penalty.opaque_entries, max(duals, default=0.0))
+        loose = np.flatnonzero(~penalty.covered.all(axis=1)).tolist()
+        is_exact = form.loss.is_quadratic and loose in ([], [form.intercept])
+        return Threshold(level, top.fit, 1e-9 if is_exact else MARGIN, _doubt(top, 1e-9 * abs(top.fit.objective)))
+
+    def _by_solves(self) -> Threshold:
+        """The optimum is concave in the level, with the norms' value for its slope, and is flat past the threshold.
+
+        So any point that beats the flat part gives a lower bound, Dinkelbach's `level + gain / norm`. Where the
+        loss is smooth the gain falls quadratically, and the threshold lies twice that step away.
+        """
+        top, below = self._climb()
+        if self._fits_exactly(top):
+            return Threshold(0.0, top.fit)
+        flat, size = top.fit.objective - top.noise, abs(top.fit.objective) or 1.0
+
+        def step(probe: _Probe) -> float:
+            return (flat - probe.fit.objective) / probe.norm if probe.level * probe.norm > top.noise else 0.0
+
+        level = top.level
+        while below is None or step(below) <= 0:
+            level /= 2 if level > 1e-3 * top.level else 16
+            if level < 1e-14 * top.level:
+                return Threshold(0.0, top.fit)
+            below = self._solve(level, 1e-9, (below or top).fit)
+        leaps = True
+        for _ in range(_MOST_SOLVES):
+            reach = step(below)
+            check, leap = (below.level + reach) * (1 + _BRACKET), below.level + 1.9 * reach
+            visible = below.norm / (4 * reach) * (_BRACKET * check) ** 2  # the gain one bracket below the threshold
+            leaps = leaps and check < leap < top.level
+            wanted = max(0.02 * visible, 1e-4 * reach * below.norm * leaps)
+            probe = self._solve(leap if leaps else check, float(np.clip(wanted / size, 1e-13, _LOOSE)), below.fit)
+            if step(probe) > 0:
+                below, leaps = probe, True
+            elif leaps:
+                leaps = False
+            else:
+                doubt = _doubt(top, visible) or _doubt(probe, visible)
+                return Threshold(min(below.level + 2 * reach, check), top.fit, doubt=doubt)
+        return Threshold(top.level, top.fit, doubt=f"{_MOST_SOLVES} solves did not settle it")
+
+    def _climb(self) -> tuple[_Probe, _Probe | None]:
+        """A level at which the norms are zero, and the last one tried at which they are not."""
+        with np.errstate(all="ignore"):
+            x = null_fit(self.form)[0]
+            z = self.form.predictions(x)
+            level, null = 8 * self._guess(z), abs(self.form.loss.value(z))
+        below: _Probe | None = None
+        for _ in range(_MOST_SOLVES):
+            probe = self._solve(level, _LOOSE, None if below is None else below.fit)
+            if level * probe.norm <= 4 * max(probe.noise, _tolerance(probe.fit)):
+                probe = self._solve(level, _TIGHT, probe.fit)
+                if level * probe.norm <= 4 * max(probe.noise, _tolerance(probe.fit)):
+                    return probe, below
+            if level * probe.norm > 1e4 * (null + abs(probe.fit.objective - level * probe.norm)):
+                break
+            below, level = probe, 8 * level
+        raise NoLambdaMax("the constraints, or the other terms, keep the penalised part from zero")
+
+    def _guess(self, z: Array) -> float:
+        """The right order of magnitude: the threshold if only the gradient's own direction were open."""
+        form, layout = self.form, self.compiled.layout
+        slopes = [np.random.default_rng(0).standard_normal(z.shape) / max(len(z), 1)]
+        for theta in [form.loss.gradient(z), *slopes] if len(z) and form.loss.has("gradient") else slopes:
+            pull = form.design.transposed_times(theta)
+            point = layout.split(pull if layout.scale is None else pull / layout.scale)
+            linear = [replace(p, expression=_without_constant(p)) for p in self.norms]
+            if (norm := self._norm(point, linear)) > 0 and pull.any():
+                return inner(pull, pull) / norm
+        return 1.0
+
+    def _solve(self, level: float, tol: float, start: Fit | None) -> _Probe:
+        values, point = {**self.values, self.boost: level}, start and _point(start)
+        fit = self.problem.solve(params=values, tol=tol, warm_start=point, progress=False)
+        noise = min(fit.gap, max(_tolerance(fit), 1e-8 * abs(fit.objective))) if fit.gap < np.inf else _tolerance(fit)
+        return _Probe(level, fit, self._norm(_point(fit), self.norms), noise)
+
+    def _norm(self, point: Point, pieces: Sequence[Piece]) -> float:
+        return sum(p.multiplier.evaluate(self.values) * p.function.value(p.argument(point)) for p in pieces)
+
+    def _fits_exactly(self, top: _Probe) -> bool:
+        """As with a constant response, where only rounding pulls at the coefficients."""
+        return self.form.loss.floor == 0 and abs(top.fit.objective) <= _tolerance(top.fit)
+
+
+def is_scaled(piece: Piece, parameter: Parameter) -> bool:
+    symbol = piece.multiplier.symbol
+    return not piece.is_set and symbol is not None and parameter in symbol.parameters
+
+
+def _without_constant(piece: Piece) -> Expression:
+    return Expression(piece.expression.shape, piece.expression._parts, None, piece.expression._formula())
+
+
+def _point(fit: Fit) -> Point:
+    return fit._solved("lambda_max").point
+
+
+def _tolerance(fit: Fit) -> float:
+    return fit._solved("lambda_max").tolerance
+
+
+def _doubt(probe: _Probe, allowed: float) -> str:
+    fit = probe.fit
+    if fit.status in UNFINISHED and fit.gap > allowed:
+        return f"a solve stopped ({fit.status}) with the gap {fit.gap:.2g}, where {allowed:.2g} is needed"
+    return ""

@@ -1,0 +1,78 @@
+"""Variants of a problem that share its data and its matched structures."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array, read_only
+from ..compiler.compiled import Compiled
+from ..compiler.model import Model, Piece
+from ..language.expressions import Expression, Variable
+from ..language.linear_maps import Product
+from ..language.loss import Loss
+from ..language.scalars import Multiplier, Parameter
+from ..problem.problem import Problem
+from ..storage.design import Design, Ones
+
+
+def boosted(problem: Problem, pieces: Sequence[Piece], boost: Parameter) -> Problem:
+    """With one more parameter, which multiplies these pieces."""
+    model, chosen, extra = copy.copy(problem._compiled.model), set(pieces), Multiplier(1.0, boost)
+    model.pieces = [replace(p, multiplier=p.multiplier * extra) if p in chosen else p for p in model.pieces]
+    model.parameters = [*model.parameters, boost]
+    return _with_model(problem, model)
+
+
+def on_rows(problem: Problem, counts: Sequence[Array]) -> Problem:
+    """With each loss's rows taken so many times each, and standardised afresh. X is not copied."""
+    model = copy.copy(problem._compiled.model)
+    losses = {id(loss): reweighted(loss, own) for loss, own in zip(model.losses, counts, strict=True)}
+    rescaled = {loss.coef: _rescaled(loss) for loss in losses.values() if loss._standardize}
+    pieces = []
+    for piece in model.pieces:
+        function = losses[id(piece.source)]._data_term() if id(piece.source) in losses else piece.function
+        pieces.append(replace(piece, function=function, expression=_renamed(piece.expression, rescaled)))
+    model.pieces, model.variables = pieces, [rescaled.get(variable, variable) for variable in model.variables]
+    return _with_model(problem, model)
+
+
+def reweighted(loss: Loss, counts: Array) -> Loss:
+    twin = copy.copy(loss)
+    twin._sample_weight = counts * sample_weights(loss)
+    return twin
+
+
+def sample_weights(loss: Loss) -> Array:
+    return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
+
+
+def data_matrix(loss: Loss) -> Design | None:
+    """X, if the loss's predictions have exactly one."""
+    last = [chain[-1] for _, chain in loss._z._parts if chain]
+    designs = [step.design for step in last if isinstance(step, Product) and not isinstance(step.design, Ones)]
+    return designs[0] if len(designs) == 1 and designs[0].shape[0] == len(loss._targets) else None
+
+
+def _rescaled(loss: Loss) -> Variable:
+    """The same variable, by its id, with the scale of the rows that count."""
+    coef, design, weights = copy.copy(loss.coef), data_matrix(loss), sample_weights(loss)
+    assert design is not None
+    deviations = design.deviations(weights / weights.sum())
+    coef._scale = read_only(np.where(deviations > 0, deviations, 1.0))
+    return coef
+
+
+def _renamed(expression: Expression, variables: Mapping[Variable, Variable]) -> Expression:
+    if not variables:
+        return expression
+    parts = tuple((variables.get(variable, variable), chain) for variable, chain in expression._parts)
+    return Expression(expression.shape, parts, expression._constant, expression._formula())
+
+
+def _with_model(problem: Problem, model: Model) -> Problem:
+    twin = copy.copy(problem)
+    twin._compiled = Compiled(model)
+    vars(twin).pop("plan", None)
+    return twin
