@@ -1,7 +1,6 @@
 """A model lowered and merged once. Only multipliers change from one solve to the next."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,9 +12,10 @@ from ..language.data_term import DataTerm
 from ..language.expressions import Variable
 from ..language.scalars import Multiplier, Parameter, Values
 from .form import Coupling, Form
+from .fusion import Graph, is_difference, recognised
 from .latent import hidden_parts, lowered
 from .layout import Layout, constant_of
-from .links import Mapped, loose_links, stacked_links
+from .links import Mapped, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
 from .stacked import Stacked
@@ -31,28 +31,30 @@ class Compiled:
         self.layout = layout = Layout(model.variables, self._losses, hidden_parts(model))
         pieces, on_parts = lowered(model.pieces, layout.hidden)
         direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
-        mapped, sources = [], []
+        mapped: list[Mapped] = []
+        self.graphs: list[Graph] = []
+        size = layout.shape[0] * layout.shape[1]
         for piece in pieces:
             if isinstance(piece.function, DataTerm):
                 continue
-            if isinstance(piece.function, Differences):
-                function, expression = unwrapped(piece.function.composed(piece.expression.shape), piece.expression)
-                piece = replace(piece, function=function, expression=expression)
-            expression, placement = piece.expression, layout.placement(piece.expression)
-            rescaled = (
-                isinstance(piece.function, Opaque) and piece.is_set and expression._parts[0][0]._scale is not None
-            )
+            atom, expression, weight = piece.function, piece.expression, self._weight(piece)
+            if isinstance(atom, Differences):
+                if (placement := layout.placement(expression)) is not None:
+                    self.graphs += [Graph.declared(weight, atom, placement, size)] * bool(len(atom.edges))
+                    continue
+                atom, expression = unwrapped(atom.composed(expression.shape), expression)
+            placement = layout.placement(expression)
+            rescaled = isinstance(atom, Opaque) and piece.is_set and expression._parts[0][0]._scale is not None
             if placement is not None and not rescaled:
-                direct.append(Direct(self._weight(piece), piece.function, placement))
+                direct.append(Direct(weight, atom, placement))
             else:
                 matrix = layout.matrix(expression, piece.sees_scale)
-                mapped.append(
-                    Mapped(self._weight(piece), piece.function, expression.shape, matrix, constant_of(expression))
-                )
-                sources.append(piece.source)
+                mapped.append(Mapped(weight, atom, expression.shape, matrix, constant_of(expression), piece.source))
         self.merged = Merged(layout.shape, direct, layout.scale)
-        reason = f"{some(dict.fromkeys(sources), 2)} acts on a linear map of the variables"
-        self.links = loose_links(self.merged) + stacked_links(mapped, reason)
+        differences = [term for term in mapped if is_difference(term)]
+        self.graphs += [recognised(differences, size)] if differences else []
+        self._recognises_graph = bool(differences)
+        self.links = loose_links(self.merged) + mapped_links([term for term in mapped if not is_difference(term)])
 
     def _weight(self, piece: Piece) -> Multiplier:
         price = piece.price or self._unit
@@ -89,6 +91,9 @@ class Compiled:
             for merged in (self.merged, *(link.merged for link in self.links))
         )
         couplings = [Coupling(k.matrix, k.offset, g, k.reason) for k, g in zip(self.links, others, strict=True)]
+        couplings += [graph.coupling(values) for graph in self.graphs]
+        if not self.model.budgets:  # every priced form has the same couplings
+            couplings = [coupling for coupling in couplings if not coupling.is_void]
         return Form(layout.design, layout.offset, loss, direct, couplings, layout.ones)
 
     def point(self, x: Array) -> dict[Variable, Array]:
@@ -103,9 +108,12 @@ class Compiled:
         lines = [f"{form.loss.name} on a {storage} {n:,} x {p:,} design{extras}"] if n else []
         lines += self.merged.describe()
         lines += [f"{line}, coupled: {link.reason}" for link in self.links for line in link.merged.describe()]
+        lines += [graph.describe() for graph in self.graphs]
         free = np.broadcast_to(form.penalty.free, form.shape).copy()
         for link in self.links:
             free.flat[link.matrix.indices] = False
+        for graph in self.graphs:
+            free.flat[graph.positions[np.concatenate(graph.edges.ends)]] = False
         if form.ones is not None:
             free[form.ones] = False
         for variable, flags in self.layout.split(free).items():
@@ -130,6 +138,8 @@ class Compiled:
             )
         if len(self._losses) > 1:
             lines.append(f"stack losses: {len(self._losses)} losses are one, over their stacked predictions")
+        if self._recognises_graph:
+            lines.append("recognise a graph: each row of a matrix under L1 is the difference or sum of two entries")
         if self.model.budgets:
             lines.append("price budgets: each bounded term joins the objective with a multiplier")
         return lines + self.merged.rewrites

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array
 from ..language.data_term import DataTerm
 from ..storage.design import Design
+from ..storage.in_memory import DenseDesign
 from .regulariser import Regulariser
+from .stacked import Stacked
 
 
-@dataclass(frozen=True, eq=False)
 class Coupling:
     """A penalty or a set on a linear map of the flat x. `reason` says why it is no part of the direct prox."""
 
-    matrix: Any
-    offset: Array
-    penalty: Regulariser
-    reason: str
+    def __init__(self, matrix: Any, offset: Array, penalty: Regulariser, reason: str) -> None:
+        self.matrix, self.offset, self.penalty, self.reason = matrix, offset, penalty, reason
 
     def argument(self, x: Array) -> Array:
         return (self.matrix @ x.ravel() + self.offset)[:, None]
@@ -26,6 +27,19 @@ class Coupling:
     @cached_property
     def transposed(self) -> Any:
         return self.matrix.T.tocsr()
+
+    @property
+    def is_void(self) -> bool:
+        """Whether its multipliers are all zero."""
+        return not self.penalty.has_prox_part and self.penalty.ridge is None
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self.penalty.has_prox_part
+
+    @property
+    def has_sets(self) -> bool:
+        return self.penalty.has_sets
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +73,11 @@ class Form:
         """Sets are left out."""
         coupled = sum(coupling.penalty.value(coupling.argument(x)) for coupling in self.couplings)
         return self.loss.value(z) + self.penalty.value(x) + coupled
+
+    def sets_alone(self) -> "Form":
+        """The form whose optimum is 0 if this one is feasible. Its couplings are those with sets."""
+        couplings = [
+            Coupling(c.matrix, c.offset, c.penalty.sets_alone(), c.reason) for c in self.couplings if c.has_sets
+        ]
+        nothing = DenseDesign(np.zeros((0, self.shape[0])))
+        return Form(nothing, None, Stacked([]), self.penalty.sets_alone(), couplings)

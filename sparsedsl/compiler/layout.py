@@ -133,7 +133,9 @@ class Layout:
             if variable in self.hidden:
                 own = Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T @ own
             total = total + through(chain, "after", own)
-        return sp.csr_array(total)
+        total = sp.csr_array(total)
+        total.eliminate_zeros()
+        return total
 
 
 def _in_whole_rows(positions: Array, k: int) -> bool:

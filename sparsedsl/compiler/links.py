@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array, Shape, offsets
-from ..atoms import GroupNorms, IndexSets
+from ..atoms import GroupNorms, IndexSets, Squares
+from ..errors import some
 from ..language.linear_maps import Gather
 from ..language.scalars import Multiplier
 from .layout import Placement
@@ -25,6 +26,7 @@ class Mapped:
     shape: Shape
     matrix: Any
     offset: Array
+    source: Any = None  # what the user wrote
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,18 @@ class Link:
     offset: Array
     merged: Merged
     reason: str
+
+
+def mapped_links(terms: Sequence[Mapped]) -> list[Link]:
+    """Squares are smooth, and sets have duals of another size, so each kind gets a link of its own."""
+    kinds: dict[tuple[bool, bool], list[Mapped]] = {}
+    for term in terms:
+        kinds.setdefault((isinstance(term.atom, Squares), term.atom.is_set), []).append(term)
+    links = []
+    for own in kinds.values():
+        sources = some({id(term.source): term.source for term in own}.values(), 2)
+        links += stacked_links(own, f"{sources} acts on a linear map of the variables")
+    return links
 
 
 def stacked_links(terms: Sequence[Mapped], reason: str) -> list[Link]:

@@ -51,6 +51,21 @@ class Regulariser:
         bounds = None if self.bounds is None else (self.bounds[0][rows], self.bounds[1][rows])
         return Regulariser((len(rows), k), l1, ridge, bounds, [layer.on_rows(rows, k) for layer in self.layers], opaque)
 
+    @property
+    def has_prox_part(self) -> bool:
+        return self.l1 is not None or self.bounds is not None or bool(self.layers or self.opaque)
+
+    @property
+    def has_sets(self) -> bool:
+        return self.bounds is not None or any(placed.atom.is_set for placed in self.opaque)
+
+    def sets_alone(self) -> "Regulariser":
+        return Regulariser(self.shape, bounds=self.bounds, opaque=[o for o in self.opaque if o.atom.is_set])
+
+    def excess(self, x: Array) -> Array:
+        """How far each entry is from the bounds and sets."""
+        return np.abs(x - self.project(x))
+
     @cached_property
     def opaque_entries(self) -> Array:
         flags = np.zeros(self.shape if self.opaque else (self.shape[0], 1), bool)

@@ -27,6 +27,11 @@ class FlowGraph:
     def __init__(self, n_nodes: int, tails: Array, heads: Array) -> None:
         self._layout = lay_out(n_nodes, tails, heads, thread_count(2 * len(tails)))
 
+    @property
+    def sweep_order(self) -> Array:
+        """The edges, in an order in which neighbours share no node."""
+        return self._layout.edges
+
     def prox(self, v: Array, weights: Array, step: float, flows: Array, tolerance: float) -> Array:
         """The minimiser of |x - v|^2 / 2 + step * sum(weights * |x[tails] - x[heads]|)."""
         return self.solve(v, weights, step, flows, tolerance)[0]

@@ -7,8 +7,12 @@ from ..solvers.conic import Conic
 from ..solvers.coordinate import Coordinate
 from ..solvers.direct import Direct
 from ..solvers.proximal import Proximal
+from ..solvers.smoothing import Smoothing
+from ..solvers.splitting import Splitting
 
-LADDER: dict[str, Solver] = {solver.name: solver for solver in (Direct(), Coordinate(), Proximal(), Conic())}
+LADDER: dict[str, Solver] = {
+    solver.name: solver for solver in (Direct(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic())
+}
 
 
 def checked_name(name: str) -> str:

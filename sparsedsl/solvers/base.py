@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from ..arrays import Array
 from ..compiler.compiled import Instance
 from ..compiler.form import Form
+from ..compiler.fusion import Fusion
 from .monitor import Monitor
 
 
@@ -40,8 +41,12 @@ def missing_loss_method(form: Form, *methods: str) -> str | None:
     return next((f"{form.loss.name} has no {method} method" for method in methods if not form.loss.has(method)), None)
 
 
+def missing_any_prox(form: Form) -> str | None:
+    penalties = [form.penalty, *(coupling.penalty for coupling in form.couplings if not isinstance(coupling, Fusion))]
+    lacking = (placed.atom.name for penalty in penalties for placed in penalty.opaque if not placed.atom.has("prox"))
+    return next((f"{name} has no prox method" for name in lacking), None)
+
+
 def missing_prox(form: Form) -> str | None:
     """Why the penalties have no exact prox."""
-    if form.couplings:
-        return form.couplings[0].reason
-    return next((f"{o.atom.name} has no prox method" for o in form.penalty.opaque if not o.atom.has("prox")), None)
+    return form.couplings[0].reason if form.couplings else missing_any_prox(form)

@@ -8,8 +8,9 @@ The candidate is the loss's gradient, or what a solver offers. It is made orthog
 shrunk into the dual balls, so nothing about it is taken on trust.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,12 @@ class Evaluation:
         return self.residual if self.bound == -np.inf else max(self.objective - self.bound, 0.0)
 
 
+def ridge_duals(form: Form, x: Array) -> list[Array]:
+    """The couplings' duals, as far as their squares give them."""
+    ridges = [(coupling, coupling.penalty.ridge) for coupling in form.couplings]
+    return [np.zeros(c.penalty.shape) if ridge is None else ridge * c.argument(x) for c, ridge in ridges]
+
+
 class Certificate:
     def __init__(self, form: Form) -> None:
         self.form = form
@@ -70,9 +77,27 @@ class Certificate:
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta)
         if not (self.can_bound and self._raise_bound(evaluation, duals)):
             evaluation.gradient = self._pulled(theta, duals.couplings)
-        if evaluation.bound == -np.inf and not form.couplings and all(o.atom.has("prox") for o in form.penalty.opaque):
-            evaluation.residual = self._residual(evaluation)
+        if form.couplings:
+            evaluation.violation = self._violation(evaluation, duals.couplings)
+        if evaluation.bound == -np.inf and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque):
+            evaluation.residual = self._residual(evaluation, duals.couplings)
         return evaluation
+
+    def _violation(self, evaluation: Evaluation, duals: Sequence[Array]) -> float:
+        """At least the model's own measure, and the share of the objective that missing the sets has saved."""
+        x, worst, saved = evaluation.x, 0.0, 0.0
+        if self.form.penalty.opaque and self.form.penalty.has_sets:
+            worst = float(self.form.penalty.excess(x).max())
+            saved = inner(self.form.penalty.excess(x), np.abs(evaluation.gradient))
+        for number, coupling in enumerate(self.form.couplings):
+            if coupling.has_sets:
+                argument = coupling.argument(x)
+                nearest = coupling.penalty.project(argument)
+                excess = np.abs(argument - nearest)
+                worst = max(worst, float(np.max(excess / np.maximum(1, np.abs(nearest)))))
+                beyond_rounding = np.maximum(excess - 16 * EPS * (abs(coupling.matrix) @ np.abs(x).ravel())[:, None], 0)
+                saved += inner(beyond_rounding, np.abs(duals[number])) if duals else 0.0
+        return max(worst, min(saved / abs(evaluation.objective), 1.0) if evaluation.objective else 0.0)
 
     def _pulled(self, theta: Array, duals: Sequence[Array]) -> Array:
         total = self.form.design.transposed_times(theta)
@@ -140,11 +165,22 @@ class Certificate:
                 inside, outside, best = (inside, middle, best) if trial == -np.inf else (middle, outside, trial)
         return best if np.isfinite(best) else -np.inf
 
-    def _residual(self, evaluation: Evaluation) -> float:
-        """The length of a proximal gradient step, in the objective's units."""
-        x, penalty = evaluation.x, self.form.penalty
-        gradient = evaluation.gradient if penalty.ridge is None else evaluation.gradient + penalty.ridge * x
-        level = abs(evaluation.objective) or 1.0
-        step = 0.01 * inner(x, x) / level or level / (inner(gradient, gradient) or 1.0)
-        near = penalty.prox(x - step * gradient, step)
-        return float(np.sqrt(inner(x - near, x - near) * max(inner(x, x), inner(near, near)))) / step
+    def _residual(self, evaluation: Evaluation, duals: Sequence[Array]) -> float:
+        """How far each term's dual is from a subgradient: the length of a proximal step, in the objective's units."""
+        form, level = self.form, abs(evaluation.objective) or 1.0
+        if len(duals) < len(form.couplings) or not (form.loss.has("gradient") or form.loss.has("prox")):
+            return np.inf
+
+        def length(prox: Callable[[Array, Any], Array], ridge: Array | None, point: Array, dual: Array) -> float:
+            dual = dual if ridge is None else dual - ridge * point
+            step = 0.01 * inner(point, point) / level or level / (inner(dual, dual) or 1.0)
+            near = prox(point + step * dual, np.full((len(point), 1), step))
+            size = max(inner(point, point), inner(near, near))
+            return float(np.sqrt(inner(point - near, point - near) * size)) / step
+
+        total = length(form.penalty.prox, form.penalty.ridge, evaluation.x, -evaluation.gradient)
+        for coupling, dual in zip(form.couplings, duals, strict=True):
+            total += length(coupling.penalty.prox, coupling.penalty.ridge, coupling.argument(evaluation.x), dual)
+        return (
+            total if form.loss.has("gradient") else total + length(form.loss.prox, None, evaluation.z, evaluation.theta)
+        )

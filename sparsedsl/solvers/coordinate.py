@@ -6,10 +6,10 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
+from .accelerated import Accelerated
 from .base import Solver, missing_loss_method, missing_prox
 from .certificate import Evaluation
 from .monitor import Monitor
-from .proximal import Accelerated
 from .quadratic import Quadratic, quadratic_at
 from .rounds import Stepper, solve_on_working_sets
 from .working_set import WorkingSet

@@ -8,10 +8,12 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.form import Form
 from ..storage.design import Identity, dense
-from .base import Solver, missing_loss_method, missing_prox
-from .certificate import Certificate
+from .base import Solver, missing_any_prox, missing_loss_method
+from .certificate import Certificate, Duals, ridge_duals
+from .denoise import denoise, lone_fusion
 from .linear import DENSE_LIMIT, Solve, factorised
 from .monitor import Monitor
+from .system import MOST_DENSE, MOST_SPARSE, System
 from .working_set import WorkingSet
 
 _MOST_REFINEMENTS = 12
@@ -21,19 +23,22 @@ class Direct(Solver):
     name = "direct"
 
     def refusal(self, form: Form) -> str | None:
-        if reason := missing_loss_method(form, "gradient", "curvature") or missing_prox(form):
+        if reason := missing_loss_method(form, "gradient", "curvature") or missing_any_prox(form):
             return reason
         if not form.loss.is_quadratic:
             return f"{form.loss.name} is not quadratic"
         if _prox_curvature(form) is not None:
             return None
-        if form.penalty.covered.any() or form.penalty.bounds is not None:
+        if rough := [coupling for coupling in form.couplings if not coupling.is_smooth]:
+            return rough[0].reason
+        if form.penalty.has_prox_part:
             return "the penalty is not quadratic, and the loss is not a plain distance"
         return None if _linear_method(form) else f"its linear system would have more than {DENSE_LIMIT:,} rows"
 
     def drawback(self, form: Form) -> str | None:
         if (
             form.design.is_sparse
+            and not form.couplings
             and _prox_curvature(form) is None
             and min(form.design.shape) ** 2 > 50 * form.design.entries + 1e6
         ):
@@ -44,45 +49,67 @@ class Direct(Solver):
         return "one linear solve" if _prox_curvature(form) is None else "one prox"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        certificate, curvature = Certificate(form), _prox_curvature(form)
-        if curvature is not None:
-            at_zero = np.zeros(form.shape) if form.offset is None else form.offset
+        if (curvature := _prox_curvature(form)) is not None:
+            v = form.loss.gradient(np.zeros(form.shape) if form.offset is None else form.offset) / -curvature
             monitor.iterations += 1
-            x = form.penalty.prox(form.loss.gradient(at_zero) / -curvature, 1 / curvature)
-            monitor.record(certificate.evaluate(x))
+            if form.couplings:
+                denoise(form, lone_fusion(form), v, float(curvature[0, 0]), monitor)
+            else:
+                monitor.record(Certificate(form).evaluate(form.penalty.prox(v, 1 / curvature)))
             return
+        certificate = Certificate(form)
         working, method = WorkingSet(form), _linear_method(form)
         working.hold(np.ones(form.shape[0], bool))
         assert method is not None
         centred, solve, part = working.form, method(working), working.restrict(x)
         ridge, z = 0.0 if centred.penalty.ridge is None else centred.penalty.ridge, centred.predictions(part)
         for _ in range(_MOST_REFINEMENTS):
-            part = part - solve(centred.design.transposed_times(centred.loss.gradient(z)) + ridge * part)
+            gradient = centred.design.transposed_times(centred.loss.gradient(z)) + ridge * part
+            for coupling, dual in zip(form.couplings, ridge_duals(form, part), strict=True):
+                gradient += (coupling.transposed @ dual).reshape(part.shape)
+            part = part - solve(gradient)
             z = centred.predictions(part)
             monitor.iterations += 1
-            if monitor.record(certificate.evaluate(working.expand(part), z)):
+            if monitor.record(certificate.evaluate(working.expand(part), z, Duals(ridge_duals(form, part)))):
                 return
 
 
 def _prox_curvature(form: Form) -> Array | None:
     """If the smooth part is a multiple of the squared distance on each block, those multiples, one a row."""
-    if not isinstance(form.design, Identity):
+    if not isinstance(form.design, Identity) or (form.couplings and lone_fusion(form) is None):
         return None
     penalty = form.penalty
     curvature = form.loss.curvature(np.zeros(form.shape)).diagonal + (0.0 if penalty.ridge is None else penalty.ridge)
     least = curvature.min()
     if least == curvature.max():
         return curvature[:1, :1] if least > 0 else None
-    return curvature[:, :1] if least > 0 and (curvature == curvature[penalty.block_of, :1]).all() else None
+    return (
+        curvature[:, :1]
+        if least > 0 and not form.couplings and (curvature == curvature[penalty.block_of, :1]).all()
+        else None
+    )
 
 
 def _linear_method(form: Form) -> Callable[[WorkingSet], Solve] | None:
     (n, rows), ridge = form.design.shape, form.penalty.ridge
+    if form.couplings:
+        is_small = rows * form.shape[1] <= MOST_DENSE and form.design.can_hold(rows)
+        return (
+            _by_system
+            if is_small or (isinstance(form.design, Identity) and rows * form.shape[1] <= MOST_SPARSE)
+            else None
+        )
     if not form.loss.curvature(np.zeros(form.loss.shape)).is_shared or (ridge is not None and ridge.shape[1] > 1):
         return _by_outputs if rows <= DENSE_LIMIT and form.design.can_hold(rows) else None
     if n < rows and ridge is not None and np.count_nonzero(ridge) == rows - (form.intercept is not None):
         return _by_samples if n <= DENSE_LIMIT else None
     return _by_features if rows <= DENSE_LIMIT else None
+
+
+def _by_system(working: WorkingSet) -> Solve:
+    penalties = [working.form.penalty, *(coupling.penalty for coupling in working.form.couplings)]
+    direct, *coupled = (np.broadcast_to(0.0 if p.ridge is None else p.ridge, p.shape).ravel() for p in penalties)
+    return System(working).solver(None, direct, coupled)
 
 
 def _by_features(working: WorkingSet) -> Solve:

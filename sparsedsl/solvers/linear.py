@@ -13,6 +13,19 @@ Solve = Callable[[Array], Array]
 
 # The largest dense matrix that is ever factorised has this many rows: 200 MB, and about a second.
 DENSE_LIMIT = 5000
+MOST_SPARSE_FILL = 20_000_000
+
+
+def fill(matrix: Any) -> float:
+    """How many products make M' M, given M'."""
+    matrix = matrix.tocsr()
+    return float(np.sum(np.bincount(matrix.indices) ** 2.0))
+
+
+def sparse_hessian(columns: Any, diagonal: Array, k: int, entries: Array | slice = slice(None)) -> Any:
+    """In some flat entries of x, for sparse columns and a diagonal curvature."""
+    spread = (columns if k == 1 else sp.kron(columns, sp.eye_array(k), format="csc"))[:, entries]
+    return spread.T @ spread.multiply(np.broadcast_to(diagonal, (columns.shape[0], k)).reshape(-1, 1))
 
 
 def unit_scales(diagonal: Array) -> Array:
@@ -56,22 +69,26 @@ def factorised(matrix: Any, damping: float = 1e-13) -> Solve:
     return solve
 
 
-def conjugate_gradients(apply: Solve, diagonal: Array, tolerance: float, steps: int) -> Solve:
-    """A solver that needs only products with the matrix, preconditioned by its diagonal."""
+def jacobi(diagonal: Array) -> Solve:
     weights = unit_scales(diagonal) ** 2
+    return lambda right: weights * right
+
+
+def conjugate_gradients(apply: Solve, precondition: Solve, tolerance: float, steps: int) -> Solve:
+    """A solver that needs only products with the matrix."""
 
     def solve(right: Array) -> Array:
         x, residual = np.zeros(right.shape), right.copy()
-        direction = weights * residual
+        direction = precondition(residual)
         size = start = inner(residual, direction)
         for _ in range(steps):
-            pushed = apply(direction)
-            if size <= tolerance**2 * start or not (bend := inner(direction, pushed)) > 0:
+            if size <= tolerance**2 * start or not (bend := inner(direction, pushed := apply(direction))) > 0:
                 break
             x += size / bend * direction
             residual -= size / bend * pushed
-            size, previous = inner(residual, weights * residual), size
-            direction = weights * residual + size / previous * direction
+            scaled = precondition(residual)
+            size, previous = inner(residual, scaled), size
+            direction = scaled + size / previous * direction
         return x
 
     return solve

@@ -1,6 +1,8 @@
 """Making a dual point orthogonal to the free directions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,11 +12,14 @@ from ..compiler.form import Form
 from ..language.data_term import Curvature
 from ..storage.design import Design, Subset, column_squares, dense, weighted_gram
 from ..storage.in_memory import held
-from .linear import DENSE_LIMIT, Solve, conjugate_gradients, factorised
+from .linear import DENSE_LIMIT, MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
+from .routing import Routing
 
 # The cosine between the dual point and a free column that counts as rounding.
 _ORTHOGONAL = 2e-14
-_MOST_SPARSE_FILL = 20_000_000
+_FEW = 300  # entries, whose dense system costs about as much as setting up any other
+
+_Move = Callable[[Array, Array, list[Array]], tuple[Array, list[Array]]]
 
 
 class Orthogonaliser:
@@ -37,58 +42,106 @@ class Orthogonaliser:
         self.links = [coupling.transposed[entries] for coupling in form.couplings]
         self.lengths = np.sqrt(column_squares(self.design, np.ones(self.design.shape[0])))[self.places[0]]
         self.link_lengths = [np.sqrt(link.multiply(link).sum(axis=1)) for link in self.links]
-        self._solve: Solve | None = None
+        self.is_linked = any(link.nnz for link in self.links)
+        self.is_thin = sp.issparse(self.columns) and fill(self.columns.T) * form.shape[1] < MOST_SPARSE_FILL
+        # Moving theta costs the bound a second-order amount, and moving the other duals a first-order one.
+        self.tries_alone = not self.is_linked or (len(self.rows) <= self.design.shape[0] and self._is_cheap_alone())
+        self._moves: dict[bool, _Move] = {}
+
+    def _is_cheap_alone(self) -> bool:
+        return self.form.loss.has("curvature") and (
+            self.is_thin or len(self.places[0]) <= _FEW or len(self.rows) <= _FEW
+        )
 
     def __call__(
         self, theta: Array, duals: Sequence[Array], curvature: Curvature, metrics: Sequence[Array]
     ) -> tuple[Array, list[Array]] | None:
         """None if rounding error is not reached."""
-        duals = list(duals)
-        if self.links or not self.form.loss.is_quadratic:
-            self._solve = None
-        for _ in range(6):
+        if not self.form.loss.is_quadratic or any(coupling.has_sets for coupling in self.form.couplings):
+            self._moves.pop(False, None)
+        if not self.form.loss.is_quadratic:
+            self._moves.pop(True, None)
+        if self.tries_alone:
+            found = self._refined(theta, list(duals), curvature, metrics, alone=True)
+            if found is not None or not self.is_linked:
+                return found
+            self.tries_alone = not self.form.loss.is_quadratic
+        return self._refined(theta, list(duals), curvature, metrics, alone=False)
+
+    def _refined(
+        self, theta: Array, duals: list[Array], curvature: Curvature, metrics: Sequence[Array], alone: bool
+    ) -> tuple[Array, list[Array]] | None:
+        """`alone` moves only theta."""
+        size, last = np.sqrt(inner(theta, theta)), np.inf
+        for _ in range(8):
             residual = self._pull(theta, duals)
             allowed = self.lengths * np.sqrt(inner(theta, theta))
             for lengths, dual in zip(self.link_lengths, duals, strict=True):
                 allowed += lengths * np.sqrt(inner(dual, dual))
             if (np.abs(residual) <= _ORTHOGONAL * allowed).all():
                 return theta, duals
-            if not np.isfinite(residual).all():
+            if not (worst := np.abs(residual).max()) < last or (alone and np.abs(theta).max(initial=0) > 1e6 * size):
                 break
-            self._solve = self._solve or self._solver(curvature, metrics)
-            change, changes = self._push(self._solve(residual[:, None])[:, 0], curvature, metrics)
-            theta, duals = theta - change, [dual - own for dual, own in zip(duals, changes, strict=True)]
+            if alone not in self._moves:
+                self._moves[alone] = self._move(curvature, [] if alone else metrics)
+            last, (theta, duals) = worst, self._moves[alone](residual, theta, duals)
         return None
+
+    @cached_property
+    def _routing(self) -> Routing:
+        return Routing(self.form.couplings, self.links)
+
+    def _move(self, curvature: Curvature, metrics: Sequence[Array]) -> _Move:
+        routing = self._routing if metrics and len(self.places[0]) > _FEW and not self.is_thin else None
+        solve = (
+            self._solver(curvature, metrics) if routing is None else self._reduced(curvature, metrics, routing.basis)
+        )
+
+        def move(residual: Array, theta: Array, duals: list[Array]) -> tuple[Array, list[Array]]:
+            change, changes = self._push(solve(residual[:, None])[:, 0], curvature, metrics)
+            theta = theta - change
+            duals = [dual - own for dual, own in zip(duals, changes, strict=True)] if metrics else duals
+            return theta, duals if routing is None else routing.cancelled(self._pull(theta, duals), duals)
+
+        return move
 
     def _pull(self, theta: Array, duals: Sequence[Array]) -> Array:
         pulled = self.design.transposed_times(theta)[self.places]
-        return sum((link @ dual[:, 0] for link, dual in zip(self.links, duals, strict=True)), pulled)
+        return sum((link @ dual[:, 0] for link, dual in zip(self.links, duals, strict=False)), pulled)
 
     def _push(self, move: Array, curvature: Curvature, metrics: Sequence[Array]) -> tuple[Array, list[Array]]:
         W = np.zeros(self.mask.shape)
         W[self.places] = move
-        changes = [metric * (link.T @ move)[:, None] for link, metric in zip(self.links, metrics, strict=True)]
+        changes = [metric * (link.T @ move)[:, None] for link, metric in zip(self.links, metrics, strict=False)]
         return curvature.times(self.design.times(W)), changes
 
     def _solver(self, curvature: Curvature, metrics: Sequence[Array]) -> Solve:
         columns, (rows, outputs), k = self.columns, self.places, self.mask.shape[1]
-        linked = [link.multiply(metric.T) @ link.T for link, metric in zip(self.links, metrics, strict=True)]
+        linked = [link.multiply(metric.T) @ link.T for link, metric in zip(self.links, metrics, strict=False)]
+        if self.is_thin and len(rows) > _FEW and curvature.is_diagonal:
+            return factorised(sum(linked, sparse_hessian(columns, curvature.diagonal, k, rows * k + outputs)))
         if columns is not None:
             if curvature.is_shared and self.mask.all() and not linked and len(self.rows) <= DENSE_LIMIT // 4:
                 solve = factorised(weighted_gram(columns, curvature.diagonal[:, 0]))
                 return lambda right: solve(right.reshape(-1, k)).reshape(-1, 1)
-            thin = sp.issparse(columns) and np.sum(np.bincount(columns.indices) ** 2.0) * k < _MOST_SPARSE_FILL
-            if thin and len(rows) > 300 and curvature.is_diagonal:
-                spread = sp.kron(columns, sp.eye_array(k), format="csc")[:, rows * k + outputs]
-                weights = np.broadcast_to(curvature.diagonal, (columns.shape[0], k)).reshape(-1, 1)
-                return factorised(sum(linked, spread.T @ spread.multiply(weights)))
             if len(rows) <= DENSE_LIMIT:
                 return factorised(sum(map(dense, linked), curvature.on_entries(columns, rows, outputs)))
-        diagonal = column_squares(self.design, curvature.diagonal.mean(axis=1))[rows] + sum(
-            m.diagonal() for m in linked
-        )
+        return self._reduced(curvature, metrics, sp.eye_array(len(rows), format="csr"))
+
+    def _reduced(self, curvature: Curvature, metrics: Sequence[Array], basis: Any) -> Solve:
+        """Within the span of a basis, by products alone."""
+        count, transposed = basis.shape[1], basis.T.tocsr()
 
         def apply(move: Array) -> Array:
-            return self._pull(*self._push(move[:, 0], curvature, metrics))[:, None]
+            return transposed @ self._pull(*self._push(basis @ move[:, 0], curvature, metrics))[:, None]
 
-        return conjugate_gradients(apply, diagonal[:, None], 1e-8, 200)
+        if not count:
+            return np.zeros_like
+        if count <= _FEW // 4:
+            solve = factorised(np.hstack([apply(unit[:, None]) for unit in np.eye(count)]))
+        else:
+            diagonal = abs(transposed) @ column_squares(self.design, curvature.diagonal.mean(axis=1))[self.places[0]]
+            for link, metric in zip(self.links, metrics, strict=False):
+                diagonal += (transposed @ link).power(2) @ metric[:, 0]
+            solve = conjugate_gradients(apply, jacobi(diagonal[:, None]), 1e-8, 200)
+        return lambda right: basis @ solve(transposed @ right)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..compiler.form import Form
+from ..compiler.form import Coupling, Form
 from ..storage.design import Columns, Design, Subset, centre, dense, join_columns, pick_columns, weighted_gram
 from ..storage.in_memory import held
 from .certificate import Evaluation
@@ -58,9 +58,14 @@ class WorkingSet:
             self.means = np.concatenate([self.means, *(fresh or [np.zeros(len(new))])])
             restricted = Subset(design, self.rows, self.means)
         ones = None if self.whole.intercept is None else int(np.flatnonzero(self.rows == self.whole.intercept)[0])
-        self.form = Form(
-            restricted, self.whole.offset, self.whole.loss, self.whole.penalty.on_rows(self.rows), (), ones
-        )
+        self.form = replace(self.whole, design=restricted, ones=ones)
+        if not np.array_equal(self.rows, np.arange(len(wanted))):
+            k = self.whole.shape[1]
+            couplings = [
+                Coupling(c.matrix[:, (self.rows[:, None] * k + np.arange(k)).ravel()], c.offset, c.penalty, c.reason)
+                for c in self.whole.couplings
+            ]
+            self.form = replace(self.form, penalty=self.whole.penalty.on_rows(self.rows), couplings=couplings)
         self.prefers_gram = self.gram_pays()
         return True
 

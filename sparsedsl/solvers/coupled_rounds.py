@@ -1,0 +1,166 @@
+"""The outer loop for forms with couplings or a non-smooth loss: step, snap, certify, and finish by Newton steps."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from ..arrays import Array, inner
+from ..compiler.form import Form
+from ..errors import SolveError
+from .certificate import Certificate, Duals, Evaluation, ridge_duals
+from .monitor import Monitor
+from .multipliers import Multipliers, newton_cost
+from .selection import Selection
+from .snap import Snap
+from .split import Split, subgradient
+from .system import System
+from .working_set import WorkingSet
+
+_MOST_WORK = 3e8
+_STEPS_IN_A_FINISH = 12
+_PATIENCE = 8
+
+
+class Method(Protocol):
+    """`work` counts effort, in units of about a nanosecond. `rho` is the stiffness that suits the model."""
+
+    work: float
+    rho: float
+
+    def advance(self, budget: float) -> tuple[Array, Duals]:
+        """A point that the direct prox gave, and the duals, after at least one step and about so much work."""
+
+
+MethodFor = Callable[["Engine", Array, Duals], Method]
+
+
+def solve_coupled(
+    form: Form, x: Array, monitor: Monitor, method_for: MethodFor, *, selects: bool = False, finishes: bool = True
+) -> None:
+    """`selects` allows a working set, where the method's cost grows fast with the number of columns."""
+    certificate, working, (n, count) = Certificate(form), WorkingSet(form), form.design.shape
+    working.passes = 100
+    # Constraints might have no solution on some of the columns.
+    selects = selects and count > max(2 * n, 200) and not any(coupling.has_sets for coupling in form.couplings)
+    selection, duals = Selection(form) if selects else None, _first_duals(form, x)
+    if monitor.record(current := certificate.evaluate(x, duals=duals)):
+        return
+    while True:
+        wanted, complete = (
+            (np.ones(count, bool), True) if selection is None else selection.choose(current, working.rows)
+        )
+        if working.hold(wanted):
+            engine = Engine(working, monitor, finishes, certificate if wanted.all() else None)
+            engine.start(method_for, working.restrict(current.x), duals)
+        elif engine.has_stalled:
+            return
+        goal = max(0.5 * monitor.target(current), (0.01 if complete else 0.2) * min(current.error, 1e300))
+        current, duals = engine.advance()
+        if not wanted.all():
+            while current.error > goal and monitor.steps_left and not engine.has_stalled:
+                current, duals = engine.advance()
+            current = certificate.evaluate(working.expand(current.x), current.z, duals)
+        if monitor.record(current):
+            return
+
+
+def _first_duals(form: Form, x: Array) -> Duals:
+    return Duals(
+        ridge_duals(form, x), None if form.loss.has("gradient") else subgradient(form.loss, form.predictions(x))
+    )
+
+
+class Engine:
+    """A first-order method on one working set, which hands over to Newton steps once it has cost as much as they."""
+
+    def __init__(self, working: WorkingSet, monitor: Monitor, finishes: bool, whole: Certificate | None) -> None:
+        self.working, self.form, self.monitor, self.finishes = working, working.form, monitor, finishes
+        self.certificate, self.snap = whole or Certificate(working.form), Snap(working.form)
+        self.is_whole, self.has_stalled = whole is not None, False
+        self.newton: Multipliers | None = None
+        self.reluctance, self.idle, self.least = 1.0, 0, (np.inf, np.inf, np.inf)
+        self._system: System | None = None
+        form = self.form
+        self.check_cost = 6e5 + 2 * form.design.entries + 60 * sum(c.matrix.nnz for c in form.couplings)
+
+    @property
+    def system(self) -> System:
+        self._system = self._system or System(self.working)
+        return self._system
+
+    def start(self, method_for: MethodFor, x: Array, duals: Duals) -> None:
+        self.split, self.x, self.duals = Split(self.form, x), x, duals
+        self.method = method_for(self, x, duals)
+
+    def advance(self) -> tuple[Evaluation, Duals]:
+        """The evaluation is of the whole problem if the working set is, and else of the working set's."""
+        method, earlier = self.method, self.duals
+        if self.newton is None and self.finishes and method.work > 3e6 * self.reluctance:
+            cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
+            if method.work > self.reluctance * cost:
+                self.newton, self.idle = (
+                    Multipliers(self.split, self.system, self.x, earlier, self.monitor, 10 * method.rho),
+                    0,
+                )
+        budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
+        self.x, self.duals = (self.newton or method).advance(budget)
+        evaluation = self._evaluated()
+        if evaluation.violation > self.monitor.tol and evaluation.violation > 0.5 * self.least[2]:
+            self._refuse_if_infeasible(earlier)
+        self._watch(evaluation)
+        return evaluation, self.duals
+
+    def _evaluated(self) -> Evaluation:
+        x, rho, monitor = self.x, (self.newton or self.method).rho, self.monitor
+        images = []
+        for term, dual in zip(self.split.coupled, self.duals.couplings, strict=True):
+            argument = term.argument(x)
+            images.append(
+                term.multiplier(argument, dual if term.ridge is None else dual - term.ridge * argument, rho)[1]
+            )
+        best = self._evaluate(self.snap(x, images))
+        bound = max(best.bound, monitor.bound)
+        if best.objective - bound <= monitor.target(best) and best.violation <= monitor.tol:
+            # Where a dual lies on its limit, the prox is slow to show a zero. The objective shows it.
+            for share in (1e-4, 1e-6, 1e-8):
+                if np.array_equal(cleaner := self.snap(x, images, share), self.snap(x, images)):
+                    break
+                trial = self._evaluate(cleaner)
+                if trial.objective <= best.objective + 1e-3 * monitor.target(best) and trial.violation <= monitor.tol:
+                    trial.bound = max(trial.bound, best.bound)
+                    return trial
+        return best
+
+    def _evaluate(self, x: Array) -> Evaluation:
+        return self.certificate.evaluate(self.working.expand(x) if self.is_whole else x, duals=self.duals)
+
+    def _watch(self, evaluation: Evaluation) -> None:
+        """Newton steps that stop gaining give way to the first-order method; when that stops too, nothing is left."""
+        now = evaluation.objective + 4 * evaluation.rounding, 1.1 * evaluation.error, 1.1 * evaluation.violation
+        gained = (
+            (now[0] < self.least[0] and evaluation.violation <= self.monitor.tol)
+            or now[1] < self.least[1]
+            or now[2] < self.least[2]
+        )
+        self.idle = 0 if gained else self.idle + 1
+        feasible = evaluation.violation <= self.monitor.tol
+        reached = (
+            evaluation.objective if feasible else np.inf,
+            evaluation.error if feasible else np.inf,
+            max(evaluation.violation, 0.0),
+        )
+        self.least = tuple(map(min, self.least, reached))  # type: ignore[assignment]
+        if self.newton is not None and self.idle >= _PATIENCE:
+            self.newton, self.idle, self.reluctance = None, 0, 4 * self.reluctance
+        self.has_stalled = self.idle >= 3 * _PATIENCE
+
+    def _refuse_if_infeasible(self, earlier: Duals) -> None:
+        """If the sets share no point, their duals grow along a direction that proves it."""
+        triples = zip(self.form.couplings, self.duals.couplings, earlier.couplings, strict=True)
+        growth = [now - before for coupling, now, before in triples if coupling.has_sets]
+        sets = self.form.sets_alone()
+        bound = Certificate(sets).evaluate(self.x, duals=Duals(growth, np.zeros((0, self.x.shape[1])))).bound
+        sizes = [(abs(c.matrix) @ np.abs(self.x).ravel() + np.abs(c.offset) + 1)[:, None] for c in sets.couplings]
+        if bound > 1e-9 * sum(inner(np.abs(dual), size) for dual, size in zip(growth, sizes, strict=True)):
+            raise SolveError("The model is infeasible: no point meets all its constraints and sets. Loosen one.")

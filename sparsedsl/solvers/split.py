@@ -1,0 +1,192 @@
+"""A form as a smooth part plus terms that are each reached by a prox, with a natural stiffness for every entry."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import EPS, Array, offsets
+from ..compiler.form import Coupling, Form
+from ..compiler.regulariser import Regulariser
+from ..compiler.stacked import Stacked
+from ..language.data_term import DataTerm
+from ..storage.design import column_squares
+from .certificate import Duals
+
+# An equality's dual never meets a limit, so it can take long steps.
+_EQUALITY_STIFFNESS = 100.0
+
+
+@dataclass(eq=False)
+class Term:
+    """A function of `linear(x) + offset`. `blocks` labels the flat entries that its prox treats together.
+
+    `stiffness` has one value a row, equal within a block. It turns the argument's units into its dual's.
+    """
+
+    linear: Callable[[Array], Array]
+    pulled: Callable[[Array], Array]
+    offset: Array | float
+    prox: Callable[[Array, Array], Array]
+    stiffness: Array
+    blocks: Array
+    ridge: Array | None = None
+    coupling: Coupling | None = None
+
+    def argument(self, x: Array) -> Array:
+        return self.linear(x) + self.offset
+
+    def multiplier(self, argument: Array, dual: Array, rho: float) -> tuple[Array, Array]:
+        """The augmented Lagrangian's next dual, and the prox at which that is a subgradient."""
+        steps = 1 / (rho * self.stiffness)
+        ahead = argument + steps * dual
+        near = self.prox(ahead, steps)
+        return (ahead - near) / steps, near
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self.blocks, kind="stable")
+
+    @cached_property
+    def largest_block(self) -> int:
+        return int(np.bincount(self.blocks).max())
+
+    def resistance(self, argument: Array, dual: Array, rho: float) -> Any:
+        """The Jacobian of `multiplier`, over the flat entries: a vector if it is diagonal, else a sparse matrix.
+
+        Differences of the prox give it, so any prox will do. One difference serves an entry of every block, and
+        entries that the prox sets to zero need none.
+        """
+        steps = 1 / (rho * self.stiffness)
+        ahead = argument + steps * dual
+        near = self.prox(ahead, steps)
+        moved, stiffness = (ahead - near).ravel(), np.broadcast_to(1 / steps, ahead.shape).ravel()
+        size, shift = (np.sqrt(np.bincount(self.blocks, a * a))[self.blocks] for a in (ahead.ravel(), moved))
+        width = np.clip(0.01 * shift, 1e-10 * size, 1e-6 * size) + 1e-100
+
+        def differences(entries: Array | slice) -> Array:
+            nudged = ahead.copy()
+            nudged.reshape(-1)[entries] += width[entries]
+            change = (nudged - self.prox(nudged, steps)).ravel() - moved
+            return np.where(np.abs(change) > 4 * EPS * size, change, 0.0) / width * stiffness
+
+        if self.largest_block == 1:
+            return np.clip(differences(slice(None)), 0, stiffness)
+        is_live = (near.ravel() != 0) | (size == 0)
+        live, dead = self._order[is_live[self._order]], np.flatnonzero(~is_live)
+        counts = np.bincount(self.blocks[live])
+        first, height = offsets(counts)[self.blocks[live]], counts[self.blocks[live]]
+        rank = np.arange(len(live)) - first
+        rows, columns, values = [dead], [dead], [stiffness[dead] / 2]
+        for colour in range(counts.max(initial=0)):
+            reached = height > colour
+            rows.append(live[reached])
+            columns.append(live[first[reached] + colour])
+            values.append(differences(live[rank == colour])[rows[-1]] / 2)
+        row, column, value = (np.concatenate(parts) for parts in (rows, columns, values))
+        return sp.csr_array((np.r_[value, value], (np.r_[row, column], np.r_[column, row])), shape=(near.size,) * 2)
+
+
+class Split:
+    """The terms are the direct penalty, each coupling, and last the loss, unless it stays in the smooth part."""
+
+    def __init__(self, form: Form, x: Array) -> None:
+        self.form, k = form, form.shape[1]
+        typical = _typical_curvature(form, x)
+        squares = column_squares(form.design, typical) if len(typical) else np.zeros(len(x))
+        squares += 0.0 if form.penalty.ridge is None else form.penalty.ridge.mean(axis=1)
+        usual = float(np.exp(np.log(squares[squares > 0]).mean())) if squares.any() else 1.0
+        self.squares = np.where(squares > 1e-24 * usual, squares, usual)[:, None]
+        penalty = form.penalty
+        stiffness = (
+            _block_means(self.squares, penalty.block_of) * np.where(penalty.free.all(axis=1), 1e-6, 1.0)[:, None]
+        )
+        self.direct = Term(_same, _same, 0.0, penalty.prox, stiffness, _blocks(penalty), penalty.ridge)
+        self.coupled = [self._coupled(coupling, np.repeat(1 / self.squares, k)) for coupling in form.couplings]
+        offset, level = 0.0 if form.offset is None else form.offset, typical.mean() if typical.any() else 1.0
+        design, loss, stiffness = form.design, form.loss, np.full((len(typical), 1), level)
+        self.loss = Term(design.times, design.transposed_times, offset, loss.prox, stiffness, _loss_blocks(loss))
+
+    def _coupled(self, coupling: Coupling, softness: Array) -> Term:
+        matrix, transposed, penalty, shape = coupling.matrix, coupling.transposed, coupling.penalty, self.form.shape
+        reach = _block_means((matrix.power(2) @ softness)[:, None], penalty.block_of)
+        stiffness = 1 / np.where(reach > 0, reach, reach.max() or 1.0)
+        if penalty.bounds is not None:
+            stiffness[(penalty.bounds[0] == penalty.bounds[1]) & ~penalty.joint] *= _EQUALITY_STIFFNESS
+        return Term(
+            lambda x: matrix @ x.reshape(-1, 1),
+            lambda dual: (transposed @ dual).reshape(shape),
+            coupling.offset[:, None],
+            penalty.prox,
+            stiffness,
+            _blocks(penalty),
+            penalty.ridge,
+            coupling,
+        )
+
+    def terms(self, with_loss: bool) -> list[Term]:
+        return [self.direct, *self.coupled] + [self.loss] * with_loss
+
+    def duals_at(self, x: Array, given: Duals, with_loss: bool) -> list[Array]:
+        """One dual for each term's prox part. The direct one takes what the others leave."""
+        form, z = self.form, self.form.predictions(x)
+        theta = form.loss.gradient(z) if given.loss is None else given.loss
+        rest = -form.design.transposed_times(theta) - (0.0 if self.direct.ridge is None else self.direct.ridge * x)
+        duals = []
+        for term, dual in zip(self.coupled, given.couplings, strict=True):
+            rest -= term.pulled(dual)
+            duals.append(dual if term.ridge is None else dual - term.ridge * term.argument(x))
+        return [self.direct.multiplier(x, rest, 1e3)[0], *duals] + [theta] * with_loss
+
+    def offered(self, x: Array, duals: Sequence[Array]) -> Duals:
+        """The inverse of `duals_at`."""
+        pairs = zip(self.coupled, duals[1:], strict=False)
+        couplings = [dual if term.ridge is None else dual + term.ridge * term.argument(x) for term, dual in pairs]
+        has_own = len(duals) > len(self.coupled) + 1 and not self.form.loss.has("gradient")
+        return Duals(couplings, self.form.loss.admitted(duals[-1]) if has_own else None)
+
+
+def subgradient(loss: DataTerm, z: Array) -> Array:
+    if loss.has("gradient"):
+        return loss.gradient(z)
+    steps = np.full((len(z), 1), 1e-7 * (1 + np.abs(z).max()) * len(z))
+    return loss.admitted((z - loss.prox(z, steps)) / steps)
+
+
+def _typical_curvature(form: Form, x: Array) -> Array:
+    """For each row. Without a fixed one, it is the size of a slope over that of a residual, at the null fit."""
+    loss, null = form.loss, np.zeros(x.shape)
+    if loss.is_quadratic:
+        return loss.curvature(np.zeros(loss.shape)).diagonal.mean(axis=1)
+    if form.ones is not None:
+        null[form.ones] = x[form.ones]
+    z = form.predictions(null)
+    slopes, value = np.abs(subgradient(loss, z)), abs(loss.value(z))
+    level = slopes.mean() * slopes.sum() / value if 0 < value < np.inf else 0.0
+    if loss.has("curvature"):
+        level = np.sqrt(level * loss.curvature(z).diagonal.mean()) or level
+    return np.full(len(z), level or 1 / len(z))
+
+
+def _same(x: Array) -> Array:
+    return x
+
+
+def _block_means(values: Array, block: Array) -> Array:
+    return (np.bincount(block, values[:, 0])[block] / np.bincount(block)[block])[:, None]
+
+
+def _blocks(penalty: Regulariser) -> Array:
+    if penalty.layers or penalty.opaque:
+        return np.repeat(penalty.block_of, penalty.shape[1])
+    return np.arange(penalty.shape[0] * penalty.shape[1])
+
+
+def _loss_blocks(loss: DataTerm) -> Array:
+    """One block a sample."""
+    shapes = [term.shape for term in loss.terms] if isinstance(loss, Stacked) else [loss.shape]
+    widths = np.repeat([k for _, k in shapes], [n for n, _ in shapes]).astype(np.int64)
+    return np.repeat(np.arange(len(widths)), widths)

@@ -1,0 +1,25 @@
+"""Splitting, for any sum of terms that each have a prox."""
+
+from typing import Any
+
+from ..arrays import Array
+from ..compiler.form import Form
+from .admm import Admm
+from .base import Solver, missing_any_prox
+from .coupled_rounds import solve_coupled
+from .monitor import Monitor
+
+
+class Splitting(Solver):
+    name = "splitting"
+
+    def refusal(self, form: Form) -> str | None:
+        if not (form.loss.is_quadratic or form.loss.has("prox")):
+            return f"{form.loss.name} has no prox method"
+        return missing_any_prox(form)
+
+    def method(self, form: Form) -> str:
+        return "ADMM on a cached factorisation, finished by Newton steps on the zeros and ties that it finds"
+
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        solve_coupled(form, x, monitor, lambda e, x, duals: Admm(e.split, e.system, x, duals, monitor), selects=True)

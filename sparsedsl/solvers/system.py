@@ -1,0 +1,115 @@
+"""The linear system of a splitting step: the loss's curvature, plus each term's resistance through its map."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array
+from ..language.data_term import Curvature
+from ..storage.design import column_squares, dense, weighted_gram
+from .linear import MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
+from .working_set import WorkingSet
+
+MOST_DENSE = 3000
+_LEAST_SPARSE = 300
+MOST_SPARSE = 500_000
+_SMALL_MAP = 30_000  # entries, below which SciPy's overhead outweighs what sparsity saves
+
+
+class System:
+    """Weights are over flat entries: a vector for a diagonal, else a sparse matrix."""
+
+    def __init__(self, working: WorkingSet) -> None:
+        self.working, self.form = working, working.form
+        (n, count), k, columns = self.form.design.shape, self.form.shape[1], working.columns
+        self.size = size = count * k
+        coupled = sum(fill(coupling.matrix) for coupling in self.form.couplings)
+        own = fill(columns.T) * k if sp.issparse(columns) or not n else np.inf
+        loss = self.form.loss
+        is_diagonal = not loss.has("curvature") or loss.curvature(np.zeros(loss.shape)).is_diagonal
+        is_thin = own + coupled < min(MOST_SPARSE_FILL, 0.1 * size**2) and is_diagonal
+        # Costs are in the solvers' unit of work, which is about a nanosecond.
+        if is_thin and _LEAST_SPARSE < size <= MOST_SPARSE:
+            self.kind, self.factor_cost, self.solve_cost = "sparse", 3e6 + 200 * (own + coupled), 10 * (own + coupled)
+        elif size <= MOST_DENSE and columns is not None:
+            per_pair = 30 + (0 if working.is_fixed_quadratic else n / 30)
+            self.kind, self.factor_cost, self.solve_cost = "dense", 2e5 + size**3 / 60 + per_pair * size**2, size**2 / 2
+        else:
+            self.kind, self.factor_cost, self.solve_cost = "iterative", np.inf, 10 * self.form.design.entries * k
+
+    @cached_property
+    def _maps(self) -> list[Any]:
+        matrices = [coupling.matrix for coupling in self.form.couplings]
+        is_small = self.kind == "dense" and sum(m.shape[0] for m in matrices) * self.size < _SMALL_MAP
+        return [matrix.toarray() for matrix in matrices] if is_small else matrices
+
+    def solver(self, loss: Any, direct: Any, coupled: Sequence[Any]) -> Solve:
+        """For right sides of x's shape. `loss` is a Curvature or a weight, or None for a quadratic's own."""
+        form = self.form
+        if loss is None and not (self.kind == "dense" and self.working.is_fixed_quadratic):
+            loss = form.loss.curvature(np.zeros(form.loss.shape))
+        elif isinstance(loss, np.ndarray):
+            loss = Curvature(loss.reshape(form.loss.shape))
+        if self.kind == "iterative":
+            return self._iterative(loss, direct, coupled)
+        parts = [m.T @ _weighted(w, m) for m, w in zip(self._maps, coupled, strict=True)]
+        if self.kind == "sparse":
+            parts.append(direct if sp.issparse(direct) else sp.diags_array(direct))
+            solve = factorised(sum(parts, self._sparse(loss)))
+        else:
+            matrix = sum(map(dense, parts), self._dense(loss))
+            if sp.issparse(direct):
+                matrix += direct.toarray()
+            else:
+                matrix.flat[:: self.size + 1] += direct
+            solve = factorised(matrix)
+        return lambda right: solve(right.reshape(-1, 1)).reshape(right.shape)
+
+    def _sparse(self, loss: Any) -> Any:
+        columns, k = sp.csc_array(self.working.columns), self.form.shape[1]
+        if isinstance(loss, Curvature):
+            return sparse_hessian(columns, loss.diagonal, k)
+        spread = sp.kron(columns, sp.eye_array(k), format="csc")
+        return spread.T @ (loss @ spread)
+
+    def _dense(self, loss: Any) -> Array:
+        columns, k = self.working.columns, self.form.shape[1]
+        if loss is None:
+            return np.kron(self.working.gram(), np.eye(k)) if k > 1 else self.working.gram().copy()
+        if isinstance(loss, Curvature):
+            if k == 1 and loss.is_diagonal:
+                return weighted_gram(columns, loss.diagonal[:, 0])
+            return loss.on_entries(columns, *divmod(np.arange(self.size), k))
+        blocks = [[dense(columns.T @ (loss[c::k, d::k] @ columns)) for d in range(k)] for c in range(k)]
+        return np.transpose(blocks, (2, 0, 3, 1)).reshape(self.size, self.size)
+
+    def _iterative(self, loss: Curvature, direct: Array, coupled: Sequence[Array]) -> Solve:
+        form, weights = self.form, loss.diagonal.mean(axis=1)
+        pairs = list(zip(form.couplings, coupled, strict=True))
+
+        def apply(move: Array) -> Array:
+            total = sum((c.transposed @ (w * (c.matrix @ move.ravel())) for c, w in pairs), direct * move.ravel())
+            return total.reshape(move.shape) + form.design.transposed_times(loss.times(form.design.times(move)))
+
+        diagonal = sum((c.transposed.power(2) @ w for c, w in pairs), direct).reshape(form.shape)
+        if form.shape[0] <= MOST_DENSE and self.working.columns is not None:  # one factor serves every output
+            precondition = factorised(weighted_gram(self.working.columns, weights) + np.diag(diagonal.mean(axis=1)))
+        else:
+            precondition = jacobi(diagonal + column_squares(form.design, weights)[:, None])
+        return conjugate_gradients(apply, precondition, 0.05, 50)
+
+
+def _weighted(weight: Any, matrix: Any) -> Any:
+    if sp.issparse(weight):
+        return weight @ matrix
+    return sp.diags_array(weight) @ matrix if sp.issparse(matrix) else weight[:, None] * matrix
+
+
+def plus_diagonal(weight: Any, diagonal: Array | None, shape: tuple[int, ...]) -> Any:
+    if diagonal is None:
+        return weight
+    values = np.broadcast_to(diagonal, shape).ravel()
+    return weight + (sp.diags_array(values) if sp.issparse(weight) else values)
