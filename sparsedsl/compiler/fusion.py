@@ -122,7 +122,7 @@ class Fusion(Coupling):
         self.graph, self.weights = graph, weights
 
     @property
-    def matrix(self) -> Any:  # type: ignore[override]
+    def matrix(self) -> Any:
         return self.graph.matrix
 
     @cached_property

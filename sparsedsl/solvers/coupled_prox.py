@@ -46,8 +46,9 @@ class _Edges:
         # With one lane, neighbouring updates overlap only if they share no node.
         self.order = graph.flow_graph.sweep_order if graph.lanes == 1 and not self.is_chain else np.arange(len(edges))
         weights = np.broadcast_to(fusion.weights, len(edges))
-        self.edges = (
-            *(ends[self.order].astype(np.uint32) for ends in edges.ends),
+        self.edges: tuple[Array, Array, Array, Array] = (
+            edges.ends[0][self.order].astype(np.uint32),
+            edges.ends[1][self.order].astype(np.uint32),
             edges.signs[self.order],
             weights[self.order],
         )

@@ -22,7 +22,7 @@ def newton_cost(split: Split, system: System, x: Array) -> float:
     """Of one step, in the solvers' unit of work."""
     terms = split.terms(not split.form.loss.has("curvature"))
     colours = [term.largest_block for term in terms]
-    colours[0] = min(colours[0], np.count_nonzero(x) + 1)
+    colours[0] = min(colours[0], int(np.count_nonzero(x)) + 1)
     work = sum((count + 6) * (40_000 + 20 * len(term.blocks)) for count, term in zip(colours, terms, strict=True))
     return system.factor_cost + work + 150 * sum(count * len(t.blocks) for count, t in zip(colours, terms, strict=True))
 

@@ -27,7 +27,7 @@ class WorkingSet:
     def __init__(self, whole: Form) -> None:
         self.whole = whole
         self.rows, self.means = np.zeros(0, np.int64), np.zeros(0)
-        self.columns: Columns | None = None  # None while they are too many to copy
+        self.columns: Columns = None  # None while they are too many to copy
         self.prefers_gram, self.passes = False, 0  # steppers count their passes
         self._store: Array | None = None  # dense columns, one a row, with room for more
         self._gram = np.zeros((0, 0))  # of the leading rows
