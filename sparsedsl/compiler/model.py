@@ -1,5 +1,6 @@
 """An objective and its constraints as a flat list of pieces, with every name resolved and checked."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -101,6 +102,15 @@ class Model:
         declared = term.atoms(self.domain(expression))
         atoms = [piece for atom in declared for piece in atom.finite_and_fixed(expression.shape)]
         return [Piece(*unwrapped(atom, expression), term, multiplier, None if atom.is_set else price) for atom in atoms]
+
+    def restricted(self, variables: Sequence[Variable]) -> "Model":
+        """The pieces and budgets of some variables that share none with the others."""
+        block, own = copy.copy(self), set(variables)
+        block.variables = list(variables)
+        block.pieces = [piece for piece in self.pieces if piece.expression._parts[0][0] in own]
+        prices = {piece.price for piece in block.pieces}
+        block.budgets = {price: budget for price, budget in self.budgets.items() if price in prices}
+        return block
 
     def default(self, problem: str) -> Variable:
         """The variable that `fit.coef` and a penalty with no expression mean."""

@@ -21,11 +21,9 @@ def checked_name(name: str) -> str:
     return name
 
 
-def choose(form: Form, name: str, has_budgets: bool) -> tuple[Solver, dict[str, str]]:
+def choose(form: Form, name: str) -> tuple[Solver, dict[str, str]]:
     """The solver, and why each other one was passed over."""
     refusals = {own: solver.refusal(form) for own, solver in LADDER.items()}
-    if has_budgets:
-        refusals |= {own: "the model bounds a loss or a penalty" for own in LADDER if own != "cvxpy"}
     able = [own for own, reason in refusals.items() if reason is None]
     if name != "auto" and name not in able:
         raise ModelError(f"The {name} solver cannot solve this model: {refusals[name]}. Use solver='auto'.")

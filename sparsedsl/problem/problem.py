@@ -9,30 +9,26 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..compiler.compiled import Compiled, Instance
-from ..compiler.form import Form
+from ..compiler.compiled import Compiled
 from ..compiler.model import Model
 from ..errors import ConvergenceWarning, ModelError, counted, warn
-from ..kernels.jit import has_compiled
 from ..kernels.threads import limit_threads
 from ..language import formula
 from ..language.constraints import Constraint
+from ..language.expressions import Point
 from ..language.formula import Formula, Printable
 from ..language.terms import Term
-from ..solvers.base import Solver
 from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
-from ..solvers.rehearsal import rehearse
-from ..solvers.start import null_fit
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
-from .ladder import checked_name, choose
+from .ladder import checked_name
 from .plan import Plan
 from .points import read_point
 from .progress import ProgressLine
-from .settings import non_negative, positive_count, solver_options
+from .routes import Route, SplitRoute, route_for
+from .settings import non_negative, positive_count
 
 Params = Mapping[Any, Any] | None
-Choice = tuple[Solver, dict[str, str]]
 
 _REMEDIES = {
     "max_iter": "Raise max_iter or loosen tol.",
@@ -58,15 +54,10 @@ class Problem(Printable):
     def _plan_at(self, params: Params) -> Plan:
         model = self._compiled.model
         known = params is not None or all(parameter.value is not None for parameter in model.parameters)
-        values = model.values(params) if known else None
-        form = self._compiled.form(None if model.budgets else values)
-        return self._plan(form, choose(form, self._solver, bool(model.budgets)))
+        return self._plan(route_for(self._compiled, model.values(params) if known else None, self._solver))
 
-    def _plan(self, form: Form, choice: Choice) -> Plan:
-        compiled, (solver, rejected) = self._compiled, choice
-        return Plan(
-            repr(self), compiled.structure(form), compiled.rewrites(), solver.name, solver.method(form), rejected
-        )
+    def _plan(self, route: Route | SplitRoute) -> Plan:
+        return route.plan(repr(self))
 
     def to_cvxpy(self, params: Params = None) -> Any:
         """The model as a `cvxpy.Problem`, whose variables have the same names."""
@@ -97,12 +88,7 @@ class Problem(Printable):
         if callback is not None and not callable(callback):
             raise ModelError(f"callback must be a function that takes a Fit, not {callback!r}.")
         threads = None if n_threads is None else positive_count("n_threads", n_threads)
-        instance = Instance(compiled, compiled.model.values(params))
-        choice = choose(
-            compiled.form(None) if instance.budgets else instance.form, self._solver, bool(instance.budgets)
-        )
-        solver, rejected = choice
-        options, line = solver_options(solver, options), ProgressLine(progress)
+        route, line = route_for(compiled, compiled.model.values(params), self._solver), ProgressLine(progress)
         history: list[dict[str, float]] = []
 
         def on_record(monitor: Monitor) -> bool:
@@ -116,48 +102,43 @@ class Problem(Printable):
                 }
             )
             line.show(history[-1])
-            return callback is not None and bool(callback(self._fit(instance, choice, monitor, started, history)))
+            return callback is not None and bool(callback(self._fit(route, monitor, started, history)))
 
         monitor.on_record = on_record
-        compiled.check_bounds()
         with limit_threads(threads), np.errstate(all="ignore"), contextlib.closing(line):
-            x = self._start(instance.form, warm_start, monitor)
-            if solver.name == "cvxpy" and self._solver == "auto":
-                warn(f"Solving with cvxpy, which is slower and gives no exact zeros, because {rejected['proximal']}.")
-            solver.solve(instance, x, monitor, **options)
-            if has_compiled():
-                rehearse(instance.form, solver.name)
+            route.run(self._start(warm_start, monitor), monitor, options)
         monitor.status = "stalled" if monitor.status == "running" else monitor.status
-        fit = self._fit(instance, choice, monitor, started, history)
+        fit = self._fit(route, monitor, started, history)
         if fit.status in _REMEDIES:
             warn(
-                f"The {solver.name} solver stopped ({fit.status}) after {counted(fit.iterations, 'iteration')}, with "
+                f"The {route.name} solver stopped ({fit.status}) after {counted(fit.iterations, 'iteration')}, with "
                 f"the gap {fit.gap:.2g} on the objective {fit.objective:.6g}. {_REMEDIES[fit.status]}",
                 ConvergenceWarning,
             )
         return fit
 
-    def _start(self, form: Form, given: Any, monitor: Monitor) -> Array:
-        x, monitor.least_atol = null_fit(form)
-        model, layout = self._compiled.model, self._compiled.layout
-        if given is not None:
-            monitor.trusts_start = isinstance(given, Fit) and given.plan.solver != "cvxpy"
-            point = read_point(model, _as_start(model, given) if isinstance(given, Fit) else given, "warm_start")
-            if not point:
-                raise ModelError("warm_start shares no variable with this model. Pass {variable: array}.")
-            x = layout.pack(self._compiled.point(x) | point)
-        return form.penalty.project(x)
+    def _start(self, given: Any, monitor: Monitor) -> Point:
+        if given is None:
+            return {}
+        model = self._compiled.model
+        monitor.trusts_start = isinstance(given, Fit) and "cvxpy" not in given.plan.solver
+        monitor.prices = getattr(given, "_prices", None)
+        point = read_point(model, _as_start(model, given) if isinstance(given, Fit) else given, "warm_start")
+        if not point:
+            raise ModelError("warm_start shares no variable with this model. Pass {variable: array}.")
+        return point
 
-    def _fit(self, instance: Instance, choice: Choice, monitor: Monitor, started: float, history: list[Any]) -> Fit:
-        compiled, best, form = self._compiled, monitor.best, instance.form
+    def _fit(self, route: Route | SplitRoute, monitor: Monitor, started: float, history: list[Any]) -> Fit:
+        compiled, best, values = self._compiled, monitor.best, route.values
+        assert values is not None
         x = best.x + 0.0  # a copy, without negative zeros
         point = compiled.point(x)
         for loss in compiled.model.losses:
             if loss.couples_outputs and loss.intercept is not None and compiled.only_in_loss(loss.intercept):
                 point[loss.intercept] -= point[loss.intercept].mean()
         return Fit(
-            Origin(self, instance.values, point, monitor.target(best)),
-            partial(self._plan, compiled.form(None) if instance.budgets else form, choice),
+            Origin(self, values, point, monitor.target(best)),
+            partial(self._plan, route),
             objective=float(best.objective),
             gap=float(monitor.gap),
             violation=float(best.violation),
@@ -165,6 +146,7 @@ class Problem(Printable):
             iterations=monitor.iterations,
             seconds=time.perf_counter() - started,
             history=list(history),
+            _prices=monitor.prices,
         )
 
     def _formula(self) -> Formula:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..compiler.compiled import Instance
 from ..solvers.certificate import Certificate
 from ..solvers.conic import solve_with_clarabel
 from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
-from .ladder import choose
+from .routes import Route
 
 # What an interior-point method's objective is good to, relative to its size.
 _REFERENCE_ACCURACY = 1e-6
@@ -40,9 +39,8 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     import cvxpy as cp
 
     started, problem = time.perf_counter(), origin.problem
-    compiled, instance = problem._compiled, Instance(problem._compiled, origin.values)
-    skeleton = compiled.form(None)
-    choice = choose(skeleton, "cvxpy", bool(instance.budgets))
+    route = Route(problem._compiled, origin.values, "cvxpy")
+    compiled, instance = route.compiled, route.instance
     written, variables = as_cvxpy(compiled.model, origin.values)
     size = abs(fit.objective) if origin.tolerance < abs(fit.objective) < 1 else 1.0
     written = cp.Problem(cp.Minimize(written.objective.expr / size), written.constraints)
@@ -57,7 +55,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     )
     evaluation.residual = 0.0 if solved else np.inf
     monitor.record(evaluation)
-    reference = problem._fit(instance, choice, monitor, started, [])
+    reference = problem._fit(route, monitor, started, [])
     difference, slack = fit.objective - reference.objective, _REFERENCE_ACCURACY * abs(reference.objective)
     agrees = solved and -10 * slack - origin.tolerance - 1e-9 * size <= difference <= origin.tolerance + slack
     compared = list(origin.point) if compiled.model.main is None else [compiled.model.main]

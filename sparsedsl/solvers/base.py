@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 from ..arrays import Array
-from ..compiler.compiled import Instance
 from ..compiler.form import Form
 from ..compiler.fusion import Fusion
 from .monitor import Monitor
@@ -26,13 +25,9 @@ class Solver(ABC):
     def method(self, form: Form) -> str:
         """What it will do, for the plan."""
 
+    @abstractmethod
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         """Solve from x, until the monitor says to stop or no progress is left. The monitor holds the answer."""
-        raise NotImplementedError
-
-    def solve(self, instance: Instance, x: Array, monitor: Monitor, **options: Any) -> None:
-        """As `run`, for a model that may have budgets."""
-        self.run(instance.form, x, monitor, **options)
 
 
 def missing_loss_method(form: Form, *methods: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..compiler.form import Form
 from ..errors import ModelError, SolveError
 from ..language.linear_maps import Product
 from .base import Solver
-from .certificate import Certificate, Duals
+from .certificate import Certificate, Duals, Evaluation
 from .monitor import Monitor
 
 
@@ -28,37 +29,55 @@ class Conic(Solver):
     def method(self, form: Form) -> str:
         return "an interior-point method, which gives no exact zeros"
 
-    def solve(self, instance: Instance, x: Array, monitor: Monitor, **options: Any) -> None:
-        import cvxpy as cp
-
-        form = instance.form
-        variable = cp.Variable(x.size)
-        maps = [_predictions(form, variable), *(c.matrix @ variable + c.offset for c in form.couplings)]
-        arguments = [None if linear is None else cp.Variable(linear.size) for linear in maps]
-        # The multipliers of these equalities are the dual point that the certificate needs.
-        ties = [
-            None if linear is None else linear == argument for linear, argument in zip(maps, arguments, strict=True)
-        ]
-        (objective, constraints), *budgets = (_in_cvxpy(f, variable, arguments) for f in (form, *instance.budgets))
-        limits = [used <= limit for (used, _), limit in zip(budgets, instance.limits, strict=True)]
-        constraints += [c for _, own in budgets for c in own] + limits + [tie for tie in ties if tie is not None]
-        size = objective_size(form, x)
-        problem = cp.Problem(cp.Minimize(objective / size), constraints)
-        solved = solve_with_clarabel(problem, monitor) and variable.value is not None
-        prices, offers = np.zeros(len(limits)), [Duals()]
-        if solved:
-            x = form.penalty.project(variable.value.reshape(x.shape))
-            prices = np.array([max(size * np.ravel(limit.dual_value)[0], 0.0) for limit in limits])
-        priced = instance.priced(prices) if limits else form
-        if solved:
-            theta, *duals = (np.zeros((0, 1)) if tie is None else size * tie.dual_value.reshape(-1, 1) for tie in ties)
-            offers = [Duals(duals), Duals(duals, priced.loss.admitted(theta.reshape(form.loss.shape)))]
-        certificate = Certificate(priced)
-        evaluation = max((certificate.evaluate(x, duals=offer) for offer in offers), key=lambda e: e.bound)
-        evaluation.bound -= float(prices @ instance.limits)
-        evaluation.objective, evaluation.violation = form.objective(x, evaluation.z), instance.violation(x)
-        evaluation.residual = 0.0 if solved and problem.status == cp.OPTIMAL else np.inf
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        x, _, found, is_solved = _solve(form, [], np.zeros(0), x, monitor)
+        evaluation = _best_evaluation(form, x, found, is_solved)
+        if not is_solved and form.couplings:
+            evaluation.violation = np.inf
         monitor.record(evaluation)
+
+
+def solve_conic(instance: Instance, x: Array, monitor: Monitor) -> None:
+    """A cone solver takes the budgets as they are, and finds their prices."""
+    form = instance.form
+    x, prices, found, is_solved = _solve(form, instance.budgets, instance.limits, x, monitor)
+    evaluation = _best_evaluation(instance.priced(prices) if len(prices) else form, x, found, is_solved)
+    evaluation.bound -= float(prices @ instance.limits)
+    evaluation.objective, evaluation.violation = form.objective(x, evaluation.z), instance.violation(x)
+    monitor.record(evaluation)
+
+
+def _solve(
+    form: Form, budgets: Sequence[Form], limits: Array, x: Array, monitor: Monitor
+) -> tuple[Array, Array, Duals, bool]:
+    """The point, the prices, the dual point, and whether the cone solver reached its tolerances."""
+    import cvxpy as cp
+
+    variable = cp.Variable(x.size)
+    maps = [_predictions(form, variable), *(c.matrix @ variable + c.offset for c in form.couplings)]
+    arguments = [None if linear is None else cp.Variable(linear.size) for linear in maps]
+    # The multipliers of these equalities are the dual point that the certificate needs.
+    ties = [None if linear is None else linear == argument for linear, argument in zip(maps, arguments, strict=True)]
+    (objective, constraints), *spent = (_in_cvxpy(f, variable, arguments) for f in (form, *budgets))
+    caps = [used <= limit for (used, _), limit in zip(spent, limits, strict=True)]
+    constraints += [c for _, own in spent for c in own] + caps + [tie for tie in ties if tie is not None]
+    size = objective_size(form, x)
+    problem = cp.Problem(cp.Minimize(objective / size), constraints)
+    if not solve_with_clarabel(problem, monitor) or variable.value is None:
+        return x, np.zeros(len(caps)), Duals(), False
+    prices = np.array([max(size * np.ravel(cap.dual_value)[0], 0.0) for cap in caps])
+    theta, *duals = (np.zeros((0, 1)) if tie is None else size * tie.dual_value.reshape(-1, 1) for tie in ties)
+    offer = Duals(duals, theta.reshape(form.loss.shape))
+    return form.penalty.project(variable.value.reshape(x.shape)), prices, offer, problem.status == cp.OPTIMAL
+
+
+def _best_evaluation(form: Form, x: Array, found: Duals, is_solved: bool) -> Evaluation:
+    certificate, offers = Certificate(form), [Duals(found.couplings)]
+    if found.loss is not None:
+        offers.append(Duals(found.couplings, form.loss.admitted(found.loss)))
+    evaluation = max((certificate.evaluate(x, duals=offer) for offer in offers), key=lambda e: e.bound)
+    evaluation.residual = 0.0 if is_solved else np.inf
+    return evaluation
 
 
 def _predictions(form: Form, variable: Any) -> Any:

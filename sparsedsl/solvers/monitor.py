@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..arrays import Array
 from .certificate import Evaluation
 
 DEFAULT_MAX_ITER = 100_000
+_SECONDS_BETWEEN_RECORDS = 1.0
 
 
 @dataclass
@@ -25,7 +27,9 @@ class Monitor:
     iterations: int = 0
     bound: float = -np.inf
     status: str = "running"
+    prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
     best: Evaluation = field(init=False)
+    _recorded_at: float = field(default_factory=time.perf_counter)
     _has_best: bool = False
 
     def target(self, evaluation: Evaluation) -> float:
@@ -42,13 +46,22 @@ class Monitor:
         """0 once the time is up."""
         return 0 if time.perf_counter() >= self.deadline else max(self.max_iter - self.iterations, 0)
 
-    def record(self, evaluation: Evaluation) -> bool:
-        """Keep the best point and the best bound. Return whether to stop, and if so set the status."""
+    @property
+    def is_due(self) -> bool:
+        """Whether a solve within this one has run for so long that its progress should be shown."""
+        return time.perf_counter() > self._recorded_at + _SECONDS_BETWEEN_RECORDS
+
+    def record(self, evaluation: Evaluation, provisional: bool = False) -> bool:
+        """Keep the best point and the best bound. Return whether to stop, and if so set the status.
+
+        A `provisional` record ends the solve as optimal only if no steps are left.
+        """
         self.bound = max(self.bound, evaluation.bound)
-        if not self._has_best or self._is_final(evaluation) or self._rank(evaluation) <= self._rank(self.best):
+        if not self._has_best or self.is_final(evaluation) or self._rank(evaluation) <= self._rank(self.best):
             self.best, self._has_best = evaluation, True
-        interrupted = self.on_record(self)
-        if self._is_final(self.best) and (self.trusts_start or self.iterations or not self.steps_left):
+        interrupted, self._recorded_at = self.on_record(self), time.perf_counter()
+        may_end = not provisional and (self.trusts_start or self.iterations)
+        if self.is_final(self.best) and (may_end or not self.steps_left):
             self.status = "optimal" if self.gap <= self.target(self.best) else "converged"
         elif interrupted:
             self.status = "interrupted"
@@ -56,7 +69,7 @@ class Monitor:
             self.status = "max_iter" if self.iterations >= self.max_iter else "time_limit"
         return self.status != "running"
 
-    def _is_final(self, evaluation: Evaluation) -> bool:
+    def is_final(self, evaluation: Evaluation) -> bool:
         gap = max(evaluation.objective - self.bound, 0.0) + evaluation.rounding
         return min(gap, evaluation.residual) <= self.target(evaluation) < np.inf and evaluation.violation <= self.tol
 

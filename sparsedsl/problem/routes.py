@@ -1,0 +1,141 @@
+"""The way from a compiled model to its answer: one solver, a search on prices around it, or one route a block."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.blocks import independent_blocks
+from ..compiler.compiled import Compiled, Instance
+from ..compiler.form import Form
+from ..errors import warn
+from ..kernels.jit import has_compiled
+from ..language.expressions import Point
+from ..language.scalars import Values
+from ..solvers.budgets import BudgetSearch
+from ..solvers.certificate import Evaluation
+from ..solvers.conic import solve_conic
+from ..solvers.monitor import Monitor
+from ..solvers.rehearsal import rehearse
+from ..solvers.start import null_fit
+from .ladder import choose
+from .plan import Plan
+from .settings import solver_options
+
+Options = Mapping[str, Any]
+
+
+class Route:
+    """Without values it can only be planned, for the model's structure."""
+
+    def __init__(self, compiled: Compiled, values: Values | None, asked: str) -> None:
+        self.compiled, self.values, self.asked = compiled, values, asked
+        self.form = compiled.form(None) if values is None or compiled.model.budgets else self.instance.form
+        self.solver, self.rejected = choose(self.form, asked)
+        self.name = self.solver.name
+
+    @cached_property
+    def instance(self) -> Instance:
+        assert self.values is not None
+        return Instance(self.compiled, self.values)
+
+    def plan(self, formula: str) -> Plan:
+        compiled, method = self.compiled, self.solver.method(self.form)
+        if compiled.model.budgets and self.name != "cvxpy":
+            method += "; inside a search on the budgets' prices"
+        return Plan(formula, compiled.structure(self.form), compiled.rewrites(), self.name, method, self.rejected)
+
+    def start(self, given: Point, monitor: Monitor) -> Array:
+        compiled, form = self.compiled, self.instance.form
+        x, monitor.least_atol = null_fit(form)
+        if own := {variable: value for variable, value in given.items() if variable in compiled.layout.rows}:
+            x = compiled.layout.pack(compiled.point(x) | own)
+        return form.penalty.project(x)
+
+    def run(self, given: Point, monitor: Monitor, options: Options) -> None:
+        """From the values given for some variables. The monitor holds the answer."""
+        options, instance = solver_options(self.solver, options), self.instance
+        self.compiled.check_bounds()
+        x = self.start(given, monitor)
+        if self.name == "cvxpy":
+            if self.asked == "auto":
+                reason = self.rejected["proximal"]
+                warn(f"Solving with cvxpy, which is slower and gives no exact zeros, because {reason}.")
+            solve_conic(instance, x, monitor)
+        elif instance.budgets:
+            BudgetSearch(instance, partial(self._run_priced, options), monitor).solve(x)
+        else:
+            self.solver.run(instance.form, x, monitor, **options)
+        if has_compiled():
+            rehearse(self.form, self.name)
+
+    def _run_priced(self, options: Options, form: Form, x: Array, monitor: Monitor) -> None:
+        """A price of 0 drops terms, and may suit another solver."""
+        keeps = self.asked != "auto" and self.solver.refusal(form) is None
+        solver = self.solver if keeps else choose(form, "auto")[0]
+        solver.run(form, x, monitor, **(options if solver is self.solver else solver.defaults))
+
+
+class SplitRoute:
+    """Objectives and bounds add up. The blocks take their steps side by side, so the longest run is the count."""
+
+    def __init__(self, compiled: Compiled, values: Values | None, asked: str) -> None:
+        self.compiled, self.values = compiled, values
+        self.routes = [Route(block, values, asked) for block in independent_blocks(compiled)]
+        self.name = " + ".join(dict.fromkeys(route.name for route in self.routes))
+
+    def plan(self, formula: str) -> Plan:
+        plans = {f"block {number}": route.plan(formula) for number, route in enumerate(self.routes, 1)}
+        structure = [f"{block}: {line}" for block, plan in plans.items() for line in plan.structure]
+        rewrites = [f"split independent blocks: {len(plans)} sets of variables share nothing, and are solved apart"]
+        rewrites += dict.fromkeys(line for plan in plans.values() for line in plan.rewrites)
+        method = "; ".join(dict.fromkeys(plan.method for plan in plans.values()))
+        used = {route.name for route in self.routes}
+        rejected = {name: reason for name, reason in self.routes[0].rejected.items() if name not in used}
+        return Plan(formula, structure, rewrites, self.name, method, rejected)
+
+    def run(self, given: Point, monitor: Monitor, options: Options) -> None:
+        atol = None if monitor.atol is None else monitor.atol / len(self.routes)
+        inners = [Monitor(monitor.tol, atol, monitor.max_iter, monitor.deadline) for _ in self.routes]
+        takers = {name for route in self.routes for name in route.solver.defaults}
+
+        def record(provisional: bool) -> bool:
+            monitor.iterations = max(inner.iterations for inner in inners)
+            monitor.least_atol = sum(max(inner.least_atol, 4 * inner.best.rounding) for inner in inners)
+            return monitor.record(self._joined(inners), provisional=provisional)
+
+        for route, inner in zip(self.routes, inners, strict=True):
+            form, x = route.instance.form, route.start(given, inner)
+            z = form.predictions(x)
+            violation = route.instance.violation(x)
+            inner.best = Evaluation(x, z, form.objective(x, z), -np.inf, 0.0, z, x, violation=violation)
+            inner.trusts_start = monitor.trusts_start
+            inner.on_record = lambda _: monitor.is_due and record(True) and monitor.status == "interrupted"
+        for route, inner in zip(self.routes, inners, strict=True):
+            route.run(given, inner, {n: v for n, v in options.items() if n in route.solver.defaults or n not in takers})
+            if monitor.status == "interrupted":
+                return
+            monitor.status, monitor.trusts_start = "running", True
+        record(provisional=False)
+
+    def _joined(self, inners: list[Monitor]) -> Evaluation:
+        bests = [inner.best for inner in inners]
+        points = [route.compiled.point(best.x) for route, best in zip(self.routes, bests, strict=True)]
+        is_bounded = all(best.residual == np.inf for best in bests)
+        return replace(
+            bests[0],
+            x=self.compiled.layout.pack({variable: value for point in points for variable, value in point.items()}),
+            objective=sum(best.objective for best in bests),
+            bound=sum(inner.bound for inner in inners),
+            rounding=sum(best.rounding for best in bests),
+            residual=np.inf if is_bounded else sum(min(inner.gap, inner.best.residual) for inner in inners),
+            violation=max(best.violation for best in bests),
+        )
+
+
+def route_for(compiled: Compiled, values: Values | None, asked: str) -> Route | SplitRoute:
+    is_split = asked == "auto" and independent_blocks(compiled)
+    return (SplitRoute if is_split else Route)(compiled, values, asked)
