@@ -79,6 +79,7 @@ def _best_mixture(costs: Array, excesses: Array, down: Array, up: Array) -> tupl
     for _ in range(20 * len(costs)):
         inverse = np.linalg.inv(columns[:, basis])
         amounts, duals = np.maximum(inverse[:, 0], 0.0), costs[basis] @ inverse
+        shares = np.bincount(basis, amounts, len(costs))[:points]
         reduced = costs - duals @ columns + 64 * EPS * (np.abs(costs) + np.abs(duals) @ np.abs(columns))
         reduced[basis] = 0.0
         entering = int(np.argmin(reduced))
@@ -88,5 +89,6 @@ def _best_mixture(costs: Array, excesses: Array, down: Array, up: Array) -> tupl
             break
         lengths = np.where(blocking, amounts / np.where(blocking, direction, 1.0), np.inf)
         basis[np.argmin(lengths)] = entering
-    shares = np.bincount(basis, amounts, len(costs))[:points]
+        if not np.linalg.slogdet(columns[:, basis]).sign:  # the points differ by rounding alone
+            break
     return shares / shares.sum(), -duals[1:] / unit
