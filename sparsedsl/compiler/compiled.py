@@ -18,6 +18,7 @@ from .layout import Layout, constant_of
 from .links import Mapped, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
+from .picks import without_factors
 from .stacked import Stacked
 
 
@@ -28,8 +29,9 @@ class Compiled:
         self.model = model
         self._unit = Parameter("unit") if model.budgets else None
         self._losses = [piece for piece in model.pieces if isinstance(piece.function, DataTerm)]
-        self.layout = layout = Layout(model.variables, self._losses, hidden_parts(model))
-        pieces, on_parts = lowered(model.pieces, layout.hidden)
+        pieces = without_factors(model.pieces)
+        self.layout = layout = Layout(model.variables, self._losses, hidden_parts(pieces))
+        pieces, on_parts = lowered(pieces, layout.hidden)
         direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
         mapped: list[Mapped] = []
         self.graphs: list[Graph] = []
@@ -44,7 +46,9 @@ class Compiled:
                     continue
                 atom, expression = unwrapped(atom.composed(expression.shape), expression)
             placement = layout.placement(expression)
-            rescaled = isinstance(atom, Opaque) and piece.is_set and expression._parts[0][0]._scale is not None
+            rescaled = (
+                isinstance(atom, Opaque) and piece.is_set and any(v._scale is not None for v, _ in expression._parts)
+            )
             if placement is not None and not rescaled:
                 direct.append(Direct(weight, atom, placement))
             else:

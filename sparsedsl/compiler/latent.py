@@ -19,7 +19,7 @@ from ..atoms.latent import LatentNorms
 from ..language.data_term import DataTerm
 from ..language.expressions import Variable
 from ..language.linear_maps import Gather
-from .model import Model, Piece
+from .model import Piece
 
 
 class Parts:
@@ -67,13 +67,13 @@ class Parts:
         return None
 
 
-def hidden_parts(model: Model) -> dict[Variable, Parts]:
+def hidden_parts(pieces: Sequence[Piece]) -> dict[Variable, Parts]:
     """For each variable that gains by the rewrite."""
     found = {}
-    for piece in model.pieces:
+    for piece in pieces:
         if isinstance(piece.function, LatentNorms) and len(piece.function.paid[0]) and _is_whole(piece):
             parts = Parts(piece.expression._parts[0][0], piece.function)
-            others = [p for p in model.pieces if parts.variable in p.expression._variables()]
+            others = [p for p in pieces if parts.variable in p.expression._variables()]
             others = [p for p in others if p is not piece and not (p.is_set and p.source is piece.source)]
             if _gains(parts, others):
                 found[parts.variable] = parts

@@ -15,6 +15,7 @@ from ..language.linear_maps import Chain, Gather, Product, through
 from ..storage.design import Columns, Design, Identity, Ones, Repeated, Scaled, SideBySide
 from .latent import Parts
 from .model import Piece, standardised
+from .picks import picks_of
 
 
 @dataclass(frozen=True)
@@ -107,20 +108,21 @@ class Layout:
         return Placement(parts.sources.shape, self.shape[1], self.rows[parts.variable])
 
     def placement(self, expression: Expression) -> Placement | None:
-        """Where an expression lies, if it only picks distinct entries of one variable."""
-        if len(expression._parts) != 1 or expression._constant is not None:
+        """Where an expression lies, if it only picks distinct entries of the variables."""
+        parts, k = expression._parts, self.shape[1]
+        if not parts or expression._constant is not None or any(variable in self.hidden for variable, _ in parts):
             return None
-        (variable, chain), k = expression._parts[0], self.shape[1]
-        if variable in self.hidden:
-            return None
-        if not chain:
+        variable, chain = parts[0]
+        if len(parts) == 1 and not chain:
             return Placement(expression.shape, k, self.rows[variable])
-        if len(chain) > 1 or not isinstance(chain[0], Gather):
-            return None
-        ordered = np.sort(chain[0].positions)
-        if (ordered[1:] == ordered[:-1]).any():
-            return None
-        return Placement(expression.shape, k, picked=chain[0].positions + self.rows[variable].start * k)
+        if len(parts) == len(chain) == 1 and isinstance(chain[0], Gather):
+            positions = chain[0].positions + self.rows[variable].start * k
+            ordered = np.sort(positions)
+            return None if (ordered[1:] == ordered[:-1]).any() else Placement(expression.shape, k, picked=positions)
+        positions = np.full(expression.size, -1)
+        for pick in picks_of(expression) or ():
+            positions[pick.places] = np.where(pick.factors == 1, pick.entries + self.rows[pick.variable].start * k, -1)
+        return None if (positions < 0).any() else Placement(expression.shape, k, picked=positions)
 
     def matrix(self, expression: Expression, sees_scale: bool) -> Any:
         """The sparse matrix that takes the flat x to an expression's linear part."""
