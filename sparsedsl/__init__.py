@@ -16,8 +16,12 @@ from .losses.quantile import QuantileLoss
 from .losses.squared import SquaredLoss
 from .penalties.differences import Fused, Laplacian, TotalVariation, TrendFilter
 from .penalties.entrywise import L1, Box, NonNegative, Ridge
+from .penalties.exclusive import ExclusiveLasso
 from .penalties.latent import LatentGroupNorm
 from .penalties.norms import L21, GroupNorm, Norm
+from .penalties.nuclear import NuclearNorm
+from .penalties.simplex import Simplex
+from .penalties.sorted_l1 import SortedL1
 from .problem.fit import Fit
 from .problem.functions import explain, prox, solve, value
 from .problem.plan import Plan
@@ -36,6 +40,7 @@ __all__ = [
     "ConvergenceWarning",
     "CoxLoss",
     "CrossValidation",
+    "ExclusiveLasso",
     "Fit",
     "Fused",
     "GroupNorm",
@@ -49,6 +54,7 @@ __all__ = [
     "MultinomialLoss",
     "NonNegative",
     "Norm",
+    "NuclearNorm",
     "Parameter",
     "Path",
     "Penalty",
@@ -57,7 +63,9 @@ __all__ = [
     "Problem",
     "QuantileLoss",
     "Ridge",
+    "Simplex",
     "SolveError",
+    "SortedL1",
     "SquaredHingeLoss",
     "SquaredLoss",
     "Stability",

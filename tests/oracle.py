@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from oracle_constraints import CONSTRAINTS, Setting
-from oracle_penalties import COUPLED, PENALTIES, pick
+from oracle_penalties import BY_METHODS, COUPLED, PENALTIES, pick
 
 import sparsedsl as sd
 
@@ -132,4 +132,4 @@ def random_model(seed, losses=LOSSES, penalties=PENALTIES, constraints=(), most_
     return RandomModel(objective, written, cp.Problem(cp.Minimize(total), sets), W, b, names, scale, zeros, ties)
 
 
-EVERYTHING = {"losses": LOSSES, "penalties": PENALTIES + COUPLED, "constraints": CONSTRAINTS}
+EVERYTHING = {"losses": LOSSES, "penalties": PENALTIES + COUPLED + BY_METHODS, "constraints": CONSTRAINTS}

@@ -292,5 +292,59 @@ def of_affine(rng, p, k):
     )
 
 
+def some_members(rng, size):
+    if rng.random() < 0.35:
+        return overlapping_members(rng, size)
+    used = rng.permutation(size)[: size - (rng.random() < 0.3)]
+    return [m.tolist() for m in np.array_split(used, rng.integers(1, len(used) // 2 + 1))]
+
+
+def exclusive(rng, p, k):
+    axis, size = some_axis(rng, p, k)
+    members = some_members(rng, size)
+
+    def by_hand(W):
+        return sum(cp.sum(cp.square(cp.sum(cp.abs((W.T if axis else W)[m]), axis=0))) for m in members) / 2, []
+
+    return Twin(sd.ExclusiveLasso(members, axis=axis), by_hand, zeros=flags(members, [1] * len(members), axis, size))
+
+
+def latent_groups(rng, p, k):
+    axis, size = some_axis(rng, p, k)
+    members = overlapping_members(rng, size)
+    members += [[j] for j in range(size) if not any(j in m for m in members)]
+    d = some_weights(rng, len(members))
+
+    def by_hand(W):
+        V = W.T if axis else W
+        parts = [cp.Variable((len(m), V.shape[1])) for m in members]
+        value, fixed = weighted_sum(d, parts, lambda part: cp.sum(cp.norm(part, axis=0)))
+        return value, [*fixed, sum(np.eye(size)[:, m] @ part for m, part in zip(members, parts, strict=True)) == V]
+
+    free = flags(members, d == 0, axis, size)
+    return Twin(sd.LatentGroupNorm(members, weights=d, axis=axis), by_hand, zeros=~free)
+
+
+def nuclear(rng, p, k):
+    return Twin(lambda coef: sd.NuclearNorm(coef if coef.ndim == 2 else coef[:, None]), lambda W: (cp.normNuc(W), []))
+
+
+def sorted_l1(rng, p, k):
+    """Sometimes the weights repeat, or end in zeros."""
+    d = np.sort(np.round(rng.uniform(0.2, 2, p * k), pick(rng, 0, 3)))[::-1]
+    drops = d - np.r_[d[1:], 0]
+
+    def by_hand(W):
+        return sum(drops[j] * cp.sum_largest(cp.abs(W), j + 1) for j in np.flatnonzero(drops).tolist()), []
+
+    return Twin(sd.SortedL1(d), by_hand, zeros=d[-1] > 0)
+
+
+def simplex(rng, p, k):
+    axis, _ = some_axis(rng, p, k)
+    return Twin(sd.Simplex(axis=axis), lambda W: (0, [W >= 0, cp.sum(W, axis=axis) == 1]), is_set=True, zeros=True)
+
+
+BY_METHODS = [exclusive, latent_groups, nuclear, sorted_l1, simplex]
 COUPLED = [overlapping_groups, dag, fused_chain, fused_forest, fused_graph, laplacian, total_variation, trend_filter]
 COUPLED += [generalised_lasso, written_differences, of_affine]

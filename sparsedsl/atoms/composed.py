@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape
 from ..structure.edges import Edges
 from ..structure.index_sets import IndexSets
+from ..structure.ties import Ties, are_tied
 from .base import Atom, Conic
 from .entrywise import Magnitudes
 from .group_norms import GroupNorms
@@ -62,6 +63,16 @@ class Differences(Atom):
             rows = IndexSets.listed(np.ones(len(edges), int), np.arange(len(edges)))
             atom = GroupNorms(rows, edges.magnitudes, axis=0, joint=True)
         return Composed(atom, matrix, (len(edges), slices))
+
+    def ties(self, x: Array) -> Ties:
+        """The neighbours that are fused at x, as flat entries."""
+        positions: Array = np.arange(x.size).reshape(x.shape)
+        positions = (positions.T if self.axis == 1 else positions).reshape(self.edges.size, -1)
+        (tails, heads), signs = (positions[ends] for ends in self.edges.ends), self.edges.signs[:, None]
+        tied = are_tied(np.take(x, tails), signs * np.take(x, heads))
+        if self.joint:
+            tied &= tied.all(axis=1, keepdims=True)
+        return tails[tied], heads[tied], np.broadcast_to(signs, tied.shape)[tied]
 
     def value(self, x: Array) -> float:
         return self.composed(x.shape).value(x)

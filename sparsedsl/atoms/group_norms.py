@@ -19,7 +19,8 @@ class GroupNorms(Atom):
     """The sum over `sets` of weight * norm(x[set], ord).
 
     The sets index `axis` of a matrix, or with None the flattened entries. `joint` takes one norm across the other
-    axis, where otherwise each slice has its own. `names` and `order` say how the user named and listed the sets.
+    axis, where otherwise each slice has its own. `names` and `order` say how the user named and listed the sets,
+    and `fixed` flags those whose infinite weight has become a bound.
     """
 
     sets: IndexSets
@@ -30,6 +31,7 @@ class GroupNorms(Atom):
     joint: bool = False
     names: Sequence[Any] | None = None
     order: Array | None = None
+    fixed: Array | bool = False
 
     def _by_slice(self, x: Array) -> Array:
         """A matrix whose rows the sets index."""
@@ -52,14 +54,18 @@ class GroupNorms(Atom):
             return self.sets.widened(positions), self.weights
         return self.sets.tiled(positions), np.tile(self.weights, positions.shape[1])
 
+    def inside(self, chosen: Array, shape: Shape) -> Array:
+        """Flags for the argument's entries that lie in a chosen set."""
+        flags, listed = np.zeros(shape, bool), Forest(self.sets.holder, self.sets.parent).path_sums(chosen) > 0
+        self._by_slice(flags)[self.sets.members[listed]] = True
+        return flags
+
     def finite_and_fixed(self, shape: Shape) -> list[Atom]:
         infinite = np.isinf(self.weights)
         if not infinite.any():
             return [self]
-        fixed = np.zeros(shape, bool)
-        inside = Forest(self.sets.holder, self.sets.parent).path_sums(infinite) > 0
-        self._by_slice(fixed)[self.sets.members[inside]] = True
-        return [replace(self, weights=np.where(infinite, 0.0, self.weights)), Bounds.zero_where(fixed)]
+        finite = replace(self, weights=np.where(infinite, 0.0, self.weights), fixed=infinite)
+        return [finite, Bounds.zero_where(self.inside(infinite, shape))]
 
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
         sets, weights = self.flattened(np.arange(math.prod(shape)).reshape(shape))

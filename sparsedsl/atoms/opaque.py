@@ -36,8 +36,8 @@ def cvxpy_form(owner: Any, *arguments: Any) -> Any:
 
 
 class Opaque(Atom):
-    def __init__(self, penalty: Any) -> None:
-        self.penalty, self.name, self.is_set = penalty, type(penalty).__name__, penalty.is_set
+    def __init__(self, penalty: Any, name: str | None = None) -> None:
+        self.penalty, self.name, self.is_set = penalty, name or type(penalty).__name__, penalty.is_set
 
     def has(self, method: str) -> bool:
         return getattr(self.penalty, method, None) is not None

@@ -37,7 +37,7 @@ class _OnGraph(Penalty):
     def _spread(self, values: Array, domain: Domain) -> Array:
         return values[:, None] if self._axis < len(domain.shape) - 1 else values
 
-    def _difference(self) -> tuple[str, str, str, str]:
+    def _wording(self) -> tuple[str, str, str, str]:
         """The sum with its weight, then the difference, each as text and as LaTeX."""
         at = ":," * self._axis
         if self._graph is None:
@@ -68,9 +68,12 @@ class Fused(_OnGraph):
     ) -> None:
         super().__init__(graph, x, edge_attr, axis)
         self._joint = bool(checked_choice("joint", joint, (False, True)))
-        total, latex_total, text, latex = self._difference()
+        total, latex_total, text, latex = self._wording()
         ord = 2 if joint else 1
         self.notation = f"{total} |{text}|_{ord}", rf"{latex_total} \left\|{latex}\right\|_{ord}"
+
+    def _differences(self, domain: Domain) -> Differences:
+        return Differences(self._match(domain)[0], self._axis, self._joint)
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         edges, loops = self._match(domain)
@@ -92,7 +95,7 @@ class Laplacian(_OnGraph):
         self, graph: Any = None, x: Expression | None = None, *, edge_attr: str | None = "weight", axis: int = 0
     ) -> None:
         super().__init__(graph, x, edge_attr, axis)
-        total, latex_total, text, latex = self._difference()
+        total, latex_total, text, latex = self._wording()
         self.notation = f"{total} |{text}|^2 / 2", rf"\tfrac12 {latex_total} \left\|{latex}\right\|^2"
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
@@ -112,6 +115,9 @@ class TotalVariation(Penalty):
         self._isotropic = bool(checked_choice("isotropic", isotropic, (False, True)))
         ord = 2 if isotropic else 1
         self.notation = f"sum_j |grad <x>[j]|_{ord}", rf"\sum_j \left\|\nabla <x>_j\right\|_{ord}"
+
+    def _differences(self, domain: Domain) -> Differences:
+        return Differences(Edges.grid(domain.shape))
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         edges = Edges.grid(domain.shape)

@@ -1,6 +1,7 @@
 """The answer to a solve."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,19 +10,22 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import no_default
-from ..errors import ModelError, counted, some
+from ..errors import ModelError, counted, some, warn
 from ..language.expressions import Expression, Point
 from ..language.scalars import Values
+from ..language.terms import Term
 from ..structure.axis import Axis
 from .plan import Plan
 from .predictor import Predictor, predictor_of
-from .summaries import active_groups
+from .refit import unpenalised
+from .summaries import active_groups, group_table, segments
 
 if TYPE_CHECKING:
     from .problem import Problem
     from .verify import Verification
 
 _STATE_VERSION = 1
+_SUMMARIES: dict[str, Callable[..., Any]] = {"groups": group_table, "segments": segments}
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Fit:
     seconds: float
     history: list[dict[str, float]]
     """The iterations, seconds, objective and gap at each check of the whole problem."""
+    _summaries: dict[str, Any]  # what a pickled Fit keeps in place of its model
 
     def __init__(self, origin: Origin, plan: Any, **report: Any) -> None:
         model = origin.problem._compiled.model
@@ -98,9 +103,42 @@ class Fit:
 
     @cached_property
     def active_groups(self) -> list[Any]:
-        """The names of the groups with a non-zero entry, in the order given."""
+        """The names of the groups with a non-zero entry, in the order given; for latent groups, a non-zero part."""
         origin = self._solved("active_groups")
         return active_groups(origin.problem._compiled.model, origin.point)
+
+    def groups(self, penalty: Term | None = None) -> Any:
+        """A DataFrame with each group's name, size, weight and norm, as the penalty sees it.
+
+        `penalty` picks one where the model has several with groups.
+        """
+        return import_pandas().DataFrame(self._summary("groups", penalty))
+
+    def segments(self, penalty: Term | None = None) -> Array:
+        """Labels from 0, in the shape of the penalty's argument, that are equal within each fused piece.
+
+        A `joint` penalty gives one label a node. `penalty` picks one where the model has several that fuse.
+        """
+        return np.array(self._summary("segments", penalty))
+
+    def _summary(self, name: str, penalty: Term | None) -> Any:
+        if self._origin is not None:
+            return _SUMMARIES[name](self._origin.problem._compiled.model, self._origin.point, penalty)
+        if penalty is not None or name not in self._summaries:
+            raise ModelError(
+                f"A pickled Fit keeps {name}() only for a model with one such penalty, and takes no argument for it. "
+                "Call it before pickling, or solve the model again."
+            )
+        return self._summaries[name]
+
+    def refit(self, **options: Any) -> "Fit":
+        """Solve again without the penalties, keeping the zeros, ties, sets and constraints. Options are `solve`'s."""
+        origin = self._solved("refit()")
+        if self.plan.solver == "cvxpy":
+            warn("cvxpy gives no exact zeros or ties, so refit() may find none to keep. Solve with solver='auto'.")
+        objective, constraints = unpenalised(origin.problem._compiled.model, origin.point, origin.values)
+        problem = type(origin.problem)(objective, constraints, solver=options.pop("solver", "auto"))
+        return problem.solve(**{"warm_start": origin.point, **options})
 
     def to_pandas(self) -> Any:
         """`coef` as a Series or a DataFrame, with its names."""
@@ -154,7 +192,10 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values only, so that the classes behind them are free to change."""
-        state = {name: getattr(self, name) for name in _STORED}
+        state: dict[str, Any] = {name: getattr(self, name) for name in _STORED} | {"_summaries": {}}
+        for name in _SUMMARIES:
+            with contextlib.suppress(ModelError):  # the model has no such penalty, or several
+                state["_summaries"][name] = self._summary(name, None)
         predictor = None if self._predictor is None else vars(self._predictor)
         return {"version": _STATE_VERSION, "plan": vars(self.plan), "_predictor": predictor, **state}
 
@@ -162,7 +203,7 @@ class Fit:
         if state["version"] > _STATE_VERSION:
             raise ModelError("This Fit was stored by a later release of sparsedsl. Upgrade to open it.")
         predictor = None if state["_predictor"] is None else Predictor(**state["_predictor"])
-        vars(self).update({name: state[name] for name in _STORED})
+        vars(self).update({name: state[name] for name in (*_STORED, "_summaries")})
         vars(self).update(plan=Plan(**state["plan"]), _predictor=predictor, _origin=None)
 
 

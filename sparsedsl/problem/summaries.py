@@ -1,25 +1,107 @@
 """A point, described in the terms of the model's structures."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from ..atoms import GroupNorms
-from ..compiler.model import Model
-from ..errors import plain
+from ..arrays import Array
+from ..atoms import Differences, GroupNorms
+from ..atoms.latent import LatentNorms
+from ..atoms.opaque import Opaque
+from ..compiler.model import Model, Piece
+from ..errors import ModelError, plain, some
 from ..language.expressions import Point
+from ..language.penalty import Penalty
+from ..language.scalars import Multiplier
+from ..language.terms import Term, leaves
+from ..penalties.differences import Fused, TotalVariation
+from ..structure.ties import classes
+
+GroupTable = dict[str, Any]
+
+
+def _terms(model: Model) -> list[Term]:
+    sums = [model.objective, *(budget.term for budget in model.budgets.values())]
+    return [term for total in sums for _, term in leaves(total)]
+
+
+def _penalties(model: Model, given: Any) -> list[Penalty]:
+    """The model's penalties, or those among them that a given term holds."""
+    own = {id(term): term for term in _terms(model) if isinstance(term, Penalty)}
+    if given is None:
+        return list(own.values())
+    wanted = dict.fromkeys(id(term) for _, term in leaves(given)) if isinstance(given, Term) else {id(given): None}
+    if not wanted.keys() <= own.keys():
+        raise ModelError(f"{given!r} is not a penalty of this model. Pass the very object that the model holds.")
+    return [own[key] for key in wanted]
+
+
+def _pieces(model: Model, penalties: list[Penalty]) -> list[Piece]:
+    """Of each penalty's first use, where the model has it several times."""
+    uses = Counter(id(term) for term in _terms(model))
+    found: dict[int, list[Piece]] = {id(penalty): [] for penalty in penalties}
+    for piece in model.pieces:
+        found.get(id(piece.source), []).append(piece)
+    return [piece for key, own in found.items() for piece in own[: len(own) // uses[key]]]
+
+
+def _grouped(model: Model, given: Any) -> list[tuple[Piece, GroupNorms | LatentNorms]]:
+    """The pieces that name their groups; where none does, those with unnamed groups."""
+    found = []
+    for piece in _pieces(model, [p for p in _penalties(model, given) if not isinstance(p, Fused | TotalVariation)]):
+        atom = piece.function
+        atom = getattr(atom.penalty, "groups", None) if isinstance(atom, Opaque) else atom
+        if isinstance(atom, GroupNorms | LatentNorms):
+            found.append((piece, atom))
+    return [(piece, atom) for piece, atom in found if atom.names is not None] or found
+
+
+def _table(grouped: list[tuple[Piece, GroupNorms | LatentNorms]], point: Point) -> GroupTable:
+    """The groups in the order given. Those without names are numbered."""
+    table: GroupTable = {"name": [], "size": [], "weight": [], "norm": []}
+    for piece, atom in grouped:
+        source = np.arange(len(atom.sets)) if atom.order is None else atom.order
+        order, seen = np.argsort(source), len(table["name"])
+        table["name"] += [seen + i if atom.names is None else plain(atom.names[i]) for i in source[order].tolist()]
+        weights = np.where(getattr(atom, "fixed", False), np.inf, atom.weights)
+        for column, values in (
+            ("size", atom.sets.sizes),
+            ("weight", weights),
+            ("norm", atom.norms(piece.argument(point))),
+        ):
+            table[column] += values[order].tolist()
+    return table
 
 
 def active_groups(model: Model, point: Point) -> list[Any]:
-    """Of the penalties that name their groups. Where none does, the groups are numbered in the order written."""
-    pieces = [piece for piece in model.pieces if isinstance(piece.function, GroupNorms)]
-    active, seen = [], 0
-    for piece in [piece for piece in pieces if piece.function.names is not None] or pieces:
-        atom = piece.function
-        live = np.flatnonzero(atom.norms(piece.argument(point)))
-        if atom.names is None:
-            active += (seen + live).tolist()
-        else:
-            active += [plain(atom.names[i]) for i in np.sort(live if atom.order is None else atom.order[live])]
-        seen += len(atom.sets)
-    return active
+    table = _table(_grouped(model, None), point)
+    return [name for name, norm in zip(table["name"], table["norm"], strict=True) if norm]
+
+
+def group_table(model: Model, point: Point, given: Any) -> GroupTable:
+    if not (grouped := _grouped(model, given)):
+        raise ModelError("groups() needs a penalty with groups, such as GroupNorm, and there is none.")
+    if len(named := {id(piece.source): piece.source for piece, atom in grouped if atom.names is not None}) > 1:
+        raise ModelError(f"Several penalties have groups: {some(named.values(), 3)}. Pass one, as in groups(penalty).")
+    return _table(grouped, point)
+
+
+def segments(model: Model, point: Point, given: Any) -> Array:
+    penalties = _penalties(model, given)
+    pieces = [piece for piece in _pieces(model, penalties) if isinstance(piece.function, Differences)]
+    for term in penalties:
+        # An isotropic penalty, or one on a graph with no edge, declares no differences.
+        if isinstance(term, Fused | TotalVariation) and not any(piece.source is term for piece in pieces):
+            expression = model.default("segments() names no expression") if term.x is None else term.x
+            pieces.append(Piece(term._differences(model.domain(expression)), expression, term, Multiplier()))
+    if not pieces:
+        raise ModelError("segments() needs Fused, TotalVariation or TrendFilter(0), and there is none.")
+    if len(pieces) > 1:
+        sources = some((piece.source for piece in pieces), 3)
+        raise ModelError(f"Several penalties fuse: {sources}. Pass one, as in segments(penalty).")
+    atom, x = pieces[0].function, pieces[0].argument(point)
+    labels = classes(x.size, *atom.ties(x)[:2]).reshape(x.shape)
+    if atom.joint and atom.axis is not None and x.ndim == 2:
+        labels = np.unique(labels.take(0, 1 - atom.axis), return_inverse=True)[1]
+    return labels

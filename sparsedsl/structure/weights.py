@@ -12,7 +12,7 @@ from .axis import UNKNOWN, Axis, Domain
 from .groups import Groups
 
 
-def _numbers(values: Any, what: str, signed: bool) -> Array:
+def checked_numbers(values: Any, what: str, signed: bool = False) -> Array:
     array = as_real(values, what).astype(float)
     if np.isnan(array).any():
         raise ModelError(f"{what} must not be NaN or missing.")
@@ -38,7 +38,7 @@ class EntryValues:
         self.what, self.default = what, default
         self.columns = column_labels(values, what)
         self.keys, values = _keyed(values)
-        self.values = _numbers(values, what, signed)
+        self.values = checked_numbers(values, what, signed)
 
     @property
     def scalar(self) -> float | None:
@@ -84,7 +84,7 @@ class GroupWeights:
         if self.by_size and weights != "sqrt_size":
             raise ModelError(f"Unknown group weights {weights!r}. Use 'sqrt_size', a number, a mapping or an array.")
         self.keys, values = _keyed(weights)
-        self.values = None if weights is None or self.by_size else _numbers(values, "Group weights", False)
+        self.values = None if weights is None or self.by_size else checked_numbers(values, "Group weights")
 
     def match(self, groups: Groups) -> Array:
         """One weight for each of `groups.sets`."""
@@ -95,7 +95,7 @@ class GroupWeights:
             if self.values.shape not in ((), (count,)):
                 raise ModelError(f"Group weights have shape {self.values.shape}, but there are {count} groups.")
             return np.broadcast_to(self.values, count)[groups.source]
-        weights = np.ones(count) if groups.weights is None else _numbers(groups.weights, "Node weights", False)
+        weights = np.ones(count) if groups.weights is None else checked_numbers(groups.weights, "Node weights")
         if self.keys is not None and self.values is not None:
             number = {name: place for place, name in enumerate(groups.names)}
             if unknown := [key for key in self.keys if key not in number]:

@@ -1,0 +1,124 @@
+"""A model without its penalties, on the zeros and ties that they gave."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array
+from ..atoms import Bounds, Differences, GroupNorms, Magnitudes, Squares
+from ..atoms.base import Atom
+from ..compiler.model import Model, Piece, standardised
+from ..errors import ModelError
+from ..language.constraints import AffineConstraint, Budget, Constraint
+from ..language.expressions import Expression, Point
+from ..language.linear_maps import Gather, Mix
+from ..language.loss import Loss
+from ..language.penalty import Penalty
+from ..language.scalars import Values
+from ..language.terms import Term, leaves
+from ..penalties.sorted_l1 import SortedL1
+from ..structure.axis import Domain
+from ..structure.ties import Ties, are_tied, independent
+
+# A linear map of the variables has no exact zeros. An entry counts as one below these shares of the largest entry,
+# or of the terms that cancel in it.
+_OF_LARGEST, _OF_CANCELLED = 1e-6, 1e-11
+_ZEROS = "[zeros of <x> kept]", r"\left[\text{zeros of } <x> \text{ kept}\right]"
+
+
+class _Kept(Penalty):
+    def __init__(self, atom: Atom, x: Expression, notation: tuple[str, str] | None) -> None:
+        super().__init__(x)
+        self._atom, self.notation = atom, notation
+
+    def atoms(self, domain: Domain) -> Sequence[Atom]:
+        return [self._atom]
+
+
+def unpenalised(model: Model, point: Point, values: Values) -> tuple[Term, list[Constraint]]:
+    """The objective and the constraints. Where only budgets hold losses, those losses are the objective."""
+    losses = _losses(model.objective, values)
+    bounded = [(own, b.bound.evaluate(values)) for b in model.budgets.values() if (own := _losses(b.term, values))]
+    constraints: list[Constraint] = [c for c in model.constraints if isinstance(c, AffineConstraint)]
+    constraints += [Budget(_total(own), bound) for own, bound in bounded if losses]
+    terms = losses or [loss for own, _ in bounded for loss in own]
+    if not terms:
+        raise ModelError("refit() minimises the losses without the penalties, and this model has no loss.")
+    for piece in model.pieces:
+        if piece.is_set and isinstance(source := piece.source, Penalty):
+            terms.append(_Kept(piece.function, piece.expression, source.notation if source.is_set else _ZEROS))
+    shaping = [p for p in model.pieces if p.is_set or (isinstance(p.function, Atom) and p.multiplier.evaluate(values))]
+    zeros = {variable: np.zeros(variable.shape, bool) for variable in model.variables}
+    for piece in shaping:
+        if (positions := _picked(piece.expression)) is not None:
+            forced = (piece.argument(point) == 0) & _can_zero(piece)
+            zeros[piece.expression._parts[0][0]].flat[positions[forced]] = True
+    terms += [_Kept(Bounds.zero_where(flags), variable, _ZEROS) for variable, flags in zeros.items() if flags.any()]
+    rows = [(piece, _vanishing(piece, point, zeros)) for piece in shaping if not piece.is_set]
+    constraints += [matrix @ _as_seen(piece.expression) == 0 for piece, matrix in rows if matrix.shape[0]]
+    return _total(terms), constraints
+
+
+def _losses(total: Term, values: Values) -> list[Term]:
+    return [multiplier.evaluate(values) * term for multiplier, term in leaves(total) if isinstance(term, Loss)]
+
+
+def _total(terms: list[Term]) -> Term:
+    return sum(terms[1:], terms[0])
+
+
+def _picked(expression: Expression) -> Array | None:
+    """Flat positions in one variable, if the expression only picks its entries."""
+    (variable, chain), *rest = expression._parts
+    if rest or expression._constant is not None or not all(isinstance(step, Gather) for step in chain):
+        return None
+    return expression._evaluate({variable: np.arange(variable.size)}).astype(np.int64)
+
+
+def _can_zero(piece: Piece) -> Any:
+    """Flags for the argument's entries where a zero is the piece's doing, and no coincidence."""
+    atom, shape = piece.function, piece.expression.shape
+    if isinstance(atom, Magnitudes):
+        return atom.weights > 0
+    if isinstance(atom, Bounds):
+        return (atom.lower == 0) | (atom.upper == 0)
+    if isinstance(atom, GroupNorms):
+        return atom.inside(atom.weights > 0, shape)
+    return not isinstance(atom, Squares | Differences)
+
+
+def _vanishing(piece: Piece, point: Point, zeros: Point) -> Any:
+    """A matrix that is to keep taking a penalty's flat argument to zero. It leaves out what `zeros` sees to."""
+    x, is_picked = piece.argument(point), _picked(piece.expression) is not None
+    ties: Ties = (np.zeros(0, int),) * 3
+    if isinstance(piece.function, Differences):
+        ties = independent(x.size, *piece.function.ties(x))
+    elif isinstance(piece.source, SortedL1):
+        ties = independent(x.size, *_equal_magnitudes(x.ravel()))
+    tails, heads, signs = ties
+    matrix = Gather(tails, x.size).matrix - sp.diags_array(signs, dtype=float) @ Gather(heads, x.size).matrix
+    if is_picked:
+        return matrix[np.flatnonzero(abs(matrix) @ (1 - piece.expression._evaluate(zeros).ravel()))]
+    rng = np.random.default_rng(0)
+    uncancelled = piece.argument({v: value * rng.choice([-1, 1], value.shape) for v, value in point.items()})
+    small = np.abs(x) <= max(_OF_LARGEST * np.abs(x).max(), _OF_CANCELLED * np.abs(uncancelled).max())
+    return sp.vstack([matrix, Gather(np.flatnonzero(small & _can_zero(piece)), x.size).matrix], format="csr")
+
+
+def _equal_magnitudes(x: Array) -> Ties:
+    order = np.argsort(np.abs(x))
+    tails, heads = order[:-1], order[1:]
+    tied = are_tied(np.abs(x[tails]), np.abs(x[heads])) & (x[tails] != 0)
+    return tails[tied], heads[tied], (np.sign(x[tails]) * np.sign(x[heads]))[tied]
+
+
+def _as_seen(expression: Expression) -> Expression:
+    """Flattened, and of the standardised values that a penalty sees and a constraint does not."""
+    parts = []
+    for variable, chain in expression._parts:
+        if variable._scale is not None:
+            chain = (Mix(sp.diags_array(standardised(variable, np.ones(variable.shape)).ravel(), format="csr")), *chain)
+        parts.append((variable, chain))
+    return Expression((expression.size,), tuple(parts), expression._constant, expression._formula())
