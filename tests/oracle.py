@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
+import oracle_losses
 import scipy.sparse as sp
 from oracle_constraints import CONSTRAINTS, Setting
 from oracle_penalties import BY_METHODS, COUPLED, PENALTIES, pick
@@ -45,7 +46,7 @@ def multinomial(rng, signal):
 
 
 LOSSES = [squared, squared, logistic, multinomial]
-OUTPUTS = {multinomial: (3, 4)}
+OUTPUTS = {multinomial: (3, 4), **oracle_losses.OUTPUTS}
 
 
 @dataclass
@@ -132,4 +133,8 @@ def random_model(seed, losses=LOSSES, penalties=PENALTIES, constraints=(), most_
     return RandomModel(objective, written, cp.Problem(cp.Minimize(total), sets), W, b, names, scale, zeros, ties)
 
 
-EVERYTHING = {"losses": LOSSES, "penalties": PENALTIES + COUPLED + BY_METHODS, "constraints": CONSTRAINTS}
+EVERYTHING = {
+    "losses": LOSSES + oracle_losses.MORE_LOSSES,
+    "penalties": PENALTIES + COUPLED + BY_METHODS,
+    "constraints": CONSTRAINTS,
+}
