@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from ..arrays import Array, offsets
 from ..atoms.base import Conic
@@ -18,6 +19,7 @@ class Stacked(DataTerm):
         self.shape = (int(self.starts[-1]), 1)
         self.name = " + ".join(dict.fromkeys(term.name for term in terms))
         self.is_quadratic, self.floor = all(term.is_quadratic for term in terms), sum(term.floor for term in terms)
+        self.has_asymptotes = any(term.has_asymptotes for term in terms)
 
     def pieces(self, z: Array) -> Iterator[tuple[DataTerm, Array]]:
         return ((t, z[self.starts[i] : self.starts[i + 1]].reshape(t.shape)) for i, t in enumerate(self.terms))
@@ -62,6 +64,10 @@ class Stacked(DataTerm):
 
     def evened(self, steps: Array) -> Array:
         return _column([term.evened(own) for term, own in self.pieces(np.broadcast_to(steps, self.shape))])
+
+    def margins(self) -> tuple[Any, Any]:
+        rising, level = zip(*(term.margins() for term in self.terms), strict=True)
+        return sp.block_diag(rising, format="csr"), sp.block_diag(level, format="csr")
 
     def to_cvxpy(self, z: Any) -> Conic:
         forms = [term.to_cvxpy(z[self.starts[i] : self.starts[i + 1]]) for i, term in enumerate(self.terms)]

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..atoms.base import Conic
@@ -19,7 +20,7 @@ _AT_LIMIT = 1e-3
 class DataTerm(ABC):
     shape: tuple[int, int]
     name: str
-    is_quadratic = False
+    is_quadratic = has_asymptotes = False
     floor = -np.inf  # a lower bound on the value
 
     @abstractmethod
@@ -61,6 +62,12 @@ class DataTerm(ABC):
         """A guess at the constants, one an output, whose adding to z leaves the least value."""
         return np.zeros(self.shape[1])
 
+    def margins(self) -> tuple[Any, Any]:
+        """Two sparse matrices on the flat z. The value falls for ever along any move that raises some rows of the
+        first, lowers none, and leaves the second's as they are."""
+        size = self.shape[0] * self.shape[1]
+        return sp.csr_array((0, size)), sp.eye_array(size, format="csr")
+
     def gauge(self, theta: Array) -> float:
         """What theta must be divided by to lie where the conjugate is finite, if that helps; at least 1."""
         return 1.0
@@ -77,6 +84,7 @@ class RowSum(DataTerm):
         self.loss, self.targets, self.weights = loss, targets, weights
         self.shape, self.name = (targets.shape[0], targets.shape[1]), type(loss).__name__
         self.is_quadratic, self.floor = loss.is_quadratic, 0.0 if loss.is_nonnegative else -np.inf
+        self.has_asymptotes = loss.has_asymptotes
         self.all_count = bool(weights.all())
 
     def has(self, method: str) -> bool:
@@ -176,6 +184,18 @@ class RowSum(DataTerm):
         if not self._defines("slopes"):
             return 1.0
         return max(float((theta * inverse).max(initial=1.0)) for inverse in self._inverse_limits)
+
+    def margins(self) -> tuple[Any, Any]:
+        counts = np.broadcast_to(self.weights > 0, self.shape)
+        entries = sp.eye_array(counts.size, format="csr")
+        if not self.has_asymptotes:
+            return entries[:0], entries[np.flatnonzero(counts)]
+        up, down = (counts & (limit == 0) for limit in self._limits[::-1])
+        if self.loss.couples_outputs:
+            rows, k = np.nonzero(down)[0], self.shape[1]
+            return entries[rows * k + up.argmax(axis=1)[rows]] - entries[np.flatnonzero(down)], entries[:0]
+        rising = sp.vstack([entries[np.flatnonzero(up)], -entries[np.flatnonzero(down)]], format="csr")
+        return rising, entries[np.flatnonzero(counts & ~up & ~down)]
 
     def metric(self, z: Array, theta: Array) -> Curvature:
         if self.has("curvature") and not self.loss.is_piecewise:

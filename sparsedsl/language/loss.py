@@ -46,6 +46,9 @@ class Loss(Term):
     is_piecewise = False
     """True if `value` is linear on whole stretches of z, so that `curvature` is 0 there."""
 
+    has_asymptotes = False
+    """True if `value` falls for ever towards each limit of `slopes` that is 0, so that there may be no minimiser."""
+
     couples_outputs = False
     """True if `value` and `conjugate` give one number a row, and do not change when a row of z is shifted.
 

@@ -34,6 +34,8 @@ class CoxLoss(Loss):
         times, events = as_finite(time, "time"), as_finite(event, "event")
         if times.ndim == 0 or times.shape[1:] not in ((), (1,)) or events.shape not in (times.shape, times.shape[:1]):
             raise ModelError(f"time has shape {times.shape} and event {events.shape}. Give one of each for every row.")
+        if (rows := getattr(X, "shape", times.shape)[:1]) != times.shape[:1] and not isinstance(X, Expression):
+            raise ModelError(f"X has {some(rows)} rows, but time has {len(times)}. Give one time for every row.")
         if len(wrong := np.setdiff1d(events, (0, 1))):
             raise ModelError(
                 f"event must be 1 or True for an event and 0 or False for a censored row, but it holds {some(wrong)}. "

@@ -17,7 +17,7 @@ def _sigmoid(z: Array) -> Array:
 class LogisticLoss(Loss):
     """log(1 + e^z) - y z, for two labels, of which the greater is y = 1. A 2-D y is one task a column."""
 
-    is_nonnegative = True
+    is_nonnegative = has_asymptotes = True
     notation = "log(1 + exp(<z>)) - y * <z>", r"\log\left(1 + e^{<z>}\right) - y <z>"
 
     def encode(self, y: Any) -> Array:

@@ -20,7 +20,7 @@ def _below_top(z: Array) -> Array:
 class MultinomialLoss(Loss):
     """logsumexp(z) - z[y], with one column a class, in sorted order. The intercepts add up to 0."""
 
-    is_nonnegative = couples_outputs = True
+    is_nonnegative = has_asymptotes = couples_outputs = True
     notation = "logsumexp(<z>) - <z>[y]", r"\log \sum_r e^{<z>_r} - <z>_y"
 
     def encode(self, y: Any) -> Array:

@@ -73,7 +73,7 @@ class Risks:
 
 
 class PartialLikelihood(DataTerm):
-    name = "CoxLoss"
+    name, has_asymptotes = "CoxLoss", True
 
     def __init__(self, sets: RiskSets, factor: float) -> None:
         self.sets, self.factor, self.shape = sets, factor, (sets.rows, 1)
@@ -130,6 +130,17 @@ class PartialLikelihood(DataTerm):
             inside = sets.at(np.zeros(self.shape)).shared_out(sets.totals) - sets.events
             u += (debts / (debts + self._surplus(inside)[:-1])).max() * (inside - u)
         return sets.scattered(self.factor * u)
+
+    def margins(self) -> tuple[Any, Any]:
+        """One event of each risk set must keep level with its ties, and ahead of the set's other rows."""
+        sets, entries = self.sets, sp.eye_array(self.sets.rows, format="csr")
+        if not self.factor:
+            return entries[:0], entries[:0]
+        is_event, leaders = sets.events[:, 0] > 0, np.zeros(len(sets.ends), np.int64)
+        leaders[sets.first_set[is_event]] = sets.order[is_event]
+        leads = entries[leaders[sets.first_set]] - entries[sets.order]
+        rising = sp.vstack([leads[~is_event], entries[leaders[1:]] - entries[leaders[:-1]]], format="csr")
+        return rising, leads[is_event]
 
     def to_cvxpy(self, z: Any) -> Conic:
         """One exponential cone a row and one a risk set: each set's log size bounds its new rows and the set before."""

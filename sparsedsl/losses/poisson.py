@@ -22,7 +22,7 @@ def _log(y: Array) -> Array:
 class PoissonLoss(Loss):
     """e^z - y z - (y - y log y), which is half the deviance, for counts or rates y >= 0. It predicts e^z."""
 
-    is_nonnegative = True
+    is_nonnegative = has_asymptotes = True
     notation = "exp(<z>) - y * <z> - (y - y * log(y))", r"e^{<z>} - y <z> - \left(y - y \log y\right)"
 
     def encode(self, y: Any) -> Array:

@@ -19,7 +19,7 @@ from ..kernels.descent import (
     sweep,
 )
 from ..language.data_term import Curvature
-from ..storage.design import weighted_gram
+from ..storage.design import dense, weighted_gram
 from ..storage.in_memory import SparseDesign
 from .certificate import Evaluation
 from .working_set import WorkingSet
@@ -75,8 +75,8 @@ def quadratic_at(working: WorkingSet, start: Evaluation, damping: float) -> Quad
         if k > 1 or design.is_sparse or count > _MOST_IMPLICIT:
             return Majorised(working, exact, floor)
         gram = exact.on_entries(working.columns, np.arange(count), np.zeros(count, int))
-        gram.flat[:: count + 1] += 1e-12 * np.einsum("i,ij,ij->j", exact.diagonal[:, 0], *[working.columns] * 2)
-        return OnGram(working, gram + 1e-6 * np.diag(np.abs(gram.diagonal())))
+        bounds = exact.diagonal[:, 0] @ np.square(dense(working.columns))
+        return OnGram(working, gram + np.diag(1e-6 * np.abs(gram.diagonal()) + 1e-12 * bounds))
     curvature = Curvature(np.maximum(exact.diagonal, floor), exact.shares)
     if curvature.is_shared and not design.is_sparse:
         if count <= _MOST_REWEIGHTED:
