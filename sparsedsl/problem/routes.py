@@ -20,6 +20,7 @@ from ..solvers.certificate import Evaluation
 from ..solvers.conic import solve_conic
 from ..solvers.monitor import Monitor
 from ..solvers.rehearsal import rehearse
+from ..solvers.separation import warn_if_unattained
 from ..solvers.start import null_fit
 from .ladder import choose
 from .plan import Plan
@@ -69,6 +70,7 @@ class Route:
             BudgetSearch(instance, partial(self._run_priced, options), monitor).solve(x)
         else:
             self.solver.run(instance.form, x, monitor, **options)
+        warn_if_unattained(instance.form, monitor.best.x, instance.budgets)
         if has_compiled():
             rehearse(self.form, self.name)
 

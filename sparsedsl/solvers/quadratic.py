@@ -127,7 +127,7 @@ class OnColumns(Quadratic):
         self.design, self.curvature = working.form.design, curvature
         (n, count), k, penalty = self.design.shape, working.form.shape[1], working.form.penalty
         sparse = isinstance(self.design, SparseDesign)
-        columns = SparseColumns(*self.design.compressed) if sparse else DenseColumns(working.columns.T)  # type: ignore[attr-defined, union-attr]
+        columns = SparseColumns(*self.design.compressed) if sparse else DenseColumns(working.columns.T)  # type: ignore[attr-defined]
         diagonal = np.ascontiguousarray(curvature.diagonal.T)
         self.state = state = np.zeros((k, n))
         bound, height = diagonal, self.design.entries / count
