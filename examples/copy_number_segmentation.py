@@ -14,7 +14,7 @@ truth[100:160], truth[300:380], truth[750:780] = 0.6, -1.0, 1.0
 ratios = truth + 0.2 * rng.standard_normal(900)
 
 probes = sd.chain_graph(chromosome)  # no edge joins two chromosomes
-fit = sd.solve(sd.SquaredLoss(None, ratios) + 0.15 * sd.L1() + 2 * sd.Fused(probes))
+fit = sd.solve(sd.SquaredLoss(None, ratios) + 0.3 * sd.L1() + 1.5 * sd.Fused(probes))
 labels, levels = fit.segments(), fit.refit().coef  # the same segments and zeros, without the shrinkage
 
 for label in np.unique(labels[fit.coef != 0]):

@@ -63,6 +63,10 @@ def test_every_spelling_of_pairs(spell):
     assert sd.value(sd.Fused(spell([(0, 1), (2, 1), (3, 0), (1, 0), (4, 4)])), X) == PLAIN
 
 
+def test_three_weighted_edges_are_no_matrix():
+    assert sd.value(sd.Fused([(0, 1, 2), (1, 2, 3), (2, 3, 4)]), X) == 2 * 3 + 3 * 6 + 4 * 10
+
+
 def test_another_attribute_holds_the_weights():
     assert sd.value(sd.Fused(graph_of(EDGES, attribute="r"), edge_attr="r"), X) == WEIGHTED
 

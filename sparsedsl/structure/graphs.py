@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain
-from ..storage.reading import as_frame, as_real
+from ..storage.reading import as_array, as_frame, as_real
 from .axis import UNKNOWN, Axis, is_position
 from .edges import Edges
 
@@ -86,7 +86,7 @@ def read_graph(graph: Any, edge_attr: Any) -> Graph:
             raise ModelError(f"A table of edges has two columns of ends, and may have one named {edge_attr!r}. {_HOW}")
         return _read_list(list(frame[:, ends + [c for c in frame.columns if c not in ends]].iter_rows()), edge_attr)
     if isinstance(graph, np.ndarray):
-        return _read_array(np.asarray(graph))
+        return _read_array(as_array(graph, "The array of edges"))
     if isinstance(graph, nx.reportviews.OutEdgeView):  # a mapping too, but it iterates over pairs
         return _read_list(list(graph), edge_attr)
     if isinstance(graph, str | Mapping) or not isinstance(graph, Iterable):
@@ -167,7 +167,8 @@ def _read_list(edges: list[Any], edge_attr: str | None) -> Graph:
     if not all(map(_is_row, set(map(type, edges)))) or not (lengths := set(map(len, edges))) <= {2, 3}:
         wrong = next(edge for edge in edges if not _is_row(type(edge)) or len(edge) not in (2, 3))
         raise ModelError(f"An edge is (u, v) or (u, v, weight), not {plain(wrong)!r}. {_HOW}")
-    if lengths == {3} == {len(edges)} and all(edges[i][j] == edges[j][i] for i, j in ((0, 1), (0, 2), (1, 2))):
+    is_square = lengths == {3} == {len(edges)} and not isinstance(edges[0], tuple)
+    if is_square and all(edges[i][j] == edges[j][i] for i, j in ((0, 1), (0, 2), (1, 2))):
         raise ModelError("These edges look like a dense matrix of weights. Pass it as scipy.sparse.csr_array(A).")
     weights = np.ones(1)
     if 3 in lengths and edge_attr is not None:
