@@ -170,6 +170,12 @@ def test_poisson_fits_two_group_means_at_any_scale(size, offset):
     close(fit.predict(X, offset) / size, [1.5, 1.5, 2.5, 2.5], 1e-4)
 
 
+def test_poisson_recovers_from_a_start_that_overflows():
+    loss = sd.PoissonLoss([[0], [0], [1], [1]], [0, 2, 2, 4])
+    fit = sd.solve(loss + 0.25 * sd.L1(), warm_start={loss.coef: [1e4]}, tol=1e-10)
+    close(fit.coef, [np.log(2.5 / 1.5)], 1e-4)
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_huber_with_nearly_every_residual_outside_delta(intercept):
     X, y = regression(80, 10)

@@ -58,6 +58,8 @@ class Descent:
 
     def improve(self, start: Evaluation, reduction: float, budget: float) -> tuple[Array, Array]:
         form, is_quadratic = self.form, self.form.loss.is_quadratic
+        if start.objective == np.inf and not is_quadratic:  # a warm start has overflowed, and gives no quadratic
+            return self._shrunk(start.x)
         if self.quadratic is None or not is_quadratic:
             self.quadratic = quadratic_at(self.working, start, self.damping)
         self.quadratic.restart(start)
@@ -72,6 +74,11 @@ class Descent:
             trial, predictions = start.x + length * (x - start.x), start.z + length * (z - start.z)
         self.damping = self.damping / 4 if length == 1 else min(max(self.damping, 1e-6) / length, 1.0)
         return form.penalty.project(trial), predictions
+
+    def _shrunk(self, x: Array) -> tuple[Array, Array]:
+        """The best of some points on the way to zero."""
+        points = [self.form.penalty.project(x * share) for share in (0.1, 1e-2, 1e-4, 0.0)]
+        return min(((point, self.form.predictions(point)) for point in points), key=lambda p: self.form.objective(*p))
 
     def _descend(self, quadratic: Quadratic, x: Array, reduction: float, budget: float) -> Array:
         penalty, monitor, until = self.form.penalty, self.monitor, self.work + budget
