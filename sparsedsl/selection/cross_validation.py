@@ -22,7 +22,7 @@ from .folds import make_folds
 from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
 from .parallel import checked_threads, job_count, run_jobs
-from .reports import UNFINISHED, Tabular, check_version, unfinished, warning_once
+from .reports import UNFINISHED, Tabular, WarningOnce, check_version, unfinished
 from .scores import held_out_loss, held_out_metric
 from .sequence import solve_sequence
 from .variants import on_rows
@@ -70,7 +70,7 @@ def cross_validate(
     if metric is not None and not callable(metric):
         raise ModelError(f"metric must be a function metric(fit, X, y), not {metric!r}.")
     scorer = held_out_loss if metric is None else partial(held_out_metric, metric)
-    with warning_once() as summaries, limit_threads(threads):
+    with WarningOnce() as summaries, limit_threads(threads):
         folds = make_folds(model.losses, cv, groups)
         if values is None:
             values = default_values(problem, lam, settings, num, min_ratio)[0]

@@ -39,7 +39,9 @@ def make_folds(losses: Sequence[Loss], cv: Any, groups: Any) -> list[list[Split]
 
 
 def targets(loss: Loss) -> Array:
-    """y as it was given: labels for a classifier, and NaN where it is masked."""
+    """y as it was given: labels for a classifier, NaN where it is masked, and for survival columns time and event."""
+    if (events := getattr(loss, "_events", None)) is not None:
+        return np.column_stack([loss._targets, events])
     y = loss._targets.reshape(loss._z.shape or 1)
     if loss.classes is not None:
         return loss.predict(y - 0.5, loss.classes)
@@ -118,6 +120,8 @@ def _split(loss: Loss, train: Array, test: Array, fold: int) -> Split:
     scored = test[counts[test]]
     if not counts[train].any():
         raise ModelError(f"Fold {fold} trains only on rows of weight 0. Choose other folds.")
+    if (events := getattr(loss, "_events", None)) is not None and not (events & counts)[train].any():
+        raise ModelError(f"Fold {fold} trains only on censored rows. Choose folds that leave events in training.")
     if loss.classes is not None and (labels := targets(loss)).size == len(counts):
         labels = labels.ravel()
         seen, present = np.unique(labels[train[counts[train]]]), np.unique(labels[counts])

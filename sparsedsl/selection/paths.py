@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from ..arrays import Array, Shape, read_only
-from ..errors import counted, some
+from ..errors import ModelError, counted, some
 from ..kernels.threads import limit_threads
 from ..language.constraints import Constraint
 from ..language.expressions import Variable
@@ -18,10 +18,12 @@ from ..language.terms import Term
 from ..problem.fit import Fit, Origin
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
+from .criteria import checked_criterion, criterion
+from .freedom import Freedom
 from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
 from .parallel import checked_threads, run_jobs
-from .reports import UNFINISHED, Tabular, check_version, unfinished, warning_once
+from .reports import UNFINISHED, Tabular, WarningOnce, check_version, unfinished
 from .sequence import solve_sequence
 
 _STATE_VERSION = 1
@@ -58,7 +60,7 @@ def path(
     model = problem._compiled.model
     lam = find_parameter(model, lam, "lam")
     fixed = fixed_values(model, params, [lam])
-    with warning_once() as summaries:
+    with WarningOnce() as summaries:
         if values is None:
             with limit_threads(threads):
                 values, top = default_values(problem, lam, [fixed], num, min_ratio)
@@ -148,6 +150,28 @@ class Path(Tabular, Sequence[Fit]):
     @property
     def gaps(self) -> Array:
         return np.array([point.report["gap"] for point in self._points])
+
+    @cached_property
+    def degrees_of_freedom(self) -> Array:
+        """For each fit, the trace of the Jacobian of its predictions in the data. An intercept counts."""
+        freedom = Freedom(self._problem())
+        with WarningOnce() as summaries, np.errstate(all="ignore"):
+            summaries.append("")  # its solves only sharpen points whose status has been reported
+            return read_only(np.array([freedom.of(fit) for fit in self]))
+
+    def criterion(self, name: str) -> Array:
+        """Each fit's "aic" or "bic", up to a constant."""
+        return criterion(checked_criterion(name), self._problem(), self, self.degrees_of_freedom)
+
+    def select(self, criterion: str) -> Fit:
+        """The fit with the least "aic" or "bic"."""
+        order = descending(self.values)
+        return self[int(order[np.argmin(self.criterion(criterion)[order])])]
+
+    def _problem(self) -> Problem:
+        if not self:
+            raise ModelError("This slice of a path holds no fit.")
+        return self[0]._solved("Choosing by degrees of freedom").problem
 
     def plot(self, ax: Any = None) -> Any:
         """Each coefficient against the parameter. It returns the axes."""

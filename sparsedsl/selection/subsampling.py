@@ -20,7 +20,7 @@ from ..storage.reading import as_number
 from ..structure.axis import Axis
 from .folds import strata
 from .parallel import checked_threads, job_count, run_jobs
-from .reports import UNFINISHED, Tabular, check_version, unfinished, warning_once
+from .reports import UNFINISHED, Tabular, WarningOnce, check_version, unfinished
 from .variants import on_rows, sample_weights
 
 _STATE_VERSION = 1
@@ -77,7 +77,7 @@ def stability(
         yield np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)), set(active_groups(model, point)), fit.status
 
     jobs = [partial(job, number, rng) for number, rng in enumerate(_generator(seed).spawn(count))]
-    with warning_once() as summaries:
+    with WarningOnce() as summaries:
         counter = FitCounter(progress, "stability", count)
         results = [result for (result,) in run_jobs(jobs, 1 if is_inexact else workers, threads, counter)]
         if stopped := [number for number, (_, _, status) in enumerate(results) if status in UNFINISHED]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays import Array, inner
-from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
+from ..arrays import EPS, Array, inner
+from ..atoms import Bounds, Differences, Squares
 from ..compiler.model import Piece
 from ..errors import ModelError
 from ..language.data_term import DataTerm
 from ..language.expressions import Expression, Point
+from ..language.linear_maps import Gather
 from ..language.scalars import Parameter, Values
 from ..problem.fit import Fit
 from ..problem.problem import Problem
@@ -66,10 +67,9 @@ class Search:
         form, penalty = self.form, self.form.penalty
         if form.couplings or self.compiled.model.budgets or not (form.loss.shape[0] and form.loss.has("gradient")):
             return False
-        direct = all(self.compiled.layout.placement(p.expression) is not None for p in self.norms)
-        known = sum(not isinstance(p.function, Magnitudes | GroupNorms) for p in self.norms) == len(penalty.opaque)
+        direct = all(_only_picks(p.expression) and not isinstance(p.function, Differences) for p in self.norms)
         smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
-        return direct and known and smooth and all(placed.atom.has("prox") for placed in penalty.opaque)
+        return direct and smooth and all(o.atom.has("prox") and o.atom.has("dual_norm") for o in penalty.opaque)
 
     def _by_dual_norm(self) -> Threshold:
         form, penalty = self.form, self.form.penalty
@@ -77,6 +77,8 @@ class Search:
         if (penalty.covered & ((lower > 0) | (upper < 0))).any():
             raise NoLambdaMax("a bound keeps a penalised entry from zero")
         top = self._solve(1e100, _TIGHT, None)
+        if _tolerance(top.fit) > 100 * _TIGHT * abs(top.fit.objective):
+            top = self._solve(1e100, _TIGHT, top.fit)
         if self._fits_exactly(top):
             return Threshold(0.0, top.fit)
         with np.errstate(all="ignore"):
@@ -94,7 +96,14 @@ class Search:
         So any point that beats the flat part gives a lower bound, Dinkelbach's `level + gain / norm`. Where the
         loss is smooth the gain falls quadratically, and the threshold lies twice that step away.
         """
-        top, below = self._climb()
+        with np.errstate(all="ignore"):
+            x, rounding = null_fit(self.form)
+            z = self.form.predictions(x)
+            guess, null, model = self._guess(z), abs(self.form.loss.value(z)), self.compiled.model
+        is_exact = self.form.loss.floor == 0 and self.form.objective(x, z) <= rounding
+        if is_exact and not model.violation(self.compiled.point(x), self.values):
+            return Threshold(0.0, self._solve(1.0, _LOOSE, None).fit)
+        top, below = self._climb(8 * guess, null)
         if self._fits_exactly(top):
             return Threshold(0.0, top.fit)
         flat, size = top.fit.objective - top.noise, abs(top.fit.objective) or 1.0
@@ -121,16 +130,13 @@ class Search:
             elif leaps:
                 leaps = False
             else:
-                doubt = _doubt(top, visible) or _doubt(probe, visible)
+                allowed = visible * (MARGIN / _BRACKET) ** 2
+                doubt = _doubt(top, allowed) or _doubt(probe, allowed)
                 return Threshold(min(below.level + 2 * reach, check), top.fit, doubt=doubt)
         return Threshold(top.level, top.fit, doubt=f"{_MOST_SOLVES} solves did not settle it")
 
-    def _climb(self) -> tuple[_Probe, _Probe | None]:
+    def _climb(self, level: float, null: float) -> tuple[_Probe, _Probe | None]:
         """A level at which the norms are zero, and the last one tried at which they are not."""
-        with np.errstate(all="ignore"):
-            x = null_fit(self.form)[0]
-            z = self.form.predictions(x)
-            level, null = 8 * self._guess(z), abs(self.form.loss.value(z))
         below: _Probe | None = None
         for _ in range(_MOST_SOLVES):
             probe = self._solve(level, _LOOSE, None if below is None else below.fit)
@@ -138,6 +144,7 @@ class Search:
                 probe = self._solve(level, _TIGHT, probe.fit)
                 if level * probe.norm <= 4 * max(probe.noise, _tolerance(probe.fit)):
                     return probe, below
+            # Were zero within reach, this term could cost no more than giving the fit up does.
             if level * probe.norm > 1e4 * (null + abs(probe.fit.objective - level * probe.norm)):
                 break
             below, level = probe, 8 * level
@@ -157,9 +164,20 @@ class Search:
 
     def _solve(self, level: float, tol: float, start: Fit | None) -> _Probe:
         values, point = {**self.values, self.boost: level}, start and _point(start)
-        fit = self.problem.solve(params=values, tol=tol, warm_start=point, progress=False)
+        atol = None if start is None else self._rounding(start)
+        fit = self.problem.solve(params=values, tol=tol, atol=atol, warm_start=point, progress=False)
         noise = min(fit.gap, max(_tolerance(fit), 1e-8 * abs(fit.objective))) if fit.gap < np.inf else _tolerance(fit)
         return _Probe(level, fit, self._norm(_point(fit), self.norms), noise)
+
+    def _rounding(self, fit: Fit) -> float | None:
+        """Of the loss near a fit. The default `atol` would swamp a response whose mean no intercept takes up."""
+        loss = self.form.loss
+        if not loss.has("gradient") or any(own.classes is not None for own in self.compiled.model.losses):
+            return None
+        z = self.form.predictions(self.compiled.layout.pack(_point(fit)))
+        shift = 32 * EPS * np.abs(z).max(initial=0)
+        with np.errstate(all="ignore"):
+            return float(shift * np.abs(loss.gradient(z + shift)).sum() + 32 * EPS * abs(fit.objective))
 
     def _norm(self, point: Point, pieces: Sequence[Piece]) -> float:
         return sum(p.multiplier.evaluate(self.values) * p.function.value(p.argument(point)) for p in pieces)
@@ -172,6 +190,11 @@ class Search:
 def is_scaled(piece: Piece, parameter: Parameter) -> bool:
     symbol = piece.multiplier.symbol
     return not piece.is_set and symbol is not None and parameter in symbol.parameters
+
+
+def _only_picks(expression: Expression) -> bool:
+    (_, chain), *others = expression._parts
+    return not others and expression._constant is None and all(isinstance(step, Gather) for step in chain)
 
 
 def _without_constant(piece: Piece) -> Expression:
