@@ -1,7 +1,10 @@
 """Cross-validation and stability selection."""
 
 import pickle
+import threading
 import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -203,3 +206,29 @@ def test_stability_on_all_rows_is_the_support():
 def test_stability_mistakes(options):
     with pytest.raises(sd.ModelError, match=next(iter(options))):
         sd.stability(LASSO, params={LAM: 1}, **options)
+
+
+def test_a_warning_names_the_fold_that_caused_it():
+    # The free column separates the labels, but for two rows of the first fold.
+    labels = Y > 1
+    marker = np.where(labels, 1.0, -1.0) * np.r_[-1, -1, np.ones(29)]
+    objective = sd.LogisticLoss(np.c_[marker, X], labels) + LAM * sd.L1(weights=np.r_[0, np.ones(8)])
+    folds = [(np.arange(2, 31), np.arange(2)), (np.arange(29), np.arange(29, 31))]
+    with pytest.warns(sd.ConvergenceWarning, match="In fold 0: The model has no minimiser") as caught:
+        sd.cross_validate(objective, LAM, cv=folds, values=[1, 0.5])
+    assert len(caught) == 1
+
+
+def test_overlapping_calls_leave_the_warning_filters_as_they_were():
+    before, inside, first_done = (list(warnings.filters), warnings.showwarning), threading.Barrier(2), threading.Event()
+
+    def run(pause):
+        return sd.cross_validate(LASSO, LAM, cv=[(range(20), range(20, 31))], values=[1], metric=lambda *_: pause() * 0)
+
+    with ThreadPoolExecutor(1) as pool:
+        entered = threading.Event()
+        first = pool.submit(run, lambda: entered.set() or inside.wait(60))
+        first.add_done_callback(lambda _: first_done.set())
+        entered.wait(60)
+        run(lambda: inside.wait(60) + first_done.wait(60))
+    assert first.result().best_value == 1 and (warnings.filters, warnings.showwarning) == before

@@ -1,7 +1,7 @@
 """Choosing parameters by the loss on held-out rows."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
@@ -21,8 +21,9 @@ from ..problem.progress import FitCounter
 from .folds import make_folds
 from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
+from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .parallel import checked_threads, job_count, run_jobs
-from .reports import UNFINISHED, Tabular, WarningOnce, check_version, unfinished
+from .reports import Tabular, check_version
 from .scores import held_out_loss, held_out_metric
 from .sequence import solve_sequence
 from .variants import on_rows
@@ -70,24 +71,23 @@ def cross_validate(
     if metric is not None and not callable(metric):
         raise ModelError(f"metric must be a function metric(fit, X, y), not {metric!r}.")
     scorer = held_out_loss if metric is None else partial(held_out_metric, metric)
-    with WarningOnce() as summaries, limit_threads(threads):
+    with WarningOnce() as notices, limit_threads(threads):
         folds = make_folds(model.losses, cv, groups)
+        notices.excused = {number for number, fold in enumerate(folds) if any(split.lacks_class for split in fold)}
         if values is None:
             values = default_values(problem, lam, settings, num, min_ratio)[0]
         values = checked_values(values, "values")
         order = descending(values)
         sequences = [[model.values({**setting, lam: value}) for value in values[order]] for setting in settings]
 
-        def job(fold: int, sequence: Sequence[Values]) -> Iterator[tuple[float, str]]:
+        def job(fold: int, sequence: Sequence[Values]) -> Generator[tuple[float, str], None, None]:
             pairs = zip(model.losses, folds[fold], strict=True)
-            try:
+            with located("fold", fold):
                 own = on_rows(
                     problem, [np.bincount(split.train, minlength=len(loss._targets)) for loss, split in pairs]
                 )
                 score = scorer(model.losses, folds[fold])
                 yield from ((score(fit), fit.status) for fit in solve_sequence(own, sequence, warm_start, as_solve))
-            except (ModelError, SolveError) as error:
-                raise type(error)(f"In fold {fold}: {error}") from error
 
         cases = list(itertools.product(range(len(folds)), sequences))
         workers = 1 if problem._plan_at(sequences[0][0]).solver == "cvxpy" else workers  # it is not safe on threads
@@ -104,9 +104,9 @@ def cross_validate(
         fit = problem.solve(params=sequences[setting][best], warm_start=warm_start, progress=False, **as_solve)
         if unconverged:
             where = f"in fold {some(dict.fromkeys(item['fold'] for item in unconverged))}; see unconverged"
-            summaries.append(unfinished([str(item["status"]) for item in unconverged], losses.size, where))
+            notices.summaries.append(unfinished([str(item["status"]) for item in unconverged], losses.size, where))
         if fit.status in UNFINISHED:
-            summaries.append(f"The refit on all rows stopped early ({fit.status}), with the gap {fit.gap:.2g}.")
+            notices.summaries.append(f"The refit on all rows stopped early ({fit.status}), with the gap {fit.gap:.2g}.")
     return CrossValidation(
         parameter=lam.name,
         values=values,

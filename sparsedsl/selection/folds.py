@@ -22,6 +22,7 @@ class Split:
     train: Array
     test: Array
     scored: Array
+    lacks_class: bool
 
 
 def make_folds(losses: Sequence[Loss], cv: Any, groups: Any) -> list[list[Split]]:
@@ -117,7 +118,7 @@ def _checked_pair(pair: Any, rows: int, fold: int) -> tuple[Array, Array]:
 
 def _split(loss: Loss, train: Array, test: Array, fold: int) -> Split:
     counts = sample_weights(loss) > 0
-    scored = test[counts[test]]
+    scored, lost = test[counts[test]], np.zeros(0)
     if not counts[train].any():
         raise ModelError(f"Fold {fold} trains only on rows of weight 0. Choose other folds.")
     if (events := getattr(loss, "_events", None)) is not None and not (events & counts)[train].any():
@@ -137,4 +138,4 @@ def _split(loss: Loss, train: Array, test: Array, fold: int) -> Split:
         raise ModelError(
             f"Fold {fold} holds out only rows of weight 0, or of classes that it lacks. Choose other folds."
         )
-    return Split(train, test, scored)
+    return Split(train, test, scored, bool(len(lost)))

@@ -23,7 +23,7 @@ from ..problem.problem import Params, Problem
 from ..problem.settings import positive_count
 from ..storage.reading import as_number
 from .levels import find_parameter, fixed_values
-from .reports import WarningOnce
+from .notices import WarningOnce
 from .threshold import MARGIN, NoLambdaMax, Search, Threshold, is_scaled
 from .variants import boosted, sample_weights
 
@@ -86,8 +86,7 @@ def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tup
         raise NoLambdaMax(f"a norm's multiplier does not grow with {lam.name!r}")
     bounds = [budget.bound.symbol for budget in model.budgets.values() if budget.bound.symbol is not None]
     is_linear = all(np.allclose(own := growth(piece), own[1] * _LEVELS, rtol=1e-12, atol=0) for piece in norms)
-    with WarningOnce() as summaries:
-        summaries.append("")  # a search asks for more digits than it needs, and judges by itself what it got
+    with WarningOnce():  # a search asks for more digits than it needs, and judges by itself what it got
         if is_linear and len(norms) == len(scaled) and not any(lam in bound.parameters for bound in bounds):
             found = Search(problem, values, lam).threshold()
         else:

@@ -1,8 +1,9 @@
 """Running independent sequences of solves on threads that share the cores."""
 
+import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..problem.progress import FitCounter
 from ..problem.settings import positive_count
 from ..structure.axis import is_position
 
-Job = Callable[[], Iterator[Any]]
+Job = Callable[[], Generator[Any, None, None]]
 
 
 def checked_threads(n_threads: Any) -> int | None:
@@ -33,11 +34,12 @@ def run_jobs(jobs: Sequence[Job], workers: int, n_threads: int | None, counter: 
 
     def drain(job: Job) -> list[Any]:
         items = []
-        for item in job():
-            items.append(item)
-            counter.count()
-            if abandoned.is_set():
-                break
+        with contextlib.closing(job()) as results:  # so that an abandoned job cleans up on its own thread
+            for item in results:
+                items.append(item)
+                counter.count()
+                if abandoned.is_set():
+                    break
         return items
 
     pool = ThreadPoolExecutor(workers, "sparsedsl-fold")

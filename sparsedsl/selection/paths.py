@@ -1,7 +1,7 @@
 """A model solved along a grid of one parameter."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, overload
@@ -22,8 +22,9 @@ from .criteria import checked_criterion, criterion
 from .freedom import Freedom
 from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
+from .notices import UNFINISHED, WarningOnce, unfinished
 from .parallel import checked_threads, run_jobs
-from .reports import UNFINISHED, Tabular, WarningOnce, check_version, unfinished
+from .reports import Tabular, check_version
 from .sequence import solve_sequence
 
 _STATE_VERSION = 1
@@ -60,7 +61,7 @@ def path(
     model = problem._compiled.model
     lam = find_parameter(model, lam, "lam")
     fixed = fixed_values(model, params, [lam])
-    with WarningOnce() as summaries:
+    with WarningOnce() as notices:
         if values is None:
             with limit_threads(threads):
                 values, top = default_values(problem, lam, [fixed], num, min_ratio)
@@ -69,14 +70,14 @@ def path(
         order = descending(values)
         sequence = [model.values({**fixed, lam: value}) for value in values[order]]
 
-        def job() -> Iterator[_Point]:
-            return map(_Point.of, solve_sequence(problem, sequence, warm_start, as_solve))
+        def job() -> Generator[_Point, None, None]:
+            yield from map(_Point.of, solve_sequence(problem, sequence, warm_start, as_solve))
 
         (solved,) = run_jobs([job], 1, threads, FitCounter(progress, "path", len(values)))
         points = [solved[place] for place in np.argsort(order)]
         if stopped := [i for i, point in enumerate(points) if point.report["status"] in UNFINISHED]:
             where = f"at {lam.name} = {some(float(f'{values[i]:.3g}') for i in stopped)}; see the path's gaps"
-            summaries.append(unfinished([points[i].report["status"] for i in stopped], len(points), where))
+            notices.summaries.append(unfinished([points[i].report["status"] for i in stopped], len(points), where))
     return Path(lam.name, values, points)
 
 
@@ -155,8 +156,7 @@ class Path(Tabular, Sequence[Fit]):
     def degrees_of_freedom(self) -> Array:
         """For each fit, the trace of the Jacobian of its predictions in the data. An intercept counts."""
         freedom = Freedom(self._problem())
-        with WarningOnce() as summaries, np.errstate(all="ignore"):
-            summaries.append("")  # its solves only sharpen points whose status has been reported
+        with WarningOnce(), np.errstate(all="ignore"):  # its solves only sharpen points whose status is known
             return read_only(np.array([freedom.of(fit) for fit in self]))
 
     def criterion(self, name: str) -> Array:

@@ -1,42 +1,10 @@
-"""What the results of many solves share: one warning, one short table, and a stored state's version."""
+"""What the results of many solves share: one short table, and a stored state's version."""
 
 import html
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import ConvergenceWarning, ModelError, warn
-
-UNFINISHED = ("max_iter", "time_limit", "stalled", "interrupted")
-
-
-class WarningOnce:
-    """Holds warnings back, then gives each once. Messages put in its list replace the solves' ConvergenceWarnings."""
-
-    def __enter__(self) -> list[str]:
-        self.summaries: list[str] = []
-        self.holder = warnings.catch_warnings(record=True, action="always")
-        self.caught = self.holder.__enter__()
-        return self.summaries
-
-    def __exit__(self, *error: Any) -> None:
-        self.holder.__exit__(*error)
-        if error[0] is not None:
-            return
-        for category, message in dict.fromkeys((item.category, str(item.message)) for item in self.caught):
-            if not issubclass(category, ConvergenceWarning):
-                warn(message, category)
-            elif not self.summaries:
-                self.summaries.append(message)
-        if message := " ".join(self.summaries).strip():
-            warn(message, ConvergenceWarning)
-
-
-def unfinished(statuses: Sequence[str], total: int, where: str) -> str:
-    return (
-        f"{len(statuses):,} of {total:,} fits stopped early ({', '.join(sorted(set(statuses)))}): {where}. "
-        "Raise max_iter or time_limit, or loosen tol."
-    )
+from ..errors import ModelError
 
 
 class Tabular:

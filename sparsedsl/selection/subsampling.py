@@ -1,7 +1,7 @@
 """Stability selection: how often each feature and group survives on random subsets of the rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..errors import ModelError, SolveError, counted, some
+from ..errors import ModelError, counted, some
 from ..language.constraints import Constraint
 from ..language.terms import Term
 from ..problem.problem import Params, Problem
@@ -19,8 +19,9 @@ from ..problem.summaries import active_groups
 from ..storage.reading import as_number
 from ..structure.axis import Axis
 from .folds import strata
+from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .parallel import checked_threads, job_count, run_jobs
-from .reports import UNFINISHED, Tabular, WarningOnce, check_version, unfinished
+from .reports import Tabular, check_version
 from .variants import on_rows, sample_weights
 
 _STATE_VERSION = 1
@@ -62,13 +63,11 @@ def stability(
     for loss in sorted(model.losses, key=lambda loss: loss.classes is not None):
         classes[len(loss._targets)] = np.where(sample_weights(loss) > 0, strata(loss), -1)
 
-    def job(number: int, rng: np.random.Generator) -> Iterator[tuple[Array, set[Any], str]]:
+    def job(number: int, rng: np.random.Generator) -> Generator[tuple[Array, set[Any], str], None, None]:
         drawn = {rows: _draw(codes, share, rng) for rows, codes in classes.items()}
-        try:
+        with located("resample", number):
             own = on_rows(problem, [drawn[len(loss._targets)] for loss in model.losses])
             fit = own.solve(params=values, progress=False, **as_solve)
-        except (ModelError, SolveError) as error:
-            raise type(error)(f"In resample {number}: {error}") from error
         point = dict(fit._solved("stability").point)
         if is_inexact:
             least = 1e-6 * max(np.abs(array).max() for array in point.values())
@@ -77,12 +76,12 @@ def stability(
         yield np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)), set(active_groups(model, point)), fit.status
 
     jobs = [partial(job, number, rng) for number, rng in enumerate(_generator(seed).spawn(count))]
-    with WarningOnce() as summaries:
+    with WarningOnce("resample") as notices:
         counter = FitCounter(progress, "stability", count)
         results = [result for (result,) in run_jobs(jobs, 1 if is_inexact else workers, threads, counter)]
         if stopped := [number for number, (_, _, status) in enumerate(results) if status in UNFINISHED]:
             where = f"in resample {some(stopped)}; see unconverged"
-            summaries.append(unfinished([results[number][2] for number in stopped], count, where))
+            notices.summaries.append(unfinished([results[number][2] for number in stopped], count, where))
     rows = Axis(main.shape[0], model.domain(main).names(0)) if main.ndim else Axis(1)
     rng, chosen = np.random.default_rng(0), Counter(name for _, names, _ in results for name in names)
     every_group = active_groups(model, {variable: rng.random(variable.shape) for variable in model.variables})

@@ -17,7 +17,7 @@ from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..solvers.certificate import Certificate
 from ..solvers.start import null_fit
-from .reports import UNFINISHED
+from .notices import UNFINISHED
 
 MARGIN = 5e-4  # what is added to an estimate, so that it is neither below the true value nor 0.1% above
 _BRACKET = 3e-4  # how far above the best lower bound a search must find nothing to gain
