@@ -40,7 +40,11 @@ def test_it_is_a_sequence_in_the_given_order():
 
 
 def test_a_path_over_a_budget():
-    close(sd.path(sd.SquaredLoss(X4, Y4), LAM, [sd.L1() <= LAM], values=[1, 3], tol=1e-9).coefs, [[1, 0], [2.5, 0.5]], 1e-4)
+    close(
+        sd.path(sd.SquaredLoss(X4, Y4), LAM, [sd.L1() <= LAM], values=[1, 3], tol=1e-9).coefs,
+        [[1, 0], [2.5, 0.5]],
+        1e-4,
+    )
 
 
 def test_a_constant_response():
@@ -159,7 +163,9 @@ def test_criteria_are_scikit_learns(name):
 
 def test_bic_with_more_features_than_rows():
     X, noise = regression(60, 200, correlation=0)[0], np.random.default_rng(1).standard_normal(60)
-    support = sd.path(sd.SquaredLoss(X, X[:, :3] @ [3, -3, 3] + noise) + LAM * sd.L1(), LAM, num=30).select("bic").support
+    support = (
+        sd.path(sd.SquaredLoss(X, X[:, :3] @ [3, -3, 3] + noise) + LAM * sd.L1(), LAM, num=30).select("bic").support
+    )
     assert support[:3] == [0, 1, 2] and len(support) < 12
 
 

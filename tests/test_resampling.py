@@ -32,7 +32,9 @@ def test_a_grid_matches_scikit_learn(n_jobs):
     ours = sd.cross_validate(objective, LAM, cv=3, values=values, grid={"mix": mixes}, n_jobs=n_jobs, tol=1e-12)
     errors = theirs.mse_path_.transpose(2, 0, 1)
     close(2 * ours.losses[..., np.argsort(-values)], errors, 1e-5)
-    assert ours.best_params == {LAM: theirs.alpha_, MIX: theirs.l1_ratio_} and ours.best_params["lam"] == ours.best_value
+    assert (
+        ours.best_params == {LAM: theirs.alpha_, MIX: theirs.l1_ratio_} and ours.best_params["lam"] == ours.best_value
+    )
     close(ours.best.coef, theirs.coef_, 1e-5)
     curve = errors[:, mixes.index(theirs.l1_ratio_)]
     limit = curve.mean(axis=0).min() + curve[:, curve.mean(axis=0).argmin()].std(ddof=1) / np.sqrt(3)
@@ -56,7 +58,9 @@ def test_folds_standardise_afresh_with_weights_and_offsets(kind):
     for ours, (train, test) in zip(result.losses[:, 0], KFold(3).split(X), strict=True):
         Z = StandardScaler().fit(data[train], sample_weight=weights[train]).transform(data)
         theirs = Lasso(0.1, tol=1e-13, max_iter=10**5).fit(Z[train], (Y - offset)[train], weights[train])
-        assert ours == pytest.approx(np.average((Y - offset - theirs.predict(Z))[test] ** 2, 0, weights[test]) / 2, 1e-5)
+        assert ours == pytest.approx(
+            np.average((Y - offset - theirs.predict(Z))[test] ** 2, 0, weights[test]) / 2, 1e-5
+        )
     assert (loss.scale == scale).all()
 
 
@@ -181,7 +185,9 @@ def test_mistakes(options, message):
 def test_stability_counts_the_subsets_that_hold_a_row():
     # Entry j survives exactly when row j is drawn and is large, and each draw takes 2 of the 8 rows.
     y = pd.Series([5.0] * 6 + [0.1] * 2, ["<i>", *"bcdefgh"])
-    objective = sd.SquaredLoss(None, y) + sd.GroupNorm({"big": y.index[:6].tolist(), "small": ["g", "h"]}) + 0.2 * sd.L1()
+    objective = (
+        sd.SquaredLoss(None, y) + sd.GroupNorm({"big": y.index[:6].tolist(), "small": ["g", "h"]}) + 0.2 * sd.L1()
+    )
     result = sd.stability(objective, resamples=120, fraction=0.25, seed=0)
     close(result.features, [0.25] * 6 + [0] * 2, 0.13)
     assert result.groups == {"big": pytest.approx(27 / 28, abs=0.06), "small": 0} and result.feature_names[1] == "b"
