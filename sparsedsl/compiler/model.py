@@ -11,11 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..atoms import Bounds, Composed
+from ..atoms import Bounds, Composed, Squares
 from ..atoms.base import Atom
 from ..errors import ModelError, some
 from ..language.constraints import AffineConstraint, Budget, Constraint
-from ..language.data_term import DataTerm
+from ..language.data_term import DataTerm, RowSum
 from ..language.expressions import Expression, Point, Variable
 from ..language.linear_maps import Gather, Mix
 from ..language.loss import Loss
@@ -88,10 +88,11 @@ class Model:
             self._labels |= {v: labels for v, labels in getattr(loss, "_labels", {}).items() if not v._labels}
         self.pieces = [piece for term in terms for piece in self._pieces_of(*term)]
         self.pieces += [Piece(bounds, expression, source, Multiplier()) for expression, bounds, source in affine]
+        self._equate_zero_budgets()
         if not self.variables:
             raise ModelError("The model has no variable. Give a loss some data, or a penalty a Variable.")
         self._multipliers = list({(m.key, m.factor > 0): m for _, m, _ in terms}.values())
-        multipliers = self._multipliers + [budget.bound for budget in self.budgets.values()]
+        multipliers = self._multipliers + [c.bound for c in self.constraints if isinstance(c, Budget)]
         self.parameters = list({p: 0 for m in multipliers if m.symbol is not None for p in m.symbol.parameters})
 
     def _pieces_of(self, price: Parameter | None, multiplier: Multiplier, term: Term) -> list[Piece]:
@@ -102,6 +103,17 @@ class Model:
         declared = term.atoms(self.domain(expression))
         atoms = [piece for atom in declared for piece in atom.finite_and_fixed(expression.shape)]
         return [Piece(*unwrapped(atom, expression), term, multiplier, None if atom.is_set else price) for atom in atoms]
+
+    def _equate_zero_budgets(self) -> None:
+        """Squares that add up to at most 0 are equalities, which no finite price would enforce."""
+        for price, budget in list(self.budgets.items()):
+            if budget.bound.factor == 0:
+                sets = [_where_zero(piece) for piece in self.pieces if piece.price is price]
+                if all(sets):
+                    self.pieces = [piece for piece in self.pieces if piece.price is not price] + list(
+                        filter(None, sets)
+                    )
+                    del self.budgets[price]
 
     def restricted(self, variables: Sequence[Variable]) -> "Model":
         """The pieces and budgets of some variables that share none with the others."""
@@ -158,6 +170,27 @@ class Model:
             if piece.is_set and (excess := piece.function.excess(piece.argument(point))):
                 worst = max(worst, excess / max(1, _right_size(piece, point)))
         return worst
+
+
+def _where_zero(piece: Piece) -> Piece | None:
+    """The set on which a sum of squares vanishes; None for any other piece."""
+    function, expression = piece.function, piece.expression
+    if piece.multiplier.symbol is not None or not piece.multiplier.factor:
+        return None
+    if isinstance(function, Squares) and all(variable._scale is None for variable, _ in expression._parts):
+        bounds = Bounds.zero_where(np.asarray(function.weights) > 0)
+    elif (
+        isinstance(function, RowSum)
+        and function.is_quadratic
+        and function.floor == 0 == function.value(function.targets)
+    ):
+        counts = function.curvature(function.targets).diagonal > 0
+        bounds = Bounds(
+            *(np.where(counts, function.targets, end).reshape(expression.shape) for end in (-np.inf, np.inf))
+        )
+    else:
+        return None
+    return Piece(bounds, expression, piece.source, Multiplier())
 
 
 def no_default(problem: str, variables: Sequence[Any]) -> str:

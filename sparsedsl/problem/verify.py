@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import SolveError
 from ..solvers.certificate import Certificate
 from ..solvers.conic import solve_with_clarabel
 from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
@@ -45,7 +46,10 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     size = abs(fit.objective) if origin.tolerance < abs(fit.objective) < 1 else 1.0
     written = cp.Problem(cp.Minimize(written.objective.expr / size), written.constraints)
     monitor = Monitor(_REFERENCE_ACCURACY, None, DEFAULT_MAX_ITER, np.inf)
-    solved = solve_with_clarabel(written, monitor)
+    try:
+        solved = solve_with_clarabel(written, monitor)
+    except SolveError:  # it is a disagreement, and on badly scaled data most likely cvxpy's mistake
+        solved = False
     found = {v: np.reshape(own.value, v.shape) for v, own in variables.items() if solved and own.value is not None}
     x = instance.form.penalty.project(compiled.layout.pack(found))
     evaluation = Certificate(instance.form).evaluate(x)

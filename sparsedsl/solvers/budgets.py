@@ -12,6 +12,7 @@ from ..arrays import EPS, Array
 from ..compiler.compiled import Instance
 from ..compiler.form import Form
 from ..errors import SolveError
+from ..language.data_term import DataTerm
 from .certificate import Certificate, Evaluation
 from .monitor import Monitor
 from .prices import Prices
@@ -37,13 +38,14 @@ class BudgetSearch:
         self.instance, self.limits, self.run, self.monitor = instance, instance.limits, run, monitor
         self.points: list[Evaluation] = []  # with the model's objective, and the violation of its sets alone
         self.estimate = -np.inf  # the bound, or what stands in for it where a conjugate is unknown
+        self._measured: tuple[Array | None, Array] = None, self.limits
 
     def solve(self, x: Array) -> None:
         monitor, limits = self.monitor, self.limits
         if any(Certificate(form).floor > limit for form, limit in zip(self.instance.budgets, limits, strict=True)):
             raise self._infeasible()
         monitor.bound = self.estimate = Certificate(self.instance.form).floor
-        self.prices = prices = Prices(self._first_prices(x), limits)
+        self.prices = prices = Prices(self._first_prices(x), limits, self._holds_no_loss())
         current, goal, idle, rises = prices.first, np.inf, 0, 0
         for _ in range(200 + 100 * len(limits)):
             known = self.estimate
@@ -73,6 +75,12 @@ class BudgetSearch:
             self._refute(prices.centre, monitor.best.x)
         monitor.record(monitor.best)
 
+    def _holds_no_loss(self) -> Array:
+        """Only such a budget's price may be 0: a loss that has no weight leaves its intercept adrift."""
+        model = self.instance.compiled.model
+        with_loss = {piece.price for piece in model.pieces if isinstance(piece.function, DataTerm)}
+        return np.array([price not in with_loss for price in model.budgets])
+
     def _first_prices(self, x: Array) -> Array:
         """Those of a warm start; else a share of the objective over the limit, which bounds a norm's price."""
         point = self._at(x, 0.0)
@@ -90,7 +98,10 @@ class BudgetSearch:
         return Evaluation(x, z, objective, -np.inf, 4 * EPS * abs(objective), z, x, violation=violation)
 
     def _excess(self, point: Evaluation) -> Array:
-        return np.array([form.objective(point.x, point.z) for form in self.instance.budgets]) - self.limits
+        if self._measured[0] is not point.x:
+            used = np.array([form.objective(point.x, point.z) for form in self.instance.budgets])
+            self._measured = point.x, used - self.limits
+        return self._measured[1]
 
     def _run(self, form: Form, x: Array, goal: float, on_record: Callable[[Monitor], bool]) -> Monitor:
         monitor = self.monitor
@@ -117,10 +128,13 @@ class BudgetSearch:
     def _point_of(self, inner: Monitor, prices: Array) -> Evaluation:
         """The best point of a priced model, whose bound is taken over too."""
         best, spent = inner.best, float(prices @ self.limits)
-        self.monitor.bound = max(self.monitor.bound, inner.bound - spent - 2 * EPS * abs(spent))
-        self.estimate = max(self.estimate, self.monitor.bound, best.objective - best.residual - spent)
         point = self._at(best.x, best.violation, best.z)
-        return replace(point, rounding=max(point.rounding, best.rounding))
+        # At high prices the rounding is not the objective's, so it lowers the bound and loosens no tolerance.
+        own = min(best.rounding, 1e3 * point.rounding + self.monitor.least_atol)
+        bound = inner.bound - (best.rounding - own) - spent - 2 * EPS * abs(spent)
+        self.monitor.bound = max(self.monitor.bound, bound)
+        self.estimate = max(self.estimate, self.monitor.bound, best.objective - best.residual - spent)
+        return replace(point, rounding=max(point.rounding, own))
 
     def _judged(self, point: Evaluation) -> Evaluation:
         """With the budgets' violation."""
@@ -161,6 +175,10 @@ class BudgetSearch:
     def _refute(self, prices: Array, x: Array) -> None:
         """Raise an error if every point spends more at these prices than the limits allow."""
         allowed = float(prices @ self.limits + 1e-9 * prices @ np.abs(self.limits))
+        form = self.instance.priced(prices, objective=0.0)
+        origin = form.penalty.project(np.zeros(form.shape))
+        if not form.couplings and form.objective(origin, form.predictions(origin)) <= allowed:
+            return
 
         def is_shown(inner: Monitor) -> bool:
             return inner.bound - 4 * inner.best.rounding > allowed
@@ -168,7 +186,7 @@ class BudgetSearch:
         def is_decided(inner: Monitor) -> bool:
             return is_shown(inner) or (inner.best.objective <= allowed and inner.best.violation <= inner.tol)
 
-        if is_shown(self._run(self.instance.priced(prices, objective=0.0), x, 0.0, is_decided)):
+        if is_shown(self._run(form, x, 0.0, is_decided)):
             raise self._infeasible()
 
     def _infeasible(self) -> SolveError:

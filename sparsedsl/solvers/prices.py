@@ -8,6 +8,7 @@ maximise the least of those planes, and the same linear programme gives the best
 import numpy as np
 
 from ..arrays import EPS, Array
+from .polish import boxed_newton
 
 _REACH = 5.0  # the most that one step multiplies or divides a price by
 _NEGLIGIBLE = 0.01  # a price that has fallen to this share of its first value may be 0
@@ -16,22 +17,32 @@ _NEGLIGIBLE = 0.01  # a price that has fallen to this share of its first value m
 class Prices:
     """After each `add`, `shares` mixes the points, and no prices near `centre` raise the dual by more than `gain`."""
 
-    def __init__(self, first: Array, limits: Array) -> None:
+    def __init__(self, first: Array, limits: Array, may_vanish: Array) -> None:
         self.first, self.limits, count = first, limits, len(first)
+        self._negligible = _NEGLIGIBLE * first * may_vanish
         self.tried, self.objectives, self.excesses = np.zeros((0, count)), np.zeros(0), np.zeros((0, count))
-        self._took_secant = False
+        self._pairs: list[tuple[Array, Array]] = []  # each move from the centre, and the excesses' fall along it
+        self._took_secant, self._failures, self._least_miss = False, 0, np.inf
 
     def planes(self, prices: Array) -> Array:
         """Each point's Lagrangian."""
         return self.objectives + self.excesses @ prices
 
     def add(self, prices: Array, objective: float, excess: Array) -> None:
+        if len(self.tried):
+            self._pairs.append((prices - self.centre, self._slope - excess))
+        miss = np.linalg.norm(np.where(prices > 0, excess, np.maximum(excess, 0)) / (np.abs(self.limits) + 1e-300))
+        self._failures = 0 if miss < 0.5 * self._least_miss else self._failures + 1
+        self._least_miss = self._least_miss if self._failures else float(miss)
         self.tried, self.excesses = np.vstack([self.tried, prices]), np.vstack([self.excesses, excess])
         self.objectives = np.r_[self.objectives, objective]
         duals = (self.objectives + self.tried @ self.excesses.T).min(axis=1)
-        self.centre = centre = self.tried[::-1][np.argmax(duals[::-1])]
+        best = len(duals) - 1 - int(np.argmax(duals[::-1]))
+        centre = self.tried[best]
+        self.centre: Array = centre
+        self._slope: Array = self.excesses[best]
         least = np.where(self.tried > 0, self.tried, np.inf).min(axis=0)
-        self.lower = np.where(centre < _NEGLIGIBLE * self.first, 0.0, centre / _REACH)
+        self.lower = np.where(centre < self._negligible, 0.0, centre / _REACH)
         self.upper = np.where(centre > 0, centre * _REACH, least)
         errors = self.planes(centre) - duals.max()
         self.shares, move = _best_mixture(
@@ -42,27 +53,26 @@ class Prices:
         self.gain = max(float(self.planes(self.peak).min() - duals.max()), 0.0)
 
     def next(self) -> Array:
-        guess = self._secant()
+        """Once secant steps have long failed to halve the excesses, they take turns with the planes' peak."""
+        is_turn = self._failures < 2 * len(self.first) - 1 or not self._took_secant
+        guess = self._secant() if is_turn and self.limits.all() else None
         self._took_secant = guess is not None and self.planes(guess).min() > self.planes(self.centre).min()
         return guess if guess is not None and self._took_secant else self.peak
 
     def _secant(self) -> Array | None:
-        """Anderson's form of it, in the logarithms of the prices that are not zero."""
-        active = self.centre > 0
-        if not active.any() or (self.limits[active] == 0).any() or self.peak[~active].any():
+        """A Newton step within the box, on the curvature that BFGS updates find in the last moves."""
+        pairs = [(move, fall) for move, fall in self._pairs[-3 * len(self.first) :] if move @ fall > 0]
+        if self._pairs and not self._pairs[-1][1].any():
             return None
-        alike = ((self.tried > 0) == active).all(axis=1)
-        logs = np.log(self.tried[alike][:, active])
-        residuals = self.excesses[alike][:, active] / np.abs(self.limits[active])
-        sizes = np.linalg.norm(residuals, axis=1)
-        if self._took_secant and not sizes[-1] < 0.5 ** (1 / active.sum()) * sizes[:-1].min(initial=np.inf):
-            return None
-        best, *others = np.argsort(sizes, kind="stable")[: active.sum() + 1]
-        changes, images = residuals[others] - residuals[best], logs + residuals
-        mix = np.linalg.lstsq(changes.T, -residuals[best], rcond=1e-10)[0]
-        guess = np.zeros(len(active))
-        guess[active] = np.exp(np.minimum(images[best] + mix @ (images[others] - images[best]), 700))
-        return np.where(guess <= self.centre / _REACH, self.lower, np.minimum(guess, self.upper))
+        diagonal = np.abs(self.limits) / np.where(self.centre > 0, self.centre, self.upper)
+        hessian = np.diag(diagonal * (pairs[-1][0] @ pairs[-1][1] / (diagonal @ pairs[-1][0] ** 2) if pairs else 1.0))
+        for move, fall in pairs:
+            pushed = hessian @ move
+            hessian += np.outer(fall, fall) / (move @ fall) - np.outer(pushed, pushed) / (move @ pushed)
+        down, up = self.lower - self.centre, self.upper - self.centre
+        stays = (self.centre == 0) & (self._slope <= 0)
+        move = boxed_newton(hessian * np.outer(~stays, ~stays), -self._slope * ~stays, down, up)
+        return np.clip(self.centre + move, self.lower, self.upper) if np.isfinite(move).all() else None
 
 
 def _best_mixture(costs: Array, excesses: Array, down: Array, up: Array) -> tuple[Array, Array]:
