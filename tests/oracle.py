@@ -1,7 +1,7 @@
 """Seeded random models, each written twice: in sparsedsl, and by hand in cvxpy."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cvxpy as cp
 import numpy as np
@@ -72,22 +72,28 @@ class RandomModel:
             if abs(theirs[i] - sign * theirs[j]) < clearly and abs(ours[i] - sign * ours[j]) > rounding * abs(ours[i])
         ]
 
-    def optimum(self):
-        """None where cvxpy is unsure, or where there seems to be no minimiser."""
+    def infimum(self):
+        """None where cvxpy is unsure, or finds the model infeasible."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for accuracy in (1e-10, 1e-8):
+            for accuracy in (1e-10, 1e-8, 1e-7):
                 try:
                     self.reference.solve("CLARABEL", tol_gap_abs=accuracy, tol_gap_rel=accuracy, tol_feas=accuracy)
                 except cp.SolverError:
                     continue
                 if self.reference.status == "optimal":
-                    return (
-                        self.reference.value
-                        if self.reference.value > 1e-6 and abs(self.coef.value).max() < 15
-                        else None
-                    )
+                    return self.reference.value
         return None
+
+    def seems_attained(self):
+        """After `infimum`. Only a loss with an exponential tail can fall for ever, and cvxpy then drifts far."""
+        has_tail = self.names[0] in ("logistic", "multinomial", "poisson", "cox")
+        return not has_tail or (abs(self.reference.value) > 1e-6 and abs(self.coef.value).max() < 15)
+
+    def optimum(self):
+        """The infimum, where it is attained and large enough for a relative comparison."""
+        value = self.infimum()
+        return value if value is not None and value > 1e-6 and self.seems_attained() else None
 
 
 def random_model(seed, losses=LOSSES, penalties=PENALTIES, constraints=(), most_terms=3):
@@ -138,3 +144,44 @@ EVERYTHING = {
     "penalties": PENALTIES + COUPLED + BY_METHODS,
     "constraints": CONSTRAINTS,
 }
+
+
+@dataclass
+class Trial:
+    """`kind` is what cvxpy makes of the model, `status` is ours, and `faults` are what must never happen."""
+
+    model: RandomModel
+    kind: str
+    status: str = "crash"
+    fit: object = None
+    faults: dict = field(default_factory=dict)
+
+
+def trial(model, **options):
+    """Solve a model both ways, and compare."""
+    infimum = model.infimum()
+    if infimum is None:
+        result = Trial(model, "infeasible" if model.reference.status == "infeasible" else "unsure")
+    else:
+        result = Trial(model, "minimiser" if model.seems_attained() else "no minimiser")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result.fit = fit = sd.solve(model.objective, model.constraints, **options)
+    except Exception as error:
+        if isinstance(error, sd.SolveError) and infimum is None:
+            result.status = "SolveError"
+        else:
+            result.faults["crash"] = repr(error)
+        return result
+    result.status = "fallback" if "cvxpy" in fit.plan.solver else fit.status
+    if result.kind == "infeasible" and fit.status == "optimal":
+        result.faults["false gap"] = "the model is infeasible"
+    if infimum is not None:
+        slack, excess = 1e-7 * abs(infimum) + 1e-8, fit.objective - infimum
+        is_too_good = result.kind == "minimiser" and fit.status == "optimal" and excess < -100 * slack
+        if excess > fit.gap + slack or is_too_good:
+            result.faults["false gap"] = f"{fit.objective} with the gap {fit.gap}, against {infimum}"
+    if result.kind == "minimiser" and result.status == "optimal" and (missed := model.missed(fit.coef)):
+        result.faults["inexact"] = missed
+    return result

@@ -87,4 +87,6 @@ def inequalities(rng, setting):
 
 BOUNDED = [penalties.l1, penalties.l1, penalties.ridge, penalties.l21, penalties.norm, penalties.tree]
 BOUNDED += [penalties.overlapping_groups, penalties.fused_chain, penalties.fused_graph, penalties.generalised_lasso]
+BOUNDED += [penalties.latent_groups, penalties.exclusive, penalties.nuclear, penalties.sorted_l1, penalties.laplacian]
+BOUNDED += [penalties.total_variation, penalties.trend_filter]
 CONSTRAINTS = [penalty_budget, penalty_budget, loss_budget, second_loss_budget, equalities, equalities, inequalities]

@@ -45,3 +45,10 @@ def test_the_reported_objective_is_the_value_at_the_point(seed):
         model.intercept.value = np.reshape(fit.intercept, model.intercept.shape)
     assert fit.objective == pytest.approx(model.reference.objective.value, rel=1e-9)
     assert fit.verify().ok
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_convex_model(seed):
+    trial = oracle.trial(oracle.random_model(seed, **oracle.EVERYTHING))
+    assert not trial.faults
+    assert trial.status == "optimal" or trial.kind != "minimiser"

@@ -141,7 +141,8 @@ class Problem(Printable):
             partial(self._plan, route),
             objective=float(best.objective),
             gap=float(monitor.gap),
-            violation=float(best.violation),
+            # The solvers stop on a stricter measure, which is 0 only if this one is.
+            violation=float(best.violation and compiled.model.violation(point, values)),
             status=monitor.status,
             iterations=monitor.iterations,
             seconds=time.perf_counter() - started,

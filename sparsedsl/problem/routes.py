@@ -63,7 +63,7 @@ class Route:
         x = self.start(given, monitor)
         if self.name == "cvxpy":
             if self.asked == "auto":
-                reason = self.rejected["proximal"]
+                reason = self.rejected["splitting"]
                 warn(f"Solving with cvxpy, which is slower and gives no exact zeros, because {reason}.")
             solve_conic(instance, x, monitor)
         elif instance.budgets:
