@@ -216,7 +216,7 @@ def test_stability_mistakes(options):
 
 def test_a_warning_names_the_fold_that_caused_it():
     # The free column separates the labels, but for two rows of the first fold.
-    labels = Y > 1
+    labels = np.arange(31) % 2 == 0
     marker = np.where(labels, 1.0, -1.0) * np.r_[-1, -1, np.ones(29)]
     objective = sd.LogisticLoss(np.c_[marker, X], labels) + LAM * sd.L1(weights=np.r_[0, np.ones(8)])
     folds = [(np.arange(2, 31), np.arange(2)), (np.arange(29), np.arange(29, 31))]
