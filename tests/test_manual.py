@@ -13,7 +13,9 @@ from sparsedsl.language import formula
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", ["language", "constraints", "penalties", "structures", "solving", "extending"])
+@pytest.mark.parametrize(
+    "page", ["language", "constraints", "penalties", "structures", "solving", "selection", "extending"]
+)
 def test_a_page_runs(page):
     blocks = re.findall(r"^```python\n(.*?)^```", (DOCS / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)
     assert blocks

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import X4, Y4, close, regression
-from sklearn.linear_model import LassoLarsIC, lasso_path
+from sklearn.linear_model import LassoLarsIC, QuantileRegressor, lasso_path
 
 import sparsedsl as sd
 
@@ -127,6 +127,11 @@ MODELS = {
     "box": lambda w: (sd.Ridge() + sd.Box(-0.3, 0.2), []),
     "signed graph": lambda w: (2 * sd.Fused(SIGNED), []),
     "trend": lambda w: (sd.TrendFilter(1), []),
+    "sorted": lambda w: (sd.SortedL1([6, 4, 3, 1, 0.5, 0.1]), []),
+    "exclusive": lambda w: (sd.ExclusiveLasso(3), []),
+    "nuclear": lambda w: (3 * sd.NuclearNorm(w.reshape((3, 2))), []),
+    "simplex": lambda w: (sd.Ridge() + sd.Simplex(), []),
+    "budget": lambda w: (sd.L1(), [sd.GroupNorm(2) <= 0.7]),
     "sum to zero": lambda w: (sd.L1(), [w.sum() == 0]),
 }
 
@@ -176,16 +181,34 @@ def test_the_aic_of_a_logistic_lasso():
     close(path.criterion("aic"), -2 * np.array(likelihoods) + 2 * (np.count_nonzero(path.coefs, axis=1) + 1))
 
 
+def test_a_lasso_budget_costs_one_degree_while_it_binds():
+    path = sd.path(sd.SquaredLoss(X4, Y4), LAM, [sd.L1() <= LAM], values=[0, 1, 3, 9])
+    close(path.degrees_of_freedom, [1, 1, 2, 3])
+
+
+def test_a_quantile_fit_has_one_degree_for_each_point_that_it_meets():
+    X, y = regression(41, 6)
+    path = sd.path(sd.QuantileLoss(X, y, quantile=0.3) + LAM * sd.L1(), LAM, values=[9, 0.1, 0.01])
+    fits = [QuantileRegressor(quantile=0.3, alpha=value).fit(X, y) for value in path.values]
+    close(path.degrees_of_freedom, [np.sum(np.abs(fit.predict(X) - y) < 1e-9) for fit in fits])
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_robust_criteria_do_not_depend_on_the_units(unit):
+    X, y = regression(41, 6)
+
+    def criteria(unit):
+        huber, quantile = sd.HuberLoss(X, unit * y, delta=unit), sd.QuantileLoss(X, unit * y)
+        objectives = huber + unit * LAM * sd.L1(), quantile + LAM * sd.L1()
+        return [sd.path(objective, LAM, values=[0.2, 0.02], tol=1e-9).criterion("bic") for objective in objectives]
+
+    close(criteria(unit), criteria(1), 1e-3)
+
+
 def test_unknown_degrees_of_freedom():
-    class Magnitude(sd.Penalty):
-        def value(self, x):
-            return np.abs(x).sum()
-
-        def prox(self, v, step):
-            return v - v.clip(-step, step)
-
-    for objective in (sd.SquaredLoss(X4, Y4) + LAM * Magnitude(), sd.QuantileLoss(X4, Y4) + LAM * sd.L1()):
+    loss = sd.SquaredLoss(X4, Y4)
+    for objective, constraints in ((LAM * sd.L1(), [loss <= 1]), (loss + LAM * sd.SortedL1([2, 1]) + sd.Fused(), [])):
         with pytest.raises(sd.ModelError, match="cross_validate"):
-            sd.path(objective, LAM, values=[1]).select("bic")
+            sd.path(objective, LAM, constraints, values=[1]).select("bic")
     with pytest.raises(sd.ModelError, match="'aic' or 'bic'"):
         sd.path(LASSO, LAM, num=2).select("cp")

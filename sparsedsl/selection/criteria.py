@@ -12,7 +12,7 @@ from ..language.loss import Loss
 from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..storage.design import dense
-from .freedom import MOST_FREE
+from .faces import MOST_FREE
 from .scores import total_over
 from .variants import sample_weights
 
@@ -24,17 +24,18 @@ def checked_criterion(name: str) -> str:
 
 
 def criterion(name: str, problem: Problem, fits: Iterable[Fit], freedom: Array) -> Array:
-    """The deviance plus a price for each degree of freedom. A squared loss's deviance is over the noise variance."""
+    """The deviance plus a price for each degree of freedom. A regression's deviance is over its noise's dispersion."""
     model = problem._compiled.model
     terms = [_total(loss) for loss in model.losses]
     count = sum(_observations(loss, term) for loss, term in zip(model.losses, terms, strict=True))
-    deviance = np.array([_deviance(model, terms, fit) for fit in fits])
-    if all(term.is_quadratic for term in terms):
-        variance = _unpenalised_variance(problem, terms, count)
-        variance = _variance_on_path(deviance, freedom, count) if variance is None else variance
+    has_units = [loss.is_quadratic or (loss.is_piecewise and loss.classes is None) for loss in model.losses]
+    if any(has_units) and not all(has_units):
+        raise ModelError("AIC and BIC have no noise level for a regression beside another loss. Use cross_validate.")
+    deviance, spread = np.array([_deviance(model, terms, fit, all(has_units)) for fit in fits]).T
+    if all(has_units):
+        variance = _unpenalised_variance(problem, terms, count) if all(t.is_quadratic for t in terms) else None
+        variance = _dispersion_on_path(spread, freedom, count) if variance is None else variance
         deviance /= max(variance, 1e-14 * deviance.max()) or 1.0
-    elif any(term.is_quadratic for term in terms):
-        raise ModelError("AIC and BIC have no noise variance for a squared loss beside another. Use cross_validate.")
     return deviance + (2.0 if name == "aic" else np.log(count)) * freedom
 
 
@@ -50,8 +51,16 @@ def _observations(loss: Loss, term: DataTerm) -> int:
     return int(np.count_nonzero(sample_weights(loss)))
 
 
-def _deviance(model: Model, terms: list[DataTerm], fit: Fit) -> float:
-    return 2 * sum(t.value(np.reshape(fit[loss._z], t.shape)) for loss, t in zip(model.losses, terms, strict=True))
+def _deviance(model: Model, terms: list[DataTerm], fit: Fit, has_units: bool) -> tuple[float, float]:
+    """And the spread: the residuals times the loss's slopes in them. For the squared loss both are sums of squares."""
+    deviance = spread = 0.0
+    for loss, term in zip(model.losses, terms, strict=True):
+        z = np.reshape(fit[loss._z], term.shape)
+        deviance += 2 * term.value(z)
+        if has_units:
+            stretch = 1e-3 * (z - loss._targets)
+            spread += (term.value(z + stretch) - term.value(z - stretch)) / 2e-3
+    return deviance, spread
 
 
 def _unpenalised_variance(problem: Problem, terms: list[DataTerm], count: int) -> float | None:
@@ -76,11 +85,11 @@ def _unpenalised_variance(problem: Problem, terms: list[DataTerm], count: int) -
     return squares / (count - spent)
 
 
-def _variance_on_path(squares: Array, freedom: Array, count: int) -> float:
+def _dispersion_on_path(spread: Array, freedom: Array, count: int) -> float:
     """From the fit that generalised cross-validation picks, among those that use at most half the observations."""
     left = count - freedom
     usable = np.flatnonzero(left >= count / 2 - 1e-6)
     if not len(usable):
         raise ModelError("Every fit uses over half the observations, so none shows the noise. Add larger values=.")
-    best = usable[np.argmin(squares[usable] / left[usable] ** 2)]
-    return float(squares[best] / left[best])
+    best = usable[np.argmin(spread[usable] / left[usable] ** 2)]
+    return float(spread[best] / left[best])
