@@ -238,3 +238,12 @@ def test_overlapping_calls_leave_the_warning_filters_as_they_were():
         entered.wait(60)
         run(lambda: inside.wait(60) + first_done.wait(60))
     assert first.result().best_value == 1 and (warnings.filters, warnings.showwarning) == before
+
+
+def test_stability_with_several_variables():
+    w, shifts, b = sd.Variable(8, "w"), sd.Variable(31, "shifts"), sd.Variable((), "b")
+    y = Y + 50 * (np.arange(31) == 4)
+    objective = sd.SquaredLoss(X @ w + shifts + b, y) + 0.1 * (sd.L1(w) + sd.L1(shifts))
+    result = sd.stability(objective, resamples=2, fraction=1)
+    theirs = Lasso(0.1, tol=1e-10).fit(np.c_[X, np.eye(31)], y).coef_ != 0
+    assert (result.features == theirs).all() and theirs[8 + 4] and result.feature_names[8 + 4] == "shifts[4]"

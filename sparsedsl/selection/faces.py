@@ -89,7 +89,7 @@ class Face:
         if not np.any(np.abs(u) > 1e-6 * typical) and atom.has("dual_norm"):  # as at lambda_max, on the prox's kink
             moves[:] = False
         self.held.append(matrix[~moves])
-        if (count := np.count_nonzero(moves)) > MOST_FREE:
+        if (count := int(moves.sum())) > MOST_FREE:
             raise _too_many(count)
         columns = [change(1.0 * (np.arange(len(u)) == entry))[moves] for entry in np.flatnonzero(moves)]
         jacobian = np.reshape(columns, (count, count))

@@ -46,7 +46,7 @@ class Freedom:
         for piece, atom, *_ in self.terms:
             if isinstance(atom, Opaque) and not (atom.has("prox") and _has_opaque_apart(form)):
                 name = type(piece.source).__name__
-                raise unknown(f"{name} has no prox, or shares its entries with another term, or has a linear map")
+                raise unknown(f"{name} counts only through a prox, with a smooth loss and its entries to itself")
 
     def of(self, fit: Fit) -> float:
         compiled, values = self.compiled, fit._solved("select").values
@@ -95,9 +95,9 @@ class Freedom:
         model, origin = self.compiled.model, fit._solved("select")
         if not model.budgets:
             return {}
-        if fit._prices is None or not np.isfinite(fit._prices).all():
+        if (levels := getattr(fit, "_prices", None)) is None or not np.isfinite(levels).all():
             raise unknown("the solver gave no price for a budget")
-        prices = dict(zip(model.budgets, fit._prices.tolist(), strict=True))
+        prices = dict(zip(model.budgets, levels.tolist(), strict=True))
         for price, budget in model.budgets.items():
             if model.total(origin.point, origin.values, price) < 0.9999 * budget.bound.evaluate(origin.values):
                 prices[price] = 0.0

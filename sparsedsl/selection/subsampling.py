@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..compiler.model import Model
 from ..errors import ModelError, counted, some
 from ..language.constraints import Constraint
+from ..language.expressions import Variable
+from ..language.loss import Loss
 from ..language.terms import Term
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
@@ -53,7 +56,7 @@ def stability(
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
     model, workers = problem._compiled.model, job_count(n_jobs, threads)
     count, share = positive_count("resamples", resamples), as_number(fraction)
-    main, values = model.default("stability counts the rows of fit.coef"), model.values(params)
+    variables, values = _counted_variables(model), model.values(params)
     if share is None or not 0 < share <= 1:
         raise ModelError(f"fraction must be above 0 and at most 1, not {fraction!r}.")
     if not model.losses:
@@ -72,8 +75,9 @@ def stability(
         if is_inexact:
             least = 1e-6 * max(np.abs(array).max() for array in point.values())
             point = {variable: array * (np.abs(array) > max(least, 1e-9)) for variable, array in point.items()}
-        coef = np.atleast_1d(point[main])
-        yield np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)), set(active_groups(model, point)), fit.status
+        arrays = [np.atleast_1d(point[variable]) for variable in variables]
+        is_used = np.concatenate([array.reshape(len(array), -1).any(axis=1) for array in arrays])
+        yield np.flatnonzero(is_used), set(active_groups(model, point)), fit.status
 
     jobs = [partial(job, number, rng) for number, rng in enumerate(_generator(seed).spawn(count))]
     with WarningOnce("resample") as notices:
@@ -82,16 +86,33 @@ def stability(
         if stopped := [number for number, (_, _, status) in enumerate(results) if status in UNFINISHED]:
             where = f"in resample {some(stopped)}; see unconverged"
             notices.summaries.append(unfinished([results[number][2] for number in stopped], count, where))
-    rows = Axis(main.shape[0], model.domain(main).names(0)) if main.ndim else Axis(1)
+    features = _row_names(model, variables)
     rng, chosen = np.random.default_rng(0), Counter(name for _, names, _ in results for name in names)
     every_group = active_groups(model, {variable: rng.random(variable.shape) for variable in model.variables})
     return Stability(
-        features=np.bincount(np.concatenate([support for support, _, _ in results]), minlength=rows.size) / count,
-        feature_names=[rows.name(row) for row in range(rows.size)],
+        features=np.bincount(np.concatenate([support for support, _, _ in results]), minlength=len(features)) / count,
+        feature_names=features,
         groups={name: chosen[name] / count for name in every_group},
         resamples=count,
         unconverged=stopped,
     )
+
+
+def _counted_variables(model: Model) -> list[Variable]:
+    """`fit.coef`; or where there is none, every variable under a penalty or a constraint."""
+    if model.main is not None:
+        return [model.main]
+    held = {v for piece in model.pieces if not isinstance(piece.source, Loss) for v in piece.expression._variables()}
+    return [variable for variable in model.variables if variable in held or not held]
+
+
+def _row_names(model: Model, variables: Sequence[Variable]) -> list[Any]:
+    axes = [Axis(v.shape[0], model.domain(v).names(0)) if v.ndim else Axis(1) for v in variables]
+    if model.main is not None:
+        return [axes[0].name(row) for row in range(axes[0].size)]
+    titles = [variable.name or "x" for variable in variables]
+    titles = [title if titles.count(title) == 1 else f"{title}{i}" for i, title in enumerate(titles)]
+    return [f"{title}[{axis.name(row)}]" for title, axis in zip(titles, axes, strict=True) for row in range(axis.size)]
 
 
 def _generator(seed: Any) -> np.random.Generator:
@@ -114,6 +135,7 @@ def _draw(codes: Array, share: float, rng: np.random.Generator) -> Array:
 class Stability(Tabular):
     """The share of the resamples that selected each row of `coef`, and each group by its name.
 
+    With several variables and no `coef`, it has the rows of each penalised one in turn, named like "w[3]".
     `feature_names` follows `features`, and `unconverged` lists the resamples whose solve stopped early.
     """
 
