@@ -149,6 +149,12 @@ class Fit:
             return pandas.DataFrame(coef, *self._labels, copy=True)
         return pandas.Series(coef.ravel(), *self._labels, name="coef", copy=True)
 
+    def plot(self, ax: Any = None) -> Any:
+        """The fit on its model's first tree, groups or graph. It returns the axes."""
+        from ..plot import plot_fit
+
+        return plot_fit(self, ax)
+
     @cached_property
     def _predictor(self) -> Predictor | None:
         return predictor_of(self._solved("predict").problem._compiled.model)

@@ -1,0 +1,119 @@
+"""A fit, drawn on the structure of its penalty."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.model import Piece
+from ..language.loss import Loss
+from ..penalties.differences import TrendFilter
+from ..problem.fit import Fit
+from .drawing import (
+    AS_TEXT,
+    COLOURS,
+    GREY,
+    MOST_LABELS,
+    axes,
+    colour_by_group,
+    expect,
+    heat_map,
+    legend,
+    name_of,
+    name_ticks,
+)
+from .graphs import draw_graph
+from .structures import Groups, Table, has_groups, structured_pieces, table_of
+from .trees import draw_tree
+
+
+def plot_fit(fit: Fit, ax: Any = None) -> Any:
+    """The fit on the first tree, groups or graph of its model; with none, its coefficients in order."""
+    expect(fit, Fit, "plot_fit")
+    piece = next(iter(structured_pieces(fit)), None)
+    table = table_of(fit, piece)
+    ax = axes(ax)
+    if piece is not None and has_groups(piece):
+        _draw_groups(ax, table, Groups.of(piece))
+    elif piece is not None:
+        _draw_fused(ax, fit, table, piece)
+    elif table.columns.size > 1:
+        _draw_matrix(ax, table)
+    elif _has_trend(fit):
+        _draw_signal(ax, table, _observed(fit, table), "default")
+    else:
+        _draw_stems(ax, table, np.tile(COLOURS[0], (table.rows.size, 1)))
+    return ax
+
+
+def _draw_groups(ax: Any, table: Table, groups: Groups) -> None:
+    forest = groups.forest
+    if forest is not None and (forest.parent.max() >= 0 or table.columns.size > 1):
+        draw_tree(ax, table, forest, groups.names)
+    elif table.columns.size > 1:
+        _draw_matrix(ax, table)
+    else:
+        codes, names = groups.for_colouring(table.rows.size)
+        _draw_stems(ax, table, colour_by_group(ax, codes, np.abs(table.values[:, 0]), names))
+
+
+def _draw_fused(ax: Any, fit: Fit, table: Table, piece: Piece) -> None:
+    atom, is_vector = piece.function, table.columns.size == 1
+    tails, heads = atom.edges.ends
+    if atom.axis is None and not is_vector:
+        _draw_matrix(ax, table, is_image=piece.expression.ndim == 2 and table.rows.size > 1)
+    elif is_vector and (np.abs(tails - heads) == 1).all():
+        _draw_signal(ax, table, _observed(fit, table) if hasattr(piece.expression, "_id") else None, "steps-mid")
+    elif (is_vector or atom.joint) and atom.edges.listed is not None:
+        draw_graph(ax, table, atom.edges)
+    else:
+        _draw_matrix(ax, table)
+
+
+def _has_trend(fit: Fit) -> bool:
+    pieces = [] if fit._origin is None else fit._origin.problem._compiled.model.pieces
+    return any(isinstance(piece.source, TrendFilter) for piece in pieces)
+
+
+def _observed(fit: Fit, table: Table) -> Array | None:
+    """The data, where the model is one variable that stands for it; NaN where it has no weight."""
+    model = fit._solved("plot").problem._compiled.model
+    loss = model.losses[0] if len(model.losses) == len(model.variables) == 1 else None
+    if loss is None or loss._z is not model.main or loss._targets.shape != table.values.shape:
+        return None
+    if loss.classes is not None or type(loss).predict is not Loss.predict:
+        return None
+    weights = getattr(loss._data_term(), "weights", 0)
+    return np.where(weights > 0, loss._targets, np.nan)[:, 0]
+
+
+def _draw_signal(ax: Any, table: Table, observed: Array | None, joins: str) -> None:
+    line = {"color": COLOURS[0], "linewidth": 1.5}
+    ax.plot(table.values[:, 0], drawstyle=joins, zorder=3, **line)
+    _name_positions(ax, table)
+    if observed is not None:
+        dots = {"color": GREY, "marker": ".", "linestyle": "none"}
+        ax.plot(observed, markersize=8 if len(observed) < 200 else 2, **dots)
+        legend(ax, [("fit", line), ("data", dots)])
+        ax.set_ylabel("")
+
+
+def _draw_stems(ax: Any, table: Table, colours: Array) -> None:
+    values = table.values[:, 0]
+    live = np.flatnonzero(values)
+    ax.plot([-0.5, len(values) - 0.5], [0, 0], color="black", linewidth=0.5)
+    ax.vlines(live, 0, values[live], colors=colours[live], linewidth=1)
+    ax.scatter(live, values[live], s=25 if len(values) <= MOST_LABELS else 6, c=colours[live], zorder=3)
+    _name_positions(ax, table)
+
+
+def _name_positions(ax: Any, table: Table) -> None:
+    rows = table.rows
+    name_ticks(ax.xaxis, [name_of(rows, i) for i in range(rows.size)])
+    ax.set_ylabel(table.quantity, **AS_TEXT)
+
+
+def _draw_matrix(ax: Any, table: Table, is_image: bool = False) -> None:
+    heat_map(ax, table.values, table.quantity, is_image=is_image)
+    for ruler, axis in ((ax.yaxis, table.rows), (ax.xaxis, table.columns)):
+        name_ticks(ruler, [name_of(axis, i) for i in range(axis.size)])

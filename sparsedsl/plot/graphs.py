@@ -1,0 +1,102 @@
+"""A graph whose nodes are coloured by fused piece."""
+
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from matplotlib.collections import LineCollection
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, shortest_path
+
+from ..arrays import Array, offsets
+from ..atoms import Edges
+from ..errors import counted
+from .drawing import AS_TEXT, COLOURS, GREY, MOST_LABELS, label, legend, name_of
+from .structures import Table
+
+_PIVOTS = 30
+_MOST_REFINED = 300  # nodes, past which a layout by springs is slow
+
+
+def draw_graph(ax: Any, table: Table, edges: Edges) -> None:
+    """Zeros are hollow. An edge inside a piece has its colour, and one between pieces is grey."""
+    values, (tails, heads), count = table.values, edges.ends, edges.size
+    tied, live = (values[tails] == edges.signs[:, None] * values[heads]).all(axis=1), table.live
+    piece = connected_components(_adjacency(count, tails[tied], heads[tied]), directed=False)[1]
+    sizes, first = np.bincount(piece, live), np.unique(piece, return_index=True)[1]
+    ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    palette = np.tile(GREY, (len(sizes), 1))
+    palette[ranked] = _palette(len(ranked))
+    points, is_small = _layout(_adjacency(count, tails, heads)), count <= MOST_LABELS
+    lines, inside = np.stack([points[tails], points[heads]], axis=1), tied & live[tails]
+    width, area = (1.0, 140.0) if is_small else (0.3, float(np.clip(20_000 / count, 3, 60)))
+    ax.add_collection(LineCollection(lines[~inside], colors=[GREY], linewidths=width, zorder=1))
+    ax.add_collection(LineCollection(lines[inside], colors=palette[piece[tails[inside]]], linewidths=2 * width))
+    faces = np.where(live[:, None], palette[piece], 1.0)
+    ax.scatter(*points.T, s=area, c=faces, edgecolors=palette[piece], linewidths=width, zorder=3)
+    for node in range(count if is_small else 0):
+        style = {"textcoords": "offset points", "ha": "center", "fontsize": "small", **AS_TEXT}
+        ax.annotate(label(name_of(table.rows, node)), points[node], (0, 8), **style)
+    dot, entries = {"marker": "o", "linestyle": "none"}, []
+    for number in ranked[: len(COLOURS)]:
+        level = _level(values[piece == number], values[first[number]])
+        entries.append((f"{counted(int(sizes[number]), 'node')} at {level}", {"color": palette[number], **dot}))
+    if rest := len(ranked[len(COLOURS) :]):
+        entries.append((f"{counted(rest, 'more piece')}, paler", {"linestyle": "none"}))
+    if zeros := count - np.count_nonzero(live):
+        entries.append((f"{counted(zeros, 'node')} at 0", {"color": GREY, "markerfacecolor": "white", **dot}))
+    legend(ax, entries)
+    ax.margins(0.08 if is_small else 0.02)
+    ax.set_axis_off()
+
+
+def _palette(count: int) -> Array:
+    """Past the colours that the legend explains, the same ones come again in a paler shade."""
+    colours = COLOURS[np.arange(count) % len(COLOURS)]
+    colours[len(COLOURS) :] = 0.55 + 0.45 * colours[len(COLOURS) :]
+    return colours
+
+
+def _level(members: Array, value: Array) -> str:
+    """Negative edges put both signs in one piece."""
+    if len(value) > 1:
+        return f"norm {np.linalg.norm(value):.3g}"
+    return f"{value[0]:.3g}" if (members == value).all() else f"\N{PLUS-MINUS SIGN}{abs(value[0]):.3g}"
+
+
+def _adjacency(count: int, tails: Array, heads: Array) -> Any:
+    ends = np.r_[tails, heads].astype(np.int32), np.r_[heads, tails].astype(np.int32)
+    return sp.csr_array((np.ones(2 * len(tails)), ends), shape=(count, count))
+
+
+def _layout(adjacency: Any) -> Array:
+    """Each component gets a square in proportion to its nodes, and the squares fill rows from the largest down."""
+    component = connected_components(adjacency, directed=False)[1]
+    sizes, order = np.bincount(component), np.argsort(component, kind="stable")
+    starts, points = offsets(sizes), np.zeros((len(component), 2))
+    x = y = drop = 0.0
+    for number in np.argsort(-sizes, kind="stable"):
+        nodes, side = order[starts[number] : starts[number + 1]], np.sqrt(sizes[number])
+        if x and x + side > 1.2 * np.sqrt(len(component)):
+            x, y, drop = 0.0, y - drop, 0.0
+        own = np.zeros((1, 2)) if len(nodes) == 1 else _spread(adjacency[nodes][:, nodes], len(component))
+        own = (own - (own.max(axis=0) + own.min(axis=0)) / 2) / (np.ptp(own, axis=0).max() or 1)
+        points[nodes] = 0.8 * side * own + (x + side / 2, y - side / 2)
+        x, drop = x + side, max(drop, side)
+    return points
+
+
+def _spread(adjacency: Any, total: int) -> Array:
+    """Multidimensional scaling of the distances to a few far-apart nodes, which takes time linear in the edges."""
+    count, distances = adjacency.shape[0], [shortest_path(adjacency, unweighted=True, indices=0)]
+    while len(distances) < min(count, _PIVOTS):
+        distances.append(shortest_path(adjacency, unweighted=True, indices=np.min(distances, axis=0).argmax()))
+    squares = np.square(distances).T
+    squares -= squares.mean(axis=0)
+    vectors, spreads, _ = np.linalg.svd(squares - squares.mean(axis=1, keepdims=True), full_matrices=False)
+    points = vectors[:, :2] * np.sqrt(spreads[:2])
+    points = points / np.abs(points).max() + np.random.default_rng(0).normal(0, 0.1 / np.sqrt(count), (count, 2))
+    if total > _MOST_REFINED:
+        return points
+    refined = nx.kamada_kawai_layout(nx.from_scipy_sparse_array(adjacency), pos=dict(enumerate(points)), weight=None)
+    return np.array([refined[node] for node in range(count)])

@@ -1,0 +1,124 @@
+"""Paths, cross-validation curves and selection frequencies."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import LogLocator
+
+from ..arrays import Array
+from ..errors import ModelError
+from ..problem.fit import Fit
+from ..selection.cross_validation import CrossValidation, standard_error
+from ..selection.paths import Path
+from ..selection.subsampling import Stability
+from .drawing import AS_TEXT, COLOURS, GREY, axes, colour_by_group, expect, label, legend, name_of, name_ticks
+from .structures import Groups, Table, has_groups, structured_pieces, table_of
+
+_MOST_BARS = 30
+
+
+def plot_path(path: Path, ax: Any = None) -> Any:
+    """Each coefficient that ever leaves zero against the parameter, coloured by its group."""
+    expect(path, Path, "plot_path")
+    if not len(path):
+        raise ModelError("The path is empty, so there is nothing to draw.")
+    table, order = table_of(path[0]), np.argsort(-path.values, kind="stable")
+    moves = np.zeros(table.values.shape, bool)
+    for fit in path:  # one at a time, since `coefs` is dense
+        moves |= table_of(fit).values != 0
+    curves = np.array([table_of(path[i]).values[moves] for i in order.tolist()]).T
+    ax, levels, sizes = axes(ax), path.values[order], np.abs(curves).max(axis=1)
+    codes, names = _colour_groups(path[0], table)
+    colours, by_size = colour_by_group(ax, codes[moves], sizes, names), np.argsort(sizes)
+    _parameter_axis(ax, path.parameter, levels)
+    ax.plot(levels, np.zeros(len(levels)), color="black", linewidth=0.5)
+    if np.ptp(levels):
+        lines = np.stack(np.broadcast_arrays(levels, curves[by_size]), axis=-1)
+        ax.add_collection(
+            LineCollection(list(lines), colors=colours[by_size], linewidths=1.5 if len(lines) < 50 else 0.7)
+        )
+    else:
+        ax.scatter(np.full(len(curves), levels[0]), curves[:, 0], c=colours)
+    ax.autoscale_view()
+    ax.set_ylabel(table.quantity)
+    return ax
+
+
+def _colour_groups(fit: Fit, table: Table) -> tuple[Array, list[Any]]:
+    """Each coefficient's group, and the groups' names. Where the model has none, each row is one."""
+    for piece in filter(has_groups, structured_pieces(fit)):
+        if getattr(piece.expression, "_id", 0) == fit._main:
+            groups = Groups.of(piece)
+            codes, names = groups.for_colouring(table.values.shape[groups.axis])
+            return np.broadcast_to(codes if groups.axis else codes[:, None], table.values.shape), names
+    rows = np.arange(table.rows.size)
+    return np.broadcast_to(rows[:, None], table.values.shape), [name_of(table.rows, row) for row in rows]
+
+
+def _parameter_axis(ax: Any, name: str, values: Array) -> None:
+    """Logarithmic, with the greatest value on the left, and linear near zero if the values reach it."""
+    if (values > 0).all():
+        ax.set_xscale("log")
+        if not np.ptp(values):
+            ax.set_xlim(values[0] / 2, values[0] * 2)
+        if values.max() < 100 * values.min():  # matplotlib's own labels overlap on so short a range
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter("")
+    elif values.any():
+        ax.set_xscale("symlog", linthresh=np.abs(values[values != 0]).min())
+    ax.xaxis.set_inverted(True)
+    ax.set_xlabel(label(name), **AS_TEXT)
+
+
+def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
+    """The mean held-out loss with one standard error either way, and both chosen values.
+
+    With a `grid`, the error bars are for its best setting, and each other one is a thin line.
+    """
+    expect(result, CrossValidation, "plot_cross_validation")
+    ax, order = axes(ax), np.argsort(result.values)
+    values, losses = result.values[order], result.losses[..., order]
+    losses = np.where(np.isfinite(losses), losses, np.nan)
+    best = tuple(int(np.argmax(levels == result.best_params[key])) for key, levels in result.grid.items())
+    others = [setting for setting in np.ndindex(losses.shape[1:-1]) if setting != best]
+
+    def text(setting: tuple[int, ...]) -> str:
+        pairs = zip(result.grid.items(), setting, strict=True)
+        return ", ".join(f"{label(key.name)} = {levels[i]:.3g}" for (key, levels), i in pairs)
+
+    _parameter_axis(ax, result.parameter, values)
+    chosen, marked = losses[:, *best], {"color": COLOURS[0], "marker": "o", "markersize": 3}
+    errors = [standard_error(column) for column in chosen.T]
+    ax.errorbar(values, chosen.mean(axis=0), errors, elinewidth=0.6, zorder=3, **marked)
+    entries = [(text(best) or "mean \N{PLUS-MINUS SIGN} one s.e.", marked)]
+    are_few = len(others) < len(COLOURS)
+    for number, setting in enumerate(others, 1):
+        style = {"color": COLOURS[number] if are_few else GREY, "linewidth": 0.8, "marker": ".", "markersize": 2}
+        ax.plot(values, losses.mean(axis=0)[setting], **style)
+        if are_few or number == 1:
+            entries.append((text(setting) if are_few else f"{len(others):,} other settings", style))
+    for name, value, dashes in (("best", result.best_value, "--"), ("one s.e.", result.one_se_value, ":")):
+        style = {"color": "black", "linewidth": 1, "linestyle": dashes}
+        ax.axvline(value, **style)
+        entries.append((f"{name}: {value:.3g}", style))
+    legend(ax, entries)
+    ax.set_ylabel("held-out loss")
+    return ax
+
+
+def plot_stability(result: Stability, ax: Any = None, *, groups: bool = False) -> Any:
+    """How often each feature, or with `groups` each group, was selected. Of many, the most frequent are shown."""
+    expect(result, Stability, "plot_stability")
+    if groups and not result.groups:
+        raise ModelError("The model has no groups. Draw its features, with groups=False.")
+    names = list(result.groups) if groups else result.feature_names
+    shares = np.array(list(result.groups.values())) if groups else result.features
+    ax, top = axes(ax), np.argsort(-shares, kind="stable")[:_MOST_BARS]
+    ax.barh(np.arange(len(top)), shares[top], color=COLOURS[0])
+    name_ticks(ax.yaxis, [names[i] for i in top])
+    ax.set(xlim=(0, 1), ylim=(len(top) - 0.5, -0.5), xlabel=f"share of {result.resamples:,} resamples that selected it")
+    noun = "groups" if groups else "features"
+    ax.set_ylabel(noun if len(top) == len(names) else f"the top {len(top)} of {len(names):,} {noun}")
+    return ax

@@ -1,0 +1,117 @@
+"""What a fit's penalties say about how to draw it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..atoms import Differences, IndexSets
+from ..compiler.model import Piece
+from ..problem.fit import Fit
+from ..structure.axis import Axis
+from ..structure.forest import Forest, as_forest
+
+
+@dataclass(frozen=True)
+class Table:
+    """Values as a matrix whose `rows` a structure indexes. `quantity` says what they are."""
+
+    values: Array
+    rows: Axis
+    columns: Axis
+    quantity: str
+
+    @classmethod
+    def of(cls, array: Array, labels: Sequence[Any], axis: int | None, quantity: str) -> "Table":
+        values = array.reshape(len(array) if array.ndim else 1, -1)
+        labels = [*labels, None, None] if array.ndim <= 2 else [None, None]
+        rows, columns = (Axis(size, names) for size, names in zip(values.shape, labels, strict=False))
+        return cls(values.T, columns, rows, quantity) if axis == 1 else cls(values, rows, columns, quantity)
+
+    @property
+    def live(self) -> Array:
+        """Whether each row has a non-zero."""
+        return np.count_nonzero(self.values, axis=1) > 0
+
+
+def table_of(fit: Fit, piece: Piece | None = None) -> Table:
+    """A piece's argument, else `fit.coef`, on the scale that penalties see. A pickled fit has only the original."""
+    if fit._origin is None:
+        return Table.of(fit.coef, fit._labels, 0, "coefficient")
+    model = fit._origin.problem._compiled.model
+    if piece is None:
+        coef, scale = fit.coef, model.default("plot draws fit.coef")._scale
+        return Table.of(coef if scale is None else (coef.T * scale).T, fit._labels, 0, _quantity(scale is not None))
+    expression, domain = piece.expression, model.domain(piece.expression)
+    scaled = any(variable._scale is not None for variable in expression._variables())
+    quantity = _quantity(scaled) if expression is model.main else "standardised " * scaled + repr(expression)
+    labels = [domain.names(axis) for axis in range(expression.ndim)]
+    return Table.of(piece.argument(fit._origin.point), labels, _atom(piece).axis, quantity)
+
+
+def _quantity(is_standardised: bool) -> str:
+    return "standardised " * is_standardised + "coefficient"
+
+
+def _atom(piece: Piece) -> Any:
+    """A penalty that the compiler knows only by its methods may still show its groups."""
+    return getattr(getattr(piece.function, "penalty", None), "groups", piece.function)
+
+
+def has_groups(piece: Piece) -> bool:
+    return isinstance(getattr(_atom(piece), "sets", None), IndexSets) and _atom(piece).names is not None
+
+
+def structured_pieces(fit: Fit) -> list[Piece]:
+    """Those with named groups or a graph, in the order written. A pickled fit has none."""
+    pieces = [] if fit._origin is None else fit._origin.problem._compiled.model.pieces
+    return [piece for piece in pieces if has_groups(piece) or isinstance(piece.function, Differences)]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """`names` follows `sets`, and `rank` is where the user listed each. `forest` is None if two partly overlap."""
+
+    sets: IndexSets
+    names: list[Any]
+    rank: Array
+    forest: Forest | None
+    axis: int
+
+    @classmethod
+    def of(cls, piece: Piece) -> "Groups":
+        atom = _atom(piece)
+        sets, size = atom.sets, piece.expression.shape[atom.axis]
+        rank = np.arange(len(sets)) if atom.order is None else atom.order
+        forest = None
+        if np.bincount(sets.members).max() == 1:  # as given, so that a node with one child keeps its place
+            forest = Forest(np.full(size, -1), sets.parent)
+            forest.owner[sets.members] = sets.holder
+        elif (found := as_forest(sets, size)) is not None:
+            forest, first = found[0], np.unique(found[1], return_index=True)[1]
+            sets, rank = forest.as_sets(), rank[first]
+        return cls(sets, [atom.names[i] for i in rank.tolist()], rank, forest, atom.axis)
+
+    def for_colouring(self, size: int) -> tuple[Array, list[Any]]:
+        """Each variable's position in the names, or -1; and the names, in the user's order."""
+        order = np.argsort(self.rank)
+        return np.append(np.argsort(order), -1)[self._main_branches(size)], [self.names[i] for i in order]
+
+    def _main_branches(self, size: int) -> Array:
+        """Each variable's group, or -1: in a tree, its branch at the first fork, else its first group."""
+        if self.forest is None:
+            sets, codes = self.sets.in_full(), np.full(size, -1)
+            proper = np.flatnonzero(sets.sizes[sets.holder] < size)
+            order = proper[np.argsort(self.rank[sets.holder[proper]], kind="stable")]
+            members, first = np.unique(sets.members[order], return_index=True)
+            codes[members] = sets.holder[order][first]
+            return codes
+        parent, keep = self.forest.parent, np.zeros(len(self.forest), bool)
+        level = np.flatnonzero(parent < 0)
+        while len(level) == 1:
+            keep[level] = True
+            level = np.flatnonzero(parent == level[0])
+        keep[level] = True
+        return np.append(np.flatnonzero(keep), -1)[self.forest.keeping(keep).owner]

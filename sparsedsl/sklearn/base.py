@@ -1,0 +1,179 @@
+"""What the estimators share: building the loss from scikit-learn's input, and predicting."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from ..arrays import Array
+from ..errors import ModelError, some
+from ..language.loss import Loss
+from ..language.penalty import Penalty
+from ..language.terms import Term, leaves
+from ..losses.hinge import HingeLoss, SquaredHingeLoss
+from ..losses.huber import HuberLoss
+from ..losses.logistic import LogisticLoss
+from ..losses.multinomial import MultinomialLoss
+from ..losses.poisson import PoissonLoss
+from ..losses.quantile import QuantileLoss
+from ..losses.squared import SquaredLoss
+from ..penalties.entrywise import L1
+from ..problem.fit import Fit
+from ..storage.reading import as_finite, as_frame
+
+LossMaker = Callable[..., Loss]
+_STATE_VERSION = 1
+_SPARSE_FORMATS = ("csc", "csr")
+
+
+class LinearModel(BaseEstimator):
+    _losses: ClassVar[Mapping[str, LossMaker]]
+    penalty: Term | None
+    loss: str | LossMaker
+    fit_intercept: bool
+    standardize: bool
+
+    def _checked_penalty(self) -> Term:
+        penalty = L1() if self.penalty is None else self.penalty
+        if not isinstance(penalty, Term) or not all(isinstance(t, Penalty) and t.x is None for _, t in leaves(penalty)):
+            raise ModelError(
+                "penalty must be a sum of sparsedsl penalties without an expression, such as "
+                f"L1() + 0.5 * GroupNorm(groups), not {penalty!r}."
+            )
+        return penalty
+
+    def _loss_of(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1) -> Loss:
+        if not (self.loss in self._losses if isinstance(self.loss, str) else callable(self.loss)):
+            raise ModelError(f"loss must be one of {some(self._losses)}, or a Loss class, not {self.loss!r}.")
+        X, values = validate_data(
+            self, X, y, accept_sparse=_SPARSE_FORMATS, multi_output=True, ensure_min_samples=least_rows
+        )
+        weights = None if sample_weight is None else _checked_weights(sample_weight, X.shape[0])
+        make, values = self._read_targets(values, weights)
+        has_named_outputs = values.ndim == 2 and as_frame(y, "y") is not None
+        return make(
+            X,
+            y if has_named_outputs else values,
+            sample_weight=weights,
+            intercept=self.fit_intercept,
+            standardize=self.standardize,
+            feature_names=getattr(self, "feature_names_in_", None),
+        )
+
+    def _loss_maker(self) -> Any:
+        return self._losses.get(self.loss) if isinstance(self.loss, str) else self.loss
+
+    def _read_targets(self, y: Array, weights: Array | None) -> tuple[LossMaker, Array]:
+        return self._loss_maker(), y
+
+    def _keep(self, fit: Fit, loss: Loss) -> Self:
+        self.fit_, self._loss_type = fit, type(loss)
+        self.coef_ = fit.coef.T.copy()
+        self.intercept_ = fit.intercept + np.zeros(fit.coef.shape[1:])
+        self.n_iter_, self.dual_gap_ = fit.iterations, fit.gap
+        return self
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self, "coef_")
+        return validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False) @ self.coef_.T + self.intercept_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_state_version": _STATE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if state.pop("_state_version") > _STATE_VERSION:
+            raise ModelError("This estimator was stored by a later release of sparsedsl. Upgrade to open it.")
+        super().__setstate__(state)
+
+
+def _checked_weights(sample_weight: Any, rows: int) -> Array:
+    weights = as_finite(sample_weight, "sample_weight")
+    if weights.shape not in ((), (rows,)):
+        raise ModelError(f"sample_weight has shape {weights.shape}, but there are {rows} rows. Give one weight a row.")
+    if (weights < 0).any() or not weights.any():
+        raise ModelError("sample_weight must not be negative, and at least one weight must be above zero.")
+    return np.broadcast_to(weights, rows)
+
+
+class Regressor(RegressorMixin, LinearModel):
+    _losses: ClassVar = {"squared": SquaredLoss, "huber": HuberLoss, "quantile": QuantileLoss, "poisson": PoissonLoss}
+
+    def _keep(self, fit: Fit, loss: Loss) -> Self:
+        if fit.classes is not None:
+            raise ModelError(f"{type(loss).__name__} is a loss for labels. Use it in a SparseClassifier.")
+        return super()._keep(fit, loss)
+
+    def predict(self, X: Any) -> Array:
+        """`X @ coef_.T + intercept_`, or for the Poisson loss its exponential."""
+        z = self._scores(X)
+        return self._loss_type.predict(z, None)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self._loss_maker() is PoissonLoss
+        return tags
+
+
+def _gives_probabilities(estimator: "Classifier") -> bool:
+    make = estimator._loss_maker()
+    return hasattr(getattr(make, "func", make), "predict_proba")
+
+
+class Classifier(ClassifierMixin, LinearModel):
+    _losses: ClassVar = {"logistic": LogisticLoss, "hinge": HingeLoss, "squared_hinge": SquaredHingeLoss}
+
+    def _read_targets(self, y: Array, weights: Array | None) -> tuple[LossMaker, Array]:
+        check_classification_targets(y)
+        make = self._loss_maker()
+        if y.shape[1:] not in ((), (1,)):
+            if type_of_target(y) != "multilabel-indicator":
+                raise ModelError("Several outputs must be columns of 0 and 1. For others, use MultiOutputClassifier.")
+            return make, y
+        y = column_or_1d(y, warn=True)
+        classes = np.unique(y if weights is None else y[weights > 0])
+        if len(classes) < 2:
+            raise ModelError(f"A classifier needs two classes with weight, but y holds one class: {some(classes)}.")
+        # A class of no weight is as good as absent. Its rows take another's label, which spares a copy of X.
+        y = np.where(np.isin(y, classes), y, classes[:1])
+        return MultinomialLoss if make is LogisticLoss and len(classes) > 2 else make, y
+
+    def _keep(self, fit: Fit, loss: Loss) -> Self:
+        if fit.classes is None:
+            raise ModelError(f"{type(loss).__name__} has no classes. Use it in a SparseRegressor.")
+        super()._keep(fit, loss)
+        self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+        self._is_multilabel = fit.coef.ndim == 2 and not loss.couples_outputs
+        self.classes_ = np.arange(len(self.coef_)) if self._is_multilabel else fit.classes
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """One score a row for two classes, in favour of `classes_[1]`; else one a class."""
+        z = self._scores(X)
+        return z[:, 0] if z.shape[1] == 1 else z
+
+    def predict(self, X: Any) -> Array:
+        """The class with the greatest score; for several outputs, one label each."""
+        z = self.decision_function(X)
+        return self._loss_type.predict(z, self.fit_.classes)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """One column for each of `classes_`; for several outputs, the probability that each is on."""
+        z = self.decision_function(X)
+        probabilities = self._loss_type.predict_proba(z)  # type: ignore[attr-defined]
+        return probabilities[..., 1] if self._is_multilabel else probabilities
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

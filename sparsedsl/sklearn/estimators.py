@@ -1,0 +1,168 @@
+"""Regression and classification, at a given alpha or at a cross-validated one."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from ..errors import ModelError
+from ..language.scalars import Parameter
+from ..language.terms import Term
+from ..problem.functions import solve
+from ..problem.settings import non_negative, positive_count
+from ..selection.cross_validation import cross_validate
+from ..selection.levels import checked_values
+from ..selection.threshold import NoLambdaMax
+from ..storage.reading import as_number
+from ..structure.axis import is_position
+from .base import Classifier, LinearModel, LossMaker, Regressor
+
+
+class _AtAlpha(LinearModel):
+    alpha: float
+    solver: str
+    tol: float
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Minimise the mean loss plus `alpha * penalty`."""
+        penalty = non_negative("alpha", self.alpha) * self._checked_penalty()
+        loss = self._loss_of(X, y, sample_weight)
+        return self._keep(solve(loss + penalty, solver=self.solver, tol=self.tol), loss)
+
+
+class _CrossValidated(LinearModel):
+    alphas: Any
+    eps: float
+    cv: Any
+    grid: Mapping[str, Any] | None
+    solver: str
+    tol: float
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose alpha by the held-out mean loss, and refit on all rows. Rows of one group are held out together."""
+        alpha, penalty, levels = Parameter("alpha"), self._checked_penalty(), self._levels()
+        loss = self._loss_of(X, y, sample_weight, least_rows=2)
+        try:
+            result = cross_validate(
+                loss + alpha * penalty,
+                alpha,
+                cv=5 if self.cv is None else self.cv,
+                groups=groups,
+                grid=self.grid,
+                n_jobs=1 if self.n_jobs is None else self.n_jobs,
+                solver=self.solver,
+                tol=self.tol,
+                **levels,
+            )
+        except NoLambdaMax as error:
+            raise ModelError(f"No alpha brings {penalty} to zero, so a grid has no start. List the alphas.") from error
+        self.cross_validation_, self.alpha_, self.alphas_ = result, result.best_value, result.values
+        return self._keep(result.best, loss)
+
+    def _levels(self) -> dict[str, Any]:
+        if not is_position(self.alphas):
+            return {"values": checked_values(self.alphas, "alphas")}
+        if not 0 < (as_number(self.eps) or 0) <= 1:
+            raise ModelError(f"eps is the least alpha over the greatest, above 0 and at most 1, not {self.eps!r}.")
+        return {"num": positive_count("alphas", self.alphas), "min_ratio": self.eps}
+
+
+class SparseRegressor(_AtAlpha, Regressor):
+    """A linear model that minimises the mean loss plus `alpha * penalty`.
+
+    Args:
+        penalty: any sum of penalties without an expression. None is `L1()`.
+        loss: "squared", "huber", "quantile" or "poisson"; or a `Loss` class, or a `functools.partial` of one.
+        standardize: whether the penalty sees the coefficients of standardised columns. `coef_` keeps X's scale.
+        solver: as in `sparsedsl.solve`.
+        tol: the duality gap to reach, relative to the objective.
+
+    Fitting sets `coef_`, `intercept_`, `dual_gap_`, `n_iter_`, and `fit_`, which is the `sparsedsl.Fit`.
+    """
+
+    def __init__(
+        self,
+        penalty: Term | None = None,
+        alpha: float = 1.0,
+        *,
+        loss: str | LossMaker = "squared",
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        solver: str = "auto",
+        tol: float = 1e-6,
+    ) -> None:
+        self.penalty, self.alpha, self.loss = penalty, alpha, loss
+        self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
+
+
+class SparseClassifier(_AtAlpha, Classifier):
+    """`SparseRegressor` for labels. `loss` is "logistic" (multinomial past two classes), "hinge" or "squared_hinge"."""
+
+    def __init__(
+        self,
+        penalty: Term | None = None,
+        alpha: float = 0.01,
+        *,
+        loss: str | LossMaker = "logistic",
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        solver: str = "auto",
+        tol: float = 1e-6,
+    ) -> None:
+        self.penalty, self.alpha, self.loss = penalty, alpha, loss
+        self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
+
+
+class SparseRegressorCV(_CrossValidated, Regressor):
+    """`SparseRegressor`, with alpha chosen by cross-validation along a path.
+
+    Args:
+        alphas: the values to try, or how many, falling geometrically from the least that gives zero.
+        eps: the last such value over the first.
+        cv: a count of folds, a splitter, or a list of (train, test).
+        grid: values to try for each `Parameter` in the penalty, by its name.
+        n_jobs: how many folds run at once, on threads. None is one, and -1 one a core.
+
+    Fitting also sets `alpha_`, `alphas_`, and `cross_validation_`, which is what `sparsedsl.cross_validate` returns.
+    """
+
+    def __init__(
+        self,
+        penalty: Term | None = None,
+        alphas: Any = 100,
+        *,
+        eps: float = 1e-3,
+        cv: Any = 5,
+        grid: Mapping[str, Any] | None = None,
+        loss: str | LossMaker = "squared",
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty, self.alphas, self.eps, self.cv, self.grid, self.loss = penalty, alphas, eps, cv, grid, loss
+        self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
+        self.n_jobs = n_jobs
+
+
+class SparseClassifierCV(_CrossValidated, Classifier):
+    """`SparseClassifier`, with alpha chosen as `SparseRegressorCV` does. A count of folds is stratified."""
+
+    def __init__(
+        self,
+        penalty: Term | None = None,
+        alphas: Any = 100,
+        *,
+        eps: float = 1e-3,
+        cv: Any = 5,
+        grid: Mapping[str, Any] | None = None,
+        loss: str | LossMaker = "logistic",
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty, self.alphas, self.eps, self.cv, self.grid, self.loss = penalty, alphas, eps, cv, grid, loss
+        self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
+        self.n_jobs = n_jobs
