@@ -4,8 +4,8 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from matplotlib.collections import LineCollection
 import scipy.sparse as sp
+from matplotlib.collections import LineCollection
 from scipy.sparse.csgraph import connected_components, shortest_path
 
 from ..arrays import Array, offsets
