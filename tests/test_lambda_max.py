@@ -135,6 +135,8 @@ def check_penalty(make, seed):
 
     def ours(at, **options):
         fit = sd.solve(objective, params={LAM: at}, **options)
+        if len(reference.variables()) > 2:  # a latent norm is a minimum over further variables
+            return solved(cp.Problem(cp.Minimize(value), [*sets, fit.coef.reshape(p, k) == W])), fit
         W.value = fit.coef.reshape(p, k)
         return value.value, fit
 
@@ -151,8 +153,9 @@ def check_penalty(make, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", sd.ConvergenceWarning)
         assert ours(0.99 * top, tol=1e-11)[0] == pytest.approx(below, rel=0.1)
-        assert ours(top, tol=1e-11)[0] < 0.01 * below
-    for fit in (ours(top)[1], sd.path(objective, LAM, num=1)[0]):
+        left, cold = ours(top, tol=1e-11)  # a looser solve may stop before it has fitted the free coefficients
+        assert left < 0.01 * below
+    for fit in (cold, sd.path(objective, LAM, num=1)[0]):
         if fit.plan.solver != "cvxpy":
             coef = fit.coef.reshape(p, k)
             assert not (coef * twin.zeros).any()
@@ -163,3 +166,14 @@ def check_penalty(make, seed):
 @pytest.mark.parametrize("make", oracle.EVERYTHING["penalties"], ids=lambda make: make.__name__)
 def test_every_penalty_is_zero_there_and_not_below(make, seed):
     check_penalty(make, seed)
+
+
+@pytest.mark.parametrize("make", dict.fromkeys(oracle.EVERYTHING["losses"]), ids=lambda make: make.__name__)
+def test_every_loss_is_zero_there_and_not_below(make):
+    rng = np.random.default_rng(0)
+    X, signal = regression(31, 4, outputs=oracle.OUTPUTS.get(make, (1,))[:1])
+    kind, y, options, _ = make(rng, signal - 1)
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    objective = kind(X, y, intercept=True, sample_weight=rng.uniform(0.5, 2, 31), **options) + LAM * sd.L1()
+    path = sd.path(objective, LAM, num=2, min_ratio=0.99, tol=1e-9)
+    assert not path.coefs[0].any() and path[1].objective < path[0].objective - path[0].gap

@@ -87,8 +87,8 @@ def path_memory(rng: np.random.Generator, rows: int, outputs: int = 20, points: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=500)
-    parser.add_argument("--columns", type=int, default=2500)
+    parser.add_argument("--rows", type=int, default=300)
+    parser.add_argument("--columns", type=int, default=900)
     parser.add_argument("--memory-features", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", choices=["tree", "graph", "memory"])
