@@ -72,9 +72,7 @@ def second_loss_budget(rng, setting):
 def equalities(rng, setting):
     p = setting.W.shape[0]
     A = pick(rng, np.ones((1, p)), some_matrix(rng, 2, p))
-    right = (
-        np.round(A @ setting.anchor(rng), 5) if setting.sets or rng.random() < 0.6 else A @ np.zeros(setting.W.shape)
-    )
+    right = A @ setting.anchor(rng) if setting.sets or rng.random() < 0.6 else A @ np.zeros(setting.W.shape)
     return [A @ setting.loss.coef == setting.shaped(right)], [right == A @ setting.W]
 
 

@@ -98,3 +98,8 @@ def test_the_prox_of_a_sum(seed):
     close(near, U.value, 1e-4)
     U.value = near
     assert reference.objective.value <= optimum * (1 + 1e-10)
+
+
+def test_a_small_entry_of_an_active_group_stays():
+    fit = sd.solve(sd.SquaredLoss(None, [3, 1e-5, 4, 0.1, 0.1]), [sd.GroupNorm([[0, 1, 2], [3, 4]]) <= 2.5])
+    np.testing.assert_allclose(fit.coef, [1.5, 0.5e-5, 2, 0, 0], rtol=1e-4)

@@ -47,8 +47,21 @@ def test_the_reported_objective_is_the_value_at_the_point(seed):
     assert fit.verify().ok
 
 
-@pytest.mark.parametrize("seed", range(30))
+# A Laplacian at the price 0; two with near ties within a budget; one with near ties; one whose answer is all zeros.
+HARD = [363, 45, 92, 154, 259]
+
+
+@pytest.mark.parametrize("seed", [*range(5, 30), *HARD])
 def test_any_convex_model(seed):
     trial = oracle.trial(oracle.random_model(seed, **oracle.EVERYTHING))
     assert not trial.faults
     assert trial.status == "optimal" or trial.kind != "minimiser"
+
+
+@pytest.mark.parametrize("seed", [326, 383, 443])
+def test_a_coupled_model_with_no_minimiser_ends_by_itself(seed):
+    model = oracle.random_model(seed, **oracle.EVERYTHING)
+    with pytest.warns(sd.ConvergenceWarning) as caught:
+        fit = sd.solve(model.objective, model.constraints)
+    assert any("no minimiser" in str(warning.message) for warning in caught)
+    assert fit.status in ("optimal", "stalled")

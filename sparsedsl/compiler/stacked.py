@@ -12,6 +12,8 @@ from ..language.curvature import Curvature, ImplicitCurvature
 from ..language.data_term import DataTerm
 from ..storage.design import Columns, dense, pick_columns, weighted_gram
 
+_PANEL = 1 << 20  # entries that are made dense at a time
+
 
 class Stacked(DataTerm):
     def __init__(self, terms: Sequence[DataTerm]) -> None:
@@ -96,7 +98,9 @@ class _StackedCurvature(ImplicitCurvature):
             if part.is_diagonal:
                 hessian += weighted_gram(block[own], self.diagonal[own, 0])
                 continue
-            for column in range(len(rows)):
-                pushed = part.times(dense(block[:, [column]])[own].reshape(term.shape))
-                hessian[column] += block[own].T @ pushed.ravel()
+            mine, width = block[own], max(1, _PANEL // (own.stop - own.start))
+            for first in range(0, len(rows), width):
+                panel = dense(mine[:, first : first + width]).T
+                pushed = np.array([part.times(column.reshape(term.shape)).ravel() for column in panel])
+                hessian[first : first + width] += pushed @ mine
         return hessian

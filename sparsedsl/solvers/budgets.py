@@ -16,11 +16,13 @@ from ..language.data_term import DataTerm
 from .certificate import Certificate, Evaluation
 from .monitor import Monitor
 from .prices import Prices
+from .snap import NOISE, Snap
 
 Run = Callable[[Form, Array, Monitor], None]
 
 _PATIENCE = 4  # rounds that teach nothing before any point within tolerance will do; twice as many end the search
 _RISES_BEFORE_DOUBT = 6
+_MOST_DOUBTS = 3  # further rounds for an answer that is optimal, but has specks
 _LEAST_STEPS = 5000  # that one priced model may take
 
 
@@ -38,6 +40,7 @@ class BudgetSearch:
         self.instance, self.limits, self.run, self.monitor = instance, instance.limits, run, monitor
         self.points: list[Evaluation] = []  # with the model's objective, and the violation of its sets alone
         self.estimate = -np.inf  # the bound, or what stands in for it where a conjugate is unknown
+        self.doubts = 0
         self._measured: tuple[Array | None, Array] = None, self.limits
 
     def solve(self, x: Array) -> None:
@@ -68,7 +71,9 @@ class BudgetSearch:
                 self._refute(current, point.x)
             if idle >= 2 * _PATIENCE or not current.max() < 1e100 * prices.first.max():
                 break
-            goal = max(0.01 * min(prices.gain, float(current @ np.abs(excess))), 0.1 * target)
+            goal = max(
+                0.01 * min(prices.gain, float(current @ np.abs(excess))), (1e-3 if self.doubts else 0.1) * target
+            )
             current = prices.next()
             x = self.points[int(np.argmin(prices.planes(current)))].x
         if monitor.best.violation > 0:
@@ -123,7 +128,8 @@ class BudgetSearch:
             monitor.iterations = before + inner.iterations
             return monitor.record(self._judged(self._point_of(inner, prices)), provisional=True)
 
-        return self._point_of(self._run(self.instance.priced(prices), x, goal, on_record), prices)
+        self._priced = self.instance.priced(prices)
+        return self._point_of(self._run(self._priced, x, goal, on_record), prices)
 
     def _point_of(self, inner: Monitor, prices: Array) -> Evaluation:
         """The best point of a priced model, whose bound is taken over too."""
@@ -152,7 +158,25 @@ class BudgetSearch:
             # A point from distant prices would bring in its own support, however small its share.
             is_clean = prices.planes(prices.centre)[members].max() <= self.estimate + 10 * monitor.target(point)
             is_done = is_clean and self._will_do(point)
+        if is_done or (not is_patient and monitor.is_final(point)):
+            point, has_specks = self._cleaned(point)
+            self.doubts += has_specks
+            is_done = not has_specks or self.doubts > _MOST_DOUBTS
         return monitor.record(point, provisional=is_patient and not is_done)
+
+    def _cleaned(self, point: Evaluation) -> tuple[Evaluation, bool]:
+        """Remove the specks that mixing, or prices a little off, leave on zeros and ties. Say whether some remain."""
+        form, monitor, has_specks = self._priced, self.monitor, False
+        images = [coupling.argument(point.x) for coupling in form.couplings]
+        has_sets = any(coupling.has_sets for coupling in form.couplings) or form.penalty.has_sets
+        for share, x in Snap(form).cleaner(point.x, images, 0.0):
+            violation = max(point.violation, self.instance.violation(x) if has_sets else 0.0)
+            trial = self._judged(replace(self._at(x, violation), rounding=point.rounding))
+            is_cheap = share <= NOISE or trial.objective <= point.objective + 0.1 * monitor.target(point)
+            if is_cheap and self._will_do(trial):
+                return trial, has_specks
+            has_specks = share < 1e-4
+        return point, has_specks
 
     def _will_do(self, point: Evaluation) -> bool:
         """Stricter than the status, under which a small limit could be missed by much, and buy a lower objective."""

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array
 from ..kernels.forests import connect
 from .accelerated import Accelerated
-from .certificate import Duals
+from .certificate import Duals, ridge_duals
 from .coupled_prox import CoupledProx
 from .coupled_rounds import Engine
 from .split import Term
@@ -55,8 +55,4 @@ class InexactGradient(Accelerated):
             self.coupled.sharpen()
         self.x, self.least = x, min(self.least, moved)
         parts = self.coupled.parts
-        duals = [
-            parts[i].dual if i in parts else term.ridge * term.argument(x)
-            for i, term in enumerate(self.engine.split.coupled)
-        ]
-        return x, Duals(duals)
+        return x, Duals([parts[i].dual if i in parts else dual for i, dual in enumerate(ridge_duals(self.form, x))])

@@ -12,7 +12,7 @@ from .certificate import Certificate, Duals, Evaluation, ridge_duals
 from .monitor import Monitor
 from .multipliers import Multipliers, newton_cost
 from .selection import Selection
-from .snap import Snap
+from .snap import NOISE, Snap
 from .split import Split, subgradient
 from .system import System
 from .working_set import WorkingSet
@@ -122,12 +122,11 @@ class Engine:
         best = self._evaluate(self.snap(x, images))
         bound = max(best.bound, monitor.bound)
         if best.objective - bound <= monitor.target(best) and best.violation <= monitor.tol:
-            # Where a dual lies on its limit, the prox is slow to show a zero. The objective shows it.
-            for share in (1e-4, 1e-6, 1e-8):
-                if np.array_equal(cleaner := self.snap(x, images, share), self.snap(x, images)):
-                    break
+            target, unit = monitor.target(best), np.sqrt(abs(best.objective) / self.split.squares.max())
+            for share, cleaner in self.snap.cleaner(x, images, unit):
                 trial = self._evaluate(cleaner)
-                if trial.objective <= best.objective + 1e-3 * monitor.target(best) and trial.violation <= monitor.tol:
+                allowed = min(best.objective + (1e-3 if share > NOISE else 1) * target, bound + target - best.rounding)
+                if trial.objective <= allowed and trial.violation <= monitor.tol:
                     trial.bound = max(trial.bound, best.bound)
                     return trial
         return best
@@ -137,7 +136,10 @@ class Engine:
 
     def _watch(self, evaluation: Evaluation) -> None:
         """Newton steps that stop gaining give way to the first-order method; when that stops too, nothing is left."""
-        now = evaluation.objective + 4 * evaluation.rounding, 1.1 * evaluation.error, 1.1 * evaluation.violation
+        # Without a minimiser no dual point is found, and the objective creeps down for ever.
+        is_adrift = -np.inf < evaluation.bound <= self.certificate.floor
+        least_gain = 4 * evaluation.rounding + is_adrift * 1e-3 * self.monitor.target(evaluation)
+        now = evaluation.objective + least_gain, 1.1 * evaluation.error, 1.1 * evaluation.violation
         gained = (
             (now[0] < self.least[0] and evaluation.violation <= self.monitor.tol)
             or now[1] < self.least[1]
@@ -153,7 +155,7 @@ class Engine:
         self.least = tuple(map(min, self.least, reached))  # type: ignore[assignment]
         if self.newton is not None and self.idle >= _PATIENCE:
             self.newton, self.idle, self.reluctance = None, 0, 4 * self.reluctance
-        self.has_stalled = self.idle >= 3 * _PATIENCE
+        self.has_stalled = self.idle >= (_PATIENCE if is_adrift and self.reluctance > 1 else 3 * _PATIENCE)
 
     def _refuse_if_infeasible(self, earlier: Duals) -> None:
         """If the sets share no point, their duals grow along a direction that proves it."""

@@ -37,14 +37,17 @@ class Multipliers:
     def advance(self, budget: float) -> tuple[Array, Duals]:
         """One update of the multipliers."""
         split, centre, x, decrement = self.split, self.x, self.x, np.inf
-        anchor, arguments = split.squares / (100 * self.rho), [term.argument(x) for term in self.terms]
+        arguments = [term.argument(x) for term in self.terms]
+        flatness = self._flatness(arguments[-1])
+        self.rho, squares = min(self.rho, _STIFFEST * flatness), split.squares * flatness
+        anchor = squares * flatness / (100 * self.rho)
         for steps in range(_MOST_STEPS + 1):
             duals, slopes = self._slopes(arguments)
             gradient = sum(
                 (t.pulled(slope) for t, slope in zip(self.terms, slopes, strict=True)), anchor * (x - centre)
             )
             change = inner(anchor * (x - centre), x - centre) + self._distance(duals)
-            is_solved = inner(gradient, gradient / split.squares) <= 0.01 * change / max(self.rho, 1) ** 0.5
+            is_solved = inner(gradient, gradient / squares) <= 0.01 * change / max(self.rho / flatness, 1) ** 0.5
             if (
                 (is_solved and steps)
                 or decrement <= 1e-6 * change
@@ -76,12 +79,19 @@ class Multipliers:
         near = split.direct.multiplier(x, self.duals[0], self.rho)[1]
         self.x = x
         if steps == _MOST_STEPS:  # the multipliers wait for a subproblem that is easier to solve
-            self.rho = max(self.rho / 3, 1e-4)
+            self.rho = max(self.rho / 3, 1e-4 * flatness)
         else:
             if change > 1e-3 * self.change or self.change == np.inf:
                 self.rho = min(self.rho * (10 if steps <= 4 else 4 if steps <= 10 else 1.5), _STIFFEST)
             self.duals, self.change = duals, change
         return near, split.offered(near, duals)
+
+    def _flatness(self, z: Array) -> float:
+        """Far out on its tail a loss has lost its curvature, and every stiffness must fall with it."""
+        loss = self.split.form.loss
+        if self.splits_loss or not loss.has_asymptotes:
+            return 1.0
+        return float(np.clip(1e3 * loss.curvature(z).diagonal.mean() / self.split.loss.stiffness.mean(), 1e-20, 1))
 
     def _slopes(self, arguments: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         """The next duals, and the subproblem's gradient in each argument."""

@@ -1,13 +1,17 @@
 """Making exact the zeros and ties that the couplings' proxes have found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
 from ..compiler.fusion import pairs_of
+from ..compiler.regulariser import Regulariser
 from ..kernels.forests import connect
+from ..structure.forest import Forest
+
+NOISE = 1e-6  # a share so small that removing it is worth any loss within the tolerance
 
 
 class Snap:
@@ -28,21 +32,30 @@ class Snap:
         self.covered = np.broadcast_to(penalty.covered, form.shape).ravel()
         self.bounds = [np.broadcast_to(bound, form.shape).ravel() for bound in penalty.bounds or ()]
 
-    def __call__(self, x: Array, images: Sequence[Array], share: float = 0.0) -> Array:
-        """`images` are the couplings' proxes. Values up to `share` of the largest penalised entry count as zero."""
+    def cleaner(self, x: Array, images: Sequence[Array], unit: float) -> Iterator[tuple[float, Array]]:
+        """Other points, boldest first, in which a share of the largest penalised entry counts as zero.
+
+        Where a dual lies on its limit, the prox is slow to show a zero; the objective of these points shows it.
+        `unit` is an entry's natural size, which matters when the whole of x is noise.
+        """
+        reached = self.covered.copy()
+        for _, tails, heads, _ in self.rules:
+            reached[tails] = reached[heads] = True
+        size, plain = max(np.abs(x.ravel()[reached]).max(initial=0), 1e-3 * unit), self(x, images)
+        for share in (1e-4, 1e-5, NOISE, 1e-8):
+            if np.array_equal(point := self(x, images, share * size), plain):
+                return
+            yield share, point
+
+    def __call__(self, x: Array, images: Sequence[Array], tiny: float = 0.0) -> Array:
+        """`images` are the couplings' proxes. Values up to `tiny` count as zero."""
+        is_zero = self.covered & _vanishing(self.form.penalty, x, tiny)
         shape, x, size = x.shape, x.ravel(), x.size
-        tiny = 0.0
-        if share:
-            reached = self.covered.copy()
-            for _, tails, heads, _ in self.rules:
-                reached[tails] = reached[heads] = True
-            tiny = share * np.abs(x[reached]).max(initial=0)
-        is_zero = self.covered & (np.abs(x) <= tiny)
         held = np.flatnonzero(is_zero | (x == self.bounds[0]) | (x == self.bounds[1]) if self.bounds else is_zero)
         # Entry j is node j and its negative is node j + size, so that negative edges need no case of their own.
         link = np.arange(2 * size)
-        for (rows, tails, heads, opposed), image in zip(self.rules, images, strict=True):
-            tied = np.flatnonzero(np.abs(image[rows, 0]) <= tiny)
+        for coupling, (rows, tails, heads, opposed), image in zip(self.form.couplings, self.rules, images, strict=True):
+            tied = np.flatnonzero(_vanishing(coupling.penalty, image, tiny)[rows])
             tails, heads = tails[tied], heads[tied] + size * opposed[tied]
             connect(link, np.r_[tails, tails + size], np.r_[heads, (heads + size) % (2 * size)])
         piece, signs = np.minimum(link[:size], link[size:]), np.sign(link[size:] - link[:size]).astype(float)
@@ -51,3 +64,17 @@ class Snap:
         levels[piece[is_zero]] = 0.0
         snapped = signs * levels[piece]
         return (np.clip(snapped, *self.bounds) if self.bounds else snapped).reshape(shape)
+
+
+def _vanishing(penalty: Regulariser, values: Array, tiny: float) -> Array:
+    """Flags over the flat entries. A norm has no kink at a small entry unless its whole group is small."""
+    small = np.abs(values) <= tiny
+    if not tiny or not penalty.layers:
+        return small.ravel()
+    kinked = (values == 0) | ~penalty.joint | penalty.opaque_entries
+    if penalty.l1 is not None:
+        kinked |= penalty.l1 > 0
+    for forest in (layer.flat.forest for layer in penalty.layers):
+        large = Forest(np.where(small.ravel(), -1, forest.owner), forest.parent).sizes()
+        kinked |= np.append(large == 0, False)[forest.owner].reshape(values.shape)
+    return (small & kinked).ravel()
