@@ -115,6 +115,13 @@ def test_a_graph_is_coloured_by_fused_piece():
     assert legend(ax) == ["3 nodes at 4.9", "3 nodes at -1.9", "1 node at 0"]
 
 
+def test_ties_that_hold_only_to_rounding_are_one_piece():
+    X, y = regression(30, 12)
+    fit = sd.solve(sd.SquaredLoss(X * np.arange(1, 13), y, standardize=True) + 50 * sd.Fused(nx.cycle_graph(12)))
+    total = (X / X.std(axis=0)).sum(axis=1)
+    assert legend(drawn(fit)) == [f"12 nodes at {np.polyfit(total, y, 1)[0]:.3g}"]
+
+
 def test_a_chain_is_drawn_over_its_data():
     fit, data = drawn(denoised([0.0, 0, 4, 4], sd.Fused())).lines
     close(fit.get_ydata(), [0.5, 0.5, 3.5, 3.5])

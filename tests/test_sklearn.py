@@ -101,9 +101,9 @@ def test_cross_validation_chooses_as_lasso_cv():
 
 
 def test_a_grid_over_a_parameter_of_the_penalty():
-    penalty = sd.L1() + sd.Parameter("ridge") * sd.Ridge()
-    model = clone(SparseRegressorCV(penalty, [0.1], grid={"ridge": [1e3, 0]}, tol=1e-12)).fit(X, y)
-    assert model.cross_validation_.best_params["ridge"] == 0
+    penalty = sd.L1() + sd.Parameter("alpha") * sd.Ridge()
+    model = clone(SparseRegressorCV(penalty, [0.1], grid={"alpha": [1e3, 0]}, tol=1e-12)).fit(X, y)
+    assert model.cross_validation_.best_params["alpha"] == 0
     same_model(model, lm.Lasso(0.1, **TIGHT).fit(X, y))
 
 

@@ -48,7 +48,7 @@ def name_of(axis: Axis, position: Any) -> Any:
 
 def name_ticks(ruler: Any, names: Sequence[Any]) -> None:
     """Name the positions along an x or y axis; where they are too many, number some."""
-    if len(names) > MOST_LABELS:
+    if len(names) > MOST_LABELS or (len(names) > 12 and list(names) == list(range(len(names)))):
         ruler.set_major_locator(MaxNLocator(integer=True))
     else:
         texts, size = [label(name) for name in names], "small" if len(names) <= 20 else "x-small"

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.model import Piece
 from ..language.loss import Loss
-from ..penalties.differences import TrendFilter
+from ..penalties.differences import TotalVariation, TrendFilter
 from ..problem.fit import Fit
 from .drawing import (
     AS_TEXT,
@@ -38,8 +38,8 @@ def plot_fit(fit: Fit, ax: Any = None) -> Any:
     elif piece is not None:
         _draw_fused(ax, fit, table, piece)
     elif table.columns.size > 1:
-        _draw_matrix(ax, table)
-    elif _has_trend(fit):
+        _draw_matrix(ax, table, is_image=fit.coef.ndim == 2 and _has(fit, TotalVariation))
+    elif _has(fit, TrendFilter):
         _draw_signal(ax, table, _observed(fit, table), "default")
     else:
         _draw_stems(ax, table, np.tile(COLOURS[0], (table.rows.size, 1)))
@@ -70,9 +70,9 @@ def _draw_fused(ax: Any, fit: Fit, table: Table, piece: Piece) -> None:
         _draw_matrix(ax, table)
 
 
-def _has_trend(fit: Fit) -> bool:
+def _has(fit: Fit, penalty: type) -> bool:
     pieces = [] if fit._origin is None else fit._origin.problem._compiled.model.pieces
-    return any(isinstance(piece.source, TrendFilter) for piece in pieces)
+    return any(isinstance(piece.source, penalty) for piece in pieces)
 
 
 def _observed(fit: Fit, table: Table) -> Array | None:

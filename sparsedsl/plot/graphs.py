@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components, shortest_path
 from ..arrays import Array, offsets
 from ..atoms import Edges
 from ..errors import counted
+from ..structure.ties import are_tied
 from .drawing import AS_TEXT, COLOURS, GREY, MOST_LABELS, label, legend, name_of
 from .structures import Table
 
@@ -21,7 +22,7 @@ _MOST_REFINED = 300  # nodes, past which a layout by springs is slow
 def draw_graph(ax: Any, table: Table, edges: Edges) -> None:
     """Zeros are hollow. An edge inside a piece has its colour, and one between pieces is grey."""
     values, (tails, heads), count = table.values, edges.ends, edges.size
-    tied, live = (values[tails] == edges.signs[:, None] * values[heads]).all(axis=1), table.live
+    tied, live = are_tied(values[tails], edges.signs[:, None] * values[heads]).all(axis=1), table.live
     piece = connected_components(_adjacency(count, tails[tied], heads[tied]), directed=False)[1]
     sizes, first = np.bincount(piece, live), np.unique(piece, return_index=True)[1]
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
@@ -30,8 +31,8 @@ def draw_graph(ax: Any, table: Table, edges: Edges) -> None:
     points, is_small = _layout(_adjacency(count, tails, heads)), count <= MOST_LABELS
     lines, inside = np.stack([points[tails], points[heads]], axis=1), tied & live[tails]
     width, area = (1.0, 140.0) if is_small else (0.3, float(np.clip(20_000 / count, 3, 60)))
-    ax.add_collection(LineCollection(lines[~inside], colors=[GREY], linewidths=width, zorder=1))
-    ax.add_collection(LineCollection(lines[inside], colors=palette[piece[tails[inside]]], linewidths=2 * width))
+    ax.add_collection(LineCollection(list(lines[~inside]), colors=[GREY], linewidths=width, zorder=1))
+    ax.add_collection(LineCollection(list(lines[inside]), colors=palette[piece[tails[inside]]], linewidths=2 * width))
     faces = np.where(live[:, None], palette[piece], 1.0)
     ax.scatter(*points.T, s=area, c=faces, edgecolors=palette[piece], linewidths=width, zorder=3)
     for node in range(count if is_small else 0):
@@ -61,7 +62,7 @@ def _level(members: Array, value: Array) -> str:
     """Negative edges put both signs in one piece."""
     if len(value) > 1:
         return f"norm {np.linalg.norm(value):.3g}"
-    return f"{value[0]:.3g}" if (members == value).all() else f"\N{PLUS-MINUS SIGN}{abs(value[0]):.3g}"
+    return f"{value[0]:.3g}" if (members * np.sign(value) > 0).all() else f"\N{PLUS-MINUS SIGN}{abs(value[0]):.3g}"
 
 
 def _adjacency(count: int, tails: Array, heads: Array) -> Any:

@@ -80,23 +80,23 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
     expect(result, CrossValidation, "plot_cross_validation")
     ax, order = axes(ax), np.argsort(result.values)
     values, losses = result.values[order], result.losses[..., order]
-    losses = np.where(np.isfinite(losses), losses, np.nan)
+    losses = np.moveaxis(np.where(np.isfinite(losses), losses, np.nan), 0, -1)  # settings, values, folds
     best = tuple(int(np.argmax(levels == result.best_params[key])) for key, levels in result.grid.items())
-    others = [setting for setting in np.ndindex(losses.shape[1:-1]) if setting != best]
+    others = [setting for setting in np.ndindex(losses.shape[:-2]) if setting != best]
 
     def text(setting: tuple[int, ...]) -> str:
         pairs = zip(result.grid.items(), setting, strict=True)
         return ", ".join(f"{label(key.name)} = {levels[i]:.3g}" for (key, levels), i in pairs)
 
     _parameter_axis(ax, result.parameter, values)
-    chosen, marked = losses[:, *best], {"color": COLOURS[0], "marker": "o", "markersize": 3}
-    errors = [standard_error(column) for column in chosen.T]
-    ax.errorbar(values, chosen.mean(axis=0), errors, elinewidth=0.6, zorder=3, **marked)
+    chosen, marked = losses[best], {"color": COLOURS[0], "marker": "o", "markersize": 3}
+    errors = [standard_error(column) for column in chosen]
+    ax.errorbar(values, chosen.mean(axis=1), errors, elinewidth=0.6, zorder=3, **marked)
     entries = [(text(best) or "mean \N{PLUS-MINUS SIGN} one s.e.", marked)]
     are_few = len(others) < len(COLOURS)
     for number, setting in enumerate(others, 1):
         style = {"color": COLOURS[number] if are_few else GREY, "linewidth": 0.8, "marker": ".", "markersize": 2}
-        ax.plot(values, losses.mean(axis=0)[setting], **style)
+        ax.plot(values, losses[setting].mean(axis=1), **style)
         if are_few or number == 1:
             entries.append((text(setting) if are_few else f"{len(others):,} other settings", style))
     for name, value, dashes in (("best", result.best_value, "--"), ("one s.e.", result.one_se_value, ":")):

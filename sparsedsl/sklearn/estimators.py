@@ -39,7 +39,8 @@ class _CrossValidated(LinearModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose alpha by the held-out mean loss, and refit on all rows. Rows of one group are held out together."""
-        alpha, penalty, levels = Parameter("alpha"), self._checked_penalty(), self._levels()
+        is_taken = isinstance(self.grid, Mapping) and "alpha" in self.grid  # a common name for a mixing ratio
+        alpha, penalty, levels = Parameter("alpha_" if is_taken else "alpha"), self._checked_penalty(), self._levels()
         loss = self._loss_of(X, y, sample_weight, least_rows=2)
         try:
             result = cross_validate(
