@@ -1,6 +1,7 @@
 """A model lowered and merged once. Only multipliers change from one solve to the next."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -90,15 +91,29 @@ class Compiled:
         ]
         layout = self.layout
         loss = terms[0] if len(terms) == 1 and terms[0].shape[1] == layout.shape[1] else Stacked(terms)
-        direct, *others = (
-            merged.skeleton() if values is None else merged.regulariser(values)
-            for merged in (self.merged, *(link.merged for link in self.links))
-        )
-        couplings = [Coupling(k.matrix, k.offset, g, k.reason) for k, g in zip(self.links, others, strict=True)]
+        direct = self.merged.skeleton() if values is None else self.merged.regulariser(values)
+        return Form(layout.design, layout.offset, loss, direct, self._couplings(values), layout.ones)
+
+    def _couplings(self, values: Values | None) -> list[Coupling]:
+        couplings = [
+            Coupling(
+                k.matrix, k.offset, k.merged.skeleton() if values is None else k.merged.regulariser(values), k.reason
+            )
+            for k in self.links
+        ]
         couplings += [graph.coupling(values) for graph in self.graphs]
-        if not self.model.budgets:  # every priced form has the same couplings
-            couplings = [coupling for coupling in couplings if not coupling.is_void]
-        return Form(layout.design, layout.offset, loss, direct, couplings, layout.ones)
+        # Every priced form has the same couplings.
+        return couplings if self.model.budgets else [coupling for coupling in couplings if not coupling.is_void]
+
+    def structure_at(self, values: Values) -> tuple[float, ...]:
+        """Equal for values that give the same loss, and penalties that differ only in their positive weights."""
+        losses = (piece.multiplier.evaluate(values) for piece in self._losses)
+        return *losses, *(multiplier.evaluate(values) > 0 for multiplier in self.model.multipliers)
+
+    def form_like(self, values: Values, known: Values, base: Form) -> Form:
+        """Sharing what it can with `base`, the form at `known`. Both have one structure, and no budgets."""
+        penalty = self.merged.regulariser_like(values, known, base.penalty)
+        return replace(base, penalty=penalty, couplings=self._couplings(values))
 
     def point(self, x: Array) -> dict[Variable, Array]:
         """Each variable's value on the original scale."""
@@ -152,10 +167,10 @@ class Compiled:
 class Instance:
     """A compiled model at given parameters. `form` is its objective and sets, with every budget's price at 0."""
 
-    def __init__(self, compiled: Compiled, values: Values) -> None:
+    def __init__(self, compiled: Compiled, values: Values, form: Form | None = None) -> None:
         self.compiled, self.values = compiled, values
         self.limits = np.array([budget.bound.evaluate(values) for budget in compiled.model.budgets.values()])
-        self.form = self.priced(np.zeros(len(self.limits)))
+        self.form = form or self.priced(np.zeros(len(self.limits)))
         self.budgets = [self.priced(prices, objective=0.0) for prices in np.eye(len(self.limits))]
 
     def priced(self, prices: Array, objective: float = 1.0) -> Form:

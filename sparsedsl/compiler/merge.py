@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import EPS, Array
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Atom
 from ..atoms.opaque import Opaque
@@ -134,6 +134,15 @@ class Merged:
         opaque = [Placed(t.atom, t.placement.positions, w) for t, w in zip(self.opaque, weights, strict=True) if w]
         l1, ridge = self.l1.evaluate(values), self.ridge.evaluate(values)
         return Regulariser(self.shape, l1, ridge, self._scaled_bounds(), layers, opaque)
+
+    def regulariser_like(self, values: Values, known: Values, base: Regulariser) -> Regulariser:
+        """As a multiple of `base`, the regulariser at `known`, if it is one. The same multipliers must be positive."""
+        units = [unit for total in (self.l1, *(item.weights for item in self.nested)) for unit, _ in total]
+        units += [term.multiplier for term in self.opaque if not term.atom.is_set]
+        ratios = [unit.evaluate(values) / was for unit in units if (was := unit.evaluate(known))] or [1.0]
+        if max(ratios) > (1 + 4 * EPS) * min(ratios) or not 1e-100 < ratios[0] < 1e100:
+            return self.regulariser(values)
+        return base.scaled(ratios[0], self.ridge.evaluate(values))
 
     def _scaled_bounds(self) -> tuple[Array, Array] | None:
         if self.bounds is None or self.scale is None:

@@ -91,8 +91,8 @@ class Model:
         self._equate_zero_budgets()
         if not self.variables:
             raise ModelError("The model has no variable. Give a loss some data, or a penalty a Variable.")
-        self._multipliers = list({(m.key, m.factor > 0): m for _, m, _ in terms}.values())
-        multipliers = self._multipliers + [c.bound for c in self.constraints if isinstance(c, Budget)]
+        self.multipliers = list({(m.key, m.factor > 0): m for _, m, _ in terms}.values())
+        multipliers = self.multipliers + [c.bound for c in self.constraints if isinstance(c, Budget)]
         self.parameters = list({p: 0 for m in multipliers if m.symbol is not None for p in m.symbol.parameters})
 
     def _pieces_of(self, price: Parameter | None, multiplier: Multiplier, term: Term) -> list[Piece]:
@@ -150,7 +150,7 @@ class Model:
 
     def values(self, params: Mapping[Any, Any] | None) -> dict[Parameter, float]:
         values = parameter_values(self.parameters, params)
-        for multiplier in self._multipliers:
+        for multiplier in self.multipliers:
             multiplier.checked(values)
         return values
 

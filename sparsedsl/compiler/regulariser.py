@@ -16,6 +16,8 @@ from ..kernels.forests import connect
 from ..kernels.stages import Clip, Soft, Then
 from .layers import Layer
 
+_STRUCTURE = "opaque_entries", "joint", "covered", "free", "block_of", "heights", "blocks", "scratch"
+
 
 @dataclass(frozen=True, eq=False)
 class Placed:
@@ -39,9 +41,32 @@ class Regulariser:
     bounds: tuple[Array, Array] | None = None
     layers: Sequence[Layer] = field(default_factory=list)  # in the order of their proxes
     opaque: Sequence[Placed] = field(default_factory=list)
+    multiple_of: "tuple[Regulariser, float] | None" = None
+    _last_rows: list[Any] = field(default_factory=list, init=False)  # and the penalty on them
+
+    def scaled(self, factor: float, ridge: Array | None) -> "Regulariser":
+        """A positive multiple, with a ridge of its own on the same entries. It shares all that depends on structure."""
+        layers = [replace(layer, weights=factor * layer.weights) for layer in self.layers]
+        opaque = [o if o.atom.is_set else replace(o, weight=factor * o.weight) for o in self.opaque]
+        l1 = None if self.l1 is None else factor * self.l1
+        multiple = Regulariser(self.shape, l1, ridge, self.bounds, layers, opaque, (self, factor))
+        stages = [
+            Soft(factor * stage.weights) if isinstance(stage, Soft) else stage._replace(scales=factor * stage.scales)
+            for stage in self._norm_stages
+        ]
+        vars(multiple).update({name: getattr(self, name) for name in _STRUCTURE}, _norm_stages=stages)
+        return multiple
 
     def on_rows(self, rows: Array) -> "Regulariser":
         """The penalty of these rows when all the others are zero. They must hold every opaque atom whole."""
+        if self.multiple_of is not None:
+            base, factor = self.multiple_of
+            return base.on_rows(rows).scaled(factor, None if self.ridge is None else self.ridge[rows])
+        if not self._last_rows or self._last_rows[0] is not rows:
+            self._last_rows[:] = rows, self._restricted(rows)
+        return self._last_rows[1]
+
+    def _restricted(self, rows: Array) -> "Regulariser":
         k, opaque = self.shape[1], self.opaque
         if opaque:
             number = np.zeros(self.shape[0], np.int64)

@@ -70,6 +70,11 @@ class Fit:
     def plan(self) -> Plan:
         return self._make_plan()
 
+    @cached_property
+    def _solver(self) -> str:
+        """A solve sets it, so that a warm start need not write the plan out."""
+        return self.plan.solver
+
     @property
     def coef(self) -> Array:
         """The short-form loss's coefficients, else the model's only variable."""

@@ -18,7 +18,7 @@ from ..language.constraints import Constraint
 from ..language.expressions import Point
 from ..language.formula import Formula, Printable
 from ..language.terms import Term
-from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
+from ..solvers.monitor import Monitor
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
 from .ladder import checked_name
@@ -26,7 +26,7 @@ from .plan import Plan
 from .points import read_point
 from .progress import ProgressLine
 from .routes import Route, SplitRoute, route_for
-from .settings import non_negative, positive_count
+from .settings import Settings
 
 Params = Mapping[Any, Any] | None
 
@@ -78,17 +78,22 @@ class Problem(Printable):
         **options: Any,
     ) -> Fit:
         """See `sparsedsl.solve`."""
-        started, compiled = time.perf_counter(), self._compiled
-        monitor = Monitor(
-            non_negative("tol", tol),
-            None if atol is None else non_negative("atol", atol),
-            DEFAULT_MAX_ITER if max_iter is None else positive_count("max_iter", max_iter),
-            np.inf if time_limit is None else started + non_negative("time_limit", time_limit),
+        started = time.perf_counter()
+        settings = Settings(
+            tol=tol,
+            atol=atol,
+            max_iter=max_iter,
+            time_limit=time_limit,
+            n_threads=n_threads,
+            progress=progress,
+            callback=callback,
+            **options,
         )
-        if callback is not None and not callable(callback):
-            raise ModelError(f"callback must be a function that takes a Fit, not {callback!r}.")
-        threads = None if n_threads is None else positive_count("n_threads", n_threads)
-        route, line = route_for(compiled, compiled.model.values(params), self._solver), ProgressLine(progress)
+        route = route_for(self._compiled, self._compiled.model.values(params), self._solver)
+        return self._solve(route, warm_start, settings, started)
+
+    def _solve(self, route: Route | SplitRoute, warm_start: Any, settings: Settings, started: float) -> Fit:
+        monitor, line, callback = settings.monitor(started), ProgressLine(settings.progress), settings.callback
         history: list[dict[str, float]] = []
 
         def on_record(monitor: Monitor) -> bool:
@@ -105,8 +110,8 @@ class Problem(Printable):
             return callback is not None and bool(callback(self._fit(route, monitor, started, history)))
 
         monitor.on_record = on_record
-        with limit_threads(threads), np.errstate(all="ignore"), contextlib.closing(line):
-            route.run(self._start(warm_start, monitor), monitor, options)
+        with limit_threads(settings.threads), np.errstate(all="ignore"), contextlib.closing(line):
+            route.run(self._start(warm_start, monitor), monitor, settings.options)
         monitor.status = "stalled" if monitor.status == "running" else monitor.status
         fit = self._fit(route, monitor, started, history)
         if fit.status in _REMEDIES:
@@ -121,7 +126,7 @@ class Problem(Printable):
         if given is None:
             return {}
         model = self._compiled.model
-        monitor.trusts_start = isinstance(given, Fit) and "cvxpy" not in given.plan.solver
+        monitor.trusts_start = isinstance(given, Fit) and "cvxpy" not in given._solver
         monitor.prices = getattr(given, "_prices", None)
         point = read_point(model, _as_start(model, given) if isinstance(given, Fit) else given, "warm_start")
         if not point:
@@ -148,6 +153,7 @@ class Problem(Printable):
             seconds=time.perf_counter() - started,
             history=list(history),
             _prices=monitor.prices,
+            _solver=route.name,
         )
 
     def _formula(self) -> Formula:

@@ -1,8 +1,9 @@
 """The way from a compiled model to its answer: one solver, a search on prices around it, or one route a block."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import groupby, repeat
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..solvers.monitor import Monitor
 from ..solvers.rehearsal import rehearse
 from ..solvers.separation import warn_if_unattained
 from ..solvers.start import null_fit
+from ..solvers.trail import Trail
 from .ladder import choose
 from .plan import Plan
 from .settings import solver_options
@@ -31,6 +33,8 @@ Options = Mapping[str, Any]
 
 class Route:
     """Without values it can only be planned, for the model's structure."""
+
+    has_start = False  # whether it knows better than a warm start
 
     def __init__(self, compiled: Compiled, values: Values | None, asked: str) -> None:
         self.compiled, self.values, self.asked = compiled, values, asked
@@ -51,6 +55,7 @@ class Route:
 
     def start(self, given: Point, monitor: Monitor) -> Array:
         compiled, form = self.compiled, self.instance.form
+        compiled.check_bounds()
         x, monitor.least_atol = null_fit(form)
         if own := {variable: value for variable, value in given.items() if variable in compiled.layout.rows}:
             x = compiled.layout.pack(compiled.point(x) | own)
@@ -59,7 +64,6 @@ class Route:
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         """From the values given for some variables. The monitor holds the answer."""
         options, instance = solver_options(self.solver, options), self.instance
-        self.compiled.check_bounds()
         x = self.start(given, monitor)
         if self.name == "cvxpy":
             if self.asked == "auto":
@@ -81,8 +85,37 @@ class Route:
         solver.run(form, x, monitor, **(options if solver is self.solver else solver.defaults))
 
 
+class TrailRoute(Route):
+    """One route for a sequence of values of one structure. Each run solves the next, from what the last one left."""
+
+    def __init__(self, compiled: Compiled, sequence: Sequence[Values], asked: str) -> None:
+        super().__init__(compiled, sequence[0], asked)
+        first, base, self.sequence = sequence[0], self.form, sequence
+        changing = max(first, key=lambda parameter: len({values[parameter] for values in sequence}), default=None)
+        levels = np.array([0.0 if changing is None else values[changing] for values in sequence])
+        self.trail = Trail(levels, lambda place: compiled.form_like(sequence[place], first, base) if place else base)
+        self.least_atol = 0.0
+
+    def start(self, given: Point, monitor: Monitor) -> Array:
+        if self.has_start:
+            monitor.least_atol, monitor.trusts_start = self.least_atol, False
+            return self.trail.points[self.trail.place - 1]
+        x, self.least_atol = super().start(given, monitor), monitor.least_atol
+        return x
+
+    def run(self, given: Point, monitor: Monitor, options: Options) -> None:
+        trail = monitor.trail = self.trail
+        self.values = self.sequence[trail.place]
+        self.instance = Instance(self.compiled, self.values, trail.form(trail.place))
+        super().run(given, monitor, options)
+        trail.advance(monitor.best.x)
+        self.has_start = True
+
+
 class SplitRoute:
     """Objectives and bounds add up. The blocks take their steps side by side, so the longest run is the count."""
+
+    has_start = False
 
     def __init__(self, compiled: Compiled, values: Values | None, asked: str) -> None:
         self.compiled, self.values = compiled, values
@@ -141,3 +174,13 @@ class SplitRoute:
 def route_for(compiled: Compiled, values: Values | None, asked: str) -> Route | SplitRoute:
     is_split = asked == "auto" and independent_blocks(compiled)
     return (SplitRoute if is_split else Route)(compiled, values, asked)
+
+
+def routes_along(compiled: Compiled, sequence: Iterable[Values], asked: str) -> Iterator[Route | SplitRoute]:
+    """One for each set of values, to be run in order."""
+    if compiled.model.budgets or (asked == "auto" and independent_blocks(compiled)):
+        yield from (route_for(compiled, values, asked) for values in sequence)
+        return
+    for _, alike in groupby(sequence, compiled.structure_at):
+        stretch = list(alike)
+        yield from repeat(TrailRoute(compiled, stretch, asked), len(stretch))

@@ -1,11 +1,41 @@
 """Checks of the options of a solve."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from ..errors import ModelError, some
 from ..solvers.base import Solver
+from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
 from ..storage.reading import as_number
+
+
+class Settings:
+    """The checked options of `solve`. Those that are left are the solver's own."""
+
+    def __init__(
+        self,
+        *,
+        tol: float = 1e-6,
+        atol: float | None = None,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        n_threads: int | None = None,
+        progress: bool | None = None,
+        callback: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self.tol, self.atol = non_negative("tol", tol), None if atol is None else non_negative("atol", atol)
+        self.max_iter = DEFAULT_MAX_ITER if max_iter is None else positive_count("max_iter", max_iter)
+        self.time_limit = np.inf if time_limit is None else non_negative("time_limit", time_limit)
+        if callback is not None and not callable(callback):
+            raise ModelError(f"callback must be a function that takes a Fit, not {callback!r}.")
+        self.threads = None if n_threads is None else positive_count("n_threads", n_threads)
+        self.progress, self.callback, self.options = progress, callback, options
+
+    def monitor(self, started: float) -> Monitor:
+        return Monitor(self.tol, self.atol, self.max_iter, started + self.time_limit)
 
 
 def non_negative(name: str, value: Any) -> float:

@@ -61,6 +61,11 @@ class Accelerated:
         self.prox: Callable[[Array, Array], Array] = self.form.penalty.prox
         self.blocks, self.extra = self.form.penalty.block_of, np.zeros(self.form.shape[0])
 
+    def resume(self, monitor: Monitor) -> None:
+        self.form, self.monitor, self.prox = self.working.form, monitor, self.working.form.penalty.prox
+        if self.x is not None and self.form.penalty.ridge is not None:
+            self.rescale()
+
     def _pull(self, x: Array) -> Array | float:
         return 0.0
 

@@ -8,7 +8,7 @@ The candidate is the loss's gradient, or what a solver offers. It is made orthog
 shrunk into the dual balls, so nothing about it is taken on trust.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,18 +55,50 @@ def ridge_duals(form: Form, x: Array) -> list[Array]:
     return [np.zeros(c.penalty.shape) if ridge is None else ridge * c.argument(x) for c, ridge in ridges]
 
 
+# An evaluation under way yields each dual point whose product with the design it needs, and is sent that product.
+_Evaluating = Generator[Array, Array, Evaluation]
+
+
+def evaluate_together(
+    certificates: Sequence["Certificate"], xs: Sequence[Array], zs: Sequence[Array]
+) -> list[Evaluation]:
+    """Points of forms that share a design, for the cost of about one pass over it."""
+    design, k = certificates[0].form.design, xs[0].shape[1]
+    runs = [own._evaluating(x, z, Duals()) for own, x, z in zip(certificates, xs, zs, strict=True)]
+    waiting, done = {number: next(run) for number, run in enumerate(runs)}, {}
+    while waiting:
+        products, numbers, waiting = design.transposed_times(np.hstack(list(waiting.values()))), list(waiting), {}
+        for place, number in enumerate(numbers):
+            try:
+                waiting[number] = runs[number].send(products[:, place * k : (place + 1) * k].copy())
+            except StopIteration as end:
+                done[number] = end.value
+    return [done[number] for number in range(len(runs))]
+
+
 class Certificate:
-    def __init__(self, form: Form) -> None:
+    """`earlier` is that of a form with the same structure, whose projection serves again."""
+
+    def __init__(self, form: Form, earlier: "Certificate | None" = None) -> None:
         self.form = form
         self.direct = DualPenalty(form.penalty)
         self.coupled = [DualPenalty(coupling.penalty) for coupling in form.couplings]
         self.parts = [self.direct, *self.coupled]
         self.can_bound = form.loss.has("conjugate") and all(part.is_known for part in self.parts)
         self.floor = form.loss.floor + sum(part.floor() for part in self.parts) if self.can_bound else -np.inf
-        self._orthogonalise: Orthogonaliser | None = None
+        self._projections: list[Orthogonaliser] = [] if earlier is None else earlier._projections  # the last one
 
     def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None) -> Evaluation:
-        form, duals = self.form, duals or Duals()
+        run = self._evaluating(x, z, duals or Duals())
+        try:
+            theta = next(run)
+            while True:
+                theta = run.send(self.form.design.transposed_times(theta))
+        except StopIteration as end:
+            return end.value
+
+    def _evaluating(self, x: Array, z: Array | None, duals: Duals) -> _Evaluating:
+        form = self.form
         z = form.predictions(x) if z is None else z
         theta = duals.loss
         if theta is None:
@@ -75,8 +107,8 @@ class Certificate:
         reach = np.abs(z).max(initial=0) + (0 if form.ones is None else np.abs(x[form.ones]).max())
         rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta)
-        if not (self.can_bound and self._raise_bound(evaluation, duals)):
-            evaluation.gradient = self._pulled(theta, duals.couplings)
+        if not (self.can_bound and (yield from self._raise_bound(evaluation, duals))):
+            evaluation.gradient = self._with_couplings((yield theta), duals.couplings)
         if form.couplings:
             evaluation.violation = self._violation(evaluation, duals.couplings)
         if evaluation.bound == -np.inf and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque):
@@ -99,13 +131,12 @@ class Certificate:
                 saved += inner(beyond_rounding, np.abs(duals[number])) if duals else 0.0
         return max(worst, min(saved / abs(evaluation.objective), 1.0) if evaluation.objective else 0.0)
 
-    def _pulled(self, theta: Array, duals: Sequence[Array]) -> Array:
-        total = self.form.design.transposed_times(theta)
+    def _with_couplings(self, total: Array, duals: Sequence[Array]) -> Array:
         for coupling, dual in zip(self.form.couplings, duals, strict=False):
             total += (coupling.transposed @ dual).reshape(total.shape)
         return total
 
-    def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> bool:
+    def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> Generator[Array, Array, bool]:
         """Set the bound and the gradient, if an orthogonal dual point is found."""
         x, theta = evaluation.x, evaluation.theta
         arguments = [coupling.argument(x) for coupling in self.form.couplings]
@@ -114,13 +145,13 @@ class Certificate:
         pinned = self.direct.pinned(x)
         for _ in range(4):
             if pinned.any():
-                if self._orthogonalise is None or not np.array_equal(self._orthogonalise.pinned, pinned):
-                    self._orthogonalise = Orthogonaliser(self.form, pinned)
-                found = self._orthogonalise(theta, duals, *self._metrics(evaluation.z, theta, arguments, duals))
+                if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
+                    self._projections[:] = [Orthogonaliser(self.form, pinned)]
+                found = self._projections[0](theta, duals, *self._metrics(evaluation.z, theta, arguments, duals))
                 if found is None:
                     return False
                 theta, duals = found
-            V = self._pulled(theta, duals)
+            V = self._with_couplings((yield theta), duals)
             evaluation.gradient, evaluation.is_refitted = V.copy(), theta is not evaluation.theta
             V *= -1.0 * ~pinned
             if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():

@@ -9,9 +9,10 @@ from ..compiler.form import Form
 from .accelerated import Accelerated
 from .base import Solver, missing_loss_method, missing_prox
 from .certificate import Evaluation
+from .lookahead import solve_on_working_sets
 from .monitor import Monitor
 from .quadratic import Quadratic, quadratic_at
-from .rounds import Stepper, solve_on_working_sets
+from .rounds import Stepper
 from .working_set import WorkingSet
 
 _MEMORY = 5  # passes between extrapolations
@@ -37,11 +38,12 @@ class Coordinate(Solver):
         return descent if form.loss.is_quadratic else f"proximal Newton steps, each by {descent}"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        def stepper_for(working: WorkingSet) -> Stepper:
-            has_columns = working.columns is not None or working.prefers_gram
-            return Descent(working, monitor) if has_columns else Accelerated(working, monitor)
+        solve_on_working_sets(form, x, monitor, _stepper_for, pivots=True)
 
-        solve_on_working_sets(form, x, monitor, stepper_for)
+
+def _stepper_for(working: WorkingSet, monitor: Monitor) -> Stepper:
+    has_columns = working.columns is not None or working.prefers_gram
+    return Descent(working, monitor) if has_columns else Accelerated(working, monitor)
 
 
 def _too_tall(form: Form, limit: int) -> str | None:
@@ -55,6 +57,10 @@ class Descent:
         self.quadratic: Quadratic | None = None
         self.damping = 0.1  # falls while whole Newton steps succeed
         self.random = np.random.default_rng(0)
+
+    def resume(self, monitor: Monitor) -> None:
+        self.form, self.monitor = self.working.form, monitor
+        self.quadratic = self.quadratic if self.form.penalty.ridge is None else None
 
     def improve(self, start: Evaluation, reduction: float, budget: float) -> tuple[Array, Array]:
         form, is_quadratic = self.form, self.form.loss.is_quadratic

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from .certificate import Evaluation
+from .trail import Trail
 
 DEFAULT_MAX_ITER = 100_000
 _SECONDS_BETWEEN_RECORDS = 1.0
@@ -28,6 +29,7 @@ class Monitor:
     bound: float = -np.inf
     status: str = "running"
     prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
+    trail: Trail | None = None  # where this solve is one of a sequence
     best: Evaluation = field(init=False)
     _recorded_at: float = field(default_factory=time.perf_counter)
     _has_best: bool = False

@@ -10,8 +10,8 @@ from .base import Solver, missing_any_prox, missing_loss_method
 from .coupled_gradient import InexactGradient
 from .coupled_prox import has_sweeps, order_of_proxes
 from .coupled_rounds import solve_coupled
+from .lookahead import solve_on_working_sets
 from .monitor import Monitor
-from .rounds import solve_on_working_sets
 
 _COMPOSITIONS = {
     "after": "the coupled prox and then the direct one, which compose exactly",
@@ -40,6 +40,4 @@ class Proximal(Solver):
         if form.couplings:
             solve_coupled(form, x, monitor, partial(InexactGradient, accelerate=accelerate), finishes=accelerate)
         else:
-            solve_on_working_sets(
-                form, x, monitor, lambda working: Accelerated(working, monitor, accelerate), accelerate
-            )
+            solve_on_working_sets(form, x, monitor, partial(Accelerated, accelerate=accelerate), polishes=accelerate)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, inner, offsets
+from ..compiler.form import Form
 from ..kernels.blocks import Grouped
 from ..kernels.descent import (
     CoupledResiduals,
@@ -40,8 +41,12 @@ class Quadratic:
     local: Local
 
     def __init__(self, working: WorkingSet) -> None:
-        self.form, ridge = working.form, working.form.penalty.ridge
+        self.working, ridge = working, working.form.penalty.ridge
         self.ridge = np.broadcast_to(0.0 if ridge is None else ridge, self.form.shape).copy()
+
+    @property
+    def form(self) -> Form:
+        return self.working.form
 
     def restart(self, start: Evaluation) -> None:
         raise NotImplementedError
@@ -102,7 +107,7 @@ class OnGram(Quadratic):
         super().__init__(working)
         count, k = working.form.shape
         self.gram, self.state = gram, np.zeros((k, count))
-        self.kernel = Gram(gram, self.state, 0)
+        self.kernel = Gram(gram if gram.flags.c_contiguous else working.padded_gram, self.state, 0)
         self.work_per_row = k * (20 + count / 5)
         blocks, heights = self.form.penalty.blocks, self.form.penalty.heights
         matrices = np.zeros(0)

@@ -27,37 +27,64 @@ class Stepper(Protocol):
     def improve(self, start: Evaluation, reduction: float, budget: float) -> tuple[Array, Array]:
         """A better x and its z, once its residual has fallen by `reduction` or it has done `budget` more work."""
 
-
-def solve_on_working_sets(
-    form: Form, x: Array, monitor: Monitor, stepper_for: Callable[[WorkingSet], Stepper], polishes: bool = True
-) -> None:
-    certificate, selection, working = Certificate(form), Selection(form), WorkingSet(form)
-    z, least_error, stuck = None, np.inf, False
-    while not monitor.record(current := certificate.evaluate(x, z)):
-        # Dropping rows can cycle, so it is allowed only while the gap keeps falling.
-        keep = working.rows if current.error > 0.8 * least_error else working.rows[:0]
-        least_error = min(least_error, current.error)
-        wanted, complete = selection.choose(current, keep)
-        if working.hold(wanted):
-            inner = _Inner(working, stepper_for(working), monitor, polishes)
-        elif stuck:
-            return
-        start = working.restricted(current)
-        if complete or not form.loss.is_quadratic:
-            goal = max(0.5 * monitor.target(current), (0.003 if complete else 0.3) * min(current.error, 1e300))
-            best, stuck = inner.solve(start, goal)
-            part, z = best.x, best.z
-        else:  # more rows will join, so a rough answer needs no check
-            (part, z), stuck = inner.stepper.improve(start, 0.15, _MOST_WORK), False
-        x = working.expand(part)
+    def resume(self, monitor: Monitor) -> None:
+        """Go on in another solve, on the same rows, whose penalty has other weights."""
 
 
-class _Inner:
+StepperFor = Callable[[WorkingSet, Monitor], Stepper]
+
+
+class Rounds:
+    """It can solve several forms of one structure, and keeps its working set from each to the next."""
+
+    def __init__(self, form: Form, stepper_for: StepperFor, polishes: bool) -> None:
+        self.working, self.certificate = WorkingSet(form), Certificate(form)
+        self.stepper_for, self.polishes = stepper_for, polishes
+        self._inner: Inner | None = None
+
+    def inner(self, monitor: Monitor) -> "Inner":
+        """For the working set's present rows and weights."""
+        if self._inner is None or self._inner.rows is not self.working.rows:
+            self._inner = Inner(self.working, self.stepper_for(self.working, monitor), monitor, self.polishes)
+        elif self._inner.monitor is not monitor or self._inner.certificate.form is not self.working.form:
+            self._inner.resume(monitor)
+        return self._inner
+
+    def solve(self, form: Form, x: Array, monitor: Monitor) -> None:
+        working, selection, certificate = self.working, Selection(form), self.certificate
+        certificate = certificate if certificate.form is form else Certificate(form, certificate)
+        working.reweigh(form)
+        z, least_error, stuck = None, np.inf, False
+        while not monitor.record(current := certificate.evaluate(x, z)):
+            # Dropping rows can cycle, so it is allowed only while the gap keeps falling.
+            keep = working.rows if current.error > 0.8 * least_error else working.rows[:0]
+            least_error = min(least_error, current.error)
+            wanted, complete = selection.choose(current, keep)
+            if not working.hold(wanted) and stuck:
+                return
+            inner, start = self.inner(monitor), working.restricted(current)
+            if complete or not form.loss.is_quadratic:
+                goal = max(0.5 * monitor.target(current), (0.003 if complete else 0.3) * min(current.error, 1e300))
+                best, stuck = inner.solve(start, goal)
+                part, z = best.x, best.z
+            else:  # more rows will join, so a rough answer needs no check
+                (part, z), stuck = inner.stepper.improve(start, 0.15, _MOST_WORK), False
+            x = working.expand(part)
+
+
+class Inner:
+    """The problem on one working set."""
+
     def __init__(self, working: WorkingSet, stepper: Stepper, monitor: Monitor, polishes: bool) -> None:
-        self.working, self.stepper, self.monitor, self.polishes = working, stepper, monitor, polishes
-        self.certificate = Certificate(working.form)
+        self.working, self.rows, self.stepper, self.monitor = working, working.rows, stepper, monitor
+        self.certificate, self.polishes = Certificate(working.form), polishes
         self.polished_at, self.reluctance = 0.0, 1.0
         self.last: Evaluation | None = None
+
+    def resume(self, monitor: Monitor) -> None:
+        self.monitor, self.certificate = monitor, Certificate(self.working.form, self.certificate)
+        self.polished_at, self.last = self.stepper.work, None
+        self.stepper.resume(monitor)
 
     def solve(self, current: Evaluation, goal: float) -> tuple[Evaluation, bool]:
         """Return the point reached, and whether progress has stopped."""

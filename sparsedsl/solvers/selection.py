@@ -13,8 +13,8 @@ _SHORT_BLOCK = 32
 
 
 class Selection:
-    def __init__(self, form: Form) -> None:
-        self.form, penalty = form, form.penalty
+    def __init__(self, form: Form, nearly: float = _NEARLY) -> None:
+        self.form, self.nearly, penalty = form, nearly, form.penalty
         unresisted = ~penalty.covered
         if penalty.bounds is not None:
             unresisted = unresisted & (penalty.bounds[0] != 0) & (penalty.bounds[1] != 0)
@@ -37,7 +37,7 @@ class Selection:
         wanted[keep] = True
         # After so short a step the support has hardly moved, and the zeros show the least subgradient.
         step = 1e-6 * max(x.max(), -x.min()) / (max(gradient.max(), -gradient.min()) or 1.0) or 1.0
-        moved = self.form.penalty.prox(x - step * gradient, _NEARLY * step)
+        moved = self.form.penalty.prox(x - step * gradient, self.nearly * step)
         scores = self._summed(np.einsum("ik,ik->i", moved, moved))
         candidates = np.flatnonzero((scores > 0) & ~wanted)
         if len(candidates) > room:

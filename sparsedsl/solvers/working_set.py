@@ -30,7 +30,7 @@ class WorkingSet:
         self.columns: Columns = None  # None while they are too many to copy
         self.prefers_gram, self.passes = False, 0  # steppers count their passes
         self._store: Array | None = None  # dense columns, one a row, with room for more
-        self._gram = np.zeros((0, 0))  # of the leading rows
+        self.padded_gram, self._known = np.zeros((0, 0)), 0  # it has room for more, and is known for the leading rows
         loss = whole.loss
         at_zero = loss.curvature(np.zeros(loss.shape)) if loss.has("curvature") else None
         self.weights = np.ones(loss.shape[0]) if at_zero is None else at_zero.diagonal.mean(axis=1)
@@ -59,15 +59,21 @@ class WorkingSet:
             restricted = Subset(design, self.rows, self.means)
         ones = None if self.whole.intercept is None else int(np.flatnonzero(self.rows == self.whole.intercept)[0])
         self.form = replace(self.whole, design=restricted, ones=ones)
-        if not np.array_equal(self.rows, np.arange(len(wanted))):
-            k = self.whole.shape[1]
-            couplings = [
-                Coupling(c.matrix[:, (self.rows[:, None] * k + np.arange(k)).ravel()], c.offset, c.penalty, c.reason)
-                for c in self.whole.couplings
-            ]
-            self.form = replace(self.form, penalty=self.whole.penalty.on_rows(self.rows), couplings=couplings)
+        self._is_whole = np.array_equal(self.rows, np.arange(len(wanted)))
+        self.reweigh(self.whole)
         self.prefers_gram = self.gram_pays()
         return True
+
+    def reweigh(self, whole: Form) -> None:
+        """Change to a form that differs only in its penalties' positive weights."""
+        self.whole, penalty, couplings = whole, whole.penalty, whole.couplings
+        if not len(self.rows):
+            return
+        if not self._is_whole:
+            entries = (self.rows[:, None] * whole.shape[1] + np.arange(whole.shape[1])).ravel() if couplings else None
+            couplings = [Coupling(c.matrix[:, entries], c.offset, c.penalty, c.reason) for c in couplings]
+            penalty = penalty.on_rows(self.rows)
+        self.form = replace(self.form, penalty=penalty, couplings=couplings)
 
     def _keep(self, kept: Array) -> None:
         if self._store is not None:  # the last columns fill the holes, and the others need not move
@@ -77,8 +83,11 @@ class WorkingSet:
             self._store[holes], kept = self._store[source[holes]], source
         elif self.columns is not None:
             self.columns = pick_columns(self.columns, kept)
-        known = kept[: np.argmax(np.r_[kept >= len(self._gram), True])]
-        self.rows, self.means, self._gram = self.rows[kept], self.means[kept], self._gram[known][:, known]
+        known, gram = kept[: np.argmax(np.r_[kept >= self._known, True])], self.padded_gram
+        moved = np.flatnonzero(known != np.arange(len(known)))
+        gram[moved, : self._known] = gram[known[moved], : self._known]
+        gram[: len(known), moved] = gram[: len(known), known[moved]]
+        self.rows, self.means, self._known = self.rows[kept], self.means[kept], len(known)
 
     def _append_sparse(self, new: Array) -> Array:
         block, means = self._centred(self.whole.design.columns(new), new)
@@ -135,7 +144,7 @@ class WorkingSet:
 
     def gram_pays(self) -> bool:
         """Whether the Hessian is one Gram matrix, whose missing part costs less than the passes that it speeds up."""
-        (n, count), k, known = self.form.design.shape, self.form.shape[1], len(self._gram)
+        (n, count), k, known = self.form.design.shape, self.form.shape[1], self._known
         if not self.is_fixed_quadratic or self.form.design.is_sparse or count > min(DENSE_LIMIT, 2 * n):
             return False
         cost = (count**2 - known**2) * n / 50 + 2 * count**2
@@ -144,18 +153,20 @@ class WorkingSet:
 
     def gram(self) -> Array:
         """Of a fixed quadratic. Only the columns that are new since the last call are multiplied."""
-        known, count = len(self._gram), len(self.rows)
-        if known < count:
-            gram = np.empty((count, count))
-            gram[:known, :known] = self._gram
-            if self.columns is None:
-                for span, block in self.form.design.panels(np.arange(known, count)):
-                    gram[known:][span] = self.form.design.transposed_times(self.weights[:, None] * dense(block)).T
-            else:
-                new = self.columns[:, known:]
-                gram[known:, known:] = weighted_gram(new, self.weights)
-                if known:
-                    gram[known:, :known] = dense((new * self.weights[:, None]).T @ self.columns[:, :known])
-            gram[:known, known:] = gram[known:, :known].T
-            self._gram = gram
-        return self._gram
+        known, count = self._known, len(self.rows)
+        if count > len(self.padded_gram):
+            room = min(3 * count, self.whole.shape[0], max(count, DENSE_LIMIT)) if known else count
+            self.padded_gram, old = np.empty((room, room)), self.padded_gram
+            self.padded_gram[:known, :known] = old[:known, :known]
+        gram, self._known = self.padded_gram[:count, :count], count
+        if known == count:
+            return gram
+        if self.columns is None:
+            for span, block in self.form.design.panels(np.arange(known, count)):
+                gram[known:][span] = self.form.design.transposed_times(self.weights[:, None] * dense(block)).T
+        elif known and not sp.issparse(self.columns):
+            np.matmul(self.columns.T[known:] * self.weights, self.columns, out=gram[known:])
+        else:
+            gram[:] = weighted_gram(self.columns, self.weights)
+        gram[:known, known:] = gram[known:, :known].T
+        return gram
