@@ -62,10 +62,10 @@ class Lookahead:
         trail, working = self.trail, self.working
         if (chosen := self._choose(monitor)) is None:
             return False
-        places, wanted = chosen
-        monitors = {place: self._monitor(monitor, place) for place in places}
+        batch, wanted = chosen
+        monitors = {place: self._monitor(monitor, place) for place in batch}
         places = [
-            p for p in places if p == trail.place or p not in self.checked or not _passes(monitors[p], self.checked[p])
+            p for p in batch if p == trail.place or p not in self.checked or not _passes(monitors[p], self.checked[p])
         ]
         working.reweigh(trail.form(places[0]))
         working.hold(wanted)
@@ -123,7 +123,8 @@ class Lookahead:
         return [z.copy() for z in np.hsplit(working.form.predictions(np.hstack(parts)), len(parts))]
 
     def _descend(self, monitors: dict[int, Monitor]) -> list[Array]:
-        trail, working, zs = self.trail, self.working, []
+        trail, working = self.trail, self.working
+        zs: list[Array] = []
         for place, monitor in monitors.items():
             working.reweigh(trail.form(place))
             inner = self.rounds.inner(monitor)

@@ -35,7 +35,8 @@ class Orthogonaliser:
         self.mask = np.broadcast_to(pinned[self.rows], (len(self.rows), form.shape[1]))
         self.places = np.nonzero(self.mask)
         self.design: Design = Subset(form.design, self.rows)
-        self.columns: Any = form.design.columns(self.rows) if form.design.can_hold(len(self.rows)) else None
+        self.columns: Any
+        self.columns = form.design.columns(self.rows) if form.design.can_hold(len(self.rows)) else None
         if self.columns is not None:
             self.design = held(self.columns)
         entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]

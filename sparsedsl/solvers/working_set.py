@@ -96,8 +96,11 @@ class WorkingSet:
 
     def _append_dense(self, new: Array) -> Array:
         design, count, means = self.whole.design, len(self.rows), np.zeros(len(new))
-        if self._store is None:
-            self._store = np.empty((design.most_held, design.shape[0]))  # takes memory only as it is written
+        if self._store is None or len(self._store) < count + len(new):
+            # Spare room takes memory only as it is written.
+            old, self._store = self._store, np.empty((min(4 * (count + len(new)), design.most_held), design.shape[0]))
+            if old is not None:
+                self._store[:count] = old[:count]
         for span, block in design.panels(new):
             block, means[span] = self._centred(block, new[span])
             self._store[count : count + len(new)][span] = block.T
