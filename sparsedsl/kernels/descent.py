@@ -120,9 +120,26 @@ class CoupledResiduals(NamedTuple):
                 self.state[c, i] += (move - self.mean[place]) * value * self.diagonal[c, i]
 
 
+class Relative(NamedTuple):
+    """The gradient at a start, plus its change since. `change` has that in its own units and precision."""
+
+    change: Any
+    gradient: Array
+    units: Array  # for each row: of the gradient, and the inverse of a move's
+    moves: Array  # scratch
+
+    def partial(self, row: Any, output: int) -> Any:
+        return self.gradient[row, output] + self.units[row, 0] * partial(self.change, row, output)
+
+    def shift(self, row: Any, k: int, change: Array, at: int) -> None:
+        for c in range(k):
+            self.moves[c] = change[at + c] * self.units[row, 1]
+        shift(self.change, row, k, self.moves, 0)
+
+
 @helper
 def _dot(columns: Any, column: Any, state: Array, output: int) -> float:
-    total = 0.0
+    total = state.dtype.type(0)
     for place in range(length(columns, column)):
         i, value = entry(columns, column, place)
         total += value * state[output, i]
@@ -194,7 +211,7 @@ def column_squares(columns: Any, weights: Array, out: Array) -> None:
     """Raise out[j] to the largest, over the rows of `weights`, weighted sum of squares of column j."""
     for j in range(len(out)):
         for c in range(len(weights)):
-            total = 0.0
+            total = weights.dtype.type(0)
             for place in range(length(columns, index(j))):
                 i, value = entry(columns, index(j), place)
                 total += value * value * weights[c, i]
@@ -202,8 +219,10 @@ def column_squares(columns: Any, weights: Array, out: Array) -> None:
 
 
 @kernel
-def block_grams(columns: Any, blocks: Any, weights: Array, starts: Array, out: Array, spread: Array) -> None:
-    """The weighted Gram matrix of each block's columns. `spread` is zeros, one a sample, and is left so."""
+def block_grams(
+    columns: Any, sizes: Array, blocks: Any, weights: Array, starts: Array, out: Array, spread: Array
+) -> None:
+    """The weighted Gram matrix of each block's columns, times their sizes. `spread` is zeros, and is left so."""
     for block in range(blocks.blocks):
         start = first(blocks, block)
         height = first(blocks, block + 1) - start
@@ -213,7 +232,23 @@ def block_grams(columns: Any, blocks: Any, weights: Array, starts: Array, out: A
                 i, value = entry(columns, column, place)
                 spread[0, i] = value * weights[i]
             for s in range(r + 1):
-                product = _dot(columns, row_at(blocks, start + s), spread, 0)
+                other = row_at(blocks, start + s)
+                product = _dot(columns, other, spread, 0) * sizes[column] * sizes[other]
                 out[starts[block] + r * height + s] = out[starts[block] + s * height + r] = product
             for place in range(length(columns, column)):
                 spread[0, entry(columns, column, place)[0]] = 0.0
+
+
+@kernel
+def narrow(columns: Any, out: Array, sizes: Array) -> None:
+    """Write the columns one after another, each divided by its size: the sum of its magnitudes, or 1."""
+    at = index(0)
+    for j in range(len(sizes)):
+        count, total = length(columns, index(j)), 0.0
+        for place in range(count):
+            total += abs(entry(columns, index(j), place)[1])
+        sizes[j] = total if total > 1e-300 else 1.0
+        factor = 1 / sizes[j]
+        for place in range(count):
+            out[at + index(place)] = factor * entry(columns, index(j), place)[1]
+        at += index(count)

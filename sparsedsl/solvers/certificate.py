@@ -40,7 +40,7 @@ class Evaluation:
     rounding: float
     theta: Array = field(repr=False)  # the loss's gradient in z
     gradient: Array = field(repr=False)  # in x, as it would be with the free entries refitted
-    is_refitted: bool = False
+    refitted: Array | None = field(default=None, repr=False)  # the theta of that gradient, if it is another
     residual: float = np.inf  # stands in for the gap where a conjugate is unknown
     violation: float = 0.0
 
@@ -152,7 +152,7 @@ class Certificate:
                     return False
                 theta, duals = found
             V = self._with_couplings((yield theta), duals)
-            evaluation.gradient, evaluation.is_refitted = V.copy(), theta is not evaluation.theta
+            evaluation.gradient, evaluation.refitted = V.copy(), None if theta is evaluation.theta else theta
             V *= -1.0 * ~pinned
             if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
                 break

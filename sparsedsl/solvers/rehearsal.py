@@ -11,8 +11,9 @@ from ..structure.forest import as_forest
 from ..structure.index_sets import IndexSets
 from .certificate import Certificate
 from .coordinate import Coordinate
+from .on_columns import OnColumns
 from .polish import boxed_newton
-from .quadratic import GramPanels, OnColumns, OnGram
+from .quadratic import GramPanels, OnGram
 from .working_set import WorkingSet
 
 

@@ -11,6 +11,7 @@ from ..storage.design import Columns, Design, Subset, centre, dense, join_column
 from ..storage.in_memory import held
 from .certificate import Evaluation
 from .linear import DENSE_LIMIT
+from .singles import Singles
 
 _LEAST_PASSES = 8  # what a working set can be expected to take
 
@@ -31,7 +32,7 @@ class WorkingSet:
         self.prefers_gram, self.passes = False, 0  # steppers count their passes
         self._store: Array | None = None  # dense columns, one a row, with room for more
         self.padded_gram, self._known = np.zeros((0, 0)), 0  # it has room for more, and is known for the leading rows
-        loss = whole.loss
+        self.singles, loss = Singles(whole.design.most_held), whole.loss
         at_zero = loss.curvature(np.zeros(loss.shape)) if loss.has("curvature") else None
         self.weights = np.ones(loss.shape[0]) if at_zero is None else at_zero.diagonal.mean(axis=1)
         self.is_fixed_quadratic = loss.is_quadratic and at_zero is not None and at_zero.is_shared
@@ -83,6 +84,7 @@ class WorkingSet:
             self._store[holes], kept = self._store[source[holes]], source
         elif self.columns is not None:
             self.columns = pick_columns(self.columns, kept)
+        self.singles.keep(kept)
         known, gram = kept[: np.argmax(np.r_[kept >= self._known, True])], self.padded_gram
         moved = np.flatnonzero(known != np.arange(len(known)))
         gram[moved, : self._known] = gram[known[moved], : self._known]

@@ -1,0 +1,39 @@
+"""A working set's columns in single precision."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..kernels.descent import DenseColumns, SparseColumns, narrow
+
+
+class Singles:
+    """Each column is divided by its `size`, which keeps it in range. Only those not yet known are converted."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self.known = most, 0
+        self.values: Array = np.zeros((0, 0), np.float32)
+        self.sizes = np.zeros(0)
+
+    def of(self, design: Any) -> tuple[Any, Array]:
+        """The columns of a design in memory, as the kernels take them, and their sizes."""
+        known, (n, count) = self.known, design.shape
+        self.known = count
+        if design.is_sparse:
+            starts, rows, values = design.compressed
+            if known < count:
+                self.values, self.sizes = np.empty(len(values), np.float32), np.empty(count)
+                narrow(SparseColumns(starts, rows, values), self.values, self.sizes)
+            return SparseColumns(starts, rows, self.values), self.sizes
+        if len(self.values) < count:
+            old, self.values = self.values, np.empty((min(4 * count, self.most), n), np.float32)
+            self.values[:known], self.sizes = old[:known].reshape(known, n), np.resize(self.sizes, len(self.values))
+        narrow(DenseColumns(design.array.T[known:]), self.values[known:count].ravel(), self.sizes[known:count])
+        return DenseColumns(self.values[:count]), self.sizes[:count]
+
+    def keep(self, kept: Array) -> None:
+        """Column j becomes the one that was at `kept[j]`."""
+        known = kept[: np.argmax(np.r_[kept >= self.known, True]) if self.values.ndim == 2 else 0]
+        moved, self.known = np.flatnonzero(known != np.arange(len(known))), len(known)
+        self.values[moved], self.sizes[moved] = self.values[known[moved]], self.sizes[known[moved]]
