@@ -22,6 +22,7 @@ class DataTerm(ABC):
     name: str
     is_quadratic = has_asymptotes = False
     floor = -np.inf  # a lower bound on the value
+    distance: tuple[float, Array] | None = None  # c and t, if it is known to be c * |z - t|^2 / 2
 
     @abstractmethod
     def has(self, method: str) -> bool: ...
@@ -85,7 +86,10 @@ class RowSum(DataTerm):
         self.shape, self.name = (targets.shape[0], targets.shape[1]), type(loss).__name__
         self.is_quadratic, self.floor = loss.is_quadratic, 0.0 if loss.is_nonnegative else -np.inf
         self.has_asymptotes = loss.has_asymptotes
-        self.all_count = bool(weights.all())
+
+    @cached_property
+    def all_count(self) -> bool:
+        return bool(self.weights.all())
 
     def has(self, method: str) -> bool:
         if self._defines(method):

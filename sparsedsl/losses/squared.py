@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, inner
 from ..errors import ModelError
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
@@ -32,7 +32,9 @@ class SquaredLoss(Loss):
 
     def _data_term(self) -> DataTerm:
         if self._mask is None:
-            return super()._data_term()
+            is_plain = self._sample_weight is None and type(self) is SquaredLoss
+            level = 1 / len(self._targets) if self._is_mean else 1.0
+            return _Distance(self, self._targets, level) if is_plain else super()._data_term()
         return RowSum(self, self._targets, self._row_weights() * self._mask.reshape(self._targets.shape).astype(bool))
 
     def value(self, z: Array, y: Array) -> Array:
@@ -49,3 +51,23 @@ class SquaredLoss(Loss):
 
     def conjugate(self, u: Array, y: Array) -> Array:
         return u * (u / 2 + y)
+
+
+class _Distance(RowSum):
+    """Every entry has the weight `level`, which spares most passes over the data."""
+
+    def __init__(self, loss: SquaredLoss, targets: Array, level: float) -> None:
+        super().__init__(loss, targets, np.broadcast_to(level, (len(targets), 1)))
+        self.level, self.distance, self.all_count = level, (level, targets), level > 0
+
+    def scaled(self, factor: float) -> RowSum:
+        return _Distance(self.loss, self.targets, factor * self.level) if factor > 0 else super().scaled(factor)
+
+    def value(self, z: Array) -> float:
+        residuals = z - self.targets
+        return self.level * inner(residuals, residuals) / 2
+
+    def gradient(self, z: Array) -> Array:
+        residuals = z - self.targets
+        residuals *= self.level
+        return residuals

@@ -59,7 +59,7 @@ class Route:
         x, monitor.least_atol = null_fit(form)
         if own := {variable: value for variable, value in given.items() if variable in compiled.layout.rows}:
             x = compiled.layout.pack(compiled.point(x) | own)
-        return form.penalty.project(x)
+        return form.penalty.project(x) if form.penalty.has_sets else x
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         """From the values given for some variables. The monitor holds the answer."""

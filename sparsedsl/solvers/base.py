@@ -36,10 +36,14 @@ def missing_loss_method(form: Form, *methods: str) -> str | None:
     return next((f"{form.loss.name} has no {method} method" for method in methods if not form.loss.has(method)), None)
 
 
-def missing_any_prox(form: Form) -> str | None:
+def atoms_without(form: Form, method: str) -> list[str]:
+    """The names of the opaque atoms that lack a method. A graph has none, and its penalty is costly to build."""
     penalties = [form.penalty, *(coupling.penalty for coupling in form.couplings if not isinstance(coupling, Fusion))]
-    lacking = (placed.atom.name for penalty in penalties for placed in penalty.opaque if not placed.atom.has("prox"))
-    return next((f"{name} has no prox method" for name in lacking), None)
+    return [placed.atom.name for penalty in penalties for placed in penalty.opaque if not placed.atom.has(method)]
+
+
+def missing_any_prox(form: Form) -> str | None:
+    return next((f"{name} has no prox method" for name in atoms_without(form, "prox")), None)
 
 
 def missing_prox(form: Form) -> str | None:

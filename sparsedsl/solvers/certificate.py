@@ -77,10 +77,13 @@ def evaluate_together(
 
 
 class Certificate:
-    """`earlier` is that of a form with the same structure, whose projection serves again."""
+    """`earlier` is that of a form with the same structure, whose projection serves again.
 
-    def __init__(self, form: Form, earlier: "Certificate | None" = None) -> None:
-        self.form = form
+    `is_close` says that the dual points offered will be all but orthogonal. It affects speed and tightness only.
+    """
+
+    def __init__(self, form: Form, earlier: "Certificate | None" = None, is_close: bool = False) -> None:
+        self.form, self.is_close = form, is_close
         self.direct = DualPenalty(form.penalty)
         self.coupled = [DualPenalty(coupling.penalty) for coupling in form.couplings]
         self.parts = [self.direct, *self.coupled]
@@ -146,7 +149,7 @@ class Certificate:
         for _ in range(4):
             if pinned.any():
                 if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
-                    self._projections[:] = [Orthogonaliser(self.form, pinned)]
+                    self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
                 found = self._projections[0](theta, duals, *self._metrics(evaluation.z, theta, arguments, duals))
                 if found is None:
                     return False

@@ -12,7 +12,7 @@ from ..compiler.compiled import Instance
 from ..compiler.form import Form
 from ..errors import ModelError, SolveError
 from ..language.linear_maps import Product
-from .base import Solver
+from .base import Solver, atoms_without
 from .certificate import Certificate, Duals, Evaluation
 from .monitor import Monitor
 
@@ -21,8 +21,7 @@ class Conic(Solver):
     name = "cvxpy"
 
     def refusal(self, form: Form) -> str | None:
-        penalties = [form.penalty, *(coupling.penalty for coupling in form.couplings)]
-        lacking = [o.atom.name for penalty in penalties for o in penalty.opaque if not o.atom.has("to_cvxpy")]
+        lacking = atoms_without(form, "to_cvxpy")
         lacking += [] if form.loss.has("to_cvxpy") else [form.loss.name]
         return f"{lacking[0]} has no to_cvxpy method" if lacking else None
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Array, offsets
+from ..arrays import Array
 from ..compiler.form import Coupling, Form
 from ..compiler.fusion import Fusion
 from ..kernels.chain import chain_prox
 from ..kernels.dual_sweeps import sweep_graph, sweep_groups
+from .balls import balls_of, has_balls
 
 _EDGE_RELAXATION = 1.6
 _GROUP_RELAXATION = 1.0
@@ -79,16 +80,10 @@ class _Edges:
 
 class _Groups:
     def __init__(self, coupling: Coupling, dual: Array, screens: bool) -> None:
-        penalty, self.screens = coupling.penalty, screens
-        owner, weights = np.full(penalty.shape[0], -1), np.zeros(0)
-        if penalty.layers:
-            owner, weights = penalty.layers[0].forest.owner.copy(), penalty.layers[0].weights
-        if penalty.l1 is not None:
-            singles = np.flatnonzero(penalty.l1)
-            owner[singles], weights = len(weights) + np.arange(len(singles)), np.r_[weights, penalty.l1[singles, 0]]
-        self.rows, self.count = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :], len(owner)
+        self.screens, self.count = screens, coupling.penalty.shape[0]
+        self.rows, starts, weights = balls_of(coupling.penalty)
         entries = coupling.matrix.indices[self.rows]
-        self.groups = offsets(np.bincount(owner[self.rows])).astype(np.uint64), entries.astype(np.uint32), weights
+        self.groups = starts, entries.astype(np.uint32), weights
         self.members, self.own, self.work = entries[:, None], dual[self.rows, 0], 2.0 * len(entries)
 
     @property
@@ -107,17 +102,11 @@ def has_sweeps(coupling: Coupling) -> bool:
     if isinstance(coupling, Fusion):
         return True
     penalty, matrix = coupling.penalty, coupling.matrix
-    if penalty.has_sets or penalty.opaque or penalty.ridge is not None or len(penalty.layers) > 1:
+    if not has_balls(penalty) or coupling.offset.any() or (np.diff(matrix.indptr) != 1).any():
         return False
-    if any(layer.ord != 2 or (layer.forest.parent >= 0).any() for layer in penalty.layers):
-        return False
-    if coupling.offset.any() or (np.diff(matrix.indptr) != 1).any() or (matrix.data != 1).any():
-        return False
-    if not penalty.layers:
-        return True
-    owner = penalty.layers[0].forest.owner
+    owner = penalty.layers[0].forest.owner if penalty.layers else np.full(penalty.shape[0], -1)
     pairs = np.sort((owner * matrix.shape[1] + matrix.indices)[owner >= 0])
-    return bool(np.diff(pairs).all()) and (penalty.l1 is None or not penalty.l1[owner >= 0].any())
+    return bool((matrix.data == 1).all() and np.diff(pairs).all())
 
 
 def order_of_proxes(form: Form) -> str:

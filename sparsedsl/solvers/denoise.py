@@ -37,7 +37,7 @@ def denoise(form: Form, fusion: Fusion, v: Array, curvature: float, monitor: Mon
             x, objective, gap = graph.flow_graph.solve(
                 flat, fusion.weights, step, np.zeros(len(graph.edges)), tolerance
             )
-        x, objective = x.reshape(v.shape), curvature * objective + form.loss.value(v)
+        x, objective = x.reshape(v.shape), curvature * objective + (0.0 if form.loss.distance else form.loss.value(v))
         rounding = 16 * EPS * objective
         if monitor.record(Evaluation(x, x, objective, objective - curvature * gap, rounding, x, x)):
             return

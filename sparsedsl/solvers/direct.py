@@ -50,7 +50,10 @@ class Direct(Solver):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         if (curvature := _prox_curvature(form)) is not None:
-            v = form.loss.gradient(np.zeros(form.shape) if form.offset is None else form.offset) / -curvature
+            if form.loss.distance is not None and form.offset is None and form.penalty.ridge is None:
+                v = form.loss.distance[1]
+            else:
+                v = form.loss.gradient(np.zeros(form.shape) if form.offset is None else form.offset) / -curvature
             monitor.iterations += 1
             if form.couplings:
                 denoise(form, lone_fusion(form), v, float(curvature[0, 0]), monitor)
@@ -79,6 +82,8 @@ def _prox_curvature(form: Form) -> Array | None:
     if not isinstance(form.design, Identity) or (form.couplings and lone_fusion(form) is None):
         return None
     penalty = form.penalty
+    if form.loss.distance is not None and penalty.ridge is None:
+        return np.full((1, 1), form.loss.distance[0])
     curvature = form.loss.curvature(np.zeros(form.shape)).diagonal + (0.0 if penalty.ridge is None else penalty.ridge)
     least = curvature.min()
     if least == curvature.max():

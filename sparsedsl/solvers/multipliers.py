@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Array, inner
 from .certificate import Duals
+from .line_search import line_search
 from .monitor import Monitor
 from .split import Split
 from .system import System, plus_diagonal
@@ -71,7 +72,7 @@ class Multipliers:
                 slopes = self._slopes([a + length * image for a, image in zip(at, along, strict=True)])[1]
                 return sum(map(inner, slopes, along)) + inner(anchor * (x + length * move - centre), move)
 
-            length = _line_search(slope_at, -decrement)
+            length = line_search(slope_at, -decrement)
             x = x + length * direction
             arguments = [term.argument(x) for term in self.terms]
             if length * np.abs(direction).max() <= 1e-14 * np.abs(x).max():
@@ -119,19 +120,3 @@ class Multipliers:
         )
         own = weights.pop() if self.splits_loss else None if loss.is_quadratic else loss.curvature(arguments[-1])
         return self.system.solver(own, plus_diagonal(direct, anchor, self.x.shape), weights)
-
-
-def _line_search(slope_at: Callable[[float], float], start: float) -> float:
-    """A length, at most 1, just short of where a rising slope reaches zero. Slopes keep digits that values lose."""
-    low, high, at_low, at_high = 0.0, 1.0, start, slope_at(1.0)
-    if at_high <= -1e-3 * start:
-        return 1.0
-    for attempt in range(40):
-        share = (0.02 * start - at_low) / (at_high - at_low) if at_high < np.inf else 0.0
-        if attempt % 2 or not share > 0:  # the secant creeps towards a steep wall
-            share = 0.5 if low > 0.1 * high else 0.1 if not low else (np.sqrt(low * high) - low) / (high - low)
-        slope = slope_at(length := low + share * (high - low))
-        if 0.2 * start <= slope <= -1e-3 * start:
-            return length
-        low, at_low, high, at_high = (length, slope, high, at_high) if slope < 0 else (low, at_low, length, slope)
-    return low

@@ -27,9 +27,10 @@ class Orthogonaliser:
 
     Nearness is in the metric of the loss's curvature. The move is then the first-order change that refitting those
     entries would make, so it keeps the dual point in the conjugate's domain whenever that refit is small.
+    For points that are already close, a cruder move along a spanning forest spares a sparse factorisation.
     """
 
-    def __init__(self, form: Form, pinned: Array) -> None:
+    def __init__(self, form: Form, pinned: Array, is_close: bool = False) -> None:
         self.form, self.pinned = form, pinned
         self.rows = np.flatnonzero(pinned.any(axis=1))
         self.mask = np.broadcast_to(pinned[self.rows], (len(self.rows), form.shape[1]))
@@ -45,13 +46,14 @@ class Orthogonaliser:
         self.link_lengths = [np.sqrt(link.multiply(link).sum(axis=1)) for link in self.links]
         self.is_linked = any(link.nnz for link in self.links)
         self.is_thin = sp.issparse(self.columns) and fill(self.columns.T) * form.shape[1] < MOST_SPARSE_FILL
+        self.factorises = self.is_thin and not is_close
         # Moving theta costs the bound a second-order amount, and moving the other duals a first-order one.
         self.tries_alone = not self.is_linked or (len(self.rows) <= self.design.shape[0] and self._is_cheap_alone())
         self._moves: dict[bool, _Move] = {}
 
     def _is_cheap_alone(self) -> bool:
         return self.form.loss.has("curvature") and (
-            self.is_thin or len(self.places[0]) <= _FEW or len(self.rows) <= _FEW
+            self.factorises or len(self.places[0]) <= _FEW or len(self.rows) <= _FEW
         )
 
     def __call__(
@@ -93,7 +95,7 @@ class Orthogonaliser:
         return Routing(self.form.couplings, self.links)
 
     def _move(self, curvature: Curvature, metrics: Sequence[Array]) -> _Move:
-        routing = self._routing if metrics and len(self.places[0]) > _FEW and not self.is_thin else None
+        routing = self._routing if metrics and len(self.places[0]) > _FEW and not self.factorises else None
         solve = (
             self._solver(curvature, metrics) if routing is None else self._reduced(curvature, metrics, routing.basis)
         )

@@ -10,6 +10,7 @@ from .base import Solver, missing_any_prox, missing_loss_method
 from .coupled_gradient import InexactGradient
 from .coupled_prox import has_sweeps, order_of_proxes
 from .coupled_rounds import solve_coupled
+from .envelope import Envelope, covariates_of
 from .lookahead import solve_on_working_sets
 from .monitor import Monitor
 
@@ -31,12 +32,18 @@ class Proximal(Solver):
     def method(self, form: Form) -> str:
         if not form.couplings:
             return "accelerated proximal gradient on a working set, finished by Newton steps on the support"
+        if covariates_of(form) is not None:
+            return "quasi-Newton steps on the unpenalised covariates, with one exact prox for the rest at each"
         if all(coupling.is_smooth for coupling in form.couplings):
             return "accelerated proximal gradient, with the quadratic couplings in the gradient"
         return f"accelerated proximal gradient, with warm-started duals for {_COMPOSITIONS[order_of_proxes(form)]}"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         accelerate = options["accelerate"]
+        if accelerate and (covariates := covariates_of(form)) is not None:
+            if Envelope(form, *covariates, monitor).solve(x):
+                return
+            x = monitor.best.x
         if form.couplings:
             solve_coupled(form, x, monitor, partial(InexactGradient, accelerate=accelerate), finishes=accelerate)
         else:

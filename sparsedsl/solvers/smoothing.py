@@ -2,7 +2,7 @@
 
 A coupled penalty is the maximum of <a, C x> over a set. Subtracting mu / 2 times the squared distance of a from a
 centre makes it smooth, and the penalties that have an exact prox stay as they are. By default the centre moves to
-the last maximiser and mu shrinks as the gap stops falling, so no bias is left. A given `mu` keeps both fixed.
+the last maximiser, so no bias is left, and mu shrinks while the centres are slow to settle. A given `mu` fixes both.
 """
 
 from dataclasses import replace
@@ -10,17 +10,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..errors import ModelError
+from ..kernels.smoothed import smoothed_gradient
 from ..storage.reading import as_number
 from .accelerated import Accelerated
+from .balls import balls_of, has_balls
 from .base import Solver, missing_any_prox, missing_loss_method
 from .certificate import Duals
 from .coupled_gradient import curvature_bound
 from .coupled_rounds import Engine, solve_coupled
 from .monitor import Monitor
 from .split import Term
+
+_MOST_STEPS = 20  # about one centre; a smoothed problem that takes longer is too stiff
 
 
 class Smoothing(Solver):
@@ -40,16 +44,59 @@ class Smoothing(Solver):
         solve_coupled(form, x, monitor, lambda engine, x, duals: Smoothed(engine, x, duals, mu), finishes=mu is None)
 
 
+class _Smooth:
+    """One smoothed coupling, reached through its prox."""
+
+    def __init__(self, term: Term, centre: Array) -> None:
+        self.term, self.centre, self.dual = term, centre, centre
+
+    def add_gradient(self, x: Array, rho: float, gradient: Array) -> None:
+        """It also sets `dual`, the maximiser at x."""
+        term, argument = self.term, self.term.argument(x)
+        self.dual = term.multiplier(argument, self.centre, rho)[0]
+        gradient += term.pulled(self.dual if term.ridge is None else self.dual + term.ridge * argument)
+
+    def change(self) -> float:
+        """The squared distance from the centre to the maximiser."""
+        return inner(shift := self.dual - self.centre, shift / self.term.stiffness)
+
+    def maximiser(self) -> Array:
+        return self.dual
+
+
+class _SmoothBalls(_Smooth):
+    """The same in one kernel, for graphs, trees' nodes and overlapping groups. Duals are in the order of the balls."""
+
+    def __init__(self, term: Term, centre: Array) -> None:
+        assert term.coupling is not None
+        self.order, *balls = balls_of(term.coupling.penalty)
+        matrix, self.balls, self.size = term.coupling.matrix[self.order], tuple(balls), len(centre)
+        indices = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint64)
+        self.rows = (*indices, matrix.data, term.coupling.offset[self.order])
+        super().__init__(replace(term, stiffness=term.stiffness[self.order, 0]), centre[self.order, 0])
+
+    def add_gradient(self, x: Array, rho: float, gradient: Array) -> None:
+        self.dual, rates = np.empty(len(self.order)), rho * self.term.stiffness
+        smoothed_gradient(self.rows, self.balls, rates, self.centre, x.ravel(), self.dual, gradient.reshape(-1))  # type: ignore[arg-type]
+
+    def maximiser(self) -> Array:
+        dual = np.zeros((self.size, 1))
+        dual[self.order, 0] = self.dual
+        return dual
+
+
 class Smoothed(Accelerated):
     def __init__(self, engine: Engine, x: Array, duals: Duals, mu: float | None) -> None:
         super().__init__(engine.working, engine.monitor)
         self.split, self.is_fixed, self.rho = engine.split, mu is not None, 1.0
-        self.terms, self.centres = self.split.coupled, self.split.duals_at(x, duals, False)[1:]
+        self.terms, centres = self.split.coupled, self.split.duals_at(x, duals, False)[1:]
         if mu is not None:
             self.terms = [replace(term, stiffness=_squared_radii(term) / mu) for term in self.terms]
-            self.centres = [0 * centre for centre in self.centres]
-        self.step_work = sum(60_000 + 8 * coupling.matrix.nnz for coupling in self.form.couplings)
-        self.change, self.steps, self.first = np.inf, 0, np.inf
+            centres = [0 * centre for centre in centres]
+        triples = zip(self.terms, centres, self.form.couplings, strict=True)
+        self.parts = [(_SmoothBalls if has_balls(c.penalty) else _Smooth)(t, centre) for t, centre, c in triples]
+        self.step_work = sum(20_000 + 4 * coupling.matrix.nnz for coupling in self.form.couplings)
+        self.change, self.steps = np.inf, 0
         self._stiffen(1.0)
         self.begin(x, self.form.loss.gradient(self.form.predictions(x)))
 
@@ -61,14 +108,11 @@ class Smoothed(Accelerated):
         ]
         self.extra = curvature_bound(self.terms, weights, self.form.shape)
 
-    def _maximisers(self, x: Array) -> list[Array]:
-        return [
-            t.multiplier(t.argument(x), centre, self.rho)[0] for t, centre in zip(self.terms, self.centres, strict=True)
-        ]
-
     def _pull(self, x: Array) -> Array | float:
-        duals = self.split.offered(x, [x, *self._maximisers(x)]).couplings
-        return sum(term.pulled(dual) for term, dual in zip(self.terms, duals, strict=True))
+        gradient = np.zeros(x.shape)
+        for part in self.parts:
+            part.add_gradient(x, self.rho, gradient)
+        return gradient
 
     def advance(self, budget: float) -> tuple[Array, Duals]:
         until, x = self.work + budget, self.x
@@ -77,21 +121,26 @@ class Smoothed(Accelerated):
             x, moved = self.step(x)
             self.work, self.steps = self.work + self.step_work, self.steps + 1
             if not self.is_fixed and self.steps % 5 == 0:
-                self._recentre(x, moved)
+                self._recentre(moved)
         self.x = x
-        return x, self.split.offered(x, [x, *self._maximisers(x)])
+        self._pull(x)
+        return x, self.split.offered(x, [x, *(part.maximiser() for part in self.parts)])
 
-    def _recentre(self, x: Array, moved: float) -> None:
+    def _recentre(self, moved: float) -> None:
         """Once the smoothed problem is solved to within the bias that a new centre would remove."""
-        centres = self._maximisers(x)
-        triples = zip(self.terms, centres, self.centres, strict=True)
-        change = sum(float(np.sum((new - old) ** 2 / term.stiffness)) for term, new, old in triples) / self.rho
-        if moved / self.stiffness > 0.1 * change:
+        change = sum(part.change() for part in self.parts) / self.rho
+        # Stiff smoothing shortens every step, so the gradient is measured by the loss's own curvature.
+        unsolved = moved * float(np.mean(self.scales / self.split.squares))
+        is_overdue = self.steps >= _MOST_STEPS
+        if unsolved > change and not is_overdue:
             return
         is_slow = change > 0.3 * self.change and self.steps <= 10 and self.rho < 1e6
-        self.centres, self.change, self.steps = centres, change, 0
-        if is_slow:
-            self._stiffen(1.5)
+        factor = 1.5 if is_slow else 1 / 1.5 if is_overdue and self.rho > 1e-3 else 1.0
+        self.change, self.steps = change, 0
+        for part in self.parts:
+            part.centre = part.dual
+        if factor != 1:
+            self._stiffen(factor)
             self.change = np.inf
             self.rescale()
 

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from ..arrays import EPS, Array
+from ..arrays import EPS, Array, inner
 from ..compiler.form import Form
 
 
 def null_fit(form: Form) -> tuple[Array, float]:
     """The point, and 1e-12 times its loss, or the loss's rounding error where it is fitted exactly."""
     x, loss = np.zeros(form.shape), form.loss
+    if loss.distance is not None and form.ones is None and form.offset is None:
+        level, targets = loss.distance
+        return x, 1e-12 * level * inner(targets, targets) / 2
     z = np.zeros(loss.shape) if form.offset is None else form.offset
     value = loss.value(z)
     if form.ones is not None and (shift := loss.best_shift(z)).any() and (trial := loss.value(z + shift)) < value:
