@@ -103,3 +103,36 @@ def test_the_prox_of_a_sum(seed):
 def test_a_small_entry_of_an_active_group_stays():
     fit = sd.solve(sd.SquaredLoss(None, [3, 1e-5, 4, 0.1, 0.1]), [sd.GroupNorm([[0, 1, 2], [3, 4]]) <= 2.5])
     np.testing.assert_allclose(fit.coef, [1.5, 0.5e-5, 2, 0, 0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_fused_signal_beside_covariates(seed):
+    rng, n = np.random.default_rng(seed), 40
+    X = rng.normal(size=(n, 3)) * [1, 30, 0.1] + [0, 50, 0]
+    X[:, 2] = X[:, 0] if seed % 4 == 3 else X[:, 2]
+    y = X @ [1, 0.1, -3] + np.repeat([0, 2, -1, 0], 10) + 0.3 * rng.normal(size=n)
+    edges, sparsity = np.r_[np.c_[0 : n - 1, 1:n], np.c_[0 : n - 3, 3:n]], 0.01 * (seed % 2)
+    r, s = cp.Variable(n), cp.Variable(3)
+    by_hand = cp.sum_squares(y - X @ s - r) / (2 * n) + 0.01 * cp.norm1(r[edges[:, 0]] - r[edges[:, 1]])
+    optimum = cp.Problem(cp.Minimize(by_hand + sparsity * cp.norm1(r))).solve("CLARABEL", tol_gap_rel=1e-11)
+    region, slopes = sd.Variable(n), sd.Variable(3)
+    model = sd.SquaredLoss(X @ slopes + region, y) + 0.01 * sd.Fused(edges, region) + sparsity * sd.L1(region)
+    fit = sd.solve(model, tol=1e-9)
+    assert (fit.status, "quasi-Newton" in fit.plan.method) == ("optimal", True)
+    assert fit.objective == pytest.approx(optimum, abs=2e-8)
+    assert len(np.unique(fit[region])) <= len(np.unique(r.value.round(6)))
+    for steps in (1, 2, 5):
+        with pytest.warns(sd.ConvergenceWarning):
+            early = sd.solve(model, tol=1e-12, max_iter=steps)
+        assert early.objective - optimum <= early.gap + 1e-9 < np.inf
+
+
+def test_smoothing_does_not_freeze_on_near_duplicate_columns():
+    X, Y = regression(40, 60, correlation=0.95, outputs=(12,))
+    edges = np.argwhere(np.triu(np.ones((12, 12)), 1))
+    V, centred = cp.Variable((60, 12)), X - X.mean(axis=0)
+    by_hand = cp.sum_squares(Y - Y.mean(axis=0) - centred @ V) / 80 + 0.05 * cp.sum(cp.abs(V))
+    by_hand += 0.002 * cp.sum(cp.abs(V[:, edges[:, 0]] - V[:, edges[:, 1]]))
+    model = sd.SquaredLoss(X, Y) + 0.05 * sd.L1() + 0.002 * sd.Fused(edges, axis=1)
+    fit = sd.solve(model, solver="smoothing", max_iter=3000)
+    assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(by_hand)).solve("CLARABEL"), rel=2e-6)

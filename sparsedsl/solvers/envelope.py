@@ -28,7 +28,7 @@ def covariates_of(form: Form) -> tuple[Array, float] | None:
         return None
     if design.entries > (_MOST_COVARIATES + 1) * design.shape[0] or (fusion := lone_fusion(form)) is None:
         return None
-    is_free = penalty.free.all(axis=1)
+    is_free = np.array(penalty.free.all(axis=1))
     is_free[fusion.graph.positions // form.shape[1]] = False
     if not 0 < np.count_nonzero(is_free) <= _MOST_COVARIATES:
         return None
