@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 
+import cvxpy as cp
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -212,3 +213,21 @@ def test_unknown_degrees_of_freedom():
             sd.path(objective, LAM, constraints, values=[1]).select("bic")
     with pytest.raises(sd.ModelError, match="'aic' or 'bic'"):
         sd.path(LASSO, LAM, num=2).select("cp")
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_path_on_a_signed_graph_with_more_features_than_samples(outputs, bounded):
+    (X, Y), rng, lam = regression(20, 36, outputs=(outputs,)), np.random.default_rng(1), sd.Parameter("lam")
+    graph = nx.convert_node_labels_to_integers(nx.grid_2d_graph(6, 6))
+    tails, heads = np.array(graph.edges).T
+    signs = rng.choice([-1.0, 1, 1, 1], len(tails)) if outputs > 1 else np.ones(len(tails))
+    nx.set_edge_attributes(graph, dict(zip(graph.edges, signs, strict=True)), "weight")
+    model = sd.SquaredLoss(X, Y, intercept=False) + lam * (sd.L1() + sd.Fused(graph))
+    path = sd.path(model + sd.Box(-0.1, 0.5) if bounded else model, lam, values=np.geomspace(0.3, 0.003, 6))
+    V, level = cp.Variable((36, outputs)), cp.Parameter(nonneg=True)
+    penalty = cp.sum(cp.abs(V)) + cp.sum(cp.abs(V[tails] - cp.multiply(signs[:, None], V[heads])))
+    by_hand = cp.Problem(cp.Minimize(cp.sum_squares(Y - X @ V) / 40 + level * penalty), [V >= -0.1, V <= 0.5] * bounded)
+    for level.value, fit in zip(path.values, path, strict=True):
+        assert fit.status == "optimal"
+        assert -1e-7 <= fit.objective - by_hand.solve("CLARABEL") <= fit.gap + 1e-7

@@ -7,9 +7,10 @@ import numpy as np
 from ..arrays import Array
 from ..kernels.forests import connect
 from .accelerated import Accelerated
-from .certificate import Duals, ridge_duals
+from .certificate import Duals, Evaluation, ridge_duals
 from .coupled_prox import CoupledProx
 from .coupled_rounds import Engine
+from .pieces import has_pieces, piece_cost, step_on_pieces
 from .split import Term
 
 
@@ -40,12 +41,19 @@ class InexactGradient(Accelerated):
             joint = getattr(part, "fusion", None) is not None and part.fusion.graph.joint  # type: ignore[union-attr]
             connect(self.blocks, rows.ravel(), np.broadcast_to(rows[0, 0] if joint else rows[0], rows.shape).flatten())
         self.begin(x, form.loss.gradient(form.predictions(x)))
-        self.least = np.inf
+        self.least, self.has_pieces = np.inf, accelerate and bool(self.coupled.parts) and has_pieces(engine.working)
+        self.tried_at, self.tried_with, self.reluctance = -np.inf if engine.is_warm else 0.0, np.inf, 0.5
 
     def _pull(self, x: Array) -> Array | float:
         return sum(term.pulled(term.ridge * term.argument(x)) for term in self.squares)
 
     def advance(self, budget: float) -> tuple[Array, Duals]:
+        x = self._jump(self.engine.latest) if self.has_pieces else None
+        self.x = x = self._steps(budget) if x is None else x
+        parts = self.coupled.parts
+        return x, Duals([parts[i].dual if i in parts else dual for i, dual in enumerate(ridge_duals(self.form, x))])
+
+    def _steps(self, budget: float) -> Array:
         until, x, moved = self.work + budget, self.x, np.inf
         assert x is not None
         while self.monitor.steps_left and self.work < until:
@@ -53,6 +61,25 @@ class InexactGradient(Accelerated):
             self.work += self.coupled.work
         if not moved < 0.3 * self.least:  # most likely the prox's error is what holds the steps up
             self.coupled.sharpen()
-        self.x, self.least = x, min(self.least, moved)
-        parts = self.coupled.parts
-        return x, Duals([parts[i].dual if i in parts else dual for i, dual in enumerate(ridge_duals(self.form, x))])
+        self.least = min(self.least, moved)
+        return x
+
+    def _jump(self, latest: Evaluation) -> Array | None:
+        """A step on the pieces and one with an exact prox, once the other steps have cost as much."""
+        form, start = self.form, self.working.restrict(latest.x)
+        if self.work == self.tried_at or not self.monitor.steps_left:
+            return None
+        cost = piece_cost(self.working, start) + self.coupled.exact_work
+        if cost == np.inf or self.work - self.tried_at < self.reluctance * cost:
+            return None
+        x = step_on_pieces(self.working, start, latest.z)
+        self.tried_at = self.work
+        self.reluctance *= 2 if x is None or latest.error > 0.5 * self.tried_with else 1
+        self.tried_with = latest.error
+        if x is None:
+            return None
+        self.begin(x, form.loss.gradient(form.predictions(x)))
+        with self.coupled.exactly():
+            x = self.step(x)[0]
+        self.tried_at = self.work
+        return x

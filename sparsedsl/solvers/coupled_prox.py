@@ -1,6 +1,7 @@
 """The prox of the direct penalty together with graphs and overlapping groups, by warm-started dual ascent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -138,8 +139,19 @@ class CoupledProx:
         rounds = self.sweeps // 3 if self.order == "among" else 1
         return sum(self.sweeps * part.work + 30_000 * rounds for part in self.parts.values())
 
+    @property
+    def exact_work(self) -> float:
+        return _MOST_SWEEPS * sum(part.work for part in self.parts.values())
+
     def sharpen(self) -> None:
         self.sweeps = min(2 * self.sweeps, _MOST_SWEEPS)
+
+    @contextmanager
+    def exactly(self) -> Iterator[None]:
+        """For a while, as exact as it can be."""
+        usual, self.sweeps = self.sweeps, _MOST_SWEEPS
+        yield
+        self.sweeps = usual
 
     def __call__(self, V: Array, steps: Array) -> Array:
         flat_steps = steps[:, 0] if V.shape[1] == 1 else np.repeat(steps, V.shape[1])

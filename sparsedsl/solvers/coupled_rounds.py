@@ -39,20 +39,22 @@ def solve_coupled(
     form: Form, x: Array, monitor: Monitor, method_for: MethodFor, *, selects: bool = False, finishes: bool = True
 ) -> None:
     """`selects` allows a working set, where the method's cost grows fast with the number of columns."""
-    certificate, working, (n, count) = Certificate(form), WorkingSet(form), form.design.shape
-    working.passes = 100
+    trail, (n, count) = monitor.trail, form.design.shape
+    earlier, working, duals = (trail and trail.state) or (None, WorkingSet(form), _first_duals(form, x))
+    certificate, working.passes = Certificate(form, earlier), 100
+    working.reweigh(form)
     # Constraints might have no solution on some of the columns.
     selects = selects and count > max(2 * n, 200) and not any(coupling.has_sets for coupling in form.couplings)
-    selection, duals = Selection(form) if selects else None, _first_duals(form, x)
+    selection, engine = Selection(form) if selects else None, None
     if monitor.record(current := certificate.evaluate(x, duals=duals)):
         return
     while True:
         wanted, complete = (
             (np.ones(count, bool), True) if selection is None else selection.choose(current, working.rows)
         )
-        if working.hold(wanted):
+        if working.hold(wanted) or engine is None:
             engine = Engine(working, monitor, finishes, certificate if wanted.all() else None)
-            engine.start(method_for, working.restrict(current.x), duals)
+            engine.start(method_for, current, duals, is_warm=earlier is not None)
         elif engine.has_stalled:
             return
         goal = max(0.5 * monitor.target(current), (0.01 if complete else 0.2) * min(current.error, 1e300))
@@ -61,6 +63,8 @@ def solve_coupled(
             while current.error > goal and monitor.steps_left and not engine.has_stalled:
                 current, duals = engine.advance()
             current = certificate.evaluate(working.expand(current.x), current.z, duals)
+        if trail is not None:
+            trail.state = certificate, working, duals
         if monitor.record(current):
             return
 
@@ -89,7 +93,9 @@ class Engine:
         self._system = self._system or System(self.working)
         return self._system
 
-    def start(self, method_for: MethodFor, x: Array, duals: Duals) -> None:
+    def start(self, method_for: MethodFor, latest: Evaluation, duals: Duals, is_warm: bool) -> None:
+        """From a point of the whole problem. `is_warm` says that it is the answer to a nearby model."""
+        x, self.latest, self.is_warm = self.working.restrict(latest.x), latest, is_warm
         self.split, self.x, self.duals = Split(self.form, x), x, duals
         self.method = method_for(self, x, duals)
 
@@ -105,7 +111,7 @@ class Engine:
                 )
         budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
         self.x, self.duals = (self.newton or method).advance(budget)
-        evaluation = self._evaluated()
+        evaluation = self.latest = self._evaluated()
         if evaluation.violation > self.monitor.tol and evaluation.violation > 0.5 * self.least[2]:
             self._refuse_if_infeasible(earlier)
         self._watch(evaluation)
