@@ -150,3 +150,13 @@ def test_x_is_not_copied_or_densified(store):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert fit.status == "optimal" and peak < 0.45 * 8 * 500 * 20_000
+
+
+@pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning")
+@pytest.mark.parametrize("mean", [1e10, 1e13, 1e14])
+def test_a_free_column_with_a_huge_mean_is_not_taken_for_the_intercept(mean):
+    X, y = regression(40, 4)
+    shifted = X + mean * np.eye(4)[0]
+    least = np.linalg.lstsq(np.c_[np.ones(40), shifted[:, 0] - mean], y)[1][0] / 80
+    fit = sd.solve(sd.SquaredLoss(shifted, y) + 9 * sd.L1(weights=[0, 1, 1, 1]))
+    assert fit.objective - least <= fit.gap + 1e-12

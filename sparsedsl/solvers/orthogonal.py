@@ -38,6 +38,9 @@ class Orthogonaliser:
         self.design: Design = Subset(form.design, self.rows)
         self.columns: Any
         self.columns = form.design.columns(self.rows) if form.design.can_hold(len(self.rows)) else None
+        if isinstance(self.columns, np.ndarray) and form.intercept is not None and pinned[form.intercept].all():
+            # The span stays the same, and a column with a large mean is not taken for the intercept's.
+            self.columns -= self.columns.mean(axis=0) * (self.rows != form.intercept)
         if self.columns is not None:
             self.design = held(self.columns)
         entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]
