@@ -23,6 +23,28 @@ def shift(self: Any, row: Any, k: int, change: Array, at: int) -> None:
 
 
 @dispatched
+def partials(self: Any, blocks: Any, start: int, height: int, out: Array) -> None:
+    """The gradient of a block's entries."""
+
+
+@dispatched
+def shifts(self: Any, blocks: Any, start: int, height: int, change: Array) -> None:
+    """Update the state for a block that has moved."""
+
+
+def _each_partial(self: Any, blocks: Any, start: int, height: int, out: Array) -> None:
+    k = width(blocks)
+    for r in range(height):
+        for c in range(k):
+            out[index(r * k + c)] = partial(self, row_at(blocks, start + r), c)
+
+
+def _each_shift(self: Any, blocks: Any, start: int, height: int, change: Array) -> None:
+    for r in range(height):
+        shift(self, row_at(blocks, start + r), width(blocks), change, r * width(blocks))
+
+
+@dispatched
 def length(self: Any, column: Any) -> Any:
     """How many entries a column stores."""
 
@@ -71,6 +93,8 @@ class Gram(NamedTuple):
             if move != 0.0:
                 for other in range(self.state.shape[1]):
                     self.state[c, other] += move * self.matrix[row - index(self.top), other]
+
+    partials, shifts = _each_partial, _each_shift  # type: ignore[misc]
 
 
 class Residuals(NamedTuple):
@@ -136,6 +160,52 @@ class Relative(NamedTuple):
             self.moves[c] = change[at + c] * self.units[row, 1]
         shift(self.change, row, k, self.moves, 0)
 
+    partials, shifts = _each_partial, _each_shift  # type: ignore[misc]
+
+
+class InFours(NamedTuple):
+    """`Relative` residuals on dense columns. Reading four columns at once keeps more of memory's channels busy."""
+
+    values: Array
+    diagonal: Array
+    state: Array
+    gradient: Array
+    units: Array
+
+    def partials(self, blocks: Any, start: int, height: int, out: Array) -> None:
+        k, values = width(blocks), self.values
+        for top in range(0, height, 4):
+            rows = first_row, second, third, fourth = _four_rows(blocks, start + top, start + height - 1)
+            for c in range(k):
+                p = q = s = t = np.float32(0)
+                for i in range(values.shape[1]):
+                    own = self.state[c, i]
+                    p, q = p + values[first_row, i] * own, q + values[second, i] * own
+                    s, t = s + values[third, i] * own, t + values[fourth, i] * own
+                for r in range(min(4, height - top)):
+                    out[(top + r) * k + c] = self.gradient[rows[r], c] + self.units[rows[r], 0] * (p, q, s, t)[r]
+
+    def shifts(self, blocks: Any, start: int, height: int, change: Array) -> None:
+        k, values = width(blocks), self.values
+        for top in range(0, height, 4):
+            first_row, second, third, fourth = _four_rows(blocks, start + top, start + height - 1)
+            for c in range(k):
+                at, left, own = top * k + c, height - top, index(min(c, len(self.diagonal) - 1))
+                p = np.float32(change[at] * self.units[first_row, 1])
+                q = np.float32(change[at + k] * self.units[second, 1] if left > 1 else 0.0)
+                s = np.float32(change[at + 2 * k] * self.units[third, 1] if left > 2 else 0.0)
+                t = np.float32(change[at + 3 * k] * self.units[fourth, 1] if left > 3 else 0.0)
+                for i in range(values.shape[1]):
+                    move = p * values[first_row, i] + q * values[second, i] + s * values[third, i]
+                    self.state[c, i] += (move + t * values[fourth, i]) * self.diagonal[own, i]
+
+
+@helper
+def _four_rows(blocks: Any, place: int, last: int) -> tuple[Any, Any, Any, Any]:
+    """The last row stands in for those past the block's end."""
+    second, third = row_at(blocks, min(place + 1, last)), row_at(blocks, min(place + 2, last))
+    return row_at(blocks, place), second, third, row_at(blocks, min(place + 3, last))
+
 
 @helper
 def _dot(columns: Any, column: Any, state: Array, output: int) -> float:
@@ -166,12 +236,13 @@ def sweep(
         start, largest = first(blocks, block), local.largest[block]
         height, step = first(blocks, block + 1) - start, 1 / largest
         size = height * k
+        partials(quadratic, blocks, start, height, slope)
         for r in range(height):
             row = row_at(blocks, start + r)
             for c in range(k):
                 i = index(r * k + c)
                 old[i] = W[row, c]
-                slope[i] = partial(quadratic, row, c) + ridge[row, c] * W[row, c]
+                slope[i] += ridge[row, c] * W[row, c]
                 new[i] = old[i] - step * slope[i]
         first_length = 0.0
         for attempt in range(local.steps if height > 1 else 1):
@@ -191,7 +262,7 @@ def sweep(
                 row = row_at(blocks, start + r)
                 for c in range(k):
                     W[row, c] = new[index(r * k + c)]
-                shift(quadratic, row, k, change, r * k)
+            shifts(quadratic, blocks, start, height, change)
     return moved
 
 

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, inner, offsets
-from ..kernels.descent import CoupledResiduals, DenseColumns, Gram, Relative, Residuals, block_grams, column_squares
+from ..kernels.descent import (
+    CoupledResiduals,
+    DenseColumns,
+    Gram,
+    InFours,
+    Relative,
+    Residuals,
+    block_grams,
+    column_squares,
+)
 from ..language.data_term import Curvature
 from .certificate import Evaluation
 from .quadratic import PANEL, Quadratic, local_steps, panels
@@ -65,6 +74,8 @@ class OnColumns(_Single):
             change = CoupledResiduals(self.columns, self.diagonal, shares, np.zeros(n, np.float32), self.state)
             bound = 2 * self.diagonal * np.maximum(1 - shares, 1e-6)  # Gershgorin's discs
         self.kernel = Relative(change, self.gradient, self.units, np.zeros(k, np.float32))
+        if penalty.layers and curvature.shares is None and not design.is_sparse:
+            self.kernel = InFours(self.columns.values, self.diagonal, self.state, self.gradient, self.units)
         squares, heights, roots = np.zeros(count), penalty.heights, self.sizes * np.sqrt(self.top)
         column_squares(self.columns, bound, squares)
         matrices = np.zeros(np.sum(heights**2) if heights.max() > 1 else 0)

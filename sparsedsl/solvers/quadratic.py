@@ -8,11 +8,7 @@ import numpy as np
 from ..arrays import Array, inner, offsets
 from ..compiler.form import Form
 from ..kernels.blocks import Grouped
-from ..kernels.descent import (
-    Gram,
-    Local,
-    sweep,
-)
+from ..kernels.descent import Gram, Local, sweep
 from .certificate import Evaluation
 from .working_set import WorkingSet
 
@@ -117,4 +113,4 @@ def local_steps(working: WorkingSet, diagonal: Array, matrices: Array, row_cost:
             matrices[places[:, :: height + 1]] += ridge[blocks.rows[rows]]
             largest[same] = np.linalg.eigvalsh(matrices[places].reshape(-1, height, height))[:, -1]
     largest = np.where(largest > 0, largest, 1e-12 * largest.max() or 1e-12)
-    return Local(largest, starts, matrices, int(np.clip(row_cost / heights.max(), 2, 10)))
+    return Local(largest, starts, matrices, int(np.clip(row_cost / heights.max(), 2, 4)))
