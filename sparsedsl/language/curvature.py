@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..storage.design import Columns, dense, pick_columns, weighted_gram
+from ..storage.design import Columns, cheapest, dense, pick_columns, weighted_gram
 
 
 def row_sums(values: Array) -> Array:
@@ -44,7 +44,7 @@ class Curvature:
         if self.is_shared:
             gram = weighted_gram(columns, self.diagonal[:, 0])
             return gram[np.ix_(rows, rows)] * (outputs[:, None] == outputs)
-        hessian = np.zeros((len(rows), len(rows)))
+        hessian, columns = np.zeros((len(rows), len(rows))), cheapest(columns)
         for output in np.unique(outputs):
             chosen = np.flatnonzero(outputs == output)
             block = pick_columns(columns, rows[chosen])

@@ -58,12 +58,12 @@ def cross_validate(
         groups: one label a row. Rows with the same label are held out together.
         metric: `metric(fit, X, y)` on the held-out rows replaces their mean loss. Lower is better.
         grid: values for further parameters, of which every combination is tried.
-        n_jobs: how many folds run at once, on threads; by default one a core.
+        n_jobs: how many folds run at once, on threads; by default one a core, or one in all for a small model.
 
     The other options are those of `path`.
     """
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
-    model, workers = problem._compiled.model, job_count(n_jobs, threads)
+    model, workers = problem._compiled.model, job_count(n_jobs, threads, problem._compiled.layout)
     lam = find_parameter(model, lam, "lam")
     axes = _checked_grid(model, grid, lam)
     fixed = fixed_values(model, params, [lam, *axes])

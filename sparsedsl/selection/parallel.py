@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
+from ..compiler.layout import Layout
 from ..errors import ModelError
 from ..kernels.threads import limit_threads, thread_count
 from ..problem.progress import FitCounter
@@ -15,13 +16,18 @@ from ..structure.axis import is_position
 
 Job = Callable[[], Generator[Any, None, None]]
 
+# In smaller models most time goes to Python itself, and threads only wait for each other.
+_LEAST_SHARED = 500_000
+
 
 def checked_threads(n_threads: Any) -> int | None:
     return None if n_threads is None else positive_count("n_threads", n_threads)
 
 
-def job_count(n_jobs: Any, n_threads: int | None) -> int:
-    """None and -1 are one job a core, -2 is one fewer, and so on."""
+def job_count(n_jobs: Any, n_threads: int | None, layout: Layout) -> int:
+    """-1 is one job a core, -2 is one fewer, and so on. None is -1, unless the model is small."""
+    if n_jobs is None and layout.design.entries * layout.shape[1] < _LEAST_SHARED:
+        return 1
     cores, wanted = n_threads or thread_count(1e18), -1 if n_jobs is None else n_jobs
     if not is_position(wanted) or wanted == 0:
         raise ModelError(f"n_jobs must be a positive whole number, or None or -1 for every core, not {n_jobs!r}.")

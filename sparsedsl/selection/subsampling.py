@@ -54,7 +54,7 @@ def stability(
         as_solve: the options of `solve`.
     """
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
-    model, workers = problem._compiled.model, job_count(n_jobs, threads)
+    model, workers = problem._compiled.model, job_count(n_jobs, threads, problem._compiled.layout)
     count, share = positive_count("resamples", resamples), as_number(fraction)
     variables, values = _counted_variables(model), model.values(params)
     if share is None or not 0 < share <= 1:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..language.data_term import Curvature
-from ..storage.design import Design, Subset, column_squares, dense, weighted_gram
+from ..storage.design import Design, Subset, cheapest, column_squares, dense, weighted_gram
 from ..storage.in_memory import held
 from .linear import DENSE_LIMIT, MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
 from .routing import Routing
@@ -37,7 +37,7 @@ class Orthogonaliser:
         self.places = np.nonzero(self.mask)
         self.design: Design = Subset(form.design, self.rows)
         self.columns: Any
-        self.columns = form.design.columns(self.rows) if form.design.can_hold(len(self.rows)) else None
+        self.columns = cheapest(form.design.columns(self.rows)) if form.design.can_hold(len(self.rows)) else None
         if isinstance(self.columns, np.ndarray) and form.intercept is not None and pinned[form.intercept].all():
             # The span stays the same, and a column with a large mean is not taken for the intercept's.
             self.columns -= self.columns.mean(axis=0) * (self.rows != form.intercept)

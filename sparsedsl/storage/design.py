@@ -14,6 +14,7 @@ Columns = Any
 
 _SMALL_COPY = 1 << 24  # entries: 128 MB
 _PANEL = 1 << 20
+_TINY = 10_000
 
 
 class Design(ABC):
@@ -250,9 +251,14 @@ def dense(block: Columns) -> Array:
     return block.toarray(order="F") if sp.issparse(block) else block
 
 
+def cheapest(block: Columns) -> Columns:
+    """Dense, if it is so small or so full that sparsity saves less than SciPy's calls cost."""
+    return dense(block) if sp.issparse(block) and np.prod(block.shape) <= max(_TINY, 2 * block.nnz) else block
+
+
 def weighted_gram(block: Columns, weights: Array) -> Array:
     """block.T @ diag(weights) @ block, for non-negative weights."""
-    if sp.issparse(block):
+    if sp.issparse(block := cheapest(block)):
         return (block.T @ block.multiply(weights[:, None]).tocsc()).toarray(order="C")
     if len(weights) and weights.min() == weights.max():
         return block.T @ block * weights[0]
