@@ -56,9 +56,14 @@ class InexactGradient(Accelerated):
     def _steps(self, budget: float) -> Array:
         until, x, moved = self.work + budget, self.x, np.inf
         assert x is not None
+        latest, enough = self.engine.latest, None
+        # The gap falls about as the gradient mapping does, which says when a check is likely to pass.
+        reduction = min(0.2 * self.monitor.target(latest) / latest.error, 0.03) if latest.error > 0 else 0.0
         while self.monitor.steps_left and self.work < until:
             x, moved = self.step(x)
             self.work += self.coupled.work
+            if moved < (enough := reduction**2 * moved if enough is None else enough):
+                break
         if not moved < 0.3 * self.least:  # most likely the prox's error is what holds the steps up
             self.coupled.sharpen()
         self.least = min(self.least, moved)
