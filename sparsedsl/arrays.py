@@ -12,7 +12,9 @@ EPS = float(np.finfo(float).eps)
 
 
 def inner(a: Array, b: Array) -> float:
-    """The sum of a * b. BLAS would wake threads for it, which then spin on the cores that kernels need."""
+    """The sum of a * b. For a long one BLAS would wake threads, which then spin on the cores that kernels need."""
+    if a.size < 8192:
+        return float(np.vdot(a, b))
     return float(np.einsum("i,i->", a.ravel(), b.ravel()))
 
 

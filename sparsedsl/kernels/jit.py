@@ -59,11 +59,12 @@ def dispatched(function: Function) -> Function:
 
 
 def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
-    found: tuple[type, ...] = ()
-    for argument in arguments:
-        if isinstance(argument, tuple):
-            found += (type(argument), *_kinds(argument))
-    return found
+    found = [argument for argument in arguments if isinstance(argument, tuple)]
+    for kind in found:  # the list grows, so kinds within kinds are reached too
+        for field in kind:
+            if isinstance(field, tuple):
+                found.append(field)
+    return tuple(map(type, found))
 
 
 def _clone(function: Any, kinds: tuple[type, ...]) -> Any:
