@@ -173,7 +173,9 @@ class BudgetSearch:
             violation = max(point.violation, self.instance.violation(x) if has_sets else 0.0)
             trial = self._judged(replace(self._at(x, violation), rounding=point.rounding))
             is_cheap = share <= NOISE or trial.objective <= point.objective + 0.1 * monitor.target(point)
-            if is_cheap and self._will_do(trial):
+            # A speck that further rounds have not removed is worth any loss within the tolerance.
+            is_stubborn = share < 1e-4 and self.doubts >= _MOST_DOUBTS
+            if (is_cheap or is_stubborn) and self._will_do(trial):
                 return trial, has_specks
             has_specks = share < 1e-4
         return point, has_specks
