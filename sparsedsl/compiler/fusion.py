@@ -1,6 +1,6 @@
 """Magnitudes of differences between entries of x, held as a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -178,6 +178,19 @@ def pairs_of(matrix: Any) -> tuple[Array, Array, Array, Array]:
     rows, first = rows[alike], first[alike]
     tails, heads = (matrix.indices[place].astype(np.int64) for place in (first, first + 1))
     return rows, tails, heads, -np.sign(matrix.data[first]) * np.sign(matrix.data[first + 1])
+
+
+def tied_pieces(size: int, ties: Iterable[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
+    """Each entry's piece and its sign there, which is 0 if it is tied to minus itself.
+
+    Each item of `ties` has tails, heads, and whether they are opposed rather than equal.
+    """
+    # Entry j is node j and its negative is node j + size, so that opposed entries need no case of their own.
+    link = np.arange(2 * size)
+    for tails, heads, opposed in ties:
+        ends = heads + size * opposed
+        connect(link, np.r_[tails, tails + size], np.r_[ends, (ends + size) % (2 * size)])
+    return np.minimum(link[:size], link[size:]), np.sign(link[size:] - link[:size]).astype(float)
 
 
 def is_difference(term: Mapped) -> bool:

@@ -1,6 +1,7 @@
 """Hessians of a loss in its predictions, kept as a few arrays of the predictions' shape."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -58,6 +59,13 @@ class Curvature:
                 block *= root.T[outputs].T
             hessian -= dense(block.T @ block)
         return hessian
+
+    def on_basis(self, columns: Columns, rows: Array, outputs: Array, basis: Any, k: int) -> Array:
+        """`on_entries` in the columns of a sparse basis. With one output, `rows` must list each column in turn."""
+        if k > 1:
+            return basis.T @ (basis.T @ self.on_entries(columns, rows, outputs)).T
+        summed = sp.csc_array(columns @ basis) if sp.issparse(columns) else np.asfortranarray(columns @ basis)
+        return self.on_entries(summed, np.arange(basis.shape[1]), np.zeros(basis.shape[1], np.int64))
 
     def solve_shifted(self, steps: Array, right: Array) -> Array:
         """The x with x + steps * times(x) = right. `steps` is a column."""

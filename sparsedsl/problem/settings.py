@@ -31,11 +31,15 @@ class Settings:
         self.time_limit = np.inf if time_limit is None else non_negative("time_limit", time_limit)
         if callback is not None and not callable(callback):
             raise ModelError(f"callback must be a function that takes a Fit, not {callback!r}.")
-        self.threads = None if n_threads is None else positive_count("n_threads", n_threads)
+        self.threads = checked_threads(n_threads)
         self.progress, self.callback, self.options = progress, callback, options
 
     def monitor(self, started: float) -> Monitor:
         return Monitor(self.tol, self.atol, self.max_iter, started + self.time_limit)
+
+
+def checked_threads(n_threads: Any) -> int | None:
+    return None if n_threads is None else positive_count("n_threads", n_threads)
 
 
 def non_negative(name: str, value: Any) -> float:

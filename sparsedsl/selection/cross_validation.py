@@ -18,11 +18,12 @@ from ..language.terms import Term
 from ..problem.fit import Fit
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
+from ..problem.settings import checked_threads
 from .folds import make_folds
 from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
 from .notices import UNFINISHED, WarningOnce, located, unfinished
-from .parallel import checked_threads, job_count, run_jobs
+from .parallel import job_count, run_jobs
 from .reports import Tabular, check_version
 from .scores import held_out_loss, held_out_metric
 from .sequence import solve_sequence

@@ -10,6 +10,7 @@ from ..atoms import Bounds, Magnitudes, Squares
 from ..atoms.entrywise import flat
 from ..atoms.opaque import Opaque
 from ..compiler.form import Form
+from ..compiler.fusion import tied_pieces
 from ..errors import ModelError
 from ..language.curvature import Curvature
 from ..solvers.linear import unit_scales
@@ -125,22 +126,17 @@ class Face:
 
 def _tied_basis(held: Any) -> tuple[Any, Any]:
     """Sparse columns that span what the rows x[i] = 0 and x[i] = +-x[j] leave; and the other rows, in that basis."""
-    from scipy.sparse.csgraph import connected_components
-
     held.eliminate_zeros()
     size, counts = held.shape[1], np.diff(held.indptr)
     short = np.flatnonzero((counts == 1) | (counts == 2))
     first, last = held.indptr[short], held.indptr[short + 1] - 1
     is_tie = np.abs(held.data[first]) == np.abs(held.data[last])
     first, last = first[is_tie], last[is_tie]
-    # Node i stands for x[i] and node i + size for -x[i]. An entry that is joined to its own negative is zero.
-    tails, heads = held.indices[first], held.indices[last] + size * (held.data[first] == held.data[last])
-    ends = np.r_[tails, tails + size], np.r_[heads, (heads + size) % (2 * size)]
-    graph = sp.csr_array((np.ones(len(ends[0])), ends), (2 * size, 2 * size))
-    plus, minus = connected_components(graph, directed=False)[1].reshape(2, size)
-    free = np.flatnonzero(plus != minus)
-    pieces, piece = np.unique(np.minimum(plus, minus)[free], return_inverse=True)
-    basis = sp.csr_array((np.sign(plus - minus)[free].astype(float), (free, piece)), (size, len(pieces)))
+    tails, heads = (held.indices[place].astype(np.int64) for place in (first, last))
+    labels, signs = tied_pieces(size, [(tails, heads, held.data[first] == held.data[last])])
+    free = np.flatnonzero(signs)
+    pieces, piece = np.unique(labels[free], return_inverse=True)
+    basis = sp.csr_array((signs[free], (free, piece)), (size, len(pieces)))
     others = np.ones(len(counts), bool)
     others[short[is_tie]] = False
     rest = held[others] @ basis
@@ -153,7 +149,4 @@ def _loss_hessian(form: Form, curvature: Any, entries: Array, basis: Any) -> Arr
     columns = form.design.columns(used)
     if form.intercept is not None and not sp.issparse(columns):  # large means would hide the rank
         columns -= columns.mean(axis=0) * (used != form.intercept)
-    if form.shape[1] > 1:
-        return basis.T @ (basis.T @ curvature.on_entries(columns, rows, outputs)).T
-    columns = sp.csc_array(columns @ basis) if sp.issparse(columns) else np.asfortranarray(columns @ basis)
-    return curvature.on_entries(columns, np.arange(basis.shape[1]), np.zeros(basis.shape[1], np.int64))
+    return curvature.on_basis(columns, rows, outputs, basis, form.shape[1])

@@ -11,17 +11,12 @@ from ..compiler.layout import Layout
 from ..errors import ModelError
 from ..kernels.threads import limit_threads, thread_count
 from ..problem.progress import FitCounter
-from ..problem.settings import positive_count
 from ..structure.axis import is_position
 
 Job = Callable[[], Generator[Any, None, None]]
 
 # In smaller models most time goes to Python itself, and threads only wait for each other.
 _LEAST_SHARED = 500_000
-
-
-def checked_threads(n_threads: Any) -> int | None:
-    return None if n_threads is None else positive_count("n_threads", n_threads)
 
 
 def job_count(n_jobs: Any, n_threads: int | None, layout: Layout) -> int:

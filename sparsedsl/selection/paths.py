@@ -18,12 +18,13 @@ from ..language.terms import Term
 from ..problem.fit import Fit, Origin
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
+from ..problem.settings import checked_threads
 from .criteria import checked_criterion, criterion
 from .freedom import Freedom
 from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
 from .notices import UNFINISHED, WarningOnce, unfinished
-from .parallel import checked_threads, run_jobs
+from .parallel import run_jobs
 from .reports import Tabular, check_version
 from .sequence import solve_sequence
 

@@ -17,13 +17,13 @@ from ..language.loss import Loss
 from ..language.terms import Term
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
-from ..problem.settings import positive_count
+from ..problem.settings import checked_threads, positive_count
 from ..problem.summaries import active_groups
 from ..storage.reading import as_number
 from ..structure.axis import Axis
 from .folds import strata
 from .notices import UNFINISHED, WarningOnce, located, unfinished
-from .parallel import checked_threads, job_count, run_jobs
+from .parallel import job_count, run_jobs
 from .reports import Tabular, check_version
 from .variants import on_rows, sample_weights
 

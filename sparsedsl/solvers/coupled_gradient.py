@@ -71,9 +71,9 @@ class InexactGradient(Accelerated):
 
     def _jump(self, latest: Evaluation) -> Array | None:
         """A step on the pieces and one with an exact prox, once the other steps have cost as much."""
-        form, start = self.form, self.working.restrict(latest.x)
         if self.work == self.tried_at or not self.monitor.steps_left:
             return None
+        form, start = self.form, self.working.restrict(latest.x)
         cost = piece_cost(self.working, start) + self.coupled.exact_work
         if cost == np.inf or self.work - self.tried_at < self.reluctance * cost:
             return None

@@ -41,7 +41,18 @@ def denoise(form: Form, fusion: Fusion, v: Array, curvature: float, monitor: Mon
         rounding = 16 * EPS * objective
         if monitor.record(Evaluation(x, x, objective, objective - curvature * gap, rounding, x, x)):
             return
-    x, flows = v.copy(), np.zeros((graph.lanes, len(graph.edges)))
+    flows = np.zeros((graph.lanes, len(graph.edges)))
+    x = fused_prox(form, fusion, v, step, flows)
+    monitor.record(Certificate(form).evaluate(x, duals=flow_duals(flows)))
+
+
+def fused_prox(form: Form, fusion: Fusion, v: Array, step: float, flows: Array) -> Array:
+    """Of a lone fusion and the direct penalty. `flows`, with one row a lane, is a warm start and receives the dual."""
+    x, graph = v.copy(), fusion.graph
     lanes = np.ascontiguousarray(np.take(v, graph.positions).T)
     x.flat[graph.positions] = exact_fusion(fusion, lanes, np.full(graph.lanes, step), flows, 0.0).T
-    monitor.record(Certificate(form).evaluate(penalty.prox(x, step), duals=Duals([flows.T.reshape(-1, 1)])))
+    return form.penalty.prox(x, step)
+
+
+def flow_duals(flows: Array) -> Duals:
+    return Duals([flows.T.reshape(-1, 1)])

@@ -11,9 +11,8 @@ import numpy as np
 from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..storage.design import weighted_gram
-from .certificate import Certificate, Duals
-from .coupled_prox import exact_fusion
-from .denoise import lone_fusion
+from .certificate import Certificate
+from .denoise import flow_duals, fused_prox, lone_fusion
 from .line_search import line_search
 from .linear import factorised
 from .monitor import Monitor
@@ -53,10 +52,11 @@ class Envelope:
     def __init__(self, form: Form, rows: Array, curvature: float, monitor: Monitor) -> None:
         self.form, self.rows, self.step, self.monitor = form, rows, 1 / curvature, monitor
         self.fusion, self.columns = lone_fusion(form), form.design.columns(rows)
+        self.certificate = Certificate(form, is_close=True)
 
     def solve(self, x: Array) -> bool:
         """Whether the monitor has said to stop. If not, the steps no longer gain."""
-        form, monitor, certificate = self.form, self.monitor, Certificate(self.form, is_close=True)
+        form, monitor = self.form, self.monitor
         graph, weights = self.fusion.graph, form.loss.curvature(np.zeros(form.loss.shape)).diagonal[:, 0]
         # The covariates' own Hessian bounds the envelope's, so the first step is safe.
         inverse = factorised(weighted_gram(self.columns, weights), 1e-10)(np.eye(len(self.rows)))
@@ -64,11 +64,12 @@ class Envelope:
         point, misses = self._refitted(x, np.zeros((graph.lanes, len(graph.edges)))), 0
         for _ in range(50 + 10 * len(inverse)):
             move = -inverse @ point.slope
-            decrement, size = -inner(move, point.slope), form.loss.value(point.z)
-            if not decrement > (0.01 * monitor.tol) ** 2 * size or not monitor.steps_left or monitor.is_due:
-                if monitor.record(certificate.evaluate(point.x, point.z, Duals([point.flows.T.reshape(-1, 1)]))):
+            decrement = -inner(move, point.slope)
+            is_settled = not decrement > (0.01 * monitor.tol) ** 2 * form.loss.value(point.z)
+            if is_settled or not monitor.steps_left or monitor.is_due:
+                if self._record(point):
                     return True
-                misses += not decrement > (0.01 * monitor.tol) ** 2 * size
+                misses += is_settled
                 if misses > 3 or not decrement > 0:
                     return False
             before, point = point, self._along(point, move, decrement)
@@ -76,7 +77,10 @@ class Envelope:
             if (product := inner(moved, bent)) > 0:  # BFGS
                 keep = np.eye(len(moved)) - np.outer(moved, bent / product)
                 inverse = keep @ inverse @ keep.T + np.outer(moved, moved / product)
-        return monitor.record(certificate.evaluate(point.x, point.z, Duals([point.flows.T.reshape(-1, 1)])))
+        return self._record(point)
+
+    def _record(self, point: _Point) -> bool:
+        return self.monitor.record(self.certificate.evaluate(point.x, point.z, flow_duals(point.flows)))
 
     def _along(self, start: _Point, move: Array, decrement: float) -> _Point:
         tried = {0.0: start}
@@ -94,11 +98,9 @@ class Envelope:
         return tried.get(line_search(slope_at, -decrement), start)
 
     def _refitted(self, x: Array, flows: Array) -> _Point:
-        form, graph = self.form, self.fusion.graph
+        form = self.form
         v = x - self.step * form.design.transposed_times(form.loss.gradient(form.predictions(x)))
         v[self.rows] = x[self.rows]
-        lanes = np.ascontiguousarray(np.take(v, graph.positions).T)
-        v.flat[graph.positions] = exact_fusion(self.fusion, lanes, np.full(graph.lanes, self.step), flows, 0.0).T
-        z = form.predictions(x := form.penalty.prox(v, self.step))
+        z = form.predictions(x := fused_prox(form, self.fusion, v, self.step, flows))
         self.monitor.iterations += 1
         return _Point(x, z, (self.columns.T @ form.loss.gradient(z)).ravel(), flows)

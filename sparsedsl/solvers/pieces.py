@@ -83,19 +83,13 @@ def _basis(form: Form, x: Array, is_held: Array) -> Any:
 
 
 def _hessian(working: WorkingSet, z: Array, basis: Any) -> Array:
-    k, count = working.form.shape[1], basis.shape[1]
-    entries = np.flatnonzero(np.diff(basis.indptr))
+    k, entries = working.form.shape[1], np.flatnonzero(np.diff(basis.indptr))
     (rows, outputs), own = divmod(entries, k), basis[entries]
-    if k == 1 and not (working.prefers_gram and len(entries) <= _MOST_PIECES):
-        summed = working.columns[:, rows] @ own
-        summed = summed.tocsc() if sp.issparse(summed) else summed
-        return working.form.loss.curvature(z).on_entries(summed, np.arange(count), np.zeros(count, int))
-    if working.prefers_gram:
+    if working.prefers_gram and (k > 1 or len(entries) <= _MOST_PIECES):
         hessian = working.gram()[np.ix_(rows, rows)] * (outputs[:, None] == outputs)
-    else:
-        used, places = np.unique(rows, return_inverse=True)
-        hessian = working.form.loss.curvature(z).on_entries(working.columns[:, used], places, outputs)
-    return np.ascontiguousarray(own.T @ (own.T @ hessian).T)
+        return own.T @ (own.T @ hessian).T
+    used, places = np.unique(rows, return_inverse=True)
+    return working.form.loss.curvature(z).on_basis(working.columns[:, used], places, outputs, own, k)
 
 
 def _walk(hessian: Array, gradient: Array, kinks: Any, room: Array) -> Array:

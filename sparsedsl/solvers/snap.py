@@ -6,9 +6,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
-from ..compiler.fusion import pairs_of
+from ..compiler.fusion import pairs_of, tied_pieces
 from ..compiler.regulariser import Regulariser
-from ..kernels.forests import connect
 from ..structure.forest import Forest
 
 NOISE = 1e-6  # a share so small that removing it is worth any loss within the tolerance
@@ -52,13 +51,11 @@ class Snap:
         is_zero = self.covered & _vanishing(self.form.penalty, x, tiny)
         shape, x, size = x.shape, x.ravel(), x.size
         held = np.flatnonzero(is_zero | (x == self.bounds[0]) | (x == self.bounds[1]) if self.bounds else is_zero)
-        # Entry j is node j and its negative is node j + size, so that negative edges need no case of their own.
-        link = np.arange(2 * size)
+        ties = []
         for coupling, (rows, tails, heads, opposed), image in zip(self.form.couplings, self.rules, images, strict=True):
             tied = np.flatnonzero(_vanishing(coupling.penalty, image, tiny)[rows])
-            tails, heads = tails[tied], heads[tied] + size * opposed[tied]
-            connect(link, np.r_[tails, tails + size], np.r_[heads, (heads + size) % (2 * size)])
-        piece, signs = np.minimum(link[:size], link[size:]), np.sign(link[size:] - link[:size]).astype(float)
+            ties.append((tails[tied], heads[tied], opposed[tied]))
+        piece, signs = tied_pieces(size, ties)
         levels = np.bincount(piece, signs * x, size) / np.maximum(np.bincount(piece, minlength=size), 1)
         levels[piece[held]] = signs[held] * x[held]
         levels[piece[is_zero]] = 0.0
