@@ -14,6 +14,7 @@ from .losses.multinomial import MultinomialLoss
 from .losses.poisson import PoissonLoss
 from .losses.quantile import QuantileLoss
 from .losses.squared import SquaredLoss
+from .penalties.counts import L0, GraphL0, GroupL0
 from .penalties.differences import Fused, Laplacian, TotalVariation, TrendFilter
 from .penalties.entrywise import L1, Box, NonNegative, Ridge
 from .penalties.exclusive import ExclusiveLasso
@@ -34,6 +35,7 @@ from .structure.builders import chain_graph, contiguous_groups, correlation_grap
 from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
 
 __all__ = [
+    "L0",
     "L1",
     "L21",
     "Box",
@@ -43,6 +45,8 @@ __all__ = [
     "ExclusiveLasso",
     "Fit",
     "Fused",
+    "GraphL0",
+    "GroupL0",
     "GroupNorm",
     "HingeLoss",
     "HuberLoss",

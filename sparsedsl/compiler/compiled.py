@@ -16,6 +16,7 @@ from .form import Coupling, Form
 from .fusion import Graph, is_difference, recognised
 from .latent import hidden_parts, lowered
 from .layout import Layout, constant_of
+from .limits import placed_limits
 from .links import Mapped, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
@@ -32,7 +33,8 @@ class Compiled:
         self._losses = [piece for piece in model.pieces if isinstance(piece.function, DataTerm)]
         pieces = without_factors(model.pieces)
         self.layout = layout = Layout(model.variables, self._losses, hidden_parts(pieces))
-        pieces, on_parts = lowered(pieces, layout.hidden)
+        self.limits = placed_limits(model, layout)
+        pieces, on_parts = lowered([piece for piece in pieces if piece.price not in model.counts], layout.hidden)
         direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
         mapped: list[Mapped] = []
         self.graphs: list[Graph] = []
@@ -92,7 +94,8 @@ class Compiled:
         layout = self.layout
         loss = terms[0] if len(terms) == 1 and terms[0].shape[1] == layout.shape[1] else Stacked(terms)
         direct = self.merged.skeleton() if values is None else self.merged.regulariser(values)
-        return Form(layout.design, layout.offset, loss, direct, self._couplings(values), layout.ones)
+        limits = self.limits if values is None else [limit.at(values) for limit in self.limits]
+        return Form(layout.design, layout.offset, loss, direct, self._couplings(values), layout.ones, limits)
 
     def _couplings(self, values: Values | None) -> list[Coupling]:
         couplings = [
@@ -128,7 +131,8 @@ class Compiled:
         lines += self.merged.describe()
         lines += [f"{line}, coupled: {link.reason}" for link in self.links for line in link.merged.describe()]
         lines += [graph.describe() for graph in self.graphs]
-        free = np.broadcast_to(form.penalty.free, form.shape).copy()
+        lines += [limit.describe() for limit in self.limits]
+        free = form.penalty.free & ~form.counted
         for link in self.links:
             free.flat[link.matrix.indices] = False
         for graph in self.graphs:

@@ -1,7 +1,7 @@
 """The normal form: loss(design @ x + offset) + penalty(x) + the sum of couplings g(matrix @ x + offset)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..arrays import Array
 from ..language.data_term import DataTerm
 from ..storage.design import Design
 from ..storage.in_memory import DenseDesign
+from .limits import Limit
 from .regulariser import Regulariser
 from .stacked import Stacked
 
@@ -44,7 +45,7 @@ class Coupling:
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """`ones` is the row of x whose column in the design is all ones, if there is one."""
+    """`ones` is the row of x whose column in the design is all ones, if there is one. `limits` bound counts."""
 
     design: Design
     offset: Array | None
@@ -52,6 +53,7 @@ class Form:
     penalty: Regulariser
     couplings: Sequence[Coupling] = ()
     ones: int | None = None
+    limits: Sequence[Limit] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -73,6 +75,20 @@ class Form:
         """Sets are left out."""
         coupled = sum(coupling.penalty.value(coupling.argument(x)) for coupling in self.couplings)
         return self.loss.value(z) + self.penalty.value(x) + coupled
+
+    @cached_property
+    def counted(self) -> Array:
+        """Flags for the entries of x that add to a count when they are non-zero."""
+        flags = np.zeros(self.shape, bool)
+        for limit in self.limits:
+            flags.ravel()[limit.positions[limit.count.reach]] = True
+        return flags
+
+    def on_support(self, x: Array) -> "Form":
+        """The convex form in which the counted zeros of x stay zero."""
+        if not self.limits:
+            return self
+        return replace(self, penalty=self.penalty.zero_where(self.counted & (x == 0)), limits=())
 
     def sets_alone(self) -> "Form":
         """The form whose optimum is 0 if this one is feasible. Its couplings are those with sets."""

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..atoms import Bounds, Composed, Squares
 from ..atoms.base import Atom
+from ..atoms.counts import Count
 from ..errors import ModelError, some
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.data_term import DataTerm, RowSum
@@ -88,6 +89,8 @@ class Model:
             self._labels |= {v: labels for v, labels in getattr(loss, "_labels", {}).items() if not v._labels}
         self.pieces = [piece for term in terms for piece in self._pieces_of(*term)]
         self.pieces += [Piece(bounds, expression, source, Multiplier()) for expression, bounds, source in affine]
+        # A bound on a count has no price. Its key only tells its piece from the objective's.
+        self.counts = {p.price: self.budgets.pop(p.price) for p in self.pieces if self._is_bounded_count(p)}
         self._equate_zero_budgets()
         if not self.variables:
             raise ModelError("The model has no variable. Give a loss some data, or a penalty a Variable.")
@@ -103,6 +106,10 @@ class Model:
         declared = term.atoms(self.domain(expression))
         atoms = [piece for atom in declared for piece in atom.finite_and_fixed(expression.shape)]
         return [Piece(*unwrapped(atom, expression), term, multiplier, None if atom.is_set else price) for atom in atoms]
+
+    def _is_bounded_count(self, piece: Piece) -> bool:
+        budget = self.budgets.get(piece.price) if piece.price and isinstance(piece.function, Count) else None
+        return budget is not None and budget.term is piece.source
 
     def _equate_zero_budgets(self) -> None:
         """Squares that add up to at most 0 are equalities, which no finite price would enforce."""
@@ -163,7 +170,7 @@ class Model:
     def violation(self, point: Point, values: Values) -> float:
         """The largest amount by which a constraint or a set is missed, over max(1, the size of its right side)."""
         worst = 0.0
-        for price, budget in self.budgets.items():
+        for price, budget in (self.budgets | self.counts).items():
             bound = budget.bound.evaluate(values)
             worst = max(worst, (self.total(point, values, price) - bound) / max(1, abs(bound)))
         for piece in self.pieces:

@@ -87,6 +87,11 @@ class Regulariser:
     def sets_alone(self) -> "Regulariser":
         return Regulariser(self.shape, bounds=self.bounds, opaque=[o for o in self.opaque if o.atom.is_set])
 
+    def zero_where(self, fixed: Array) -> "Regulariser":
+        """With bounds that hold the flagged entries at 0."""
+        lower, upper = self.bounds or (-np.inf, np.inf)
+        return replace(self, bounds=(np.where(fixed, 0.0, lower), np.where(fixed, 0.0, upper)), multiple_of=None)
+
     def excess(self, x: Array) -> Array:
         """How far each entry is from the bounds and sets."""
         return np.abs(x - self.project(x))

@@ -21,9 +21,13 @@ def checked_name(name: str) -> str:
     return name
 
 
+def refusal(solver: Solver, form: Form) -> str | None:
+    return "a bound on a count is not convex" if form.limits and not solver.takes_limits else solver.refusal(form)
+
+
 def choose(form: Form, name: str) -> tuple[Solver, dict[str, str]]:
     """The solver, and why each other one was passed over."""
-    refusals = {own: solver.refusal(form) for own, solver in LADDER.items()}
+    refusals = {own: refusal(solver, form) for own, solver in LADDER.items()}
     able = [own for own, reason in refusals.items() if reason is None]
     if name != "auto" and name not in able:
         raise ModelError(f"The {name} solver cannot solve this model: {refusals[name]}. Use solver='auto'.")

@@ -74,7 +74,7 @@ class Route:
             BudgetSearch(instance, partial(self._run_priced, options), monitor).solve(x)
         else:
             self.solver.run(instance.form, x, monitor, **options)
-        warn_if_unattained(instance.form, monitor.best.x, instance.budgets)
+        warn_if_unattained(instance.form.on_support(monitor.best.x), monitor.best.x, instance.budgets)
         if has_compiled():
             rehearse(self.form, self.name)
 
@@ -178,7 +178,7 @@ def route_for(compiled: Compiled, values: Values | None, asked: str) -> Route | 
 
 def routes_along(compiled: Compiled, sequence: Iterable[Values], asked: str) -> Iterator[Route | SplitRoute]:
     """One for each set of values, to be run in order."""
-    if compiled.model.budgets or (asked == "auto" and independent_blocks(compiled)):
+    if compiled.model.budgets or compiled.limits or (asked == "auto" and independent_blocks(compiled)):
         yield from (route_for(compiled, values, asked) for values in sequence)
         return
     for _, alike in groupby(sequence, compiled.structure_at):

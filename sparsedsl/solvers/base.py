@@ -12,6 +12,7 @@ from .monitor import Monitor
 class Solver(ABC):
     name: ClassVar[str]
     defaults: ClassVar[dict[str, Any]] = {}  # its options
+    takes_limits: ClassVar[bool] = False  # whether it keeps a count within its bound
 
     @abstractmethod
     def refusal(self, form: Form) -> str | None:

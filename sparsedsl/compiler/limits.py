@@ -1,0 +1,64 @@
+"""Bounds on counts, placed in x."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import Array
+from ..atoms.counts import Count
+from ..errors import ModelError, SolveError
+from ..language.constraints import Budget
+from ..language.scalars import Values
+from .layout import Layout
+from .model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """`count` is at most `most`. Each row of `positions` holds one unit's flat positions in x."""
+
+    count: Count
+    positions: Array
+    source: Budget
+    most: int = 1
+
+    def at(self, values: Values) -> "Limit":
+        bound = self.source.bound.evaluate(values)
+        if not bound >= 0:
+            raise SolveError(f"The model is infeasible: {self.source} bounds a count by {bound:g}. Use 0 or more.")
+        return replace(self, most=math.floor(min(bound, 2.0**53)))
+
+    def used(self, x: Array) -> Array:
+        """Flags for the units that are non-zero."""
+        return np.take(x, self.positions).any(axis=1)
+
+    def holds(self, x: Array) -> bool:
+        return self.count.of(self.used(x)) <= self.most
+
+    def describe(self) -> str:
+        return self.count.describe(self.source.bound.formula().text)
+
+
+def placed_limits(model: Model, layout: Layout) -> list[Limit]:
+    limits = []
+    for piece in model.pieces:
+        if not isinstance(piece.function, Count):
+            continue
+        name = type(piece.source).__name__
+        if piece.price not in model.counts:
+            raise ModelError(
+                f"{name} is a count, which is not convex. It can only stand alone in a constraint, with no multiplier: "
+                f"solve(loss, [{name}(...) <= k]). In the objective, use a norm such as L1 or GroupNorm."
+            )
+        if (placement := layout.placement(piece.expression)) is None:
+            raise ModelError(
+                f"{name} counts distinct entries of variables that have no latent groups, and {piece.expression} is "
+                "not such. Make what you count a Variable, and write the rest of the model in terms of it."
+            )
+        limits.append(Limit(piece.function, piece.function.units(placement.positions), model.counts[piece.price]))
+    if limits and model.budgets:
+        raise ModelError("No solver bounds both a count and another term. Move that term into the objective.")
+    if len(limits) > 1 and np.bincount(np.concatenate([limit.positions.ravel() for limit in limits])).max() > 1:
+        raise ModelError("Two counts share an entry, and no solver takes that. Keep one, or count separate entries.")
+    return limits

@@ -1,0 +1,1 @@
+"""Heuristics for models that bound a count."""
