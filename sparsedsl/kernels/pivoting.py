@@ -45,22 +45,22 @@ def pivot(
     before = x.copy()
     for place in range(size - 1, -1, -1):
         is_member[members[place]] = True
-        if _is_held(own, x, members[place]):
+        if is_held(own, x, members[place]):
             size = _remove(factor, members, size, place, solved[0], step)
     for j in range(count):
         side[j] = np.sign(x[j])
-        if not is_member[j] and not _is_held(own, x, j):
+        if not is_member[j] and not is_held(own, x, j):
             entering[joins] = j
             joins += 1
     for rounds in range(1, most + 1):
         if size + joins > len(factor):
             return size, rounds - 1, False
-        size = _append(gram, factor, members, size, entering[:joins], own)
+        size = append_members(gram, factor, members, size, entering[:joins], own)
         for place in range(size):
             j = members[place]
             solved[0, place] = -(gradient[j] + own.ridge[j] * x[j] + side[j] * own.l1[j])
-        _solve_forwards(factor, size, solved)
-        size = _walk(factor, members, size, x, side, own, solved[0], step)
+        solve_forwards(factor, size, solved)
+        size = walk(factor, members, size, x, side, own, solved[0], step)
         _follow(gram, x, before, gradient, entering)
         last, worst = worst, 0.0
         for place in range(size):
@@ -74,7 +74,7 @@ def pivot(
 
 
 @helper
-def _is_held(own: Entries, x: Array, j: int) -> bool:
+def is_held(own: Entries, x: Array, j: int) -> bool:
     return (x[j] == 0 and own.l1[j] > 0) or x[j] <= own.lower[j] or x[j] >= own.upper[j]
 
 
@@ -93,7 +93,7 @@ def _choose(
     """List the held entries that want to move, strongest first, less those that an earlier one's move would satisfy."""
     found, strength, moves = 0, np.empty(len(x)), np.empty(len(x))
     for j in range(len(x)):
-        if _is_held(own, x, j):
+        if is_held(own, x, j):
             strength[found] = abs(_pull(own, x, j, gradient[j], slack)) / np.sqrt(gram[j, j] + own.ridge[j] + 1e-300)
             entering[found] = j
             found += strength[found] > noise
@@ -127,14 +127,14 @@ def _pull(own: Entries, x: Array, j: int, slope: float, slack: float) -> float:
 
 
 @helper
-def _append(gram: Array, factor: Array, members: Array, size: int, entering: Array, own: Entries) -> int:
+def append_members(gram: Array, factor: Array, members: Array, size: int, entering: Array, own: Entries) -> int:
     for first in range(0, len(entering), 16):  # a few at a time stay in the cache
         joining, known = entering[first : first + 16], size
         columns = np.empty((len(joining), size + len(joining)))
         for c in range(len(joining)):
             for place in range(known):
                 columns[c, place] = gram[joining[c], members[place]]
-        _solve_forwards(factor, known, columns)
+        solve_forwards(factor, known, columns)
         for c in range(len(joining)):
             j, column = joining[c], columns[c]
             for earlier in range(c):
@@ -150,7 +150,7 @@ def _append(gram: Array, factor: Array, members: Array, size: int, entering: Arr
 
 
 @helper
-def _walk(
+def walk(
     factor: Array, members: Array, size: int, x: Array, side: Array, own: Entries, solved: Array, step: Array
 ) -> int:
     """Newton's step, from its forward solve. A member that meets the end of its stretch is held, and the step turns."""
@@ -200,7 +200,7 @@ def _remove(factor: Array, members: Array, size: int, place: int, solved: Array,
 
 
 @helper
-def _solve_forwards(factor: Array, size: int, rights: Array) -> None:
+def solve_forwards(factor: Array, size: int, rights: Array) -> None:
     """For each row of `rights`, in place. Four rows of the factor at a time save loads and stores."""
     for top in range(0, size, 4):
         stop = min(top + 4, size)
@@ -212,7 +212,7 @@ def _solve_forwards(factor: Array, size: int, rights: Array) -> None:
                     right[column] -= right[row] * factor[row, column]
             if stop < size:
                 a, b, c2, d = -right[top], -right[top + 1], -right[top + 2], -right[top + 3]
-                _add_four(right[stop:size], factor, stop, top, top + 1, top + 2, top + 3, a, b, c2, d)
+                add_four(right[stop:size], factor, stop, top, top + 1, top + 2, top + 3, a, b, c2, d)
 
 
 @helper
@@ -230,7 +230,7 @@ def _follow(gram: Array, x: Array, before: Array, gradient: Array, moved: Array)
             moved[min(first + 2, count - 1)],
             moved[min(first + 3, count - 1)],
         )
-        _add_four(
+        add_four(
             gradient, gram, 0, i, j, k, m, before[i], before[j] * (j > i), before[k] * (k > j), before[m] * (m > k)
         )
     for j in range(len(x)):
@@ -238,7 +238,7 @@ def _follow(gram: Array, x: Array, before: Array, gradient: Array, moved: Array)
 
 
 @helper
-def _add_four(
+def add_four(
     out: Array, matrix: Array, start: int, i: int, j: int, k: int, m: int, a: float, b: float, c: float, d: float
 ) -> None:
     first, second, third, fourth = matrix[i, start:], matrix[j, start:], matrix[k, start:], matrix[m, start:]

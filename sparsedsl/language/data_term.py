@@ -107,6 +107,19 @@ class RowSum(DataTerm):
     def _call(self, method: str, shape: Any, *arguments: Any) -> Array:
         return call_checked(self.loss, method, shape, *arguments)
 
+    def on_outputs(self, outputs: slice | Array) -> "RowSum":
+        """The loss of some columns of z, if it does not couple them."""
+        weights = self.weights[:, outputs] if self.weights.shape[1] > 1 else self.weights
+        return RowSum(self.loss, self.targets[:, outputs], weights)
+
+    def value_by_output(self, z: Array) -> Array:
+        return self._weighted(self._call("value", self.shape, z, self.targets)).sum(axis=0)
+
+    def conjugate_by_output(self, theta: Array) -> Array:
+        """Theta must be zero where the weights are."""
+        slopes = theta / np.where(self.weights > 0, self.weights, 1.0)
+        return self._weighted(self._call("conjugate", self.shape, slopes, self.targets)).sum(axis=0)
+
     def _total(self, method: str, argument: Array) -> float:
         values = self._call(
             method, (self.shape[0],) if self.loss.couples_outputs else self.shape, argument, self.targets

@@ -1,5 +1,6 @@
 """The protocol that built-in losses and users' own share."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -171,6 +172,16 @@ class Loss(Term):
 
     def _data_term(self) -> DataTerm:
         return RowSum(self, self._targets, self._row_weights())
+
+    def _for_one_output(self, term: RowSum, offset: Array | None) -> "Loss":
+        """This short-form loss with variables of its own, and with a data term and an offset of one column."""
+        twin, (_, (product,)) = copy.copy(self), self._z._parts[0]
+        assert isinstance(product, Product)
+        twin._targets, twin._data_term = term.targets, lambda: term  # type: ignore[method-assign]
+        z = twin._short(product.design, term.shape[:1], self._intercept is not None, None, None)
+        twin.coef._labels = self.coef._labels[0], None
+        twin._z = z if offset is None else z + offset[:, 0]
+        return twin
 
     def _row_weights(self) -> Array:
         """One column of sample weights, with the divisor in."""
