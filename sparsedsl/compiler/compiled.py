@@ -1,6 +1,7 @@
 """A model lowered and merged once. Only multipliers change from one solve to the next."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -66,6 +67,14 @@ class Compiled:
     def _weight(self, piece: Piece) -> Multiplier:
         price = piece.price or self._unit
         return piece.multiplier if price is None else piece.multiplier * Multiplier(1.0, price)
+
+    def with_losses(self, functions: Mapping[Piece, DataTerm]) -> "Compiled":
+        """With other functions of the same predictions in some losses' places. Nothing is compiled again."""
+        twin, model = copy.copy(self), copy.copy(self.model)
+        changed = {piece: replace(piece, function=function) for piece, function in functions.items()}
+        model.pieces = [changed.get(piece, piece) for piece in model.pieces]
+        twin.model, twin._losses = model, [changed.get(piece, piece) for piece in self._losses]
+        return twin
 
     def only_in_loss(self, variable: Variable) -> bool:
         """Whether one term alone uses a variable."""

@@ -131,6 +131,15 @@ class Model:
         block.budgets = {price: budget for price, budget in self.budgets.items() if price in prices}
         return block
 
+    @property
+    def nonconvex(self) -> list[Piece]:
+        """The losses that are not convex."""
+        return [piece for piece in self.pieces if isinstance(piece.function, DataTerm) and not piece.function.is_convex]
+
+    def require_convex_loss(self, what: str, remedy: str) -> None:
+        for piece in self.nonconvex:
+            raise ModelError(f"{what} needs a convex model, and {piece.function.name} is not convex. {remedy}")
+
     def default(self, problem: str) -> Variable:
         """The variable that `fit.coef` and a penalty with no expression mean."""
         if self.main is None:

@@ -21,6 +21,7 @@ class DataTerm(ABC):
     shape: tuple[int, int]
     name: str
     is_quadratic = has_asymptotes = False
+    is_convex = True
     floor = -np.inf  # a lower bound on the value
     distance: tuple[float, Array] | None = None  # c and t, if it is known to be c * |z - t|^2 / 2
 

@@ -17,6 +17,12 @@ def _below_top(z: Array) -> Array:
     return z - np.ascontiguousarray(z.T).max(axis=0)[:, None]
 
 
+def log_sum_exp(z: Array) -> Array:
+    """Of each row."""
+    top = np.ascontiguousarray(z.T).max(axis=0)
+    return top + np.log(_row_sums(np.exp(z - top[:, None])))
+
+
 class MultinomialLoss(Loss):
     """logsumexp(z) - z[y], with one column a class, in sorted order. The intercepts add up to 0."""
 

@@ -25,7 +25,7 @@ from .ladder import checked_name
 from .plan import Plan
 from .points import read_point
 from .progress import ProgressLine
-from .routes import Route, SplitRoute, route_for
+from .routes import AnyRoute, route_for
 from .settings import Settings
 
 Params = Mapping[Any, Any] | None
@@ -56,7 +56,7 @@ class Problem(Printable):
         known = params is not None or all(parameter.value is not None for parameter in model.parameters)
         return self._plan(route_for(self._compiled, model.values(params) if known else None, self._solver))
 
-    def _plan(self, route: Route | SplitRoute) -> Plan:
+    def _plan(self, route: AnyRoute) -> Plan:
         return route.plan(repr(self))
 
     def to_cvxpy(self, params: Params = None) -> Any:
@@ -92,7 +92,7 @@ class Problem(Printable):
         route = route_for(self._compiled, self._compiled.model.values(params), self._solver)
         return self._solve(route, warm_start, settings, started)
 
-    def _solve(self, route: Route | SplitRoute, warm_start: Any, settings: Settings, started: float) -> Fit:
+    def _solve(self, route: AnyRoute, warm_start: Any, settings: Settings, started: float) -> Fit:
         monitor, line, callback = settings.monitor(started), ProgressLine(settings.progress), settings.callback
         history: list[dict[str, float]] = []
 
@@ -133,7 +133,7 @@ class Problem(Printable):
             raise ModelError("warm_start shares no variable with this model. Pass {variable: array}.")
         return point
 
-    def _fit(self, route: Route | SplitRoute, monitor: Monitor, started: float, history: list[Any]) -> Fit:
+    def _fit(self, route: AnyRoute, monitor: Monitor, started: float, history: list[Any]) -> Fit:
         compiled, best, values = self._compiled, monitor.best, route.values
         assert values is not None
         x = best.x + 0.0  # a copy, without negative zeros

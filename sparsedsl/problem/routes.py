@@ -25,6 +25,7 @@ from ..solvers.separation import warn_if_unattained
 from ..solvers.start import null_fit
 from ..solvers.trail import Trail
 from .ladder import choose
+from .majorisation import MajorisedRoute
 from .plan import Plan
 from .settings import solver_options
 
@@ -171,13 +172,23 @@ class SplitRoute:
         )
 
 
-def route_for(compiled: Compiled, values: Values | None, asked: str) -> Route | SplitRoute:
+AnyRoute = Route | SplitRoute | MajorisedRoute
+
+
+def route_for(compiled: Compiled, values: Values | None, asked: str) -> AnyRoute:
+    if compiled.model.nonconvex:
+        return MajorisedRoute(compiled, values, partial(route_for, asked=asked))
     is_split = asked == "auto" and independent_blocks(compiled)
     return (SplitRoute if is_split else Route)(compiled, values, asked)
 
 
-def routes_along(compiled: Compiled, sequence: Iterable[Values], asked: str) -> Iterator[Route | SplitRoute]:
+def routes_along(compiled: Compiled, sequence: Iterable[Values], asked: str) -> Iterator[AnyRoute]:
     """One for each set of values, to be run in order."""
+    if compiled.model.nonconvex:
+        route = None
+        for values in sequence:
+            yield (route := MajorisedRoute(compiled, values, partial(route_for, asked=asked), route))
+        return
     if compiled.model.budgets or compiled.limits or (asked == "auto" and independent_blocks(compiled)):
         yield from (route_for(compiled, values, asked) for values in sequence)
         return

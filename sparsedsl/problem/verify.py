@@ -40,6 +40,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     import cvxpy as cp
 
     started, problem = time.perf_counter(), origin.problem
+    problem._compiled.model.require_convex_loss("verify()", "Compare the objectives from several warm_start points.")
     route = Route(problem._compiled, origin.values, "cvxpy")
     compiled, instance = route.compiled, route.instance
     written, variables = as_cvxpy(compiled.model, origin.values)
