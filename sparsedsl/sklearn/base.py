@@ -30,7 +30,20 @@ _STATE_VERSION = 1
 _SPARSE_FORMATS = ("csc", "csr")
 
 
-class LinearModel(BaseEstimator):
+class Versioned(BaseEstimator):
+    """An estimator whose pickled state carries a version."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_state_version": _STATE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if state.pop("_state_version") > _STATE_VERSION:
+            raise ModelError("This estimator was stored by a later release of sparsedsl. Upgrade to open it.")
+        super().__setstate__(state)
+
+
+class LinearModel(Versioned):
     _losses: ClassVar[Mapping[str, LossMaker]]
     penalty: Term | None
     loss: str | LossMaker
@@ -85,15 +98,6 @@ class LinearModel(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_state_version": _STATE_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if state.pop("_state_version") > _STATE_VERSION:
-            raise ModelError("This estimator was stored by a later release of sparsedsl. Upgrade to open it.")
-        super().__setstate__(state)
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> Array:

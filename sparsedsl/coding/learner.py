@@ -1,0 +1,36 @@
+"""What the transformers that learn `components_` share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..arrays import Array
+from ..errors import ModelError
+from ..sklearn.base import Versioned
+from ..storage.reading import as_number
+
+
+class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versioned):
+    components_: Array
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _validated(self, X: Any, *, reset: bool, **options: Any) -> Any:
+        """X as float64. Without `reset`, it must have the columns that were fitted."""
+        if not reset:
+            check_is_fitted(self, "components_")
+        try:
+            return validate_data(self, X, dtype=np.float64, reset=reset, **options)
+        except ValueError as error:
+            raise ModelError(str(error)) from None
+
+
+def checked_level(name: str, value: Any, *, may_be_zero: bool = True) -> float:
+    number = as_number(value)
+    if number is None or not 0 <= number < np.inf or (number == 0 and not may_be_zero):
+        raise ModelError(f"{name} must be a finite number {'from' if may_be_zero else 'above'} 0, not {value!r}.")
+    return number
