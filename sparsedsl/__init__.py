@@ -23,10 +23,12 @@ from .penalties.norms import L21, GroupNorm, Norm
 from .penalties.nuclear import NuclearNorm
 from .penalties.simplex import Simplex
 from .penalties.sorted_l1 import SortedL1
+from .problem.certify import certify
 from .problem.fit import Fit
 from .problem.functions import explain, prox, solve, value
 from .problem.plan import Plan
 from .problem.problem import Problem
+from .selection.comparison import CrossCheck, cross_check
 from .selection.cross_validation import CrossValidation, cross_validate
 from .selection.largest import lambda_max
 from .selection.paths import Path, path
@@ -41,6 +43,7 @@ __all__ = [
     "Box",
     "ConvergenceWarning",
     "CoxLoss",
+    "CrossCheck",
     "CrossValidation",
     "ExclusiveLasso",
     "Fit",
@@ -76,10 +79,12 @@ __all__ = [
     "TotalVariation",
     "TrendFilter",
     "Variable",
+    "certify",
     "chain_graph",
     "cluster_tree",
     "contiguous_groups",
     "correlation_graph",
+    "cross_check",
     "cross_validate",
     "diff",
     "explain",
