@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
 from ..compiler.form import Form
-from ..errors import warn
+from ..errors import ModelError, warn
 from ..kernels.jit import has_compiled
 from ..language.expressions import Point
 from ..language.scalars import Values
@@ -42,6 +42,11 @@ class Route:
         self.form = compiled.form(None) if values is None or compiled.model.budgets else self.instance.form
         self.solver, self.rejected = choose(self.form, asked)
         self.name = self.solver.name
+        if compiled.model.budgets and not self.solver.is_precise:
+            raise ModelError(
+                f"The {self.name} solver cannot solve this model: it converges too slowly for the search on a bound's "
+                "price. Add the bounded term to the objective, or use solver='auto'."
+            )
 
     @cached_property
     def instance(self) -> Instance:

@@ -28,6 +28,7 @@ class Settings:
     ) -> None:
         self.tol, self.atol = non_negative("tol", tol), None if atol is None else non_negative("atol", atol)
         self.max_iter = DEFAULT_MAX_ITER if max_iter is None else positive_count("max_iter", max_iter)
+        self.has_default_limit = max_iter is None
         self.time_limit = np.inf if time_limit is None else non_negative("time_limit", time_limit)
         if callback is not None and not callable(callback):
             raise ModelError(f"callback must be a function that takes a Fit, not {callback!r}.")
@@ -35,7 +36,8 @@ class Settings:
         self.progress, self.callback, self.options = progress, callback, options
 
     def monitor(self, started: float) -> Monitor:
-        return Monitor(self.tol, self.atol, self.max_iter, started + self.time_limit)
+        deadline = started + self.time_limit
+        return Monitor(self.tol, self.atol, self.max_iter, deadline, has_default_limit=self.has_default_limit)
 
 
 def checked_threads(n_threads: Any) -> int | None:

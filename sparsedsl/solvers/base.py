@@ -13,6 +13,8 @@ class Solver(ABC):
     name: ClassVar[str]
     defaults: ClassVar[dict[str, Any]] = {}  # its options
     takes_limits: ClassVar[bool] = False  # whether it keeps a count within its bound
+    is_automatic: ClassVar[bool] = True  # whether "auto" may pick it
+    is_precise: ClassVar[bool] = True  # whether it can reach the small gaps that a search on prices needs
 
     @abstractmethod
     def refusal(self, form: Form) -> str | None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -30,9 +31,16 @@ class Monitor:
     status: str = "running"
     prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
     trail: Trail | None = None  # where this solve is one of a sequence
+    knots: Any = None  # the levels and points at which the path bends, from a solver that follows it
+    has_default_limit: bool = False  # on iterations
     best: Evaluation = field(init=False)
     _recorded_at: float = field(default_factory=time.perf_counter)
     _has_best: bool = False
+
+    def limit_by_default(self, iterations: int) -> None:
+        """For a method that seldom ends by itself."""
+        if self.has_default_limit:
+            self.max_iter = iterations
 
     def target(self, evaluation: Evaluation) -> float:
         """The gap that counts as optimal."""

@@ -1,0 +1,96 @@
+"""Newton's method, damped."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array, inner
+from ...compiler.form import Form
+from ...compiler.regulariser import Regulariser
+from ...storage.design import column_squares
+from ..base import Solver, missing_loss_method
+from ..certificate import Certificate, Duals, ridge_duals
+from ..line_search import line_search
+from ..monitor import Monitor
+from ..system import System
+from ..working_set import WorkingSet
+from .progress import Progress
+
+_PATIENCE = 8
+_LEAST_DAMPING = 1e-12  # so that an entry moves even where the loss is linear in it
+
+
+class Newton(Solver):
+    name = "newton"
+    is_automatic = False
+
+    def refusal(self, form: Form) -> str | None:
+        if reason := missing_loss_method(form, "gradient", "curvature"):
+            return reason
+        is_smooth = not form.penalty.has_prox_part and all(coupling.is_smooth for coupling in form.couplings)
+        return None if is_smooth else "it needs a smooth model, with no set and no penalty but quadratic ones"
+
+    def method(self, form: Form) -> str:
+        return "damped Newton steps with a line search"
+
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        steps, certificate, progress = NewtonSteps(form), Certificate(form), Progress()
+        weights = [ridge_of(penalty) for penalty in penalties_of(form)]
+        part, z = steps.working.restrict(x), form.predictions(x)
+        while not monitor.record(current := certificate.evaluate(x, z, Duals(ridge_duals(form, x)))):
+            progress.note(current)
+            if progress.idle >= _PATIENCE:
+                return
+            part, z = steps.take(part, z, weights)
+            x = steps.working.expand(part)
+            monitor.iterations += 1
+
+
+def penalties_of(form: Form) -> list[Regulariser]:
+    """The direct one, then each coupling's."""
+    return [form.penalty, *(coupling.penalty for coupling in form.couplings)]
+
+
+def ridge_of(penalty: Regulariser) -> Array:
+    return np.zeros(penalty.shape) + (0.0 if penalty.ridge is None else penalty.ridge)
+
+
+class NewtonSteps:
+    """On the loss plus weighted squares of each penalty's argument, in the centred coordinates of `working`."""
+
+    def __init__(self, form: Form) -> None:
+        self.working = working = WorkingSet(form)
+        working.hold(np.ones(form.shape[0], bool))
+        self.system, self.squares = System(working), column_squares(working.form.design, working.weights)
+        self.damping = 0.0 if form.loss.is_quadratic else _LEAST_DAMPING
+
+    def arguments(self, x: Array) -> list[Array]:
+        return [x, *(coupling.argument(x) for coupling in self.working.form.couplings)]
+
+    def take(self, x: Array, z: Array, weights: Sequence[Array]) -> tuple[Array, Array]:
+        """The next point and its predictions. `weights` follow `penalties_of`."""
+        form, loss = self.working.form, self.working.form.loss
+        pulls = [weight * argument for weight, argument in zip(weights, self.arguments(x), strict=True)]
+        gradient = form.design.transposed_times(loss.gradient(z)) + pulls[0]
+        for coupling, pull in zip(form.couplings, pulls[1:], strict=True):
+            gradient += (coupling.transposed @ pull).reshape(x.shape)
+        direct = (weights[0] + self.damping * self.squares[:, None]).ravel()
+        curvature = None if loss.is_quadratic else loss.curvature(z)
+        move = -self.system.solver(curvature, direct, [weight.ravel() for weight in weights[1:]])(gradient)
+        length = self._length(z, move, weights, pulls) if np.isfinite(move).all() else 0.0
+        if not loss.is_quadratic:
+            self.damping = max(10 * self.damping, 1e-6) if length < 0.1 else max(self.damping / 10, _LEAST_DAMPING)
+        x = x + length * move if length else x
+        return x, form.predictions(x)
+
+    def _length(self, z: Array, move: Array, weights: Sequence[Array], pulls: Sequence[Array]) -> float:
+        form = self.working.form
+        change, moves = form.design.times(move), [move, *(c.matrix @ move.reshape(-1, 1) for c in form.couplings)]
+        linear = sum(map(inner, pulls, moves))
+        bend = sum(inner(weight * own, own) for weight, own in zip(weights, moves, strict=True))
+
+        def slope_at(length: float) -> float:
+            return inner(form.loss.gradient(z + length * change), change) + linear + length * bend
+
+        return line_search(slope_at, start) if (start := slope_at(0.0)) < 0 else 0.0
