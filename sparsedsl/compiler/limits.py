@@ -59,6 +59,8 @@ def placed_limits(model: Model, layout: Layout) -> list[Limit]:
         limits.append(Limit(piece.function, piece.function.units(placement.positions), model.counts[piece.price]))
     if limits and model.budgets:
         raise ModelError("No solver bounds both a count and another term. Move that term into the objective.")
+    if limits and model.nonconvex:
+        raise ModelError(f"No solver bounds a count under {model.nonconvex[0].function.name}. Use a convex loss.")
     if len(limits) > 1 and np.bincount(np.concatenate([limit.positions.ravel() for limit in limits])).max() > 1:
         raise ModelError("Two counts share an entry, and no solver takes that. Keep one, or count separate entries.")
     return limits

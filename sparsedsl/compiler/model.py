@@ -136,9 +136,10 @@ class Model:
         """The losses that are not convex."""
         return [piece for piece in self.pieces if isinstance(piece.function, DataTerm) and not piece.function.is_convex]
 
-    def require_convex_loss(self, what: str, remedy: str) -> None:
-        for piece in self.nonconvex:
-            raise ModelError(f"{what} needs a convex model, and {piece.function.name} is not convex. {remedy}")
+    def require_convex(self, what: str, remedy: str) -> None:
+        names = [piece.function.name for piece in self.nonconvex]
+        for name in names + [type(budget.term).__name__ for budget in self.counts.values()]:
+            raise ModelError(f"{what} needs a convex model, and {name} is not convex. {remedy}")
 
     def default(self, problem: str) -> Variable:
         """The variable that `fit.coef` and a penalty with no expression mean."""

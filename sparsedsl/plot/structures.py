@@ -56,8 +56,8 @@ def _quantity(is_standardised: bool) -> str:
 
 
 def _atom(piece: Piece) -> Any:
-    """A penalty that the compiler knows only by its methods may still show its groups."""
-    return getattr(getattr(piece.function, "penalty", None), "groups", piece.function)
+    """A count, or a penalty that the compiler knows only by its methods, may still show its groups."""
+    return getattr(getattr(piece.function, "penalty", piece.function), "groups", piece.function)
 
 
 def has_groups(piece: Piece) -> bool:

@@ -16,7 +16,7 @@ def as_cvxpy(model: Model, values: Values) -> tuple[Any, dict[Variable, Any]]:
     """The problem, and the cvxpy variable for each of ours: in the same shape, or flat past two axes."""
     import cvxpy as cp
 
-    model.require_convex_loss("cvxpy", "Solve it with solver='auto'.")
+    model.require_convex("cvxpy", "Solve it with solver='auto'.")
     variables = {v: cp.Variable(v.shape if v.ndim <= 2 else v.size, name=v.name) for v in model.variables}
     flat = {variable: cp.vec(own, order="C") for variable, own in variables.items()}
     totals: dict[Any, list[Any]] = {price: [cp.Constant(0.0)] for price in (None, *model.budgets)}

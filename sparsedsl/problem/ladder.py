@@ -6,12 +6,13 @@ from ..solvers.base import Solver
 from ..solvers.conic import Conic
 from ..solvers.coordinate import Coordinate
 from ..solvers.direct import Direct
+from ..solvers.greedy import GREEDY
 from ..solvers.proximal import Proximal
 from ..solvers.smoothing import Smoothing
 from ..solvers.splitting import Splitting
 
 LADDER: dict[str, Solver] = {
-    solver.name: solver for solver in (Direct(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic())
+    solver.name: solver for solver in (Direct(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic(), *GREEDY)
 }
 
 

@@ -22,7 +22,7 @@ GroupTable = dict[str, Any]
 
 
 def _terms(model: Model) -> list[Term]:
-    sums = [model.objective, *(budget.term for budget in model.budgets.values())]
+    sums = [model.objective, *(budget.term for budget in (model.budgets | model.counts).values())]
     return [term for total in sums for _, term in leaves(total)]
 
 
@@ -51,7 +51,7 @@ def _grouped(model: Model, given: Any) -> list[tuple[Piece, GroupNorms | LatentN
     found = []
     for piece in _pieces(model, [p for p in _penalties(model, given) if not isinstance(p, Fused | TotalVariation)]):
         atom = piece.function
-        atom = getattr(atom.penalty, "groups", None) if isinstance(atom, Opaque) else atom
+        atom = getattr(atom.penalty, "groups", None) if isinstance(atom, Opaque) else getattr(atom, "groups", atom)
         if isinstance(atom, GroupNorms | LatentNorms):
             found.append((piece, atom))
     return [(piece, atom) for piece, atom in found if atom.names is not None] or found

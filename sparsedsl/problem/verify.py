@@ -40,7 +40,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     import cvxpy as cp
 
     started, problem = time.perf_counter(), origin.problem
-    problem._compiled.model.require_convex_loss("verify()", "Compare the objectives from several warm_start points.")
+    problem._compiled.model.require_convex("verify()", "Compare the objectives of other solvers or starts.")
     route = Route(problem._compiled, origin.values, "cvxpy")
     compiled, instance = route.compiled, route.instance
     written, variables = as_cvxpy(compiled.model, origin.values)

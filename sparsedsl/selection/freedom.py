@@ -38,7 +38,7 @@ class Freedom:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.compiled = problem, problem._compiled
         form, model = self.compiled.form(None), self.compiled.model
-        model.require_convex_loss("Counting degrees of freedom", "Use cross_validate.")
+        model.require_convex("Counting degrees of freedom", "Use cross_validate.")
         if any(isinstance(piece.function, DataTerm) and piece.price is not None for piece in model.pieces):
             raise unknown("the model bounds a loss")
         if not (form.loss.shape[0] and (form.loss.has("curvature") or _is_polygonal(form.loss))):

@@ -72,7 +72,7 @@ def _default_ratio(model: Model) -> float:
 
 def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tuple[float, Fit]:
     problem, model = copy.copy(problem), problem._compiled.model
-    model.require_convex_loss("lambda_max", "Pass values= to path or cross_validate.")
+    model.require_convex("lambda_max", "Pass values= to path or cross_validate.")
     problem._solver = "cvxpy" if problem._solver == "cvxpy" else "auto"  # it takes more digits than some solvers give
     values = model.values({**params, lam: 1.0})
 

@@ -56,6 +56,10 @@ class Design(ABC):
         for start in range(0, len(indices), width):
             yield slice(start, start + width), self.columns(indices[start : start + width])
 
+    def squares(self, weights: Array) -> Array:
+        """`column_squares`, without copying columns where that can be done."""
+        return column_squares(self, weights)
+
     def deviations(self, weights: Array) -> Array:
         """Each column's weighted standard deviation, and exactly 0 for a constant one. The weights add up to 1."""
         deviate = _sparse_deviations if self.is_sparse else _dense_deviations
@@ -132,6 +136,9 @@ class Ones(Design):
     def columns(self, indices: Array) -> Columns:
         return np.ones((self.shape[0], len(indices)), order="F")
 
+    def squares(self, weights: Array) -> Array:
+        return weights.sum(keepdims=True)
+
 
 class Scaled(Design):
     """A design with each column multiplied by a factor."""
@@ -149,6 +156,9 @@ class Scaled(Design):
 
     def transposed_times(self, R: Array) -> Array:
         return self.base.transposed_times(R) * self.factors[:, None]
+
+    def squares(self, weights: Array) -> Array:
+        return self.base.squares(weights) * self.factors**2
 
     def columns(self, indices: Array) -> Columns:
         block = self.base.columns(indices)
@@ -224,6 +234,9 @@ class SideBySide(Design):
 
     def transposed_times(self, R: Array) -> Array:
         return np.concatenate([part.transposed_times(R) for part in self.parts])
+
+    def squares(self, weights: Array) -> Array:
+        return np.concatenate([part.squares(weights) for part in self.parts])
 
     def columns(self, indices: Array) -> Columns:
         source = np.searchsorted(self.starts, indices, side="right") - 1

@@ -48,6 +48,12 @@ class DenseDesign(Design):
     def columns(self, indices: Array) -> Columns:
         return np.ascontiguousarray(self.array.T[indices], dtype=float).T
 
+    def squares(self, weights: Array) -> Array:
+        out = np.zeros(self.shape[1])
+        for rows, columns, tile in self._tiles():
+            out[columns] += weights[rows] @ np.square(tile, out=tile)
+        return out
+
     def _tiles(self) -> Iterator[tuple[slice, slice, Array]]:
         n, p = self.shape
         by_columns = abs(self.array.strides[0]) < abs(self.array.strides[1])

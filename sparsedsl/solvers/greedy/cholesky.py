@@ -1,0 +1,74 @@
+"""Running the compiled pursuit on a design, with rows of the Gram matrix made as they are needed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...arrays import Array
+from ...atoms.counts import Count
+from ...compiler.form import Form
+from ...kernels.pursuit import Pursuit, advance
+from ...storage.design import weighted_gram
+from .metric import Metric, free_rows
+from .refits import is_least_squares
+from .search import Search
+
+_MOST_FACTOR = 1 << 26  # entries: 512 MB
+_MOST_KEPT, _MOST_KEPT_ENTRIES = 128, 1 << 24
+_WORK_PER_CALL = 2e8  # multiply-adds between chances for Ctrl-C
+
+
+def is_plain(form: Form) -> bool:
+    """Whether the model is least squares for one output, in columns that are either free or under one `L0`."""
+    (limit, *others), (p, k) = form.limits, form.shape
+    if others or k > 1 or type(limit.count) is not Count or min(limit.most, *form.design.shape) * p > _MOST_FACTOR:
+        return False
+    return is_least_squares(form) and len(limit.positions) + len(free_rows(form)) == p
+
+
+def picks(search: Search, by_residual: bool) -> Iterator[tuple[Array, bool]]:
+    """The columns picked so far, each time that it returns to Python, and whether they are all."""
+    form, metric, squares, monitor = search.form, search.metric, search.squares, search.monitor
+    assert squares is not None
+    count, p = min(form.limits[0].most, *form.design.shape), form.shape[0]
+    correlations = form.design.transposed_times(metric.weights * squares.targets)[:, 0]
+    state = Pursuit.start(correlations, (metric.lengths + squares.ridge[:, 0]) * (metric.lengths > 0), count)
+    gram, size = _GramRows(metric, count), 0
+    while True:
+        stop = min(count, monitor.max_iter, size + 1 + int(_WORK_PER_CALL / (p * (size + 1))))
+        size, is_done = advance(state, gram.rows, gram.slots, size, stop, 2 * search.noise, by_residual)
+        yield state.support[:size], is_done or size == count
+        if gram.slots[state.support[size - 1]] < 0:
+            gram.fetch(state, size)
+
+
+class _GramRows:
+    """Column j's products with all columns are `rows[slots[j]]`, unless that slot is negative."""
+
+    def __init__(self, metric: Metric, count: int) -> None:
+        design, p = metric.design, metric.design.shape[1]
+        self.metric, self.fetched_at, self.next_slot = metric, 0, 0
+        if not design.is_sparse and p <= 4 * count and design.can_hold(p):
+            self.rows, self.slots = weighted_gram(metric.columns(np.arange(p)), metric.weights[:, 0]), np.arange(p)
+            return
+        # A dense product with a few columns costs little more than with one, so the likely next picks come along.
+        room = min(_MOST_KEPT, _MOST_KEPT_ENTRIES // max(design.shape))
+        self.rows, self.slots = np.empty((1 if design.is_sparse else max(room, 1), p)), np.full(p, -1)
+        self.owners = np.full(len(self.rows), -1)
+
+    def fetch(self, state: Pursuit, size: int) -> None:
+        """The last pick's row. More come with it the more the last guesses have served, and now and then on trial."""
+        served, self.fetched_at = size - self.fetched_at, size
+        width = max(4 * served - 3, 8 if size.bit_count() == 1 else 1)
+        width = max(1, min(width, len(self.rows) // 4, 2 * (len(state.support) - size) - 1, len(self.slots)))
+        wanted = state.support[size - 1 : size]
+        if width > 1:
+            scores = np.square(state.correlations) * state.worth * (self.slots < 0)
+            scores[wanted] = np.inf
+            wanted = np.argpartition(scores, -width)[-width:]
+            wanted = wanted[scores[wanted] > 0]
+        slots = (self.next_slot + np.arange(len(wanted))) % len(self.rows)
+        metric, evicted = self.metric, self.owners[slots]
+        self.rows[slots] = metric.design.transposed_times(metric.weights * metric.columns(wanted)).T
+        self.slots[evicted[evicted >= 0]] = -1
+        self.slots[wanted], self.owners[slots], self.next_slot = slots, wanted, slots[-1] + 1

@@ -1,0 +1,55 @@
+"""Matching pursuit."""
+
+from typing import Any
+
+import numpy as np
+
+from ...atoms.counts import Count
+from ...compiler.form import Form
+from .base import Greedy
+from .metric import free_rows
+from .refits import is_least_squares
+from .search import Search
+
+
+class MatchingPursuit(Greedy):
+    name = "mp"
+
+    def own_refusal(self, form: Form) -> str | None:
+        if any(type(limit.count) is not Count for limit in form.limits):
+            return "it moves one entry at a time, and takes only L0"
+        if not is_least_squares(form):
+            return "its steps are exact only for least squares, with no mask and no penalty but a ridge"
+        ridge = form.penalty.ridge
+        if ridge is not None and (ridge != ridge[:, :1]).any():
+            return "its steps are exact only where the outputs share one ridge"
+        is_moved = form.counted.all(axis=1)
+        is_moved[free_rows(form)] = True
+        return None if is_moved.all() else "it fits only counted entries, and a few free ones that all outputs have"
+
+    def method(self, form: Form) -> str:
+        return "matching pursuit: move the most correlated entry alone, until that would exceed the count"
+
+    def search(self, search: Search, **options: Any) -> None:
+        point, monitor = search.empty(), search.monitor
+        has_room = [True] * len(search.form.limits)
+        while any(has_room):
+            slope = search.slope(point)
+            stepped = search.stepped(point, slope)
+            scores = search.scores(stepped - point.x)
+            number = int(
+                np.argmax([own.max() if is_open else -1 for own, is_open in zip(scores, has_room, strict=True)])
+            )
+            if not scores[number].max() / 2 > monitor.tol * abs(point.objective) + search.noise:
+                break
+            limit, x = search.form.limits[number], point.x.copy()
+            entry = limit.positions[scores[number].argmax()]
+            x.flat[entry] = stepped.flat[entry]
+            if not limit.holds(x):
+                has_room[number] = False
+                continue
+            if search.stops_at(point):
+                return
+            monitor.iterations += 1
+            point = search.followed(point, slope, x)
+        search.finish(point)

@@ -1,0 +1,99 @@
+"""Orthogonal matching pursuit, by columns or by blocks (Huang, Zhang and Metaxas 2009)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...arrays import Array
+from ...atoms.counts import GroupCount
+from ...compiler.form import Form
+from ...penalties.options import checked_choice
+from .base import Greedy, has_graph, is_denoising
+from .cholesky import is_plain, picks
+from .search import Point, Search
+from .supports import Growing
+
+_SHORTLIST = 10  # of blocks that select="residual" refits
+_MOST_FAILURES = 10  # in a row, of blocks that the penalties keep at zero
+_MOST_REFITS = 500
+
+
+class OrthogonalPursuit(Greedy):
+    name = "omp"
+    defaults: ClassVar[dict[str, Any]] = {"select": "correlation"}
+
+    def own_refusal(self, form: Form) -> str | None:
+        return "a connected support cannot be built up from its best entries" if has_graph(form) else None
+
+    def drawback(self, form: Form) -> str | None:
+        if is_denoising(form):
+            return "one thresholding of the data gives the answer"
+        if not is_plain(form) and max(min(limit.most, len(limit.positions)) for limit in form.limits) > _MOST_REFITS:
+            return f"it would take over {_MOST_REFITS} refits"
+        return None
+
+    def method(self, form: Form) -> str:
+        if is_plain(form):
+            return "orthogonal matching pursuit on an updated Cholesky factor"
+        if any(isinstance(limit.count, GroupCount) for limit in form.limits):
+            return "StructOMP: add the block that gains most for each group that it opens, and refit on the support"
+        return "orthogonal matching pursuit: add the entry with the steepest normalised slope, and refit on the support"
+
+    def search(self, search: Search, **options: Any) -> None:
+        by_residual = checked_choice("select", options["select"], ("correlation", "residual")) == "residual"
+        if is_plain(search.form):
+            _by_columns(search, by_residual)
+        else:
+            _by_blocks(search, _SHORTLIST if by_residual else 1)
+
+
+def _by_columns(search: Search, by_residual: bool) -> None:
+    monitor = search.monitor
+    for support, is_done in picks(search, by_residual):
+        monitor.iterations = len(support)
+        if is_done or monitor.is_due or not monitor.steps_left:
+            allowed = ~search.form.counted
+            allowed[support] = True
+            point = search.refit(allowed, np.zeros(allowed.shape))
+            if is_done:
+                return search.finish(point)
+            if search.stops_at(point):
+                return None
+
+
+def _by_blocks(search: Search, shortlist: int) -> None:
+    point, failures = search.empty(), 0
+    barred = np.zeros(point.x.shape, bool)
+    while failures < _MOST_FAILURES and not search.is_exact(point):
+        if not (candidates := _candidates(search, point, barred, shortlist)):
+            break
+        if search.stops_at(point):
+            return
+        search.monitor.iterations += 1
+        trials = ((search.refit(allowed, point.x), allowed) for allowed in candidates)
+        trial, allowed = min(trials, key=lambda pair: pair[0].objective)
+        if search.improves(trial, point):
+            point, failures, barred[:] = trial, 0, False
+        else:
+            barred, failures = barred | allowed, failures + 1
+    search.finish(point)
+
+
+def _candidates(search: Search, point: Point, barred: Array, shortlist: int) -> list[Array]:
+    """The entries allowed after each possible step. Counts on different outputs take their steps together."""
+    limits, k = search.form.limits, point.x.shape[1]
+    move = np.where(barred | (point.x != 0), 0.0, search.stepped(point, search.slope(point)))
+    kept, offers = [], []
+    for number, (limit, supports, scores) in enumerate(zip(limits, search.supports, search.scores(move), strict=True)):
+        assert isinstance(supports, Growing)
+        used = limit.used(point.x)
+        kept.append(supports.closure(used))
+        offers += [(ratio, number, flags) for ratio, flags in supports.offers(used, scores, shortlist)]
+    offers.sort(key=lambda offer: -offer[0])
+    if shortlist > 1:
+        return [search.allowing([*kept[:i], flags, *kept[i + 1 :]]) for _, i, flags in offers[:shortlist]]
+    is_taken = np.zeros(k, bool)
+    for _, number, flags in offers:
+        if not is_taken[outputs := limits[number].positions[flags] % k].any():
+            kept[number], is_taken[outputs] = flags, True
+    return [search.allowing(kept)] if offers else []
