@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from .blocks import index
 from .jit import helper, kernel
 
 _ROUNDING = 1e-14
@@ -39,18 +40,31 @@ def share_counts(first: int, last: int, counts: Counts, own: Array, other: Array
     size, real = own.shape[1], own.dtype.type
     total = np.empty(size, own.dtype)
     for row in range(first, last):
-        mine = own[row]
+        end = counts.starts[row + 1]
         for _ in range(repeats):
-            total[:] = 0
-            for place in range(counts.starts[row], counts.starts[row + 1]):
-                column, mean = counts.columns[place], real(1e-30)
-                for k in range(size):
-                    mean += mine[k] * other[column, k]
-                ratio = real(counts.values[place]) / mean
-                for k in range(size):
-                    total[k] += ratio * other[column, k]
             for k in range(size):
-                mine[k] = max(mine[k] * total[k], real(1e-12))  # smaller ones would soon be slow subnormals
+                total[k] = 0
+            for place in range(counts.starts[row], end, 4):  # four at a time share the loads and hide the latencies
+                (i, p), (j, q) = _count_at(counts, place, end), _count_at(counts, place + 1, end)
+                (m, r), (n, s) = _count_at(counts, place + 2, end), _count_at(counts, place + 3, end)
+                a = b = c = d = real(1e-30)
+                for k in range(size):
+                    mine = own[index(row), k]
+                    a, b = a + mine * other[i, k], b + mine * other[j, k]
+                    c, d = c + mine * other[m, k], d + mine * other[n, k]
+                a, b, c, d = real(p / a), real(q / b), real(r / c), real(s / d)
+                for k in range(size):
+                    total[k] += a * other[i, k] + b * other[j, k] + c * other[m, k] + d * other[n, k]
+            for k in range(size):
+                # Smaller ones would soon be slow subnormals.
+                own[index(row), k] = max(own[index(row), k] * total[k], real(1e-12))
+
+
+@helper
+def _count_at(counts: Counts, place: int, end: int) -> tuple[int, float]:
+    """A column and its count, which is 0 past the row's end."""
+    stored = index(min(place, end - 1))
+    return counts.columns[stored], counts.values[stored] * (place < end)
 
 
 @kernel
