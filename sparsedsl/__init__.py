@@ -30,6 +30,7 @@ from .problem.plan import Plan
 from .problem.problem import Problem
 from .selection.comparison import CrossCheck, cross_check
 from .selection.cross_validation import CrossValidation, cross_validate
+from .selection.each import Solutions, solve_each
 from .selection.largest import lambda_max
 from .selection.paths import Path, path
 from .selection.subsampling import Stability, stability
@@ -71,6 +72,7 @@ __all__ = [
     "QuantileLoss",
     "Ridge",
     "Simplex",
+    "Solutions",
     "SolveError",
     "SortedL1",
     "SquaredHingeLoss",
@@ -95,6 +97,7 @@ __all__ = [
     "path",
     "prox",
     "solve",
+    "solve_each",
     "stability",
     "taxonomy_tree",
     "value",

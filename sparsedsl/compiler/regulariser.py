@@ -81,6 +81,11 @@ class Regulariser:
         return self.l1 is not None or self.bounds is not None or bool(self.layers or self.opaque)
 
     @property
+    def is_entrywise(self) -> bool:
+        """Whether it has only magnitudes, squares and bounds."""
+        return not (self.layers or self.opaque)
+
+    @property
     def has_sets(self) -> bool:
         return self.bounds is not None or any(placed.atom.is_set for placed in self.opaque)
 
@@ -190,6 +195,13 @@ class Regulariser:
         if self.bounds is not None:
             stages.insert(1, Clip(*map(self._in_block_order, self.bounds)))
         return reduce(Then, stages or [Soft(np.zeros(self.shape).ravel())])
+
+    @cached_property
+    def norm(self) -> Any:
+        """A positively homogeneous kernel that is nowhere above `kernel`: it keeps the bounds if they are signs."""
+        if self.bounds is None or all((np.isinf(bound) | (bound == 0)).all() for bound in self.bounds):
+            return self.kernel
+        return reduce(Then, self._norm_stages) if self._norm_stages else None
 
     def prox(self, V: Array, steps: float | Array) -> Array:
         """`steps` is one step, or one a row that is equal within each block."""

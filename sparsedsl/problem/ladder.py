@@ -3,6 +3,7 @@
 from ..compiler.form import Form
 from ..errors import ModelError, some
 from ..solvers.base import Solver
+from ..solvers.batch.solver import Batch
 from ..solvers.conic import Conic
 from ..solvers.coordinate import Coordinate
 from ..solvers.direct import Direct
@@ -12,7 +13,8 @@ from ..solvers.smoothing import Smoothing
 from ..solvers.splitting import Splitting
 
 LADDER: dict[str, Solver] = {
-    solver.name: solver for solver in (Direct(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic(), *GREEDY)
+    solver.name: solver
+    for solver in (Direct(), Batch(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic(), *GREEDY)
 }
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
+from ..compiler.regulariser import Regulariser
 from ..kernels.pivoting import Entries, pivot
 from .monitor import Monitor
 from .working_set import WorkingSet
@@ -17,6 +18,14 @@ def can_pivot(working: WorkingSet, last: Form) -> bool:
     if form.shape[1] > 1 or penalty.layers or not working.is_fixed_quadratic or form.design.is_sparse:
         return False
     return penalty.ridge is None or np.array_equal(penalty.ridge, last.penalty.ridge)  # type: ignore[arg-type]
+
+
+def entries_of(penalty: Regulariser) -> Entries:
+    """The first column of an entrywise penalty."""
+    arrays = zip((penalty.l1, penalty.ridge, *(penalty.bounds or (None, None))), (0, 0, -np.inf, np.inf), strict=True)
+    return Entries(
+        *(np.full(penalty.shape[0], default, float) if a is None else a[:, 0].copy() for a, default in arrays)
+    )
 
 
 class ActiveSet:
@@ -37,11 +46,7 @@ class ActiveSet:
 
     def solve(self, monitor: Monitor) -> Array:
         """The minimiser for the working set's present weights, unless the steps run out."""
-        penalty, count = self.working.form.penalty, len(self.x)
-        arrays = zip(
-            (penalty.l1, penalty.ridge, *(penalty.bounds or (None, None))), (0, 0, -np.inf, np.inf), strict=True
-        )
-        own = Entries(*(np.full(count, default, float) if a is None else a[:, 0].copy() for a, default in arrays))
+        own, count = entries_of(self.working.form.penalty), len(self.x)
         left = _MOST_ROUNDS
         while left > 0 and monitor.steps_left:
             most = min(monitor.steps_left, left, 1 + 10**10 // count**3)

@@ -1,0 +1,77 @@
+"""Exact answers for a quadratic loss and an entrywise penalty, on one Gram matrix."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...arrays import Array, for_kernel
+from ...compiler.form import Form
+from ...compiler.regulariser import Regulariser
+from ...kernels.batch_pivots import Problems, Shared, pivot_each
+from ...language.data_term import RowSum
+from ..active_set import entries_of
+from ..monitor import Monitor
+from .outputs import Answers, Outputs
+
+WIDEST = 3000  # each thread holds a Cholesky factor of this size
+_MOST_ROUNDS = 500
+
+
+def why_not_pivots(form: Form) -> str | None:
+    penalty = form.penalty
+    if not form.loss.is_quadratic:
+        return f"{form.loss.name} is not quadratic"
+    if not penalty.is_entrywise:
+        return "the penalty is not a sum of magnitudes, squares and bounds"
+    if any(a is not None and a.shape[1] > 1 for a in (penalty.l1, penalty.ridge, *(penalty.bounds or ()))):
+        return "the outputs have different penalties"
+    return f"there are over {WIDEST:,} features" if form.shape[0] > WIDEST else None
+
+
+def pivot_all(outputs: Outputs, penalty: Regulariser, x: Array, limits: Monitor) -> Answers:
+    loss = outputs.loss
+    gram = None
+    bends = loss.on_outputs(slice(0, 2)).curvature(np.zeros((loss.shape[0], min(2, loss.shape[1])))).diagonal
+    if bends.shape[1] == 1:
+        scaled = outputs.columns * np.sqrt(bends.T)
+        gram = scaled @ scaled.T
+    return outputs.solve(x, lambda: Pivots(outputs, penalty, gram, limits))
+
+
+class Pivots:
+    """Without a Gram matrix, each output has weights of its own and builds the rows that it needs."""
+
+    def __init__(self, outputs: Outputs, penalty: Regulariser, gram: Array | None, limits: Monitor) -> None:
+        n, p = outputs.rows.shape
+        self.outputs, self.own, self.gram, self.limits = outputs, entries_of(penalty), gram, limits
+        factor = np.empty((p, p | 8))  # rows that are a power of two apart would evict each other from the cache
+        scratch = np.zeros((p, p)) if gram is None else gram
+        self.shared = Shared(outputs.rows, outputs.columns, scratch, factor, np.empty(n), gram is None)
+
+    def solve(self, span: slice, answers: Answers) -> Iterator[None]:
+        limits, rows, offset = self.limits, self.outputs.rows, self.outputs.offset_of(span)
+        weights, centres, floors = as_squares(self.outputs.loss, span)
+        targets = for_kernel(centres - offset)
+        squares = weights @ np.square(rows) if self.gram is None else self.gram.diagonal()[None].copy()
+        problems = Problems(targets, (weights * targets) @ rows, weights, squares)
+        x, z, report, at = answers.x[span], answers.z[span], np.empty((len(targets), 4)), 0
+        while at < len(x):
+            most = min(limits.max_iter, _MOST_ROUNDS) if time.perf_counter() < limits.deadline else 0
+            at = pivot_each(self.shared, problems, self.own, x, z, report, limits.tol, most, at)
+            yield
+        z += offset
+        answers.objectives[span], answers.gaps[span] = report[:, 0] + floors, report[:, 1] + report[:, 2]
+        answers.roundings[span], answers.iterations[span] = report[:, 2], report[:, 3]
+
+
+def as_squares(whole: RowSum, span: slice) -> tuple[Array, Array, Array | float]:
+    """The loss as the sum of weights * (z - centres)^2 / 2, plus floors. One row an output."""
+    if whole.distance is not None:
+        level, targets = whole.distance
+        return np.full((1, len(targets)), level), targets[:, span].T, 0.0
+    loss = whole.on_outputs(span)
+    zero = np.zeros(loss.shape)
+    bends = loss.curvature(zero).diagonal
+    centres = -loss.gradient(zero) / np.where(bends > 0, bends, 1.0)
+    return for_kernel(bends.T), centres.T, loss.value_by_output(centres)
