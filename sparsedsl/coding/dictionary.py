@@ -1,0 +1,205 @@
+"""Learning a dictionary under any penalty on the codes."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from ..arrays import Array, for_kernel
+from ..errors import ModelError, some
+from ..kernels.dictionary import BALL, NONNEGATIVE, SIMPLEX, add_moments, project_atoms, update_atoms
+from ..problem.settings import positive_count
+from ..selection.each import Solutions
+from ..storage.reading import as_finite
+from .encode import observed_rows, solutions
+from .learner import Learner, checked_level
+
+_DOMAINS = {"ball": BALL, "nonnegative": NONNEGATIVE, "simplex": SIMPLEX}
+_LEARNING_TOL = 1e-2  # of the codes in an online step, whose error the next steps average out
+_MOST_SWEEPS = 20
+_IDLE_ROWS_PER_ATOM = 20  # an atom that so many rows have not used is replaced
+
+
+class DictionaryLearning(Learner):
+    """The atoms that minimise the mean over rows x of `min_a |x - a @ components_|^2 / 2 + penalty(a)`, locally.
+
+    Args:
+        penalty: as for `sparse_encode`. A `GroupNorm` on a tree gives a hierarchical dictionary.
+        method: how `fit` learns: "online", in shuffled batches, or "batch", which never raises the objective.
+        atoms: the set that each atom lies in: the unit "ball", its "nonnegative" part, or the "simplex".
+        max_iter: the most passes over X; by default 100 for "batch", and for "online" enough to see 200 rows an atom.
+        tol: `fit` ends once a pass lowers the objective by less than this share.
+        forgetting: online, the t-th of T rows has the weight `(t / T) ** forgetting`.
+        initial: the first dictionary; by default, rows of X.
+
+    Attributes:
+        components_: the dictionary, one row an atom.
+        objectives_: the mean objective of the rows' codes in each pass of `fit`.
+    """
+
+    def __init__(
+        self,
+        n_atoms: int,
+        penalty: Any,
+        *,
+        method: str = "online",
+        atoms: str = "ball",
+        batch_size: int = 512,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        forgetting: float = 8.0,
+        initial: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_atoms, self.penalty, self.method, self.atoms = n_atoms, penalty, method, atoms
+        self.batch_size, self.max_iter, self.tol, self.forgetting = batch_size, max_iter, tol, forgetting
+        self.initial, self.random_state = initial, random_state
+
+    def fit(self, X: Any, y: Any = None, *, mask: Any = None) -> Self:
+        """`mask`, of X's shape, is True where X is observed."""
+        if self.method not in ("online", "batch"):
+            raise ModelError(f"method is 'online' or 'batch', not {self.method!r}.")
+        rows, observed = self._read(X, mask, reset=True)
+        self._start(rows)
+        usual = 100 if self.method == "batch" else -(-200 * len(self.components_) // max(len(rows), self._batch_size))
+        passes = usual if self.max_iter is None else positive_count("max_iter", self.max_iter)
+        tol, objectives = checked_level("tol", self.tol), []
+        learn = self._batch_passes if self.method == "batch" else self._online_passes
+        for _, objective in zip(range(passes), learn(rows, observed), strict=False):
+            objectives.append(objective)
+            if len(objectives) > 1 and abs(objectives[-2] - objective) <= tol * abs(objective):
+                break
+        self.objectives_, self.n_iter_ = np.array(objectives), len(objectives)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, *, mask: Any = None) -> Self:
+        """One online pass over these rows, in their order. A row's weight does not depend on its batch's size."""
+        is_first = not hasattr(self, "components_")
+        rows, observed = self._read(X, mask, reset=is_first)
+        if is_first:
+            self._start(rows)
+        self.components_ = np.array(self.components_, float, order="C")  # one that a user holds stays as it is
+        self._moments = tuple(map(for_kernel, self._moments))
+        self._online_pass(rows, observed, np.arange(len(rows)))
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, *, mask: Any = None) -> Array:
+        return self.fit(X, mask=mask).transform(X, mask=mask)
+
+    def transform(self, X: Any, *, mask: Any = None) -> Array:
+        """The codes, one row for each of X's."""
+        return np.ascontiguousarray(self._solved(X, mask).coef.T)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The signals that codes stand for."""
+        check_is_fitted(self, "components_")
+        codes = as_finite(X, "X")
+        if codes.shape[-1:] != self.components_.shape[:1]:
+            raise ModelError(f"The codes have shape {codes.shape}, but there are {len(self.components_)} atoms.")
+        return codes @ self.components_
+
+    def score(self, X: Any, y: Any = None, *, mask: Any = None) -> float:
+        """Minus the mean objective of the rows' codes."""
+        return -float(self._solved(X, mask).objectives.mean())
+
+    def _solved(self, X: Any, mask: Any) -> Solutions:
+        rows, observed = self._read(X, mask, reset=False)
+        return solutions(rows, self.components_, self.penalty, observed)
+
+    def _read(self, X: Any, mask: Any, *, reset: bool) -> tuple[Array, Array | None]:
+        rows = self._validated(X, reset=reset, order="C", ensure_all_finite=mask is None)
+        return (rows, None) if mask is None else observed_rows(X, mask)
+
+    @property
+    def _batch_size(self) -> int:
+        return positive_count("batch_size", self.batch_size)
+
+    @property
+    def _domain(self) -> int:
+        if not isinstance(self.atoms, str) or self.atoms not in _DOMAINS:
+            raise ModelError(f"atoms must be one of {some(_DOMAINS)}, not {self.atoms!r}.")
+        return _DOMAINS[self.atoms]
+
+    def _start(self, rows: Array) -> None:
+        count, width = positive_count("n_atoms", self.n_atoms), rows.shape[1]
+        self._random = check_random_state(self.random_state)
+        if self.initial is None:
+            atoms = self._as_atoms(rows[self._random.permutation(len(rows))[:count]], count)
+        elif (atoms := np.array(as_finite(self.initial, "initial"), order="C")).shape != (count, width):
+            raise ModelError(f"initial has shape {atoms.shape}, but {count} atoms for X need shape {count, width}.")
+        project_atoms(atoms, self._domain)
+        self.components_, self.n_samples_seen_ = atoms, 0
+        self._moments: tuple[Array, ...] = np.zeros((count, count)), np.zeros((count, width))
+        self._last_used = np.zeros(count, np.int64)
+
+    def _as_atoms(self, directions: Array, count: int) -> Array:
+        """As long as their set allows. Random ones stand in for those that are missing or zero."""
+        atoms = np.zeros((count, directions.shape[1]))
+        atoms[: len(directions)] = directions if self._domain == BALL else np.maximum(directions, 0)
+        empty = ~atoms.any(axis=1)
+        fillers = self._random.standard_normal((np.count_nonzero(empty), atoms.shape[1]))
+        atoms[empty] = fillers if self._domain == BALL else np.abs(fillers)
+        atoms /= np.abs(atoms).max(axis=1, keepdims=True)
+        return atoms / np.linalg.norm(atoms, 1 if self._domain == SIMPLEX else 2, axis=1, keepdims=True)
+
+    def _online_passes(self, rows: Array, observed: Array | None) -> Iterator[float]:
+        while True:
+            yield self._online_pass(rows, observed, self._random.permutation(len(rows)))
+
+    def _online_pass(self, rows: Array, observed: Array | None, order: Array) -> float:
+        total, forgetting = 0.0, checked_level("forgetting", self.forgetting)
+        for batch in np.array_split(order, -(-len(order) // self._batch_size)):
+            own, seen = rows[batch], None if observed is None else observed[batch]
+            found = solutions(own, self.components_, self.penalty, seen, tol=_LEARNING_TOL)
+            codes, earlier = for_kernel(found.coef.T), self.n_samples_seen_
+            self.n_samples_seen_ += len(batch)
+            own = self._filled(own, seen, codes)
+            add_moments(codes, own, (earlier / self.n_samples_seen_) ** forgetting, *self._moments)
+            self._last_used[codes.any(axis=0)] = self.n_samples_seen_
+            update_atoms(*self._moments, self.components_, self._domain)
+            self._replace(self._last_used < self.n_samples_seen_ - _IDLE_ROWS_PER_ATOM * codes.shape[1], own, codes)
+            total += found.objectives.sum()
+        return total / len(order)
+
+    def _batch_passes(self, rows: Array, observed: Array | None) -> Iterator[float]:
+        codes, objectives, atoms = None, np.full(len(rows), np.inf), self.components_
+        self.n_samples_seen_ = len(rows)
+        self._last_used[:] = len(rows)
+        while True:
+            found = solutions(
+                rows, atoms, self.penalty, observed, tol=1e-4, warm_start=None if codes is None else codes.T
+            )
+            # A greedy code, or one within the tolerance, may be worse than the last one.
+            is_better = found.objectives < objectives
+            codes = for_kernel(found.coef.T if codes is None else np.where(is_better[:, None], found.coef.T, codes))
+            objectives = np.minimum(found.objectives, objectives) - self._losses(rows, observed, codes)
+            filled = self._filled(rows, observed, codes)
+            add_moments(codes, filled, 0.0, *self._moments)
+            first_gain = update_atoms(*self._moments, atoms, self._domain)
+            for _ in range(_MOST_SWEEPS):
+                if update_atoms(*self._moments, atoms, self._domain) <= 1e-3 * first_gain:
+                    break
+            self._replace(~codes.any(axis=0), filled, codes)
+            objectives += self._losses(rows, observed, codes)
+            yield float(objectives.mean())
+
+    def _losses(self, rows: Array, observed: Array | None, codes: Array) -> Array:
+        return np.square(self._filled(rows, observed, codes) - codes @ self.components_).sum(axis=1) / 2
+
+    def _filled(self, rows: Array, observed: Array | None, codes: Array) -> Array:
+        """A missing entry takes its prediction. The whole loss then lies above the masked one, and meets it."""
+        return for_kernel(rows if observed is None else np.where(observed, rows, codes @ self.components_))
+
+    def _replace(self, unused: Array, rows: Array, codes: Array) -> None:
+        """By what is left of the rows that are fitted worst."""
+        if count := np.count_nonzero(unused):
+            residuals = rows - codes @ self.components_
+            worst = np.argsort(-np.square(residuals).sum(axis=1))[:count]
+            self.components_[unused], self._last_used[unused] = (
+                self._as_atoms(residuals[worst], count),
+                self.n_samples_seen_,
+            )
+            squares, products = self._moments
+            squares[unused] = squares[:, unused] = products[unused] = 0.0
