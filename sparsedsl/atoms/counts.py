@@ -64,8 +64,12 @@ class GroupCount(Count):
         """The groups' forest and each one's node in it, unless they overlap."""
         return as_forest(self.groups.sets, self.size)
 
+    @property
+    def is_disjoint(self) -> bool:
+        return self.nesting is not None and bool(self.nesting[0].parent.max() < 0)
+
     def describe(self, most: str) -> str:
-        kind = "overlapping" if self.nesting is None else "nested" if self.nesting[0].parent.max() >= 0 else "disjoint"
+        kind = "overlapping" if self.nesting is None else "disjoint" if self.is_disjoint else "nested"
         return f"at most {most} non-zero of {counted(len(self.groups.sets), f'{kind} group')}"
 
 

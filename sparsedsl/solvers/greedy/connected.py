@@ -1,10 +1,12 @@
 """Supports of few connected pieces, found as prize-collecting Steiner forests (Hegde, Indyk and Schmidt 2015)."""
 
+from time import perf_counter
+
 import numpy as np
 
 from ...arrays import Array, offsets
 from ...atoms.counts import GraphCount
-from ...kernels.steiner import Incidence, grow_moats, prune
+from ...kernels.steiner import Incidence, Moats, grow_moats, prune
 from ...structure.forest import Forest
 from .supports import Subtrees, Supports, largest
 
@@ -15,9 +17,9 @@ _SPARE = 1.25  # a forest this many times too large is close enough to be trimme
 class Connected(Supports):
     """Only `usable` nodes can be non-zero, so no other joins two pieces."""
 
-    def __init__(self, most: int, count: GraphCount, usable: Array) -> None:
+    def __init__(self, most: int, count: GraphCount, usable: Array, deadline: float = np.inf) -> None:
         super().__init__(most)
-        self.count = count
+        self.count, self.deadline = count, deadline
         tails, heads = count.edges.ends
         tails, heads = (ends[usable[tails] & usable[heads]] for ends in (tails, heads))
         ends = np.r_[tails, heads]
@@ -47,7 +49,7 @@ class Connected(Supports):
                 high = price
                 if scores[nodes].sum() > scores[best].sum():
                     best = np.bincount(nodes, minlength=len(scores)) > 0
-            if self.most <= len(nodes) <= _SPARE * self.most or high < 1.02 * low:
+            if self.most <= len(nodes) <= _SPARE * self.most or high < 1.02 * low or perf_counter() > self.deadline:
                 break
             if not low and (price * len(scores) < scores[seeds[-1]] or scores[nodes].sum() >= scores.sum()):
                 break  # no lower price adds a prize
@@ -59,9 +61,11 @@ class Connected(Supports):
 
     def _forest(self, prizes: Array, seeds: Array, pieces: int) -> tuple[Array, Array]:
         """Its nodes, children first, and every node's parent."""
-        joins, worth = np.zeros(len(self.graph.tails), bool), prizes.copy()
-        grow_moats(self.graph, prizes, pieces, joins)
-        order, parent, top = prune(self.graph, joins, seeds, worth)
+        moats, worth = Moats.start(self.graph, prizes), prizes.copy()
+        growing = int(moats.rate.sum())
+        while growing > pieces:
+            growing = grow_moats(self.graph, moats, growing, pieces)
+        order, parent, top = prune(self.graph, moats.joins, seeds, worth)
         kept = largest(worth * (top == np.arange(len(top))), pieces)
         return order[np.append(kept, False)[top[order]]][::-1], parent
 

@@ -29,10 +29,10 @@ class Cosamp(Greedy):
                 return
             seen.add(support)
             search.monitor.iterations += 1
-            scores = search.scores(search.stepped(point, search.slope(point)) * ~used)
+            scores = search.scores(search.stepped(point, search.slope(point))[1] * ~used)
             chosen = [supports.promising(own) for supports, own in zip(search.supports, scores, strict=True)]
             wide = search.refit(search.allowing(chosen) | used, point.x)
-            point = search.mended(search.refit(search.thresholded(wide.x), point.x))
+            point = search.mended(search.refit(search.thresholded(search.worth(wide.x)), point.x))
             waited = 0 if search.improves(point, best, search.monitor.tol) else waited + 1
             best = min(best, point, key=lambda own: own.objective)
         search.finish(best)

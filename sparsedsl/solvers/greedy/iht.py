@@ -42,8 +42,8 @@ def _step(search: Search, point: Point, size: float, halvings: int) -> tuple[Poi
     """A better point with another support, if there is one, and the size of the step to it."""
     slope, counted = search.slope(point), search.form.counted
     for own in size / 2.0 ** np.arange(halvings):
-        x = search.stepped(point, slope, own)
-        x *= search.thresholded(x)
+        x, worth = search.stepped(point, slope, own)
+        x *= search.thresholded(worth)
         if not (counted & (x != 0) & (point.x == 0)).any():
             break
         trial = search.followed(point, slope, x, own)

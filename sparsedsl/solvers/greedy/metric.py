@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ...arrays import EPS, Array
+from ...arrays import EPS, Array, Shape
 from ...compiler.form import Form
+from ...language.curvature import Curvature, row_sums
 from ...storage.design import dense
 
 _MOST_FREE = 500
@@ -34,12 +35,11 @@ class Metric:
         if loss.has("curvature"):
             curvature = loss.curvature(np.zeros(loss.shape))
             weights = curvature.diagonal
-            shift = np.zeros(loss.shape) + np.eye(1, loss.shape[1])
-            if not curvature.is_diagonal and np.abs(curvature.times(shift)).max() <= 1e-9 * weights.max():
-                columns = np.column_stack([columns, shift[:, 0]])  # the loss ignores a shift, as an intercept would
+            if not curvature.is_diagonal and _ignores_shift(curvature, loss.shape):
+                columns = np.column_stack([columns, np.ones(len(columns))])  # it acts as an intercept would
         else:
             weights = getattr(loss, "weights", np.ones((loss.shape[0], 1)))
-        self.weights = weights.mean(axis=1, keepdims=True)
+        self.weights = row_sums(weights) / weights.shape[1]
         mix = _orthonormalising(columns * np.sqrt(self.weights))
         self.basis, self.mix = columns @ mix, mix[: len(self.free)]
         self.weighted_basis = self.weights * self.basis
@@ -60,6 +60,11 @@ class Metric:
 
     def columns(self, indices: Array) -> Array:
         return self.projected(dense(self.design.columns(indices)))
+
+
+def _ignores_shift(curvature: Curvature, shape: Shape) -> bool:
+    shift = np.zeros(shape) + np.eye(1, shape[1])
+    return bool(np.abs(curvature.times(shift)).max() <= 1e-9 * curvature.diagonal.max())
 
 
 def _orthonormalising(columns: Array) -> Array:

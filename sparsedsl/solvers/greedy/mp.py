@@ -35,8 +35,8 @@ class MatchingPursuit(Greedy):
         has_room = [True] * len(search.form.limits)
         while any(has_room):
             slope = search.slope(point)
-            stepped = search.stepped(point, slope)
-            scores = search.scores(stepped - point.x)
+            stepped = search.stepped(point, slope)[0]
+            scores = search.scores(search.worth(stepped - point.x))
             number = int(
                 np.argmax([own.max() if is_open else -1 for own, is_open in zip(scores, has_room, strict=True)])
             )

@@ -19,7 +19,7 @@ def is_least_squares(form: Form) -> bool:
     loss = form.loss
     if form.couplings or form.penalty.has_prox_part or not (loss.is_quadratic and loss.has("curvature")):
         return False
-    return loss.curvature(np.zeros(loss.shape)).is_shared
+    return loss.distance is not None or loss.curvature(np.zeros(loss.shape)).is_shared
 
 
 class LeastSquares:

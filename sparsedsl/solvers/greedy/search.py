@@ -1,6 +1,6 @@
 """What the greedy solvers share: gradient steps, the scores of entries, refits, and the record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from ...arrays import EPS, Array, inner
 from ...atoms.counts import GraphCount, GroupCount
 from ...compiler.form import Form
 from ...compiler.limits import Limit
+from ...compiler.regulariser import Regulariser
 from ..certificate import Evaluation, ridge_duals
 from ..monitor import DEFAULT_MAX_ITER, Monitor
 from .connected import Connected
@@ -70,7 +71,7 @@ class Search:
         if isinstance(count, GraphCount):
             lower, upper = self.form.penalty.bounds or (-np.inf, np.inf)
             usable = np.broadcast_to((self.metric.lengths > 0)[:, None] & (lower < upper), self.form.shape)
-            return Connected(limit.most, count, limit.used(usable))
+            return Connected(limit.most, count, limit.used(usable), self.monitor.deadline)
         if not isinstance(count, GroupCount):
             return Entries(limit.most)
         if count.nesting is None:
@@ -102,11 +103,18 @@ class Search:
             gradient += (coupling.transposed @ dual).reshape(x.shape)
         return Slope(gradient, along)
 
-    def stepped(self, point: Point, slope: Slope, size: float = 1.0) -> Array:
-        """A proximal gradient step. For least squares, a size of 1 gives each entry its best value by itself."""
+    def stepped(self, point: Point, slope: Slope, size: float = 1.0) -> tuple[Array, Array]:
+        """A proximal gradient step, and its entries' `worth`. For least squares a size of 1 is best for each alone."""
         steps = size / np.where(self.curvatures > 0, self.curvatures, np.inf)
-        x = point.x - steps * slope.columns
-        return self.form.penalty.prox(x, steps) if self.form.penalty.has_prox_part else x
+        penalty, v = self.form.penalty, point.x - steps * slope.columns
+        x = penalty.prox(v, steps) if penalty.has_prox_part else v
+        if penalty.bounds is None:
+            return x, self.worth(x)
+        return x, self.curvatures * np.maximum(x * (2 * self._unbounded.prox(v, steps) - x), 0.0)
+
+    @cached_property
+    def _unbounded(self) -> Regulariser:
+        return replace(self.form.penalty, bounds=None, multiple_of=None)
 
     def followed(self, point: Point, slope: Slope, x: Array, size: float = 1.0) -> Point:
         """The point x, with the free rows moved to make up for the others' move, and along their own slope."""
@@ -114,10 +122,13 @@ class Search:
         x[metric.free] = point.x[metric.free] - metric.mix @ (size * slope.basis + metric.loads.T @ (x - point.x))
         return self.at(x)
 
-    def scores(self, x: Array) -> list[Array]:
-        """For each limit, what its units add to the squared length of the predictions, each by itself."""
-        squares = self.curvatures * x * x
-        return [np.take(squares, limit.positions).sum(axis=1) for limit in self.form.limits]
+    def worth(self, x: Array) -> Array:
+        """Twice what the objective would rise by if one entry went from its best value, in x, to zero."""
+        return self.curvatures * x * x
+
+    def scores(self, worth: Array) -> list[Array]:
+        """For each limit, the worth of its units."""
+        return [np.take(worth, limit.positions).sum(axis=1) for limit in self.form.limits]
 
     def allowing(self, chosen: list[Array]) -> Array:
         """Flags for the uncounted entries of x, and for those of the units that are flagged for each limit."""
@@ -126,9 +137,9 @@ class Search:
             allowed.ravel()[limit.positions[flags]] = True
         return allowed
 
-    def thresholded(self, x: Array) -> Array:
-        """Flags for the entries of x that the limits let it keep."""
-        return self.allowing([own.best(scores) for own, scores in zip(self.supports, self.scores(x), strict=True)])
+    def thresholded(self, worth: Array) -> Array:
+        """Flags for the worthiest entries that the limits allow."""
+        return self.allowing([own.best(scores) for own, scores in zip(self.supports, self.scores(worth), strict=True)])
 
     def refit(self, allowed: Array, start: Array) -> Point:
         """The minimiser over the allowed entries, whatever the limits."""
@@ -148,7 +159,7 @@ class Search:
                 assert isinstance(limit.count, GraphCount)
                 chosen = [own.used(point.x) for own in self.form.limits]
                 piece = limit.count.pieces(chosen[number])
-                worth = np.bincount(piece, self.scores(point.x)[number], len(piece))
+                worth = np.bincount(piece, self.scores(self.worth(point.x))[number], len(piece))
                 chosen[number] &= largest(worth, limit.count.components)[piece]
                 return self.mended(self.refit(self.allowing(chosen), point.x))
         return point

@@ -44,12 +44,15 @@ class Growing(Supports):
     def closure(self, used: Array) -> Array:
         return self.costs(used)[1] == 0
 
-    def offers(self, used: Array, scores: Array, many: int = 1) -> list[tuple[float, Array]]:
-        """The blocks that fit and gain most for their cost, best first: that ratio, and the support with the block."""
+    def offers(self, used: Array, scores: Array, many: int = 1, stretch: float = 1.0) -> list[tuple[float, Array]]:
+        """The blocks that fit and gain most for their cost, best first: that ratio, and the support with the block.
+
+        The bound is taken `stretch` times.
+        """
         spent, costs = self.costs(used)
-        if spent >= self.most:
+        if (room := np.ceil(stretch * self.most) - spent) <= 0:
             return []
-        ratios = self.gains(used, scores) / np.where((costs > 0) & (costs <= self.most - spent), costs, np.inf)
+        ratios = self.gains(used, scores) / np.where((costs > 0) & (costs <= room), costs, np.inf)
         offers: list[tuple[float, Array]] = []
         while len(offers) < many and (ratio := ratios[unit := ratios.argmax()]) > 0:
             grown = used.copy()
