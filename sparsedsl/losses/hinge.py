@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..kernels.row_gradients import CLASS_SHORTFALLS, SHORTFALL, RowGradient
 from ..language.curvature import row_sums
 from ..language.loss import Loss
 from .kinks import lowest_kink, within
@@ -114,6 +115,9 @@ class SquaredHingeLoss(_MarginLoss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         return self._on_z(2 * self._shortfalls(z, y), y)
+
+    def _row_gradient(self) -> RowGradient:
+        return RowGradient(CLASS_SHORTFALLS if self.couples_outputs else SHORTFALL)
 
     def curvature(self, z: Array, y: Array) -> Any:
         second = 2.0 * (self._shortfalls(z, y) > 0)

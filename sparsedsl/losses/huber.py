@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
+from ..kernels.row_gradients import CLIPPED_RESIDUAL, RowGradient
 from ..language import formula
 from ..language.loss import Loss
 from ..storage.reading import as_number
@@ -38,6 +39,9 @@ class HuberLoss(Loss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         return np.clip(z - y, -self._delta, self._delta)
+
+    def _row_gradient(self) -> RowGradient:
+        return RowGradient(CLIPPED_RESIDUAL, self._delta)
 
     def curvature(self, z: Array, y: Array) -> Array:
         return 1.0 * (np.abs(z - y) <= self._delta)

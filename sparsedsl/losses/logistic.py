@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, some
+from ..kernels.row_gradients import LOGISTIC, RowGradient
 from ..language.loss import Loss
 from .labels import negative_entropy, read_labels
 
@@ -36,6 +37,9 @@ class LogisticLoss(Loss):
     def gradient(self, z: Array, y: Array) -> Array:
         sign = 1 - 2 * y
         return sign * _sigmoid(sign * z)
+
+    def _row_gradient(self) -> RowGradient:
+        return RowGradient(LOGISTIC)
 
     def curvature(self, z: Array, y: Array) -> Array:
         odds = np.exp(-np.abs(z))

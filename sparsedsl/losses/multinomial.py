@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..kernels.row_gradients import SOFTMAX, RowGradient
 from ..language.loss import Loss
 from .labels import negative_entropy, one_hot, read_labels
 
@@ -40,6 +41,9 @@ class MultinomialLoss(Loss):
     def gradient(self, z: Array, y: Array) -> Array:
         wrong = self.predict_proba(z) * (1 - y)
         return wrong - y * _row_sums(wrong)[:, None]  # each row adds up to 0, however confident
+
+    def _row_gradient(self) -> RowGradient:
+        return RowGradient(SOFTMAX)
 
     def curvature(self, z: Array, y: Array) -> tuple[Array, Array]:
         probabilities = self.predict_proba(z)

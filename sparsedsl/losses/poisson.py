@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
+from ..kernels.row_gradients import EXPONENTIAL, RowGradient
 from ..language.loss import Loss
 from ..storage.reading import as_finite
 from .kinks import ROUNDING
@@ -43,6 +44,9 @@ class PoissonLoss(Loss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         return self.curvature(z, y) - y
+
+    def _row_gradient(self) -> RowGradient:
+        return RowGradient(EXPONENTIAL, _LARGEST_LOG)
 
     def curvature(self, z: Array, y: Array) -> Array:
         return np.exp(np.minimum(z, _LARGEST_LOG))

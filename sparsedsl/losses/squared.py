@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array, inner
 from ..errors import ModelError
+from ..kernels.row_gradients import CLIPPED_RESIDUAL, RowGradient
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
 from ..storage.reading import as_array, as_finite, as_real, check_same_rows
@@ -42,6 +43,9 @@ class SquaredLoss(Loss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         return z - y
+
+    def _row_gradient(self) -> RowGradient:
+        return RowGradient(CLIPPED_RESIDUAL)
 
     def curvature(self, z: Array, y: Array) -> float:
         return 1.0

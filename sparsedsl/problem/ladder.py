@@ -4,6 +4,7 @@ from ..compiler.form import Form
 from ..errors import ModelError, some
 from ..solvers.base import Solver
 from ..solvers.batch.solver import Batch
+from ..solvers.classical import CLASSICAL
 from ..solvers.conic import Conic
 from ..solvers.coordinate import Coordinate
 from ..solvers.direct import Direct
@@ -14,8 +15,9 @@ from ..solvers.splitting import Splitting
 
 LADDER: dict[str, Solver] = {
     solver.name: solver
-    for solver in (Direct(), Batch(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic(), *GREEDY)
+    for solver in (Direct(), Batch(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic(), *GREEDY, *CLASSICAL)
 }
+_BY_NAME = "it applies, but runs only when it is named"
 
 
 def checked_name(name: str) -> str:
@@ -31,11 +33,14 @@ def refusal(solver: Solver, form: Form) -> str | None:
 def choose(form: Form, name: str) -> tuple[Solver, dict[str, str]]:
     """The solver, and why each other one was passed over."""
     refusals = {own: refusal(solver, form) for own, solver in LADDER.items()}
+    if name == "auto":
+        refusals = {own: reason or (None if LADDER[own].is_automatic else _BY_NAME) for own, reason in refusals.items()}
     able = [own for own, reason in refusals.items() if reason is None]
     if name != "auto" and name not in able:
         raise ModelError(f"The {name} solver cannot solve this model: {refusals[name]}. Use solver='auto'.")
     if not able:
-        raise ModelError("No solver can solve this model. " + "; ".join(f"{n}: {r}" for n, r in refusals.items()) + ".")
+        reasons = (f"{own}: {r}" for own, r in refusals.items() if LADDER[own].is_automatic or r is _BY_NAME)
+        raise ModelError(f"No solver can solve this model. {'; '.join(reasons)}.")
     rejected = {own: reason for own, reason in refusals.items() if reason}
     if name != "auto":
         return LADDER[name], rejected | {own: f"solver={name!r} was asked for" for own in able if own != name}
