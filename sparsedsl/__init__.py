@@ -6,6 +6,7 @@ from .language.functions import diff, hstack, vstack
 from .language.loss import Loss
 from .language.penalty import Penalty
 from .language.scalars import Parameter
+from .losses.augmented import AugmentedMultinomialLoss
 from .losses.cox import CoxLoss
 from .losses.hinge import HingeLoss, SquaredHingeLoss
 from .losses.huber import HuberLoss
@@ -35,12 +36,14 @@ from .selection.largest import lambda_max
 from .selection.paths import Path, path
 from .selection.subsampling import Stability, stability
 from .structure.builders import chain_graph, contiguous_groups, correlation_graph
+from .structure.taxonomy import semantic_relatedness
 from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
 
 __all__ = [
     "L0",
     "L1",
     "L21",
+    "AugmentedMultinomialLoss",
     "Box",
     "ConvergenceWarning",
     "CoxLoss",
@@ -96,6 +99,7 @@ __all__ = [
     "matmul",
     "path",
     "prox",
+    "semantic_relatedness",
     "solve",
     "solve_each",
     "stability",
