@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels.forests import add_upwards
+from .bends import Bends, bends_of
 from .layers import Layer
 from .regulariser import Regulariser
 
@@ -31,8 +32,16 @@ def movable(penalty: Regulariser, x: Array) -> Array:
     return flags if penalty.bounds is None else flags & (penalty.bounds[0] < x) & (x < penalty.bounds[1])
 
 
-def face_at(penalty: Regulariser, x: Array) -> Face:
-    entries = np.flatnonzero(movable(penalty, x))
+def face_at(penalty: Regulariser, x: Array, slopes: Array) -> Face:
+    """`slopes` is the loss's gradient, which shows where to look at a separable atom's prox."""
+    flags, bends = movable(penalty, x), []
+    for placed in penalty.opaque:
+        assert placed.separable is not None
+        pull = -slopes if penalty.ridge is None else -slopes - penalty.ridge * x
+        bends += bends_of(placed.separable, placed.positions, placed.weight, x, pull)
+    for bend in bends:
+        flags.flat[bend.positions[bend.is_stuck]] = False
+    entries = np.flatnonzero(flags)
     values, size = np.take(x, entries), len(entries)
 
     def own(array: Array | None, default: float = 0.0) -> Array:
@@ -50,9 +59,27 @@ def face_at(penalty: Regulariser, x: Array) -> Face:
         else:
             _add_smooth_norms(face, layer, values)
         kinked |= (layer.forest.owner >= 0) & (layer.ord != 2)
+    for bend in bends:
+        kinked[_add_bends(face, bend, x.size)] = True
     face.lower[kinked & (values > 0)] = np.maximum(face.lower, 0)[kinked & (values > 0)]
     face.upper[kinked & (values < 0)] = np.minimum(face.upper, 0)[kinked & (values < 0)]
     return face
+
+
+def _add_bends(face: Face, bends: Bends, total: int) -> Array:
+    """Return the entries that seem to have a kink at zero: those alone in a group, or beside an exact zero."""
+    size, number = len(face.entries), np.full(total, -1)
+    number[face.entries] = np.arange(size)
+    own = number[bends.positions]
+    moves = own >= 0
+    face.gradient[own[moves]] += bends.gradient[moves]
+    group, down, across = np.nonzero(moves[:, :, None] & moves[:, None])
+    face.hessian[own[group, down], own[group, across]] += bends.hessian[group, down, across]
+    if own.shape[1] > 1:
+        inside = np.zeros((len(own), size), bool)
+        inside[np.nonzero(moves)[0], own[moves]] = True
+        face.groups = np.vstack([face.groups, inside])
+    return own[moves & ((own.shape[1] == 1) | ~moves.all(axis=1, keepdims=True))]
 
 
 def _magnitudes(layer: Layer, values: Array) -> Array:

@@ -120,7 +120,7 @@ class Merged:
         for name, reach in reaches:
             if count := np.count_nonzero(np.broadcast_to(reach, self.shape)):
                 lines.append(f"{name} {counted(count, 'entry', 'entries')}")
-        return lines + [f"{term.atom.name}, known by its methods" for term in self.opaque]
+        return lines + [term.atom.describe() for term in self.opaque]
 
     def skeleton(self) -> Regulariser:
         """The regulariser with a weight of 1 wherever some parameter gives a weight: its structure alone."""

@@ -11,12 +11,24 @@ from ..arrays import Array, for_kernel, inner, offsets
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Conic
 from ..atoms.opaque import Opaque
+from ..atoms.separable import Separable
 from ..kernels.blocks import Grouped, Scalars, gauge_blocks, prox_blocks, value_blocks
 from ..kernels.forests import connect
 from ..kernels.stages import Clip, Soft, Then
 from .layers import Layer
 
-_STRUCTURE = "opaque_entries", "joint", "covered", "free", "block_of", "heights", "blocks", "scratch"
+_STRUCTURE = (
+    "opaque_entries",
+    "needed",
+    "has_groups",
+    "joint",
+    "covered",
+    "free",
+    "block_of",
+    "heights",
+    "blocks",
+    "scratch",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +38,22 @@ class Placed:
     atom: Opaque
     positions: Array
     weight: float
+
+    @property
+    def separable(self) -> Separable | None:
+        """The atom, if it is a stage of the kernel."""
+        return self.atom if isinstance(self.atom, Separable) else None
+
+    def on_rows(self, number: Array, k: int) -> "Placed":
+        """`number` is each row's new one, or -1."""
+        rows, columns = np.divmod(self.positions, k)
+        positions, atom = number[rows] * k + columns, self.separable
+        if atom is None:
+            return replace(self, positions=positions)
+        kept = positions.ravel() >= 0
+        groups = kept[atom.starts[:-1]]
+        assert np.array_equal(groups[atom.holder], kept), "the rows cut through a group"
+        return Placed(atom.keeping(groups), positions.ravel()[kept], self.weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +82,12 @@ class Regulariser:
             Soft(factor * stage.weights) if isinstance(stage, Soft) else stage._replace(scales=factor * stage.scales)
             for stage in self._norm_stages
         ]
-        vars(multiple).update({name: getattr(self, name) for name in _STRUCTURE}, _norm_stages=stages)
+        own = [stage._replace(scale=factor * stage.scale) for stage in self._own_stages]
+        vars(multiple).update({name: getattr(self, name) for name in _STRUCTURE}, _norm_stages=stages, _own_stages=own)
         return multiple
 
     def on_rows(self, rows: Array) -> "Regulariser":
-        """The penalty of these rows when all the others are zero. They must hold every opaque atom whole."""
+        """The penalty of these rows when the others are zero. They hold all of `needed`, and cut no rigid group."""
         if self.multiple_of is not None:
             base, factor = self.multiple_of
             return base.on_rows(rows).scaled(factor, None if self.ridge is None else self.ridge[rows])
@@ -69,9 +98,9 @@ class Regulariser:
     def _restricted(self, rows: Array) -> "Regulariser":
         k, opaque = self.shape[1], self.opaque
         if opaque:
-            number = np.zeros(self.shape[0], np.int64)
+            number = np.full(self.shape[0], -1)
             number[rows] = np.arange(len(rows))
-            opaque = [replace(o, positions=number[o.positions // k] * k + o.positions % k) for o in opaque]
+            opaque = [placed.on_rows(number, k) for placed in opaque]
         l1, ridge = (None if values is None else values[rows] for values in (self.l1, self.ridge))
         bounds = None if self.bounds is None else (self.bounds[0][rows], self.bounds[1][rows])
         return Regulariser((len(rows), k), l1, ridge, bounds, [layer.on_rows(rows, k) for layer in self.layers], opaque)
@@ -109,6 +138,29 @@ class Regulariser:
         return flags
 
     @cached_property
+    def needed(self) -> Array:
+        """The rows that a working set cannot leave out, even where they are zero."""
+        flags = np.zeros(self.shape[0], bool)
+        for placed in self.opaque:
+            if placed.separable is None or not placed.separable.rests_at_zero:
+                flags[placed.positions // self.shape[1]] = True
+        return flags
+
+    @property
+    def has_rigid_groups(self) -> bool:
+        """Whether it has groups that mean nothing without all their entries."""
+        return any(placed.separable is not None and placed.separable.has_groups for placed in self.opaque)
+
+    @property
+    def uncompiled(self) -> list[Placed]:
+        """The atoms that `kernel` leaves out."""
+        return [placed for placed in self.opaque if placed.separable is None]
+
+    @cached_property
+    def has_groups(self) -> bool:
+        return bool(self.layers or self.uncompiled) or self.has_rigid_groups
+
+    @cached_property
     def joint(self) -> Array:
         """Which entries are penalised together with others."""
         return reduce(np.logical_or, (layer.covered(self.shape[1]) for layer in self.layers), self.opaque_entries)
@@ -137,8 +189,9 @@ class Regulariser:
                 tails.append(grouped // k)
                 heads.append(some_row[roots])
         for placed in self.opaque:
-            tails.append(placed.positions.ravel() // k)
-            heads.append(np.full(placed.positions.size, tails[-1][0]))
+            rows, atom = placed.positions.ravel() // k, placed.separable
+            tails.append(rows)
+            heads.append(np.full(len(rows), rows[0]) if atom is None else rows[atom.starts[atom.holder]])
         if tails:
             connect(link, np.concatenate(tails), np.concatenate(heads))
         return link
@@ -154,7 +207,7 @@ class Regulariser:
     @cached_property
     def blocks(self) -> Scalars | Grouped:
         rows, k = self.shape
-        if k == 1 and not self.layers and not self.opaque:
+        if k == 1 and not self.has_groups:
             return Scalars(rows)
         return Grouped(len(self.heights), offsets(self.heights), np.argsort(self.block_of, kind="stable"), k)
 
@@ -189,12 +242,26 @@ class Regulariser:
         return stages
 
     @cached_property
+    def _own_stages(self) -> list[Any]:
+        if not (atoms := [(placed, placed.separable) for placed in self.opaque if placed.separable is not None]):
+            return []
+        blocks, (count, k) = self.blocks, self.shape
+        place, starts = np.arange(count), np.arange(count + 1)
+        if isinstance(blocks, Grouped):
+            place[blocks.rows], starts = np.arange(count), blocks.starts
+        stages = []
+        for placed, atom in atoms:
+            rows, columns = np.divmod(placed.positions.ravel(), k)
+            stages.append(atom.stage(place[rows] * k + columns, starts * k)._replace(scale=float(placed.weight)))
+        return stages
+
+    @cached_property
     def kernel(self) -> Any:
-        """Soft thresholding, bounds, then each layer."""
+        """Soft thresholding, bounds, each layer, then the separable atoms, which have their entries to themselves."""
         stages = list(self._norm_stages)
         if self.bounds is not None:
             stages.insert(1, Clip(*map(self._in_block_order, self.bounds)))
-        return reduce(Then, stages or [Soft(np.zeros(self.shape).ravel())])
+        return reduce(Then, stages + self._own_stages or [Soft(np.zeros(self.shape).ravel())])
 
     @cached_property
     def norm(self) -> Any:
@@ -206,9 +273,9 @@ class Regulariser:
     def prox(self, V: Array, steps: float | Array) -> Array:
         """`steps` is one step, or one a row that is equal within each block."""
         out, steps = np.array(V, float, order="C"), np.array(steps, float).ravel()
-        if self._norm_stages or self.bounds is not None:
+        if self._norm_stages or self._own_stages or self.bounds is not None:
             prox_blocks(self.kernel, self.blocks, out, steps, self.scratch[0])
-        for placed in self.opaque:
+        for placed in self.uncompiled:
             step = steps[placed.positions.flat[0] // self.shape[1] if len(steps) > 1 else 0]
             out.flat[placed.positions] = placed.atom.prox(np.take(V, placed.positions), float(step * placed.weight))
         return out
@@ -225,7 +292,8 @@ class Regulariser:
         """Sets are left out."""
         total = 0.0
         if self._norm_stages:
-            total += value_blocks(self.kernel, self.blocks, for_kernel(x), self.scratch[0])
+            norm = reduce(Then, self._norm_stages) if self._own_stages else self.kernel
+            total += value_blocks(norm, self.blocks, for_kernel(x), self.scratch[0])
         if ridge and self.ridge is not None:
             total += inner(self.ridge * x, x) / 2
         return total + sum(o.weight * o.atom.value(np.take(x, o.positions)) for o in self.opaque if not o.atom.is_set)

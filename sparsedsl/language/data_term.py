@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..atoms.base import Conic
-from ..atoms.opaque import call_checked, cvxpy_form
+from ..atoms.opaque import call_checked, call_named, checked_result, cvxpy_form
+from ..errors import ModelError
 from .curvature import ContrastCurvature, Curvature, row_sums
 from .newton_prox import newton_prox
 
@@ -141,11 +142,24 @@ class RowSum(DataTerm):
 
     def curvature(self, z: Array) -> Curvature:
         if self.loss.couples_outputs:
-            diagonal, shares = self.loss.curvature(z, self.targets)
+            diagonal, shares = self._pair("curvature", self.shape, z, self.targets)
             return (Curvature if diagonal is shares else ContrastCurvature)(self._weighted(diagonal), shares)
         # Solvers take their scales from z = 0, where every entry may lie on a flat piece. At its target it does not.
         z = self.targets if self.loss.is_piecewise and self.loss.classes is None and not z.any() else z
-        return Curvature(self._weighted(self._call("curvature", None, z, self.targets)))
+        second = self._call("curvature", None, z, self.targets)
+        return Curvature(self._weighted(self._broadcastable("curvature", second)))
+
+    def _pair(self, method: str, shape: Any, *arguments: Any) -> list[Array]:
+        pair = call_named(self.loss, method, *arguments)
+        if not (isinstance(pair, tuple | list) or np.ndim(pair)) or len(pair) != 2:
+            raise ModelError(f"{self.name}.{method} must return a pair of arrays.")
+        return [checked_result(self.loss, method, shape, part) for part in pair]
+
+    def _broadcastable(self, method: str, values: Array) -> Array:
+        sizes = zip(values.shape[::-1], self.shape[::-1], strict=False)
+        if values.ndim > 2 or any(own not in (1, full) for own, full in sizes):
+            raise ModelError(f"{self.name}.{method} returned shape {values.shape}, but z has shape {self.shape}.")
+        return values
 
     def evened(self, steps: Array) -> Array:
         if not self.loss.couples_outputs:
@@ -191,7 +205,7 @@ class RowSum(DataTerm):
     @cached_property
     def _limits(self) -> tuple[Array, Array]:
         """Of theta's entries."""
-        lower, upper = self._call("slopes", None, self.targets)
+        lower, upper = (self._broadcastable("slopes", limit) for limit in self._pair("slopes", None, self.targets))
         return self._weighted(lower), self._weighted(upper)
 
     @cached_property
@@ -241,6 +255,7 @@ class RowSum(DataTerm):
             squares = cp.sum_squares(cp.multiply(np.sqrt(second / 2), z - centre))
             return squares + self.value(centre.reshape(self.shape)), []
         rows = np.flatnonzero(self.weights.any(axis=1))
-        values = cvxpy_form(self.loss, cp.reshape(z, self.shape, order="C")[rows], self.targets[rows])
+        shape = (len(rows),) if self.loss.couples_outputs else (len(rows), self.shape[1])
+        values = cvxpy_form(self.loss, cp.reshape(z, self.shape, order="C")[rows], self.targets[rows], shape=shape)
         weights = self.weights[rows, 0] if self.loss.couples_outputs else self.weights[rows]
         return cp.sum(cp.multiply(np.broadcast_to(weights, values.shape), values)), []

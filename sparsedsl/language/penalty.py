@@ -23,14 +23,18 @@ class Penalty(Term):
     A subclass defines `value(x)`, and may add:
 
     - `prox(v, step)`, the minimiser of `step * value(x) + |x - v|^2 / 2`, for the specialised solvers;
-    - `dual_norm(v)` or `conjugate(v)`, for a duality gap;
+    - `dual_norm(v)`, `conjugate(v)` or `is_norm = True`, for a duality gap and `lambda_max`;
     - `to_cvxpy(x)`, an expression (for a set, a list of constraints), for `verify` and the fallback.
 
     Or it defines `atoms(domain)` alone, and gets all of these from the structure that it declares.
+    `EntryPenalty`, `GroupPenalty` and `MaxPenalty` are bases for other kinds, and `check_penalty` tests any of them.
     """
 
     is_set = False
     """True for a penalty that is 0 inside a set and inf outside. It then binds at every multiplier."""
+
+    is_norm = False
+    """True for a norm. Its prox then gives its dual norm."""
 
     notation: tuple[str, str] | None = None
     """How it prints, as text and as LaTeX, with `<x>` for the argument."""

@@ -92,13 +92,16 @@ class GroupNorm(Penalty):
         )
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
-        axis = axis_of(domain, self._axis, "GroupNorm")
+        return [self._matched(domain, "GroupNorm")]
+
+    def _matched(self, domain: Domain, name: str) -> GroupNorms:
+        axis = axis_of(domain, self._axis, name)
         if self._joint is None and self._axis == 0 and domain.size > axis.size:
             raise ModelError(
-                "GroupNorm on the features of a matrix needs joint=True (a group is selected for all outputs at "
+                f"{name} on the features of a matrix needs joint=True (a group is selected for all outputs at "
                 "once) or joint=False (for each output by itself). For groups of outputs, pass axis=1."
             )
         groups = self._groups.match(axis, self._drop)
         weights, joint = self._weights.match(groups), bool(self._joint)
         options: dict[str, Any] = {"names": groups.names, "order": groups.source}
-        return [GroupNorms(groups.sets, weights, ord=self._ord, axis=self._axis, joint=joint, **options)]
+        return GroupNorms(groups.sets, weights, ord=self._ord, axis=self._axis, joint=joint, **options)

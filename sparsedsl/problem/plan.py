@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """`solver` is the chosen solver's name, and `rejected` gives each other solver's reason."""
+    """`solver` is the chosen solver's name, and `rejected` gives each other solver's reason.
+
+    `unlocks` says what each method that a user's own penalty or loss lacks would give.
+    """
 
     formula: str
     structure: list[str]
@@ -14,6 +17,7 @@ class Plan:
     solver: str
     method: str
     rejected: dict[str, str]
+    unlocks: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         sections = {
@@ -22,6 +26,7 @@ class Plan:
             "rewrites": self.rewrites,
             "solver": [f"{self.solver}: {self.method}"],
             "not chosen": [f"{name}: {reason}" for name, reason in self.rejected.items()],
+            "could add": list(self.unlocks),
         }
         return "\n".join(
             textwrap.fill(line, 110, initial_indent=f"{'' if i else title:12}", subsequent_indent=" " * 14)

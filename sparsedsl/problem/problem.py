@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -27,6 +28,7 @@ from .points import read_point
 from .progress import ProgressLine
 from .routes import AnyRoute, route_for
 from .settings import Settings
+from .unlocks import unlocks
 
 Params = Mapping[Any, Any] | None
 
@@ -57,7 +59,7 @@ class Problem(Printable):
         return self._plan(route_for(self._compiled, model.values(params) if known else None, self._solver))
 
     def _plan(self, route: AnyRoute) -> Plan:
-        return route.plan(repr(self))
+        return replace(route.plan(repr(self)), unlocks=unlocks(self._compiled.model))
 
     def to_cvxpy(self, params: Params = None) -> Any:
         """The model as a `cvxpy.Problem`, whose variables have the same names."""

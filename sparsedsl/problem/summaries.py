@@ -16,6 +16,7 @@ from ..language.penalty import Penalty
 from ..language.scalars import Multiplier
 from ..language.terms import Term, leaves
 from ..penalties.differences import Fused, TotalVariation
+from ..penalties.separable import GroupPenalty
 from ..structure.ties import classes
 
 GroupTable = dict[str, Any]
@@ -48,8 +49,13 @@ def _pieces(model: Model, penalties: list[Penalty]) -> list[Piece]:
 
 def _grouped(model: Model, given: Any) -> list[tuple[Piece, GroupNorms | LatentNorms]]:
     """The pieces that name their groups; where none does, those with unnamed groups."""
-    found = []
-    for piece in _pieces(model, [p for p in _penalties(model, given) if not isinstance(p, Fused | TotalVariation)]):
+    found, pieces = [], []
+    for term in _penalties(model, given):
+        if isinstance(term, GroupPenalty):  # its atom has only the groups with a weight, and no names
+            expression = model.default("groups() names no expression") if term.x is None else term.x
+            pieces.append(Piece(term._groups(model.domain(expression)), expression, term, Multiplier()))
+    others = [p for p in _penalties(model, given) if not isinstance(p, Fused | TotalVariation | GroupPenalty)]
+    for piece in _pieces(model, others) + pieces:
         atom = piece.function
         atom = getattr(atom.penalty, "groups", None) if isinstance(atom, Opaque) else getattr(atom, "groups", atom)
         if isinstance(atom, GroupNorms | LatentNorms):

@@ -80,7 +80,7 @@ def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tup
         return np.array([piece.multiplier.evaluate({**values, lam: level}) for level in _LEVELS])
 
     scaled = [piece for piece in model.pieces if is_scaled(piece, lam) and growth(piece).any()]
-    norms = [piece for piece in scaled if piece.price is None and _is_norm(piece.function)]
+    norms = [piece for piece in scaled if piece.price is None and _is_norm(piece)]
     if not norms:
         raise NoLambdaMax(f"{lam.name!r} scales no norm in the objective")
     if any((np.diff(growth(piece)) <= 0).any() for piece in norms):
@@ -100,9 +100,10 @@ def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tup
     return float(found.level * (1 + found.margin)), found.fit
 
 
-def _is_norm(function: Any) -> bool:
+def _is_norm(piece: Piece) -> bool:
+    function = piece.function
     return isinstance(function, Magnitudes | GroupNorms | Differences | LatentNorms) or (
-        isinstance(function, Opaque) and function.has("dual_norm")
+        isinstance(function, Opaque) and function.vanishes(piece.expression.shape)
     )
 
 

@@ -69,7 +69,7 @@ class Search:
             return False
         direct = all(_only_picks(p.expression) and not isinstance(p.function, Differences) for p in self.norms)
         smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
-        return direct and smooth and all(o.atom.has("prox") and o.atom.has("dual_norm") for o in penalty.opaque)
+        return direct and smooth and all(o.atom.has("prox") for o in penalty.opaque)
 
     def _by_dual_norm(self) -> Threshold:
         form, penalty = self.form, self.form.penalty
@@ -84,7 +84,7 @@ class Search:
         with np.errstate(all="ignore"):
             pull = -Certificate(form).evaluate(self.compiled.layout.pack(_point(top.fit))).gradient
         pull *= penalty.covered & ~np.where(pull > 0, upper == 0, lower == 0)
-        duals = [o.atom.dual_norm(np.take(pull, o.positions)) / o.weight for o in penalty.opaque]
+        duals = [o.atom.zero_level(np.take(pull, o.positions)) / o.weight for o in penalty.opaque]
         level = penalty.dual_norm(pull * ~penalty.opaque_entries, max(duals, default=0.0))
         loose = np.flatnonzero(~penalty.covered.all(axis=1)).tolist()
         is_exact = form.loss.is_quadratic and loose in ([], [form.intercept])

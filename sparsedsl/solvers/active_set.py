@@ -15,7 +15,7 @@ _MOST_ROUNDS = 40
 def can_pivot(working: WorkingSet, last: Form) -> bool:
     """Whether the penalty is piecewise linear in single entries, and the Hessian is the same at a path's last form."""
     form, penalty = working.whole, working.whole.penalty
-    if form.shape[1] > 1 or penalty.layers or not working.is_fixed_quadratic or form.design.is_sparse:
+    if form.shape[1] > 1 or penalty.layers or penalty.opaque or not working.is_fixed_quadratic or form.design.is_sparse:
         return False
     return penalty.ridge is None or np.array_equal(penalty.ridge, last.penalty.ridge)  # type: ignore[arg-type]
 

@@ -22,8 +22,8 @@ class Coordinate(Solver):
     def refusal(self, form: Form) -> str | None:
         if reason := missing_loss_method(form, "gradient", "curvature") or missing_prox(form):
             return reason
-        if form.penalty.opaque:
-            return f"{form.penalty.opaque[0].atom.name} declares no separable structure"
+        if form.penalty.uncompiled:
+            return f"{form.penalty.uncompiled[0].atom.name} declares no separable structure"
         return _too_tall(form, _TALLEST_BLOCK)
 
     def drawback(self, form: Form) -> str | None:

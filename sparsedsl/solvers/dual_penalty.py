@@ -25,6 +25,7 @@ class DualPenalty:
         self.ridge = np.zeros((1, 1)) if penalty.ridge is None else penalty.ridge
         self.can_absorb = penalty.ridge is not None or penalty.bounds is not None
         self.is_known = all(o.atom.has("dual_norm") or o.atom.has("conjugate") for o in penalty.opaque)
+        self._not_norms = [placed for placed in penalty.opaque if not placed.atom.has("dual_norm")]
 
     @cached_property
     def flat(self) -> Array:
@@ -39,7 +40,7 @@ class DualPenalty:
 
     def floor(self) -> float:
         """A lower bound on the penalty."""
-        return -sum(_opaque_conjugate(o, np.zeros(o.positions.shape)) for o in self.penalty.opaque)
+        return -sum(_opaque_conjugate(o, np.zeros(o.positions.shape)) for o in self._not_norms)
 
     def pinned(self, x: Array) -> Array:
         """Entries where V is to be made zero: it must be where x is free, and should be where x is off its bounds."""
@@ -70,15 +71,15 @@ class DualPenalty:
     def conjugate(self, V: Array, x: Array, shrink: float, absorbing: bool) -> float:
         """At `shrink * V`, where `shrink` is at most one over the gauge."""
         penalty = self.penalty
-        if not self.can_absorb and not penalty.opaque:
-            return 0.0
+        if not self.can_absorb:
+            return sum((_opaque_conjugate(o, shrink * np.take(V, o.positions)) for o in self._not_norms), 0.0)
         V = shrink * V
         total = self._of_single_entries(V, x)
         if absorbing and self._ridge_holds_groups:
             return total + self._through_prox(V, x)
         share = shrink * self.ridge * x * penalty.joint  # the ridge's part of V
         total += shrink * inner(share, x) / 2
-        return total + sum(_opaque_conjugate(o, np.take(V - share, o.positions)) for o in penalty.opaque)
+        return total + sum(_opaque_conjugate(o, np.take(V - share, o.positions)) for o in self._not_norms)
 
     def _of_single_entries(self, V: Array, x: Array) -> float:
         excess = V - np.clip(V, -self.l1, self.l1)
@@ -104,4 +105,4 @@ def _is_norm(placed: Placed) -> bool:
 
 
 def _opaque_conjugate(placed: Placed, v: Array) -> float:
-    return 0.0 if _is_norm(placed) else placed.weight * placed.atom.conjugate(v / placed.weight)
+    return placed.weight * placed.atom.conjugate(v / placed.weight)

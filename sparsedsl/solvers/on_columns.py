@@ -74,12 +74,12 @@ class OnColumns(_Single):
             change = CoupledResiduals(self.columns, self.diagonal, shares, np.zeros(n, np.float32), self.state)
             bound = 2 * self.diagonal * np.maximum(1 - shares, 1e-6)  # Gershgorin's discs
         self.kernel = Relative(change, self.gradient, self.units, np.zeros(k, np.float32))
-        if penalty.layers and curvature.shares is None and not design.is_sparse:
+        if penalty.has_groups and curvature.shares is None and not design.is_sparse:
             self.kernel = InFours(self.columns.values, self.diagonal, self.state, self.gradient, self.units)
         squares, heights, roots = np.zeros(count), penalty.heights, self.sizes * np.sqrt(self.top)
         column_squares(self.columns, bound, squares)
         matrices = np.zeros(np.sum(heights**2) if heights.max() > 1 else 0)
-        if penalty.layers:
+        if penalty.has_groups:
             spread = np.zeros((1, n), np.float32)
             block_grams(self.columns, roots, penalty.blocks, bound.max(axis=0), offsets(heights**2), matrices, spread)
         self.local = local_steps(working, squares * roots**2, matrices, height)

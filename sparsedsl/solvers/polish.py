@@ -18,9 +18,11 @@ def polish_cost(working: WorkingSet, x: Array) -> float:
     form = working.form
     size = np.count_nonzero(movable(form.penalty, x))
     groups = sum(len(layer.forest) * (1 if layer.row_scales is None else len(x)) for layer in form.penalty.layers)
-    if form.penalty.opaque or not form.loss.has("curvature") or not 0 < size <= _MOST_ENTRIES:
+    if form.penalty.uncompiled or not form.loss.has("curvature") or not 0 < size <= _MOST_ENTRIES:
         return np.inf
     if groups * size > _MOST_GROUP_TABLE or (working.columns is None and not working.prefers_gram):
+        return np.inf
+    if any(placed.atom.is_set for placed in form.penalty.opaque):
         return np.inf
     n, density = form.design.shape[0], form.design.entries / (form.design.shape[0] * len(x))
     per_pair = 0 if working.prefers_gram else 4 * n * density**2 if form.design.is_sparse else n / 40
@@ -30,11 +32,12 @@ def polish_cost(working: WorkingSet, x: Array) -> float:
 def polish(working: WorkingSet, x: Array, z: Array) -> tuple[Array, Array]:
     """One damped step. It never raises the objective."""
     form = working.form
-    face = face_at(form.penalty, x)
+    slopes = form.design.transposed_times(form.loss.gradient(z))
+    face = face_at(form.penalty, x, slopes)
     if not len(face.entries):
         return x, z
     (rows, outputs), values = divmod(face.entries, x.shape[1]), np.take(x, face.entries)
-    gradient = np.take(form.design.transposed_times(form.loss.gradient(z)), face.entries) + face.gradient
+    gradient = np.take(slopes, face.entries) + face.gradient
     if working.prefers_gram:
         hessian = working.gram()[rows][:, rows]
         if x.shape[1] > 1:

@@ -21,9 +21,10 @@ def rehearse(form: Form, solver: str) -> None:
     if form.penalty.layers:
         forest, _ = as_forest(IndexSets.listed([1, 2], np.array([0, 0, 1])), 2)  # type: ignore[misc]
         forest.path_sums(forest.sizes())
-    if solver in ("coordinate", "proximal") and not form.penalty.opaque and not form.couplings:
+    if solver in ("coordinate", "proximal") and not form.penalty.uncompiled and not form.couplings:
         working = WorkingSet(form)
-        working.hold(np.isin(np.arange(form.shape[0]), (0, form.intercept or 0)))
+        block = form.penalty.block_of if form.penalty.has_rigid_groups else np.arange(form.shape[0])
+        working.hold(np.isin(block, block[[0, form.intercept or 0]]))
         small, penalty = working.form, working.form.penalty
         x = penalty.prox(np.zeros(small.shape), 1.0)
         z = Certificate(small).evaluate(x).z

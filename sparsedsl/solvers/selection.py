@@ -18,11 +18,12 @@ class Selection:
         unresisted = ~penalty.covered
         if penalty.bounds is not None:
             unresisted = unresisted & (penalty.bounds[0] != 0) & (penalty.bounds[1] != 0)
-        self.always = (unresisted | penalty.opaque_entries).any(axis=1)
+        self.always = unresisted.any(axis=1) | penalty.needed
         self.unit: Array | None = None
         if penalty.heights.max() > 1:
             block = penalty.block_of
-            self.unit = np.where(np.bincount(block)[block] <= _SHORT_BLOCK, block, np.arange(len(block)))
+            joins_whole = penalty.has_rigid_groups or np.bincount(block)[block] <= _SHORT_BLOCK
+            self.unit = np.where(joins_whole, block, np.arange(len(block)))
         self.least = max(64, int(2 * np.sqrt(form.shape[0])), form.shape[0] // 16)
 
     def choose(self, evaluation: Evaluation, keep: Array) -> tuple[Array, bool]:
@@ -46,6 +47,8 @@ class Selection:
         else:
             wanted[candidates] = True
         wanted[np.argmax(scores)] = True  # never empty
+        if self.form.penalty.has_rigid_groups:
+            wanted = self._summed(wanted) > 0
         return wanted, len(candidates) <= room
 
     def _summed(self, values: Array) -> Array:
