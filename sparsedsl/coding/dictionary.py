@@ -19,6 +19,7 @@ from .learner import Learner, checked_level
 _DOMAINS = {"ball": BALL, "nonnegative": NONNEGATIVE, "simplex": SIMPLEX}
 _LEARNING_TOL = 1e-2  # of the codes in an online step, whose error the next steps average out
 _MOST_SWEEPS = 20
+_HEAD_START = 30  # rows an atom. Without it, the first steps would remember too few rows to fit each atom
 _IDLE_ROWS_PER_ATOM = 20  # an atom that so many rows have not used is replaced
 
 
@@ -31,7 +32,7 @@ class DictionaryLearning(Learner):
         atoms: the set that each atom lies in: the unit "ball", its "nonnegative" part, or the "simplex".
         max_iter: the most passes over X; by default 100 for "batch", and for "online" enough to see 200 rows an atom.
         tol: `fit` ends once a pass lowers the objective by less than this share.
-        forgetting: online, the t-th of T rows has the weight `(t / T) ** forgetting`.
+        forgetting: online, the t-th row has a weight in proportion to `(t + 30 * n_atoms) ** forgetting`.
         initial: the first dictionary; by default, rows of X.
 
     Attributes:
@@ -49,7 +50,7 @@ class DictionaryLearning(Learner):
         batch_size: int = 512,
         max_iter: int | None = None,
         tol: float = 1e-4,
-        forgetting: float = 8.0,
+        forgetting: float = 6.0,
         initial: Any = None,
         random_state: Any = None,
     ) -> None:
@@ -156,7 +157,9 @@ class DictionaryLearning(Learner):
             codes, earlier = for_kernel(found.coef.T), self.n_samples_seen_
             self.n_samples_seen_ += len(batch)
             own = self._filled(own, seen, codes)
-            add_moments(codes, own, (earlier / self.n_samples_seen_) ** forgetting, *self._moments)
+            head_start = _HEAD_START * codes.shape[1]
+            keep = ((earlier + head_start) / (self.n_samples_seen_ + head_start)) ** forgetting
+            add_moments(codes, own, keep, *self._moments)
             self._last_used[codes.any(axis=0)] = self.n_samples_seen_
             update_atoms(*self._moments, self.components_, self._domain)
             self._replace(self._last_used < self.n_samples_seen_ - _IDLE_ROWS_PER_ATOM * codes.shape[1], own, codes)
