@@ -56,6 +56,12 @@ def test_omp_is_scikit_learns_on_normalised_columns(n, p, k, shared):
         assert_allclose(fit.intercept, peer.intercept_, rtol=1e-6)
 
 
+def test_omp_keeps_its_digits_on_nearly_dependent_columns():
+    X, y = data(40, 12, shared=1e4)
+    fit = sd.solve(sd.SquaredLoss(X, y), [sd.L0() <= 12])
+    assert_allclose(fit.coef, least_squares(X, y, range(12))[0], atol=1e-9)
+
+
 def test_a_count_for_each_output_is_scikit_learns():
     X, Y = data()[0], np.random.default_rng(1).standard_normal((60, 3))
     loss = sd.SquaredLoss(X / X.std(axis=0), Y)

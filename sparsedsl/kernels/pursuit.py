@@ -95,6 +95,21 @@ def _advance(
     return size, False
 
 
+@helper
+def _substitute(state: Pursuit, size: int, code: Array) -> None:
+    for t in range(size - 1, -1, -1):
+        total = state.coordinates[t]
+        for later in range(t + 1, size):
+            total -= state.factor[t, state.support[later]] * code[state.support[later]]
+        code[state.support[t]] = total / state.pivots[t]
+
+
+@kernel
+def substitute(state: Pursuit, size: int, code: Array) -> None:
+    """Write the least-squares coefficients of the first `size` picks into their places in `code`."""
+    _substitute(state, size, code)
+
+
 @kernel
 def advance(
     state: Pursuit, gram: Array, slots: Array, size: int, count: int, floor: float, by_residual: bool
@@ -114,8 +129,4 @@ def encode(state: Pursuit, gram: Array, correlations: Array, codes: Array) -> No
         for j in range(len(worth)):
             state.correlations[j], state.worth[j] = correlations[signal, j], worth[j]
         size = _advance(state, gram, slots, np.int64(0), len(state.support), 0.0, False)[0]
-        for t in range(size - 1, -1, -1):
-            total = state.coordinates[t]
-            for later in range(t + 1, size):
-                total -= state.factor[t, state.support[later]] * codes[signal, state.support[later]]
-            codes[signal, state.support[t]] = total / state.pivots[t]
+        _substitute(state, size, codes[signal])

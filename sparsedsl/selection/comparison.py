@@ -71,7 +71,8 @@ class CrossCheck(Tabular, Mapping[str, Fit]):
         if self.disagreements:
             title = "The solvers DISAGREE: " + "; ".join(self.disagreements[:3]) + "."
         else:
-            title = f"{len(self)} solvers agree." if len(self) > 1 else f"{counted(len(self), 'solver')} gave a point."
+            is_judged = len(self) > 1 and any(fit.status != "heuristic" for fit in self._fits.values())
+            title = f"{len(self)} solvers agree." if is_judged else f"{counted(len(self), 'solver')} gave a point."
         title += "".join(f" {name} failed with {error}" for name, error in self.failures.items())
         formats = ("", ".9g", ".1e", ".1e", ",", ",", ".3g")
         rows = [["solver", *_COLUMNS]]

@@ -1,20 +1,19 @@
 """Running the compiled pursuit on a design, with rows of the Gram matrix made as they are needed."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from ...arrays import Array
 from ...atoms.counts import Count
 from ...compiler.form import Form
-from ...kernels.pursuit import Pursuit, advance
+from ...kernels.pursuit import Pursuit, advance, substitute
 from ...storage.design import weighted_gram
 from .metric import Metric, free_rows
 from .refits import is_least_squares
-from .search import Search
+from .search import Point, Search
 
 _MOST_FACTOR = 1 << 26  # entries: 512 MB
 _MOST_KEPT, _MOST_KEPT_ENTRIES = 128, 1 << 24
+# With less than this share of a pick outside the others' span, the factor's answer has too few digits.
+_WELL_APART = 1e-4
 _WORK_PER_CALL = 2e8  # multiply-adds between chances for Ctrl-C
 
 
@@ -26,8 +25,7 @@ def is_plain(form: Form) -> bool:
     return is_least_squares(form) and len(limit.positions) + len(free_rows(form)) == p
 
 
-def picks(search: Search, by_residual: bool) -> Iterator[tuple[Array, bool]]:
-    """The columns picked so far, each time that it returns to Python, and whether they are all."""
+def pursue(search: Search, by_residual: bool) -> None:
     form, metric, squares, monitor = search.form, search.metric, search.squares, search.monitor
     assert squares is not None
     count, p = min(form.limits[0].most, *form.design.shape), form.shape[0]
@@ -37,9 +35,26 @@ def picks(search: Search, by_residual: bool) -> Iterator[tuple[Array, bool]]:
     while True:
         stop = min(count, monitor.max_iter, size + 1 + int(_WORK_PER_CALL / (p * (size + 1))))
         size, is_done = advance(state, gram.rows, gram.slots, size, stop, 2 * search.noise, by_residual)
-        yield state.support[:size], is_done or size == count
+        monitor.iterations = size
+        if is_done or size == count:
+            search.finish(_fitted(search, state, size))
+            return
+        if (monitor.is_due or not monitor.steps_left) and search.stops_at(_fitted(search, state, size)):
+            return
         if gram.slots[state.support[size - 1]] < 0:
             gram.fetch(state, size)
+
+
+def _fitted(search: Search, state: Pursuit, size: int) -> Point:
+    assert search.squares is not None
+    x, support, metric = np.zeros(search.form.shape), state.support[:size], search.metric
+    if (state.pivots[:size] ** 2 < _WELL_APART * state.lengths[support]).any():
+        allowed = ~search.form.counted
+        allowed[support] = True
+        return search.refit(allowed, x)
+    substitute(state, size, x.ravel())
+    x[metric.free] = metric.mix @ (search.squares.coordinates - metric.loads.T @ x)
+    return search.at(x)
 
 
 class _GramRows:

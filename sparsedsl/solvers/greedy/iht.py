@@ -23,6 +23,8 @@ class HardThresholding(Greedy):
 
     def search(self, search: Search, **options: Any) -> None:
         point, is_refitted, size, halvings = search.mended(search.start()), True, 1.0, _FIRST_HALVINGS
+        # In denoising a step of 1 lands on the data, so no other size is worth a search of the supports.
+        growth, later_halvings = (1.0, 1) if is_denoising(search.form) else (_GROWTH, _HALVINGS)
         while not (is_refitted and search.is_exact(point)):
             trial, size = _step(search, point, size, halvings)
             if trial is None and is_refitted:
@@ -31,7 +33,7 @@ class HardThresholding(Greedy):
                 return
             search.monitor.iterations += 1
             if trial is not None:
-                point, is_refitted, size, halvings = trial, False, _GROWTH * size, _HALVINGS
+                point, is_refitted, size, halvings = trial, False, growth * size, later_halvings
                 continue
             trial = search.mended(search.refit(~search.form.counted | (point.x != 0), point.x))
             point, is_refitted = min(trial, point, key=lambda own: own.objective), True

@@ -9,7 +9,7 @@ from ...atoms.counts import GroupCount
 from ...compiler.form import Form
 from ...penalties.options import checked_choice
 from .base import Greedy, has_graph, is_denoising
-from .cholesky import is_plain, picks
+from .cholesky import is_plain, pursue
 from .search import Point, Search
 from .supports import Growing
 
@@ -46,23 +46,9 @@ class OrthogonalPursuit(Greedy):
         by_residual = checked_choice("select", options["select"], ("correlation", "residual")) == "residual"
         prunes = checked_choice("prune", options["prune"], (True, False))
         if is_plain(search.form):
-            _by_columns(search, by_residual)
+            pursue(search, by_residual)
         else:
             _by_blocks(search, _SHORTLIST if by_residual else 1, prunes and _shares_groups(search.form))
-
-
-def _by_columns(search: Search, by_residual: bool) -> None:
-    monitor = search.monitor
-    for support, is_done in picks(search, by_residual):
-        monitor.iterations = len(support)
-        if is_done or monitor.is_due or not monitor.steps_left:
-            allowed = ~search.form.counted
-            allowed[support] = True
-            point = search.refit(allowed, np.zeros(allowed.shape))
-            if is_done:
-                return search.finish(point)
-            if search.stops_at(point):
-                return None
 
 
 def _shares_groups(form: Form) -> bool:
