@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from sklearn.linear_model import orthogonal_mp
 
 import sparsedsl as sd
+from sparsedsl.penalties.separable import EntryPenalty
 
 N, P, K = 9, 14, 4
 TREE = nx.bfs_tree(nx.full_rary_tree(2, P), 0)
@@ -24,6 +25,32 @@ class Overshoot(sd.Penalty):
 
     def conjugate(self, v):
         return 0.1 * np.abs(v).sum() if np.abs(v).max() <= 1 else np.inf
+
+
+class Lopsided(EntryPenalty):
+    is_norm = True
+
+    @staticmethod
+    def entry_value(x):
+        return max(x, -2 * x)
+
+    @staticmethod
+    def entry_prox(v, step):
+        return v - min(max(v, -2 * step), step)
+
+
+class Hinge(EntryPenalty):
+    @staticmethod
+    def entry_value(x):
+        return max(abs(x) - 0.1, 0.0)
+
+    @staticmethod
+    def entry_prox(v, step):
+        return v - np.sign(v) * min(max(abs(v) - 0.1, 0.0), step)
+
+    @staticmethod
+    def entry_conjugate(v):
+        return 0.1 * abs(v) if abs(v) <= 1 else np.inf
 
 
 def tree_norm(w, order=2):
@@ -44,6 +71,8 @@ PENALTIES = {
         lambda w: (0.2 * tree_norm(w) + 0.05 * cp.sum_squares(w), [w >= 0]),
     ),
     "fused": (0.2 * sd.L1() + 0.2 * sd.Fused(), lambda w: (0.2 * cp.norm1(w) + 0.2 * cp.tv(w), [])),
+    "own norm": (0.2 * Lopsided(), lambda w: (0.2 * cp.sum(cp.maximum(w, -2 * w)), [])),
+    "own kernel": (0.5 * Hinge(), lambda w: (0.5 * cp.sum(cp.pos(cp.abs(w) - 0.1)), [])),
     "own": (0.5 * Overshoot(), lambda w: (0.5 * cp.sum(cp.pos(cp.abs(w) - 0.1)), [])),
 }
 LOSSES = {

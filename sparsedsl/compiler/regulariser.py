@@ -265,10 +265,13 @@ class Regulariser:
 
     @cached_property
     def norm(self) -> Any:
-        """A positively homogeneous kernel that is nowhere above `kernel`: it keeps the bounds if they are signs."""
+        """The whole penalty but the ridge, and but bounds other than signs, as a kernel. None unless that is a norm."""
+        if not all(placed.separable is not None and placed.atom.has("dual_norm") for placed in self.opaque):
+            return None
         if self.bounds is None or all((np.isinf(bound) | (bound == 0)).all() for bound in self.bounds):
             return self.kernel
-        return reduce(Then, self._norm_stages) if self._norm_stages else None
+        stages = self._norm_stages + self._own_stages
+        return reduce(Then, stages) if stages else None
 
     def prox(self, V: Array, steps: float | Array) -> Array:
         """`steps` is one step, or one a row that is equal within each block."""

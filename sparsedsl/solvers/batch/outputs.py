@@ -20,7 +20,7 @@ def why_not_apart(form: Form) -> str | None:
     """Why the loss is not a sum over outputs on a small design, beside one exact prox."""
     if not isinstance(form.loss, RowSum) or form.loss.loss.couples_outputs or not form.loss.has("gradient"):
         return "the loss is not a smooth sum over the outputs"
-    if form.couplings or form.penalty.opaque:
+    if form.couplings or form.penalty.uncompiled or any(placed.atom.is_set for placed in form.penalty.opaque):
         return "the penalty has no compiled prox"
     n, p = form.design.shape
     return f"the design has over {_MOST_ENTRIES:,} entries" if n * p > _MOST_ENTRIES else None
