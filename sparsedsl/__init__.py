@@ -1,5 +1,7 @@
 """A modelling language for structured sparsity, with compiled solvers and certified answers."""
 
+from .bridge.method import register_cvxpy
+from .bridge.problem import from_cvxpy
 from .errors import ConvergenceWarning, ModelError, SolveError
 from .language.expressions import Variable, matmul
 from .language.functions import diff, hstack, vstack
@@ -93,12 +95,14 @@ __all__ = [
     "cross_validate",
     "diff",
     "explain",
+    "from_cvxpy",
     "hstack",
     "lambda_max",
     "linkage_tree",
     "matmul",
     "path",
     "prox",
+    "register_cvxpy",
     "semantic_relatedness",
     "solve",
     "solve_each",

@@ -1,0 +1,1 @@
+"""Reading problems that are written in cvxpy, through its public interface."""

@@ -1,0 +1,111 @@
+"""`problem.solve(method="sparsedsl")`."""
+
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..errors import ModelError, SolveError, warn
+from ..problem.fit import Fit
+from ..problem.ladder import LADDER
+from .problem import CvxpyProblem
+
+_OURS_ALONE = ("tol", "atol", "n_threads", "progress", "callback")
+_SHARED = ("max_iter", "time_limit")
+_OTHER_RULES = ("gp", "qcp", "nlp", "requires_grad")  # what only cvxpy does
+_OF_CVXPY = ("enforce_dpp", "ignore_dpp", "canon_backend", "bibtex", "solver_verbose", *_OTHER_RULES)
+_FINEST = 1e-12
+
+
+@dataclass
+class _Known:
+    problem: CvxpyProblem
+    fit: Fit | None = None
+
+
+_known: WeakKeyDictionary[Any, _Known] = WeakKeyDictionary()
+
+
+def register_cvxpy() -> None:
+    """Let `problem.solve(method="sparsedsl")` solve a cvxpy problem, fill in its variables and return its value.
+
+    It takes the options of `solve`. A problem that is not recognised goes back to cvxpy, with a warning.
+    """
+    import cvxpy as cp
+
+    cp.Problem.register_solve("sparsedsl", _solve)
+
+
+def _solve(problem: Any, solver: Any = None, warm_start: bool = True, verbose: bool = False, **options: Any) -> Any:
+    """A `solver` of cvxpy's, with its options, is for a problem that goes back."""
+    is_ours = isinstance(solver, str) and solver in ("auto", *LADDER)
+    if "params" in options:
+        raise ModelError("cvxpy evaluates the objective at its parameters' values. Set each .value, not params=.")
+    try:
+        known = _recognised(problem, options)
+    except ModelError as error:
+        warn(f"{error} cvxpy solves the problem instead.")
+        theirs = {} if is_ours else options if solver else {k: v for k, v in options.items() if k not in _SHARED}
+        theirs = {k: v for k, v in options.items() if k in _OF_CVXPY or (k in theirs and k not in _OURS_ALONE)}
+        return problem.solve(solver=None if is_ours else solver, warm_start=warm_start, verbose=verbose, **theirs)
+    if known.problem._solver != (name := solver if is_ours else "auto"):
+        known = _known[problem] = _Known(CvxpyProblem(problem, name))
+    is_foreign = solver is not None and not is_ours
+    ours = {k: v for k, v in options.items() if k in _OURS_ALONE + _SHARED or not (is_foreign or k in _OF_CVXPY)}
+    if verbose:
+        print(known.problem.plan)
+    try:
+        _fill(problem, known, warm_start, ours)
+    except SolveError as error:
+        _fill_without_solution(problem, "unbounded" in str(error))
+    return problem.value
+
+
+def _recognised(problem: Any, options: dict[str, Any]) -> _Known:
+    for name in _OTHER_RULES:
+        if options.get(name):
+            raise ModelError(f"sparsedsl has no {name}=True.")
+    if problem not in _known:
+        _known[problem] = _Known(CvxpyProblem(problem, "auto"))
+    _known[problem].problem._current()
+    return _known[problem]
+
+
+def _fill(problem: Any, known: _Known, warm_start: bool, options: dict[str, Any]) -> None:
+    import cvxpy as cp
+
+    fit = known.problem.solve(warm_start=known.fit if warm_start else None, **options)
+    tol, has_gap = options.get("tol", 1e-6), fit.status == "optimal"
+    status = cp.OPTIMAL if has_gap else cp.OPTIMAL_INACCURATE if fit.status == "converged" else cp.USER_LIMIT
+    _unpack(problem, known, fit, status)
+    # Our objective leaves constants out, so a gap that is small beside it may not be small beside cvxpy's.
+    if has_gap and tol * abs(problem.value) < fit.gap / 2 and abs(problem.value) < abs(fit.objective) / 2:
+        finer = max(tol * abs(problem.value / fit.objective), min(tol, _FINEST))
+        fit = known.problem.solve(warm_start=fit, **options | {"tol": finer})
+        is_close = fit.gap <= 2 * tol * max(abs(problem.value), 1.0) + (options.get("atol") or 0.0)
+        _unpack(problem, known, fit, cp.OPTIMAL if is_close and fit.violation <= tol else cp.OPTIMAL_INACCURATE)
+
+
+def _unpack(problem: Any, known: _Known, fit: Fit, status: str) -> None:
+    """A variable that nothing depends on is zero."""
+    from cvxpy.reductions import Solution
+
+    known.fit, ours = fit, known.problem._variables
+    values = {v.id: np.array(fit._values.get(ours[v.id]._id, np.zeros(v.shape))) for v in problem.variables()}
+    solution = Solution(status, None, values, _no_duals(problem), {"fit": fit})
+    problem.unpack(solution)
+    solution.opt_val = problem.value
+
+
+def _fill_without_solution(problem: Any, is_unbounded: bool) -> None:
+    import cvxpy as cp
+    from cvxpy.reductions import Solution
+
+    value = -np.inf if is_unbounded != isinstance(problem.objective, cp.Maximize) else np.inf
+    problem.unpack(Solution(cp.UNBOUNDED if is_unbounded else cp.INFEASIBLE, value, {}, _no_duals(problem), {}))
+
+
+def _no_duals(problem: Any) -> dict[int, None]:
+    """Those of an earlier solve must not stay."""
+    return dict.fromkeys(constraint.id for constraint in problem.constraints)

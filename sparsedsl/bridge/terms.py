@@ -1,0 +1,126 @@
+"""A flat sum as our terms: linear terms find the loss that they belong to, and small pieces are joined."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, inner
+from ..language.expressions import Variable
+from ..language.linear_maps import Product, through
+from ..language.scalars import Scalar
+from ..language.terms import Term
+from ..penalties.entrywise import L1
+from .affine import FEW, Affine, Part, joined
+from .losses import pieces_of, quantile_of
+from .nodes import unknown
+from .slopes import ROUNDING
+from .summands import Entrywise, Summands
+
+_SMALL = 32  # entries of a piece that a loop wrote
+_MOST_SOLVED = 25_000_000  # entries of a matrix through which a square is completed
+
+
+def terms_of(sums: list[Summands], nonnegative: Mapping[Variable, Array]) -> tuple[Term | None, Scalar | float]:
+    """The sum of the terms, and the constant that they leave out. `nonnegative` flags variables' entries."""
+    for total in sums:
+        _place_linear_terms(total, nonnegative)
+    items = [(total, item) for total in sums for item in _batched(total.entrywise)]
+    losses = _losses_among([item for _, item in items])
+    found: list[tuple[Summands, Term]] = []
+    for total, item in items:
+        for piece in pieces_of(item, item in losses):
+            if isinstance(piece, Term):
+                found.append((total, piece))
+            else:
+                total.constant += piece
+    found += [(total, term) for total in sums for term in total.terms]
+    terms = [term if total.symbol is None else total.symbol * term for total, term in found]
+    constants = [t.constant if t.symbol is None else t.constant * t.symbol for t in sums if t.constant]
+    return sum(terms[1:], terms[0]) if terms else None, sum(constants[1:], constants[0]) if constants else 0.0
+
+
+def _place_linear_terms(total: Summands, nonnegative: Mapping[Variable, Array]) -> None:
+    """Each is a loss's labels, the 1-norm of entries that cannot be negative, or a shift of some squares."""
+    if not total.linear_nodes:
+        return
+    items = total.entrywise
+    labelled = [i for i in items if i.function in ("logistic", "exp", "log_sum_exp") or _is_kink_in_data(i)]
+    squares = [item for item in items if item.function == "square"]
+    for item in labelled + squares:
+        if item.z.lead.has_product:
+            _tilt(total, item, total.slopes.claim(item.z, item.heights > 0))
+    for variable, gradient in total.slopes.on_variables().items():
+        if variable in nonnegative and np.where(nonnegative[variable], gradient >= 0, gradient == 0).all():
+            total.slopes.add(Affine(variable.shape, (Part(variable),)), -gradient)
+            total.terms.append(gradient.max() * L1(variable, weights=gradient.reshape(variable.shape) / gradient.max()))
+    for item in labelled + sorted(squares, key=lambda own: not own.z.lead.has_product):
+        if not item.z.lead.has_product:
+            _tilt(total, item, total.slopes.claim(item.z, item.heights > 0))
+        elif item.function == "square" and (weights := _solved_for(item, total.slopes.on_variables())) is not None:
+            total.slopes.add(item.z, -weights)
+            _tilt(total, item, weights)
+    for variable in total.slopes.on_variables():
+        node = next((n for n in total.linear_nodes if variable.name in (v.name() for v in n.variables())), None)
+        raise unknown(
+            total.linear_nodes[0] if node is None else node,
+            f"It leaves a linear term in {variable} that belongs to no loss. If it holds a loss's labels, write "
+            "y @ (X @ w), since y @ X @ w multiplies y into X first",
+        )
+
+
+def _is_kink_in_data(item: Entrywise) -> bool:
+    return item.function == "pos" and bool(item.centre.any())
+
+
+def _tilt(total: Summands, item: Entrywise, weights: Array) -> None:
+    item.slopes = item.slopes + weights
+    total.constant += inner(weights, item.centre)
+
+
+def _solved_for(item: Entrywise, gradients: Mapping[Variable, Array]) -> Array | None:
+    """Weights on z that give these gradients for its variables, if there are any."""
+    z, used = item.z, np.flatnonzero(item.heights > 0)
+    variables = list(dict.fromkeys(part.variable for part in z.parts))
+    if not any(v in gradients for v in variables) or z.size * sum(v.size for v in variables) > _MOST_SOLVED:
+        return None
+    blocks: dict[Variable, Any] = dict.fromkeys(variables, 0)
+    for part in z.parts:
+        blocks[part.variable] += through(part.folded(z.size), "after", sp.eye_array(part.variable.size, format="csr"))
+    matrix = sp.hstack(list(blocks.values())).toarray()[used].T
+    wanted = np.concatenate([gradients.get(v, np.zeros(v.size)) for v in variables])
+    scale = np.abs(matrix).max(axis=1) + ~matrix.any(axis=1)
+    weights = np.zeros(z.size)
+    weights[used] = np.linalg.lstsq(matrix / scale[:, None], wanted / scale)[0]
+    return weights if np.abs(matrix @ weights[used] - wanted).max() <= ROUNDING * np.abs(wanted).max() else None
+
+
+def _batched(items: list[Entrywise]) -> list[Entrywise]:
+    """Many small pieces of one kind, as from a loop over samples or edges, become one."""
+    kinds: dict[Hashable, list[Entrywise]] = {}
+    for item in items:
+        quantile = quantile_of(item) if item.function == "pos" else None
+        variables = tuple(part.variable._id for part in item.z.parts)
+        is_small = item.z.size <= _SMALL or (item.function == "log_sum_exp" and item.z.shape[0] == 1)
+        key = item.function, item.option, variables, item.z.lead.has_product, quantile and round(quantile, 13)
+        kinds.setdefault(key if is_small else item, []).append(item)
+    return [item for alike in kinds.values() for item in (_as_one(alike) if len(alike) > FEW else alike)]
+
+
+def _as_one(items: list[Entrywise]) -> list[Entrywise]:
+    first, z = items[0], joined([item.z for item in items])
+    arrays: Any = {name: np.concatenate([getattr(i, name) for i in items]) for name in ("centre", "heights", "slopes")}
+    if first.function == "log_sum_exp":
+        z = z.reshaped((z.size // int(first.option), int(first.option)))
+    return [replace(first, z=z, **arrays)]
+
+
+def _losses_among(items: list[Entrywise]) -> set[Entrywise]:
+    """Squares about data are a loss. Magnitudes about data, or else squares of a dense product, are if nothing is."""
+    squares = [item for item in items if item.function == "square"]
+    magnitudes = [item for item in items if item.function == "pos" and quantile_of(item) == 0.5]
+    losses = set(items) - {*magnitudes, *(i for i in squares if not (i.centre.any() or i.slopes.any()))}
+    dense = [i for i in squares if any(isinstance(s, Product) and not s.design.is_sparse for s in i.z.lead.chain)]
+    return losses or {item for item in magnitudes if item.centre.any()} or set(dense[:1])
