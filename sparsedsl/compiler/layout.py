@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape, offsets
 from ..language.expressions import Expression, Point, Variable
 from ..language.linear_maps import Chain, Gather, Product, through
-from ..storage.design import Columns, Design, Identity, Ones, Repeated, Scaled, SideBySide
+from ..storage.design import Columns, Design, Identity, Ones, Repeated, Scaled, SideBySide, tightest
 from .latent import Parts
 from .model import Piece, standardised
 from .picks import picks_of
@@ -171,6 +171,7 @@ class _Chains(Design):
     def __init__(self, uses: Sequence[tuple[int, Chain]], heights: Array, size: int) -> None:
         self.uses = [(slice(heights[loss], heights[loss + 1]), chain) for loss, chain in uses]
         self.shape = (int(heights[-1]), size)
+        self.residence = tightest(step.design for _, chain in uses for step in chain if isinstance(step, Product))
 
     @property
     def entries(self) -> int:
