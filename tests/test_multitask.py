@@ -177,13 +177,14 @@ def test_a_grid_search_routes_the_tasks():
     assert search.best_params_ == {"gamma": 1e-3} and search.best_score_ > 0.5
 
 
+@pytest.mark.filterwarnings("ignore:The objective was still falling")
 @pytest.mark.parametrize(
     "estimator",
     [
         MTFLRegressor(),
         MTFLClassifier(),
-        GOMTLRegressor(tol=0.1),
-        GOMTLClassifier(tol=0.1),
+        GOMTLRegressor(tol=1e-15, max_iter=1),
+        GOMTLClassifier(tol=1e-15, max_iter=1),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )

@@ -34,7 +34,7 @@ class _Grouping(MultiTaskModel):
 
     def _alternate(self, steps: Alternation, tol: float, max_iter: int, doubts: list[str]) -> Factors:
         """Rounds carry momentum in S. One that would raise the objective is dropped, and the next has none."""
-        accuracy = loosest = max(tol, _LOOSEST)
+        accuracy = loosest = max(tol, min(1000 * tol, _LOOSEST))
         best = steps.start(accuracy)
         before, streak, objectives = best.S, 0, [best.objective]
         for _ in range(max_iter):
