@@ -104,7 +104,10 @@ class Loss(Term):
             labels = _feature_labels(feature_names, None if index is None else list(index), rows)
             z = self._coef = _coefficients(shape, labels, outputs)
         else:
-            z = self._short(as_design(X), shape, intercept, feature_names, outputs)
+            weights = np.ones(rows) if self._sample_weight is None else self._sample_weight
+            z = self._short(
+                as_design(X, weights=weights if standardize else None), shape, intercept, feature_names, outputs
+            )
         self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
 
     def _explicit(self, z: Expression, shape: Shape, names: Any, outputs: Any) -> Expression:

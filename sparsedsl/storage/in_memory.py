@@ -33,7 +33,7 @@ class DenseDesign(Design):
         if self.blas_ready:
             return _thin_product(self.array, W)
         out = np.zeros((self.shape[0], W.shape[1]))
-        for rows, columns, tile in self._tiles():
+        for rows, columns, tile in self.tiles():
             out[rows] += tile @ W[columns]
         return out
 
@@ -41,7 +41,7 @@ class DenseDesign(Design):
         if self.blas_ready:
             return _thin_product(self.array.T, R)
         out = np.zeros((self.shape[1], R.shape[1]))
-        for rows, columns, tile in self._tiles():
+        for rows, columns, tile in self.tiles():
             out[columns] += tile.T @ R[rows]
         return out
 
@@ -50,11 +50,12 @@ class DenseDesign(Design):
 
     def squares(self, weights: Array) -> Array:
         out = np.zeros(self.shape[1])
-        for rows, columns, tile in self._tiles():
+        for rows, columns, tile in self.tiles():
             out[columns] += weights[rows] @ np.square(tile, out=tile)
         return out
 
-    def _tiles(self) -> Iterator[tuple[slice, slice, Array]]:
+    def tiles(self) -> Iterator[tuple[slice, slice, Array]]:
+        """Copies in float64, in the order of the array's memory."""
         n, p = self.shape
         by_columns = abs(self.array.strides[0]) < abs(self.array.strides[1])
         along = max(1, min(n if by_columns else p, 4096))

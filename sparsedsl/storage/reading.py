@@ -8,8 +8,11 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
+from .compact import dense_design
 from .design import Design
+from .files import OnDisk, is_on_disk
 from .in_memory import DenseDesign, OperatorDesign, SparseDesign
+from .on_disk import DiskDesign
 
 
 def as_frame(data: Any, what: str) -> Any:
@@ -109,8 +112,13 @@ def as_number(value: Any) -> float | None:
     return float(value) if isinstance(value, numbers.Real | np.bool_) else None
 
 
-def as_design(data: Any, what: str = "X") -> Design:
-    """A checked design that shares the data's memory where it can."""
+def as_design(data: Any, what: str = "X", weights: Array | None = None) -> Design:
+    """A checked design that shares the data's memory where it can.
+
+    `weights` says that `deviations` will be asked for, which a storage may then find in the pass that checks it.
+    """
+    if is_on_disk(data):
+        return DiskDesign(data if isinstance(data, OnDisk) else OnDisk(data), what, weights)
     if hasattr(data, "rmatmat"):
         return OperatorDesign(data)
     labels = column_labels(data, what)
@@ -122,7 +130,7 @@ def as_design(data: Any, what: str = "X") -> Design:
         raise ModelError(
             f"{what} must be a matrix with at least one row and column, not of shape {matrix.shape}.{hint}"
         )
-    design = SparseDesign(_canonical(matrix, what)) if sp.issparse(matrix) else DenseDesign(matrix)
+    design = SparseDesign(_canonical(matrix, what)) if sp.issparse(matrix) else dense_design(matrix)
     design.labels = labels
     if matrix.dtype.kind == "f":
         _check_finite(design, what)
