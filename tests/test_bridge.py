@@ -289,3 +289,66 @@ def test_a_solved_problem_can_be_freed():
     del problem
     gc.collect()
     assert alive() is None
+
+
+def test_a_parameter_that_is_no_multiplier():
+    w, quantile, tilt = cp.Variable(), cp.Parameter(nonneg=True), cp.Parameter()
+    residuals = np.arange(5.0) - w
+    pinball = cp.Problem(cp.Minimize(cp.sum(cp.abs(residuals) / 2 - residuals / 2 + quantile * residuals)))
+    tilted = cp.Problem(cp.Minimize(cp.square(w) / 2 + tilt * w), [w >= 0])
+    for quantile.value, tilt.value, expected in ((0.3, -1.0, 1), (0.7, -3.0, 3), (0.1, 2.0, 0)):
+        for problem in (pinball, tilted):
+            problem.solve(method="sparsedsl")
+            close(w.value, expected, 1e-4)
+
+
+def test_the_design_is_cvxpys_own_array():
+    data, W, b = cp.Constant(X), cp.Variable((p, k)), cp.Variable((1, k))
+    problem = cp.Problem(cp.Minimize(cp.norm(Y - (data @ W + b) / 2, "fro") ** 2 + cp.mixed_norm(W, 2, 1)))
+    design = sd.from_cvxpy(problem)._compiled.model.losses[0]._z._parts[0][1][0].design
+    assert design.shape == X.shape and np.shares_memory(design.array, data.value)
+
+
+def random_affine(rng, variables, depth):
+    x = variables[rng.integers(len(variables))]
+    for _ in range(depth):
+        rows, noise = x.shape[0] if x.ndim else 1, rng.standard_normal(x.shape)
+        moves = [
+            lambda x: -x,
+            lambda x: x / 3 + noise,  # noqa: B023
+            lambda x: cp.multiply(noise.round(), x),  # noqa: B023
+            lambda x: x - variables[-1],
+            lambda x: cp.vec(x, order="F"),
+            lambda x: cp.hstack([cp.vec(x, order="C"), cp.vec(random_affine(rng, variables, 1), order="F")]),
+        ]
+        if x.ndim:
+            moves += [
+                lambda x: rng.standard_normal((4, x.shape[0])) @ x,
+                lambda x: x @ sp.csr_array(rng.standard_normal((x.shape[-1], 2))),
+                lambda x: x[rng.integers(x.shape[0], size=3)],
+                lambda x: x[::-1] + 2 * x,
+                lambda x: cp.sum(x, axis=0),
+                lambda x: cp.vstack([x, 1 - x]).T,
+                lambda x: cp.reshape(x, (x.size // rows, rows), order="F"),  # noqa: B023
+            ]
+        x = moves[rng.integers(len(moves))](x)
+    return x
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_objectives_differ_from_cvxpys_by_a_constant(seed):
+    rng = np.random.default_rng(seed)
+    variables = [cp.Variable(3), cp.Variable((3, 2)), cp.Variable()]
+    functions = [cp.abs, cp.square, cp.pos, cp.neg, cp.logistic, cp.huber, cp.norm_inf, cp.sum_squares, cp.norm1]
+    functions += [lambda x: cp.exp(x / 9), lambda x: cp.square(cp.pos(x)), lambda x: cp.maximum(x, -2 * x)]
+    functions += [lambda x: cp.norm(x, 2, axis=x.ndim - 1 if x.ndim > 1 else None), lambda x: cp.logistic(x) - x / 4]
+    total = sum(map(cp.sum_squares, variables))
+    for _ in range(3):
+        values = functions[rng.integers(len(functions))](random_affine(rng, variables, rng.integers(5)))
+        total += cp.sum(cp.multiply(rng.integers(3, size=values.shape), values))
+    ours, differences = sd.from_cvxpy(cp.Problem(cp.Minimize(total))), []
+    for _ in range(3):
+        for variable in variables:
+            variable.value = rng.standard_normal(variable.shape)
+        differences.append(total.value - sd.value(ours.objective, {v.name(): v.value for v in variables}))
+    close(differences, differences[0], 1e-9 * total.value)

@@ -23,6 +23,7 @@ from .summands import Summands
 
 Rest = list[tuple[Any, Array]] | None
 NOT_CONVEX = "It is subtracted, or has a negative weight, which is not convex"
+_CANCELLED = "Its variables cancel. Write its value as a number"
 _MOST_FACTORED = 5000
 
 
@@ -171,7 +172,9 @@ def _huber(reader: Reader, total: Summands, node: Any, weights: Array) -> None:
 
 
 def _log_sum_exp(reader: Reader, total: Summands, node: Any, weights: Array) -> None:
-    total.add_log_sum_exp(_rows(node, _argument(reader, node)), weights.ravel(), node)
+    if not (rows := _rows(node, _argument(reader, node))).parts:
+        raise unknown(node, _CANCELLED)
+    total.add_log_sum_exp(rows, weights.ravel(), node)
 
 
 def _rows(node: Any, x: Affine) -> Affine:
@@ -223,7 +226,7 @@ def _add_term(total: Summands, node: Any, weight: Any, x: Affine, penalty: Calla
     if x.parts:
         total.terms.append(float(compact(weight)) * penalty(x.expression()))
     elif x.constant.any():
-        raise unknown(node, "Its variables cancel. Write its value as a number")
+        raise unknown(node, _CANCELLED)
 
 
 ATOMS: dict[str, Callable[[Reader, Summands, Any, Array], Rest]] = {

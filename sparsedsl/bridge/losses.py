@@ -22,7 +22,7 @@ from .atoms import NOT_CONVEX
 from .nodes import unknown
 from .summands import Entrywise
 
-_ROUNDING = 1e-13
+_ROUNDING = 1e-12
 _NO_LABELS = (
     "The linear term that goes with it does not give {}. Write that term as sum(multiply(y, z)), with the same z"
 )
@@ -75,8 +75,10 @@ def rises(item: Entrywise) -> tuple[Array, Array]:
     right, left = (
         np.where(np.abs(r) > _ROUNDING * item.heights, r, 0.0) for r in (item.heights + item.slopes, -item.slopes)
     )
+    if (item.heights < 0).any():
+        raise unknown(item.node, NOT_CONVEX)
     if (right < 0).any() or (left < 0).any():
-        raise unknown(item.node, _NO_LABELS.format("labels or a quantile from 0 to 1"))
+        raise unknown(item.node, "With its linear terms it falls without end on one side, as no loss does")
     return right, left
 
 

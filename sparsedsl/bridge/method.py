@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..errors import ModelError, SolveError, warn
+from ..errors import ModelError, SolveError, some, warn
 from ..problem.fit import Fit
 from ..problem.ladder import LADDER
 from .problem import CvxpyProblem
@@ -40,18 +40,19 @@ def register_cvxpy() -> None:
 def _solve(problem: Any, solver: Any = None, warm_start: bool = True, verbose: bool = False, **options: Any) -> Any:
     """A `solver` of cvxpy's, with its options, is for a problem that goes back."""
     is_ours = isinstance(solver, str) and solver in ("auto", *LADDER)
+    is_foreign = solver is not None and not is_ours
     if "params" in options:
         raise ModelError("cvxpy evaluates the objective at its parameters' values. Set each .value, not params=.")
+    if unset := [parameter.name() for parameter in problem.parameters() if parameter.value is None]:
+        raise ModelError(f"The cvxpy parameter {some(unset)} has no value. Set its .value first.")
     try:
         known = _recognised(problem, options)
     except ModelError as error:
         warn(f"{error} cvxpy solves the problem instead.")
-        theirs = {} if is_ours else options if solver else {k: v for k, v in options.items() if k not in _SHARED}
-        theirs = {k: v for k, v in options.items() if k in _OF_CVXPY or (k in theirs and k not in _OURS_ALONE)}
+        theirs = {k: v for k, v in options.items() if k in _OF_CVXPY or (is_foreign and k not in _OURS_ALONE)}
         return problem.solve(solver=None if is_ours else solver, warm_start=warm_start, verbose=verbose, **theirs)
     if known.problem._solver != (name := solver if is_ours else "auto"):
         known = _known[problem] = _Known(CvxpyProblem(problem, name))
-    is_foreign = solver is not None and not is_ours
     ours = {k: v for k, v in options.items() if k in _OURS_ALONE + _SHARED or not (is_foreign or k in _OF_CVXPY)}
     if verbose:
         print(known.problem.plan)

@@ -46,8 +46,13 @@ class CvxpyProblem(Problem):
         self._reading = self._read()
 
     def _read(self) -> _Reading:
-        reader = Reader(self._variables, self._parameters)
-        found = Translation(reader, *self._written)
+        try:
+            found = Translation(reader := Reader(self._variables, self._parameters), *self._written)
+        except ModelError:
+            if not self._scalars or any(parameter.value is None for parameter in self._scalars.values()):
+                raise
+            # A parameter may be no multiplier after all, such as the quantile in abs(r) / 2 + (q - 0.5) * r.
+            found = Translation(reader := Reader(self._variables, {}), *self._written)
         return _Reading(Problem(found.objective, found.constraints, solver=self._solver), reader.frozen)
 
     def _current(self) -> _Reading:

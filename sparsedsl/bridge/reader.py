@@ -76,7 +76,7 @@ class Reader:
         return -operands[0] if name == "negate" else reduce(_ARITHMETIC[name], operands)
 
     def exponent(self, power: Any) -> float:
-        return float(self.array(power.get_data()[0]))
+        return float(self.array(power.p))
 
     def is_affine(self, node: Any) -> bool:
         """Stricter than cvxpy's test, which passes `0 * norm(w)`."""

@@ -51,14 +51,14 @@ def _place_linear_terms(total: Summands, nonnegative: Mapping[Variable, Array]) 
     squares = [item for item in items if item.function == "square"]
     for item in labelled + squares:
         if item.z.lead.has_product:
-            _tilt(total, item, total.slopes.claim(item.z, item.heights > 0))
+            _claim(total, item)
     for variable, gradient in total.slopes.on_variables().items():
         if variable in nonnegative and np.where(nonnegative[variable], gradient >= 0, gradient == 0).all():
             total.slopes.add(Affine(variable.shape, (Part(variable),)), -gradient)
             total.terms.append(gradient.max() * L1(variable, weights=gradient.reshape(variable.shape) / gradient.max()))
     for item in labelled + sorted(squares, key=lambda own: not own.z.lead.has_product):
         if not item.z.lead.has_product:
-            _tilt(total, item, total.slopes.claim(item.z, item.heights > 0))
+            _claim(total, item)
         elif item.function == "square" and (weights := _solved_for(item, total.slopes.on_variables())) is not None:
             total.slopes.add(item.z, -weights)
             _tilt(total, item, weights)
@@ -66,13 +66,24 @@ def _place_linear_terms(total: Summands, nonnegative: Mapping[Variable, Array]) 
         node = next((n for n in total.linear_nodes if variable.name in (v.name() for v in n.variables())), None)
         raise unknown(
             total.linear_nodes[0] if node is None else node,
-            f"It leaves a linear term in {variable} that belongs to no loss. If it holds a loss's labels, write "
-            "y @ (X @ w), since y @ X @ w multiplies y into X first",
+            f"It leaves a linear term in {variable} that is no loss's labels. Labels lie from 0 to 1, or are counts, "
+            "and are written as y @ (X @ w), since y @ X @ w multiplies y into X first",
         )
 
 
 def _is_kink_in_data(item: Entrywise) -> bool:
     return item.function == "pos" and bool(item.centre.any())
+
+
+def _claim(total: Summands, item: Entrywise) -> None:
+    """Weights that make no labels stay, since some squares may still take them."""
+    weights = total.slopes.claim(item.z, item.heights > 0)
+    slopes, slack = item.slopes + weights, ROUNDING * item.heights
+    is_too_steep = item.function != "exp" and (slopes < -item.heights - slack).any()
+    if item.function != "square" and (is_too_steep or (slopes > slack).any()):
+        total.slopes.add(item.z, weights)
+    else:
+        _tilt(total, item, weights)
 
 
 def _tilt(total: Summands, item: Entrywise, weights: Array) -> None:

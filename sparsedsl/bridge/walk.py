@@ -71,7 +71,9 @@ def _below(reader: Reader, node: Any, weights: Array, symbol: Scalar | None) -> 
         weights = spread(node, weights)
     elif name in ("multiply", "divide"):
         other = node.args[1 - place]
-        if isinstance(own := reader.scalar(other), Scalar):
+        # A parameter may be negative where it multiplies a linear term, and a multiplier may not.
+        has_sign = other.is_nonneg() or other.is_nonpos() or not reader.is_affine(argument)
+        if has_sign and isinstance(own := reader.scalar(other), Scalar):
             own, weights = (-own, -weights) if other.is_nonpos() else (own, weights)
             own = 1 / own if name == "divide" else own
             symbol = own if symbol is None else symbol * own
