@@ -2,6 +2,22 @@
 
 from .dictionary import DictionaryLearning
 from .encode import sparse_encode
+from .events import EventDetector
+from .hierarchical import HierarchicalCoding
+from .images import denoise, inpaint
+from .locality import LocalityCoding, locality_encode
+from .pooling import pyramid_pool
 from .topics import SparseTopicalCoding
 
-__all__ = ["DictionaryLearning", "SparseTopicalCoding", "sparse_encode"]
+__all__ = [
+    "DictionaryLearning",
+    "EventDetector",
+    "HierarchicalCoding",
+    "LocalityCoding",
+    "SparseTopicalCoding",
+    "denoise",
+    "inpaint",
+    "locality_encode",
+    "pyramid_pool",
+    "sparse_encode",
+]

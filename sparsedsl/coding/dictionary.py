@@ -81,8 +81,7 @@ class DictionaryLearning(Learner):
         rows, observed = self._read(X, mask, reset=is_first)
         if is_first:
             self._start(rows)
-        self.components_ = np.array(self.components_, float, order="C")  # one that a user holds stays as it is
-        self._moments = tuple(map(for_kernel, self._moments))
+        self._own_state()
         self._online_pass(rows, observed, np.arange(len(rows)))
         return self
 
@@ -150,21 +149,30 @@ class DictionaryLearning(Learner):
             yield self._online_pass(rows, observed, self._random.permutation(len(rows)))
 
     def _online_pass(self, rows: Array, observed: Array | None, order: Array) -> float:
-        total, forgetting = 0.0, checked_level("forgetting", self.forgetting)
+        total = 0.0
         for batch in np.array_split(order, -(-len(order) // self._batch_size)):
             own, seen = rows[batch], None if observed is None else observed[batch]
             found = solutions(own, self.components_, self.penalty, seen, tol=_LEARNING_TOL)
-            codes, earlier = for_kernel(found.coef.T), self.n_samples_seen_
-            self.n_samples_seen_ += len(batch)
-            own = self._filled(own, seen, codes)
-            head_start = _HEAD_START * codes.shape[1]
-            keep = ((earlier + head_start) / (self.n_samples_seen_ + head_start)) ** forgetting
-            add_moments(codes, own, keep, *self._moments)
-            self._last_used[codes.any(axis=0)] = self.n_samples_seen_
-            update_atoms(*self._moments, self.components_, self._domain)
-            self._replace(self._last_used < self.n_samples_seen_ - _IDLE_ROWS_PER_ATOM * codes.shape[1], own, codes)
+            codes = for_kernel(found.coef.T)
+            self._learn(self._filled(own, seen, codes), codes)
             total += found.objectives.sum()
         return total / len(order)
+
+    def _learn(self, rows: Array, codes: Array, keeps_since: float = np.inf) -> None:
+        """One online step on the atoms. One that was used after row `keeps_since` is not replaced."""
+        earlier, forgetting = self.n_samples_seen_, checked_level("forgetting", self.forgetting)
+        self.n_samples_seen_ += len(rows)
+        head_start = _HEAD_START * codes.shape[1]
+        keep = ((earlier + head_start) / (self.n_samples_seen_ + head_start)) ** forgetting
+        add_moments(codes, rows, keep, *self._moments)
+        self._last_used[codes.any(axis=0)] = self.n_samples_seen_
+        update_atoms(*self._moments, self.components_, self._domain)
+        is_idle = self._last_used < self.n_samples_seen_ - _IDLE_ROWS_PER_ATOM * codes.shape[1]
+        self._replace(is_idle & (self._last_used <= keeps_since), rows, codes)
+
+    def _own_state(self) -> None:
+        self.components_ = np.array(self.components_, float, order="C")  # one that a user holds stays as it is
+        self._moments = tuple(map(for_kernel, self._moments))
 
     def _batch_passes(self, rows: Array, observed: Array | None) -> Iterator[float]:
         codes, objectives, atoms = None, np.full(len(rows), np.inf), self.components_

@@ -1,4 +1,4 @@
-"""What the transformers that learn `components_` share."""
+"""What the estimators that learn `components_` share."""
 
 from typing import Any
 
@@ -12,12 +12,8 @@ from ..sklearn.base import Versioned
 from ..storage.reading import as_number
 
 
-class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versioned):
+class Validating(Versioned):
     components_: Array
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
 
     def _validated(self, X: Any, *, reset: bool, **options: Any) -> Any:
         """X as float64. Without `reset`, it must have the columns that were fitted."""
@@ -27,6 +23,12 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versioned):
             return validate_data(self, X, dtype=np.float64, reset=reset, **options)
         except ValueError as error:
             raise ModelError(str(error)) from None
+
+
+class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Validating):
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
 
 
 def checked_level(name: str, value: Any, *, may_be_zero: bool = True) -> float:

@@ -197,10 +197,10 @@ class _Corpus(_Documents):
 
     def _replace(self, unused: Array) -> None:
         """Make topics that no code uses into the documents that are fitted worst. The objective stays as it is."""
-        own_entropy = self.matrix.copy()
-        own_entropy.data *= np.log(own_entropy.data) - 1
-        worst = np.argsort(np.where(self.lengths > 0, -self.report[:, 0] - own_entropy.sum(axis=1), np.inf))
-        rows = np.resize(worst[: np.count_nonzero(self.lengths)], len(unused))
+        perfect, rows = self.matrix.copy(), np.flatnonzero(self.lengths)
+        perfect.data *= 1 - np.log(perfect.data)
+        excess = (self.report[:, 0] - perfect.sum(axis=1))[rows] / self.lengths[rows]
+        rows = np.resize(rows[np.argsort(-excess)], len(unused))
         self.topics[:, unused] = self._smoothed(self.matrix[rows].toarray().T)
 
     def _smoothed(self, weights: Array) -> Array:

@@ -1,0 +1,120 @@
+"""Unusual events in a stream, by dynamic sparse coding (Zhao, Fei-Fei and Xing 2011)."""
+
+import itertools
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from ..arrays import Array, for_kernel
+from ..errors import ModelError
+from ..language.expressions import Variable
+from ..losses.squared import SquaredLoss
+from ..penalties.differences import Laplacian
+from ..problem.functions import solve
+from ..problem.settings import positive_count
+from .encode import solutions
+from .learner import checked_level
+from .parts import ReadsParts, applied_to, first_dictionary
+
+_FORGOTTEN_WEIGHT = 0.01
+
+
+class EventDetector(OutlierMixin, ReadsParts):
+    """A window of a stream is unusual if its patches `x_j` are costly to code. Its cost is the least value of
+
+        sum_j (|x_j - a_j @ components_|^2 / 2 + penalty(a_j)) + smoothness * Laplacian(graph)(a)
+
+    X is `(windows, patches, features)`, or a list with one matrix a window; the rows of a plain matrix are windows of
+    one patch. `fit` starts from an opening stretch, and `watch` follows the stream from there.
+
+    Args:
+        penalty: any sum of penalties without an expression, on one patch's code.
+        graph: which of a window's patches are neighbours, as for `Laplacian`. None is a chain.
+        contamination: the share of the opening windows that count as unusual, which sets the threshold.
+        forgetting: as for `DictionaryLearning`: the larger, the sooner the dictionary follows a change.
+        tol: the gap to which a window is solved, relative to its cost.
+
+    Fitting sets `components_`, and `offset_`, which is minus the cost at the threshold.
+    """
+
+    def __init__(
+        self,
+        n_atoms: int,
+        penalty: Any,
+        *,
+        graph: Any = None,
+        smoothness: float = 0.1,
+        contamination: float = 0.05,
+        forgetting: float = 1.0,
+        tol: float = 1e-6,
+        random_state: Any = None,
+    ) -> None:
+        self.n_atoms, self.penalty, self.graph, self.smoothness = n_atoms, penalty, graph, smoothness
+        self.contamination, self.forgetting, self.tol, self.random_state = contamination, forgetting, tol, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the first dictionary from the patches, each by itself, and set the threshold."""
+        if not checked_level("contamination", self.contamination) <= 0.5:
+            raise ModelError(f"contamination is the share of unusual windows, at most 0.5, not {self.contamination!r}.")
+        size = positive_count("n_atoms", self.n_atoms)
+        applied_to(self.penalty, Variable(size))
+        rows, starts = self._read(X, reset=True)
+        self._learner = first_dictionary(rows, size, self.penalty, self.random_state)
+        self.components_ = self._learner.components_
+        self.offset_ = -float(np.quantile(self._costs(rows, starts), 1 - self.contamination))
+        return self
+
+    def watch(self, X: Any) -> Array:
+        """Each window's cost under the dictionary so far, which then learns from it. Above `-offset_` is unusual."""
+        rows, starts = self._read(X, reset=False)
+        self._learner._own_state()
+        self._learner.forgetting, self.components_ = self.forgetting, self._learner.components_
+        # A usual pattern may pause for long, so an atom stays until the rows that used it are all but forgotten.
+        forgotten = _FORGOTTEN_WEIGHT ** (1 / self.forgetting) if checked_level("forgetting", self.forgetting) else 0.0
+        costs = np.empty(len(starts) - 1)
+        for window, (first, last) in enumerate(itertools.pairwise(starts)):
+            codes, costs[window] = self._coded(rows[first:last])
+            self._learner._learn(rows[first:last], for_kernel(codes), forgotten * self._learner.n_samples_seen_)
+        return costs
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """`fit` on the first call, and after that `watch`."""
+        if not hasattr(self, "components_"):
+            return self.fit(X)
+        self.watch(X)
+        return self
+
+    def score_samples(self, X: Any) -> Array:
+        """Minus each window's cost. Nothing is learnt."""
+        return -self._costs(*self._read(X, reset=False))
+
+    def decision_function(self, X: Any) -> Array:
+        """Negative for the unusual windows."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> Array:
+        """-1 for an unusual window, and 1 for the others."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def _costs(self, rows: Array, starts: Array) -> Array:
+        if self._ties(np.diff(starts).max()):
+            return np.array([self._coded(rows[first:last])[1] for first, last in itertools.pairwise(starts)])
+        return np.add.reduceat(
+            solutions(rows, self.components_, self.penalty, None, tol=self.tol).objectives, starts[:-1]
+        )
+
+    def _coded(self, patches: Array) -> tuple[Array, float]:
+        """A window's codes, one row a patch, and its cost."""
+        if not self._ties(len(patches)):
+            found = solutions(patches, self.components_, self.penalty, None, tol=self.tol)
+            return found.coef.T, found.objectives.sum()
+        codes = Variable((len(self.components_), len(patches)), "codes")
+        objective = SquaredLoss(self.components_.T @ codes, patches.T, reduction="sum")
+        objective += self.smoothness * Laplacian(self.graph, codes, axis=1)
+        penalties = (applied_to(self.penalty, codes[:, patch]) for patch in range(len(patches)))
+        fit = solve(sum(penalties, objective), tol=self.tol, progress=False)
+        return fit[codes].T, fit.objective
+
+    def _ties(self, patches: int) -> bool:
+        return checked_level("smoothness", self.smoothness) > 0 and (patches > 1 or self.graph is not None)

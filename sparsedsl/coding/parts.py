@@ -1,0 +1,73 @@
+"""Samples that are made of parts: an image's descriptors, or the patches in a window of a stream."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from sklearn.cluster import kmeans_plusplus
+from sklearn.preprocessing import normalize
+from sklearn.utils import check_random_state
+
+from ..arrays import Array, for_kernel, offsets
+from ..errors import ModelError
+from ..language.expressions import Expression
+from ..language.penalty import Penalty
+from ..language.terms import Sum, Term, leaves
+from ..storage.reading import as_array, as_finite
+from .dictionary import DictionaryLearning
+from .learner import Validating
+
+_ROWS_PER_ATOM = 20  # among which the first atoms are chosen
+
+
+class ReadsParts(Validating):
+    def _read(self, X: Any, *, reset: bool) -> tuple[Array, Array]:
+        """All parts as rows, and where each sample's start."""
+        parts, starts = _stacked(X)
+        rows = for_kernel(self._validated(parts, reset=reset))
+        return rows, np.arange(len(rows) + 1) if starts is None else starts
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+def _stacked(X: Any) -> tuple[Any, Array | None]:
+    """A matrix, whose rows are samples of one part, stays as it is and has no starts."""
+    is_listed = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1)
+    if is_listed and len(X) and as_array(X[0], "The first sample").ndim == 2:
+        samples = [as_finite(sample, f"Sample {place}") for place, sample in enumerate(X)]
+        for place, sample in enumerate(samples):
+            if sample.ndim != 2 or not len(sample) or sample.shape[1] != samples[0].shape[1]:
+                raise ModelError(
+                    f"Sample {place} has shape {sample.shape}. Each needs one row a part, at least one, "
+                    f"and the first sample's {samples[0].shape[1]} columns."
+                )
+        return np.concatenate(samples), offsets([len(sample) for sample in samples])
+    if len(getattr(X, "shape", ())) == 3:
+        array = as_finite(X, "X")
+        return array.reshape(len(array) * array.shape[1], array.shape[2]), array.shape[1] * np.arange(len(array) + 1)
+    return X, None
+
+
+def first_dictionary(rows: Array, size: int, penalty: Any, random_state: Any, **options: Any) -> DictionaryLearning:
+    """Fitted to the parts, each by itself. A sample's parts are alike, so random ones would give twin atoms."""
+    random, initial = check_random_state(random_state), None
+    sample = rows[random.permutation(len(rows))[: _ROWS_PER_ATOM * size]]
+    if len(sample := sample[sample.any(axis=1)]) >= size:
+        initial = kmeans_plusplus(normalize(sample), size, random_state=random)[0]
+    return DictionaryLearning(size, penalty, initial=initial, random_state=random, **options).fit(rows)
+
+
+def applied_to(penalty: Any, code: Expression) -> Term:
+    """A sum of penalties without an expression, with `code` as their expression."""
+    terms = list(leaves(penalty)) if isinstance(penalty, Term) else []
+    if not terms or not all(isinstance(term, Penalty) and term.x is None for _, term in terms):
+        raise ModelError(
+            f"penalty must be a sum of penalties without an expression, such as 0.1 * GroupNorm(4), not {penalty!r}."
+        )
+    copies: list[Any] = [(multiplier, copy.copy(term)) for multiplier, term in terms]
+    for _, term in copies:
+        term._x = code
+    return Sum(copies)
