@@ -46,7 +46,7 @@ def pivot(
     for place in range(size - 1, -1, -1):
         is_member[members[place]] = True
         if is_held(own, x, members[place]):
-            size = _remove(factor, members, size, place, solved[0], step)
+            size = remove_member(factor, members, size, place, solved[0], step)
     for j in range(count):
         side[j] = np.sign(x[j])
         if not is_member[j] and not is_held(own, x, j):
@@ -139,9 +139,9 @@ def append_members(gram: Array, factor: Array, members: Array, size: int, enteri
             j, column = joining[c], columns[c]
             for earlier in range(c):
                 at = known + earlier
-                column[at] = (gram[j, joining[earlier]] - _dot(columns[earlier, :at], column)) / factor[at, at]
+                column[at] = (gram[j, joining[earlier]] - dot(columns[earlier, :at], column)) / factor[at, at]
             square = gram[j, j] + own.ridge[j]
-            column[size] = np.sqrt(max(square - _dot(column[:size], column), 0.0) + _DAMPING * square + 1e-300)
+            column[size] = np.sqrt(max(square - dot(column[:size], column), 0.0) + _DAMPING * square + 1e-300)
             for place in range(size + 1):
                 factor[place, size] = column[place]
             members[size] = j
@@ -157,7 +157,7 @@ def walk(
     while True:
         fraction, blocker, wall = 1.0, -1, 0.0
         for place in range(size - 1, -1, -1):
-            known = _dot(factor[place, place + 1 : size], step[place + 1 :])
+            known = dot(factor[place, place + 1 : size], step[place + 1 :])
             j, move = members[place], (solved[place] - known) / factor[place, place]
             step[place], end = move, own.upper[j] if move > 0 else own.lower[j]
             if own.l1[j] > 0 and side[j] * move < 0:
@@ -174,11 +174,11 @@ def walk(
         if blocker < 0:
             return size
         x[members[blocker]] = wall
-        size = _remove(factor, members, size, blocker, solved, step)
+        size = remove_member(factor, members, size, blocker, solved, step)
 
 
 @helper
-def _remove(factor: Array, members: Array, size: int, place: int, solved: Array, spare: Array) -> int:
+def remove_member(factor: Array, members: Array, size: int, place: int, solved: Array, spare: Array) -> int:
     """Drop a column, and restore the triangle by plane rotations, which `solved` follows."""
     size -= 1
     for row in range(place):
@@ -247,7 +247,7 @@ def add_four(
 
 
 @helper
-def _dot(a: Array, b: Array) -> float:
+def dot(a: Array, b: Array) -> float:
     """Over the length of a."""
     total = 0.0
     for i in range(len(a)):

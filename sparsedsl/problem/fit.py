@@ -15,6 +15,7 @@ from ..language.expressions import Expression, Point
 from ..language.scalars import Values
 from ..language.terms import Term
 from ..structure.axis import Axis
+from .knots import Knots, Stretch, knots_of
 from .plan import Plan
 from .predictor import Predictor, predictor_of
 from .refit import unpenalised
@@ -50,6 +51,7 @@ class Fit:
     history: list[dict[str, float]]
     """The iterations, seconds, objective and gap at each check of the whole problem."""
     _summaries: dict[str, Any]  # what a pickled Fit keeps in place of its model
+    _stretches: Sequence[Stretch] | None = None
 
     def __init__(self, origin: Origin, plan: Any, **report: Any) -> None:
         model = origin.problem._compiled.model
@@ -74,6 +76,14 @@ class Fit:
     def _solver(self) -> str:
         """A solve sets it, so that a warm start need not write the plan out."""
         return self.plan.solver
+
+    @cached_property
+    def knots(self) -> Knots | None:
+        """From `solve` with solver="lars", the whole path down to this fit. Otherwise None."""
+        if self._origin is None or not self._stretches:
+            return None
+        compiled, values = self._origin.problem._compiled, self._origin.values
+        return knots_of(compiled, values, self._stretches, self._main, self._intercept)
 
     @property
     def coef(self) -> Array:
@@ -207,6 +217,7 @@ class Fit:
         for name in _SUMMARIES:
             with contextlib.suppress(ModelError):  # the model has no such penalty, or several
                 state["_summaries"][name] = self._summary(name, None)
+        state["knots"] = None if self.knots is None else self.knots._parts
         predictor = None if self._predictor is None else vars(self._predictor)
         return {"version": _STATE_VERSION, "plan": vars(self.plan), "_predictor": predictor, **state}
 
@@ -216,6 +227,8 @@ class Fit:
         predictor = None if state["_predictor"] is None else Predictor(**state["_predictor"])
         vars(self).update({name: state[name] for name in (*_STORED, "_summaries")})
         vars(self).update(plan=Plan(**state["plan"]), _predictor=predictor, _origin=None)
+        if state.get("knots") is not None:
+            self.knots = Knots(**state["knots"])
 
 
 _STORED = (

@@ -65,7 +65,7 @@ class Learner(ABC):
         while len(order):
             rows, order = np.split(order, [self.period - self.seen % self.period])
             (stiffness, delay), penalty = self.schedule(), self.penalty
-            arrays = self.coordinates.metric, self.ridge, self.rest, self.centre
+            arrays = samples.metric, self.ridge, self.rest, self.centre
             rule = Rule(self.method, float(stiffness), self.seen, delay, *arrays)
             if not self.is_compiled:
                 self._step_in_numpy(samples, rows, rule)

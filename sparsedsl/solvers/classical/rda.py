@@ -9,8 +9,6 @@ from .learner import Learner
 from .samples import Samples
 from .stochastic import Stochastic
 
-C = 1
-
 
 class RdaLearner(Learner):
     method = RDA
@@ -23,7 +21,7 @@ class RdaLearner(Learner):
         if self.given is not None:
             return self.given * self.stiffness, 0
         # As if one pass had been taken: a gamma that made the very first step safe would make all later ones tiny.
-        return C * self.stiffness * self.batch / self.period**0.5, self.period
+        return self.stiffness * self.batch / self.period**0.5, self.period
 
 
 class Rda(Stochastic):

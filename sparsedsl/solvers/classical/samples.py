@@ -17,7 +17,8 @@ from ...language.data_term import DataTerm, RowSum
 from ...storage.design import centre, dense
 from .specks import block_means
 
-RARITY = 0.5
+# A rare column takes longer steps, but not so long that the few rows which hold it would limit all the others.
+_RARITY = 2 / 3
 
 
 def row_terms(loss: DataTerm) -> list[RowSum] | None:
@@ -70,10 +71,10 @@ class Samples:
         elif means.any():
             self.matrix = self.matrix - sp.csr_array(np.ones((count, 1))) @ sp.csr_array(means[None])
         if coordinates is None:
-            # A rare column takes longer steps, but not so long that the few rows which hold it would limit all others.
-            metric = self._squares_by_column(self.shares) / np.maximum(filled, 1 / count) ** RARITY
+            metric = self._squares_by_column(self.shares) / np.maximum(filled, 1 / count) ** _RARITY
             coordinates = Coordinates(means, block_means(form.penalty, metric), form.intercept)
         self.coordinates, self.gains = coordinates, np.full(count, float(count))
+        self.set_metric(coordinates.metric)
         self._rates: Array | None = None
         self._steepest = np.cos(np.arange(size))
 
@@ -106,13 +107,13 @@ class Samples:
             return weights @ self._sparse_squares
         return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
 
-    @cached_property
-    def _lengths(self) -> Array:
-        """Each row's squared length, in the metric."""
-        inverse = 1 / self.coordinates.metric
-        if self.is_sparse:
-            return self._sparse_squares @ inverse
-        return np.einsum("ij,ij,j->i", self.matrix, self.matrix, inverse)
+    def set_metric(self, metric: Array) -> None:
+        self.metric, matrix = metric, self.matrix
+        self._lengths = (
+            self._sparse_squares @ (1 / metric)
+            if self.is_sparse
+            else np.einsum("ij,ij,j->i", matrix, matrix, 1 / metric)
+        )
 
     @property
     def is_sparse(self) -> bool:
@@ -155,7 +156,7 @@ class Samples:
         single = float((self.gains * curvatures * self._lengths).max())
         if batch == 1 or not single:
             return single or 1.0
-        root = np.sqrt(self.coordinates.metric)
+        root = np.sqrt(self.metric)
         for _ in range(3):  # the power method, which goes on from call to call
             unit = self._steepest / np.sqrt(inner(self._steepest, self._steepest))
             pushed = (curvatures * (self.matrix @ (unit / root))) @ self.matrix / root

@@ -7,7 +7,7 @@ from ...kernels.stochastic import SGD
 from .learner import Learner
 from .stochastic import Stochastic
 
-C, DECAY = 2, 0.5
+_DECAY = 0.75  # the steps' sum diverges, and that of their squares does not
 
 
 class SgdLearner(Learner):
@@ -16,8 +16,7 @@ class SgdLearner(Learner):
     method = SGD
 
     def schedule(self) -> tuple[float, int]:
-        first = C * self.stiffness if self.given is None else self.stiffness / self.given
-        return first * (1 + self.seen // self.period) ** DECAY, 0
+        return self.stiffness / (self.given or 1.0) * (1 + self.seen // self.period) ** _DECAY, 0
 
 
 class Sgd(Stochastic):

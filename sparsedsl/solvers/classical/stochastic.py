@@ -21,7 +21,8 @@ _DEFAULT_PASSES = 1000  # for a method that is not precise
 _WORK_AT_ONCE = 20_000_000  # entries, between looks at the clock
 _PATIENCE = 3  # checks without progress before a precise method's step is halved; four times as many end the solve
 _MOST_DOUBTS = 3  # further checks for a point that is optimal, but has specks
-FADE = 0.5
+_RESTING_METRIC = 100
+_RESTING_MARGIN = 1.2
 
 
 class Stochastic(Solver):
@@ -72,7 +73,7 @@ class _Passes:
         monitor, progress, current, passes = self.monitor, Progress(), self.monitor.best, 1
         ceiling = 2 * abs(current.objective)
         while progress.idle < 4 * _PATIENCE:
-            self._tune(current.z)
+            self._tune(current)
             before = monitor.iterations
             self._take(passes, rng)
             last, current = current, self._checked(ceiling)
@@ -83,15 +84,28 @@ class _Passes:
                 self.caution *= 2 if progress.idle and not progress.idle % _PATIENCE else 1
             passes = self._passes_until_check(last, current, monitor.iterations - before)
 
-    def _tune(self, z: Array) -> None:
+    def _tune(self, current: Evaluation) -> None:
         """Steps follow the rows' curvature, where the user has not set them."""
         learner, samples = self.learner, self.samples
-        self.curvatures = np.maximum(samples.curvatures(z), (FADE if self.is_precise else 1) * self.curvatures)
+        self.curvatures = np.maximum(samples.curvatures(current.z), (0.5 if self.is_precise else 1) * self.curvatures)
+        learner.stiffness = self.caution
         if learner.given is None:
+            if self.is_precise and self.form.penalty.has_prox_part:
+                samples.set_metric(samples.coordinates.metric * np.where(self._resting(current), _RESTING_METRIC, 1))
             samples.favour(self.curvatures)
-        learner.stiffness = self.caution * (
-            samples.stiffness(self.curvatures, learner.batch) if learner.given is None else 1
-        )
+            learner.stiffness *= samples.stiffness(self.curvatures, learner.batch)
+
+    def _resting(self, current: Evaluation) -> Array:
+        """The blocks that are well inside a kink at zero. Short steps cost them nothing, and let the others be long."""
+        penalty, (x, gradient) = self.form.penalty, self._centred(current)
+        steps = 1 / (self.samples.coordinates.metric[:, None] * (self.curvatures.sum() or 1.0))
+        moves = penalty.prox(x - _RESTING_MARGIN * steps * gradient, steps).any(axis=1)
+        return np.bincount(penalty.block_of, moves)[penalty.block_of] == 0
+
+    def _centred(self, current: Evaluation) -> tuple[Array, Array]:
+        coordinates = self.samples.coordinates
+        shift = np.outer(coordinates.means, current.gradient[coordinates.intercept or 0])
+        return coordinates.centred(current.x), current.gradient - shift
 
     def _take(self, passes: int, rng: np.random.Generator) -> None:
         for _ in range(passes):
@@ -119,8 +133,7 @@ class _Passes:
         monitor, coordinates = self.monitor, self.learner.coordinates
         monitor.bound = max(monitor.bound, current.bound)
         if monitor.is_final(current):
-            x = coordinates.centred(current.x)
-            gradient = current.gradient - np.outer(coordinates.means, current.gradient[coordinates.intercept or 0])
+            x, gradient = self._centred(current)
             clean = without_specks(self.form.penalty, x, gradient, self.samples.column_curvatures(self.curvatures))
             if not np.array_equal(clean, x):
                 if monitor.is_final(trial := self.certificate.evaluate(coordinates.original(clean))):
