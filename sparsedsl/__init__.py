@@ -2,6 +2,8 @@
 
 from .bridge.method import register_cvxpy
 from .bridge.problem import from_cvxpy
+from .checks.losses import check_loss
+from .checks.penalties import check_penalty
 from .errors import ConvergenceWarning, ModelError, SolveError
 from .language.expressions import Variable, matmul
 from .language.functions import diff, hstack, vstack
@@ -22,8 +24,10 @@ from .penalties.differences import Fused, Laplacian, TotalVariation, TrendFilter
 from .penalties.entrywise import L1, Box, NonNegative, Ridge
 from .penalties.exclusive import ExclusiveLasso
 from .penalties.latent import LatentGroupNorm
+from .penalties.maximum import MaxPenalty
 from .penalties.norms import L21, GroupNorm, Norm
 from .penalties.nuclear import NuclearNorm
+from .penalties.separable import EntryPenalty, GroupPenalty
 from .penalties.simplex import Simplex
 from .penalties.sorted_l1 import SortedL1
 from .problem.certify import certify
@@ -51,18 +55,21 @@ __all__ = [
     "CoxLoss",
     "CrossCheck",
     "CrossValidation",
+    "EntryPenalty",
     "ExclusiveLasso",
     "Fit",
     "Fused",
     "GraphL0",
     "GroupL0",
     "GroupNorm",
+    "GroupPenalty",
     "HingeLoss",
     "HuberLoss",
     "Laplacian",
     "LatentGroupNorm",
     "LogisticLoss",
     "Loss",
+    "MaxPenalty",
     "ModelError",
     "MultinomialLoss",
     "NonNegative",
@@ -88,6 +95,8 @@ __all__ = [
     "Variable",
     "certify",
     "chain_graph",
+    "check_loss",
+    "check_penalty",
     "cluster_tree",
     "contiguous_groups",
     "correlation_graph",

@@ -110,7 +110,8 @@ def own_kind(base: type, functions: Mapping[str, tuple[str, Any]]) -> type:
         members: dict[str, Any] = {"__slots__": (), "__module__": __name__}
         for method, (shown, function) in functions.items():
             guard = _number if method != "prox" else _entry_prox if base is EachEntry else _group_prox
-            members[f"own_{method}"] = guard(compiled_copy(function, tag + method), METHODS.index(method), shown)
+            guarded = guard(compiled_copy(function, tag + method), METHODS.index(method), shown)
+            guarded.__qualname__, members[f"own_{method}"] = f"{name}_{method}", guarded
         globals().setdefault(name, type(name, (base,), members))
     return globals()[name]
 
@@ -119,18 +120,21 @@ def _raised(name: str) -> str:
     return f"{name} raised an exception, or indexed past an array's end. Call it from Python to see where."
 
 
+# numba cannot raise inside an `except` block, so each of these raises after it.
 def _number(function: Any, place: int, name: str) -> Any:
     raised, undefined = _raised(name), f"{name} returned NaN. It must return a number, or inf outside its domain."
 
     def call(self: Any, x: Any) -> float:
-        arguments = x, *self.parameters[place]
+        arguments, result, has_raised = (x, *self.parameters[place]), 0.0, False
         try:
-            result = function(*arguments)
+            result = float(function(*arguments))
         except Exception:
-            raise ModelError(raised)  # noqa: B904  (numba has no `raise from`)
+            has_raised = True
+        if has_raised:
+            raise ModelError(raised)
         if math.isnan(result):
             raise ModelError(undefined)
-        return float(result)
+        return result
 
     return call
 
@@ -139,14 +143,16 @@ def _entry_prox(function: Any, place: int, name: str) -> Any:
     raised, undefined = _raised(name), f"{name} returned NaN or inf. It must return a finite number."
 
     def call(self: Any, v: float, step: float) -> float:
-        arguments = v, step, *self.parameters[place]
+        arguments, result, has_raised = (v, step, *self.parameters[place]), 0.0, False
         try:
-            result = function(*arguments)
+            result = float(function(*arguments))
         except Exception:
-            raise ModelError(raised)  # noqa: B904
-        if not math.isfinite(result) and math.isfinite(v):
+            has_raised = True
+        if has_raised:
+            raise ModelError(raised)
+        if not math.isfinite(result) and math.isfinite(v * v):  # a trial step that overflowed is not its fault
             raise ModelError(undefined)
-        return float(result)
+        return result
 
     return call
 
@@ -156,20 +162,22 @@ def _group_prox(function: Any, place: int, name: str) -> Any:
     undefined = f"{name} returned NaN or inf. It must return finite numbers, also where v is all zero."
 
     def call(self: Any, v: Array, step: float) -> None:
-        given, found = 0.0, 0.0
+        arguments, given, found, size = (v, step, *self.parameters[place]), 0.0, 0.0, -1
         for i in range(len(v)):
             given += v[i] * v[i]
-        arguments = v, step, *self.parameters[place]
         try:
             result = function(*arguments)
+            size = len(result)
+            for i in range(min(size, len(v))):
+                v[i] = result[i]
+                found += abs(v[i])
         except Exception:
-            raise ModelError(raised)  # noqa: B904
-        if len(result) != len(v):
+            size = -1
+        if size < 0:
+            raise ModelError(raised)
+        if size != len(v):
             raise ModelError(misshapen)
-        for i in range(len(v)):
-            v[i] = result[i]
-            found += abs(v[i])
-        if not math.isfinite(found) and math.isfinite(given):  # a trial step that overflowed is not its fault
+        if not math.isfinite(found) and math.isfinite(given):
             raise ModelError(undefined)
 
     return call
