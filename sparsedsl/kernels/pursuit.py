@@ -60,10 +60,11 @@ def _take_out(state: Pursuit, pick: int, products: Array, by_residual: bool) -> 
 
 @helper
 def _pick(state: Pursuit, size: int, floor: float) -> bool:
-    """Add the column with the best score, if one is above the floor."""
+    """Add the column with the best score, if it lowers the squared residual by more than the floor."""
     correlations, worth = state.correlations, state.worth
+    floor = max(floor, NEGLIGIBLE * state.coordinates[0] ** 2) if size else floor
     while True:
-        column, best = -1, max(floor, NEGLIGIBLE * state.coordinates[0] ** 2) if size else floor
+        column, best = -1, 0.0
         for j in range(len(worth)):
             score = correlations[j] * worth[j] * correlations[j]
             if score > best:
@@ -76,7 +77,9 @@ def _pick(state: Pursuit, size: int, floor: float) -> bool:
         if outside > DEPENDENT * state.lengths[column]:
             state.support[size], state.pivots[size] = column, np.sqrt(outside)
             state.coordinates[size] = correlations[column] / state.pivots[size]
-            return True
+            return state.coordinates[size] ** 2 > floor
+        if best <= floor:
+            return False
 
 
 @helper

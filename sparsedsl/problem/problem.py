@@ -46,7 +46,7 @@ class Problem(Printable):
         self._solver = checked_name(solver)
         self._compiled = Compiled(Model(objective, constraints))
         if solver != "auto" and not self._compiled.model.parameters:
-            self._plan_at(None)
+            route_for(self._compiled, {}, solver)  # so that its refusal comes at once
 
     @cached_property
     def plan(self) -> Plan:
