@@ -62,6 +62,15 @@ def test_omp_keeps_its_digits_on_nearly_dependent_columns():
     assert_allclose(fit.coef, least_squares(X, y, range(12))[0], atol=1e-9)
 
 
+def test_a_ridge_is_extra_rows():
+    X, y = data(30, 40, noise=3, shared=1)
+    fit = sd.solve(sd.SquaredLoss(X, y, intercept=False, reduction="sum") + 9 * sd.Ridge(), [sd.L0() <= 35])
+    X, y = np.vstack([X, 3 * np.eye(40)]), np.r_[y, np.zeros(40)]
+    lengths = np.linalg.norm(X, axis=0)
+    peer = OrthogonalMatchingPursuit(n_nonzero_coefs=35, fit_intercept=False).fit(X / lengths, y)
+    assert_allclose(fit.coef * lengths, peer.coef_, atol=1e-9)
+
+
 def test_a_count_for_each_output_is_scikit_learns():
     X, Y = data()[0], np.random.default_rng(1).standard_normal((60, 3))
     loss = sd.SquaredLoss(X / X.std(axis=0), Y)

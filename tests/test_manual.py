@@ -14,7 +14,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["language", "constraints", "penalties", "structures", "solving", "solvers", "selection", "extending"]
+    "page",
+    ["language", "constraints", "penalties", "structures", "solving", "solvers", "selection", "extending", "greedy"],
 )
 def test_a_page_runs(page):
     blocks = re.findall(r"^```python\n(.*?)^```", (DOCS / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)

@@ -20,15 +20,20 @@ _WORK_PER_CALL = 2e8  # multiply-adds between chances for Ctrl-C
 def is_plain(form: Form) -> bool:
     """Whether the model is least squares for one output, in columns that are either free or under one `L0`."""
     (limit, *others), (p, k) = form.limits, form.shape
-    if others or k > 1 or type(limit.count) is not Count or min(limit.most, *form.design.shape) * p > _MOST_FACTOR:
+    if others or k > 1 or type(limit.count) is not Count or _most_picks(form) * p > _MOST_FACTOR:
         return False
     return is_least_squares(form) and len(limit.positions) + len(free_rows(form)) == p
+
+
+def _most_picks(form: Form) -> int:
+    n, p = form.design.shape
+    return min(form.limits[0].most, p, n if form.penalty.ridge is None else p)
 
 
 def pursue(search: Search, by_residual: bool) -> None:
     form, metric, squares, monitor = search.form, search.metric, search.squares, search.monitor
     assert squares is not None
-    count, p = min(form.limits[0].most, *form.design.shape), form.shape[0]
+    count, p = _most_picks(form), form.shape[0]
     correlations = form.design.transposed_times(metric.weights * squares.targets)[:, 0]
     state = Pursuit.start(correlations, (metric.lengths + squares.ridge[:, 0]) * (metric.lengths > 0), count)
     gram, size = _GramRows(metric, count), 0
