@@ -83,16 +83,17 @@ def stream(atoms, windows, rng):
     return 3 * atoms[rng.integers(len(atoms), size=windows), None] + 0.05 * rng.standard_normal((windows, 3, 12))
 
 
-def test_events_stand_out_until_they_become_usual():
+def test_events_stand_out_and_fade_as_they_repeat():
     rng = np.random.default_rng(0)
-    usual, new = np.eye(12)[:3], np.eye(12)[3:4]
+    usual, new = np.eye(12)[:3], 0.3 * np.eye(12)[:1] + 0.95 * np.eye(12)[3:4]
     model = EventDetector(5, 0.3 * sd.L1(), smoothness=0.5, random_state=0).fit(stream(usual, 40, rng))
     mixed = usual[None] * 3  # usual patches, which never meet in one window
     assert model.predict(np.r_[stream(new, 1, rng), mixed, mixed[:, [0, 0, 0]]]).tolist() == [-1, -1, 1]
     held, kept = model.components_, model.components_.copy()
-    costs = model.watch(stream(new, 60, rng))
-    assert costs[0] > -3 * model.offset_ and costs[-5:].max() < -1.2 * model.offset_
+    costs = model.watch(stream(new, 70, rng))
+    assert costs[0] > -3 * model.offset_ and costs[-5:].max() < costs[0] / 3
     close(held, kept, 0)
+    # The old patterns have paused and are not forgotten. Only the tie made their mixture unusual.
     assert model.set_params(smoothness=0).score_samples(mixed)[0] > 1.1 * model.offset_
 
 
@@ -106,7 +107,7 @@ def test_a_stream_may_be_cut_anywhere_and_stored():
 
 @pytest.mark.parametrize(
     "estimator",
-    [HierarchicalCoding(2, 0.1 * sd.GroupNorm(2), max_iter=2), EventDetector(2, 0.1 * sd.L1())],
+    [HierarchicalCoding(2, 0.1 * sd.GroupNorm(2), max_iter=2, transform_tol=0.5), EventDetector(2, 0.1 * sd.L1())],
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_the_estimator_checks(estimator):

@@ -17,8 +17,6 @@ from .encode import solutions
 from .learner import checked_level
 from .parts import ReadsParts, applied_to, first_dictionary
 
-_FORGOTTEN_WEIGHT = 0.01
-
 
 class EventDetector(OutlierMixin, ReadsParts):
     """A window of a stream is unusual if its patches `x_j` are costly to code. Its cost is the least value of
@@ -70,8 +68,8 @@ class EventDetector(OutlierMixin, ReadsParts):
         rows, starts = self._read(X, reset=False)
         self._learner._own_state()
         self._learner.forgetting, self.components_ = self.forgetting, self._learner.components_
-        # A usual pattern may pause for long, so an atom stays until the rows that used it are all but forgotten.
-        forgotten = _FORGOTTEN_WEIGHT ** (1 / self.forgetting) if checked_level("forgetting", self.forgetting) else 0.0
+        # A usual pattern may pause for long, so an atom stays until its last use has lost half its weight.
+        forgotten = 0.5 ** (1 / self.forgetting) if checked_level("forgetting", self.forgetting) else 0.0
         costs = np.empty(len(starts) - 1)
         for window, (first, last) in enumerate(itertools.pairwise(starts)):
             codes, costs[window] = self._coded(rows[first:last])
