@@ -78,7 +78,7 @@ def _after(steps: float, x: float, drift: float, threshold: float, shrink: float
     """So many rounds of x = soft(x - shrink * x - drift). They all move one way, so bounds can be applied last."""
     span = _span(steps, shrink)
     new = _soft(x - span * (shrink * x + drift), span * threshold)
-    if new * x >= 0 or threshold == 0:
+    if not (new * x <= 0) & (drift * x > 0) & (abs(drift) > threshold) & (threshold > 0):
         return new
     # It has passed through zero, where the threshold changes sides.
     reach = abs(x) / (abs(drift) + threshold)
@@ -121,7 +121,10 @@ def average_lazily(
         for c in range(k):
             prediction = 0.0
             for q in range(starts[i], starts[i + index(1)]):
-                prediction += values[q] * _averaged(cells, index(columns[q]) * index(k) + index(c), seen, stiffness)
+                j = index(columns[q])  # the first row sees x as it was left, which may have been under another rule
+                prediction += values[q] * (
+                    _averaged(cells, j * index(k) + index(c), seen, stiffness) if now else x[j, c]
+                )
             z[c] = prediction
         weighted_change(rows, loss, rule.method, table, i, k, z)
         for c in range(k):

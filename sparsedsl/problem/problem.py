@@ -155,6 +155,7 @@ class Problem(Printable):
             seconds=time.perf_counter() - started,
             history=list(history),
             _prices=monitor.prices,
+            _stretches=monitor.knots and list(monitor.knots),
             _solver=route.name,
         )
 

@@ -61,7 +61,7 @@ class Homotopy:
         rows, count = working.rows, len(working.rows)
         own, x = self.own._make(values[rows] for values in self.own), working.restrict(self.x)[:, 0]
         pull = -working.form.design.transposed_times(current.theta)[:, 0] - own.ridge * x
-        self._make_room(np.count_nonzero((x != 0) | (own.l1 == 0)) + steps)
+        self._make_room(int(self.factor.size[0]) + np.count_nonzero((x != 0) | (own.l1 == 0)) + steps)
         working.gram()
         levels, points = np.empty(steps + 1), np.empty((steps + 1, count))
         arguments = x, pull, self.level, target, self.noise, levels, points
@@ -115,7 +115,7 @@ class Homotopy:
     def _make_room(self, needed: int) -> None:
         old, members, signs, size = self.factor
         if (needed := min(needed, len(self.working.rows)) + 1) > len(old):
-            room = min(2 * needed, len(self.x) + 1, DENSE_LIMIT + 1)
+            room = min(needed + needed // 2, len(self.x) + 1, DENSE_LIMIT + 1)
             self.factor = Factor(np.empty((room, room)), np.resize(members, room), np.resize(signs, room), size)
             self.factor.upper[: size[0], : size[0]] = old[: size[0], : size[0]]
 

@@ -36,6 +36,8 @@ class Learner(ABC):
         self.is_compiled = samples.loss_kernel is not None and not penalty.opaque
         self.can_be_lazy = self.is_compiled and penalty.is_entrywise and not (self.method == RDA and self.rest.any())
         self.batch = min(batch or self._natural_batch(samples), self.period)
+        if given is None:
+            self.stiffness = samples.stiffness(samples.curvatures(samples.form.predictions(x)), self.batch)
         self.restart(samples, x)
 
     def _natural_batch(self, samples: Samples) -> int:
