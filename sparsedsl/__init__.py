@@ -41,6 +41,7 @@ from .selection.each import Solutions, solve_each
 from .selection.largest import lambda_max
 from .selection.paths import Path, path
 from .selection.subsampling import Stability, stability
+from .storage.files import OnDisk
 from .structure.builders import chain_graph, contiguous_groups, correlation_graph
 from .structure.taxonomy import semantic_relatedness
 from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
@@ -75,6 +76,7 @@ __all__ = [
     "NonNegative",
     "Norm",
     "NuclearNorm",
+    "OnDisk",
     "Parameter",
     "Path",
     "Penalty",

@@ -27,7 +27,9 @@ def checked_name(name: str) -> str:
 
 
 def refusal(solver: Solver, form: Form) -> str | None:
-    return "a bound on a count is not convex" if form.limits and not solver.takes_limits else solver.refusal(form)
+    if form.limits and not solver.takes_limits:
+        return "a bound on a count is not convex"
+    return solver.refusal(form) or (form.design.why_not_copied() if solver.copies_design else None)
 
 
 def choose(form: Form, name: str) -> tuple[Solver, dict[str, str]]:

@@ -19,6 +19,7 @@ from .monitor import Monitor
 
 class Conic(Solver):
     name = "cvxpy"
+    copies_design = True
 
     def refusal(self, form: Form) -> str | None:
         lacking = atoms_without(form, "to_cvxpy")

@@ -12,6 +12,7 @@ from .certificate import Certificate, Duals, Evaluation, ridge_duals
 from .monitor import Monitor
 from .multipliers import Multipliers, newton_cost
 from .selection import Selection
+from .shortlist import Shortlist, has_costly_passes
 from .snap import NOISE, Snap
 from .split import Split, subgradient
 from .system import System
@@ -43,9 +44,12 @@ def solve_coupled(
     earlier, working, duals = (trail and trail.state) or (None, WorkingSet(form), _first_duals(form, x))
     certificate, working.passes = Certificate(form, earlier), 100
     working.reweigh(form)
-    # Constraints might have no solution on some of the columns.
-    selects = selects and count > max(2 * n, 200) and not any(coupling.has_sets for coupling in form.couplings)
-    selection, engine = Selection(form) if selects else None, None
+    selection: Selection | None = None
+    engine: Engine | None = None
+    if selects and can_spare_passes(form):
+        selection = Shortlist(form, generous=False)
+    elif selects and count > max(2 * n, 200) and _allows_working_set(form):
+        selection = Selection(form)
     if monitor.record(current := certificate.evaluate(x, duals=duals)):
         return
     while True:
@@ -58,6 +62,8 @@ def solve_coupled(
         elif engine.has_stalled:
             return
         goal = max(0.5 * monitor.target(current), (0.01 if complete else 0.2) * min(current.error, 1e300))
+        if isinstance(selection, Shortlist):
+            goal = max(0.5 * monitor.target(current), 0.02 * goal)
         current, duals = engine.advance()
         if not wanted.all():
             while current.error > goal and monitor.steps_left and not engine.has_stalled:
@@ -67,6 +73,18 @@ def solve_coupled(
             trail.state = certificate, working, duals
         if monitor.record(current):
             return
+
+
+def _allows_working_set(form: Form) -> bool:
+    """Constraints might have no solution on some of the columns."""
+    return not any(coupling.has_sets for coupling in form.couplings)
+
+
+def can_spare_passes(form: Form) -> bool:
+    """Whether a working set can be held in memory, where all the columns cannot and a pass is costly."""
+    if not has_costly_passes(form) or form.design.can_hold(form.shape[0]) or not _allows_working_set(form):
+        return False
+    return form.design.can_hold(2 * int(Selection(form).always.sum()))
 
 
 def _first_duals(form: Form, x: Array) -> Duals:

@@ -13,11 +13,13 @@ from .linear import DENSE_LIMIT
 from .monitor import Monitor
 from .rounds import Rounds, StepperFor
 from .selection import Selection
+from .shortlist import Shortlist, has_costly_passes
 from .trail import Trail
 
 _ATTEMPTS = 3  # at one point, before it is left to the plain rounds
 _REACH = 0.7  # the least ratio of levels in one batch
 _WIDEST_PRODUCT = 12  # up to so many columns, a product costs little more than reading X
+_WIDEST_BATCH = 40  # where passes are costly
 _MOST_HELD = 4_000_000  # entries of x in one batch
 
 
@@ -43,6 +45,10 @@ class Lookahead:
         self.nearly = 0.9
         design, (count, k) = self.working.whole.design, self.working.whole.shape
         self.widest = 1 if design.is_sparse else max(1, min(_WIDEST_PRODUCT // k, _MOST_HELD // (count * k)))
+        self.spares_passes = has_costly_passes(self.working.whole)
+        if self.spares_passes:
+            room = max(_MOST_HELD, design.most_held * design.shape[0] // 8)
+            self.widest = max(1, min(_WIDEST_BATCH, room // (sum(design.shape) * k)))
 
     def solve(self, form: Form, x: Array, monitor: Monitor) -> None:
         place = self.trail.place
@@ -60,7 +66,7 @@ class Lookahead:
     def _run_ahead(self, monitor: Monitor) -> bool:
         """Solve and check the next few places. Return False if too many rows are about to join."""
         trail, working = self.trail, self.working
-        if (chosen := self._choose(monitor)) is None:
+        if (chosen := self._choose_widely(monitor) if self.spares_passes else self._choose(monitor)) is None:
             return False
         batch, wanted = chosen
         monitors = {place: self._monitor(monitor, place) for place in batch}
@@ -110,6 +116,25 @@ class Lookahead:
             wanted[working.rows] = True
         return range(first, last + 1), wanted
 
+    def _choose_widely(self, monitor: Monitor) -> tuple[range, Array]:
+        """As many rows as a shortlist takes, and more places than they are known to serve: a check tells."""
+        trail, first = self.trail, self.trail.place
+        stop = min(first + (self.widest if monitor.deadline == np.inf else 1), len(trail.levels))
+        latest, shortlist = self.checked.get(first) or self.checked[first - 1], Shortlist(trail.form(first))
+        wanted = shortlist.required(latest, self.working.rows[:0])
+        limit = shortlist.limit(int(wanted.sum()))
+        for place in range(first, stop):
+            latest, shortlist = self.checked.get(place, latest), Shortlist(trail.form(place))
+            if not shortlist.fill(wanted, latest, limit):
+                stop = stop if self.active else min(stop, 2 * place - first + 8)  # only pivots come cheap
+                break
+        else:
+            shortlist.top_up(wanted, latest, limit)
+        wanted = shortlist.closed(wanted)
+        for place in [place for place in self.checked if place > first and self.checked[place].x[~wanted].any()]:
+            del self.checked[place]  # its predictions are not those of a point on these rows
+        return range(first, stop), wanted
+
     def _pivot(self, monitors: dict[int, Monitor]) -> list[Array]:
         trail, working, active = self.trail, self.working, self.active
         assert active is not None
@@ -129,7 +154,9 @@ class Lookahead:
             working.reweigh(trail.form(place))
             inner = self.rounds.inner(monitor)
             current = inner.certificate.evaluate(*self._start(place, zs[-1] if place - 1 in monitors else None))
-            if current.error > (goal := 0.5 * monitor.target(current)) or place in self.checked:
+            goal = 0.5 * monitor.target(current)
+            # A point that has taken no step is not accepted, and would cost another pass.
+            if current.error > goal or place in self.checked or self.spares_passes:
                 current, _ = inner.solve(current, goal)
             trail.points[place] = working.expand(current.x)
             zs.append(current.z)

@@ -9,10 +9,11 @@ from .accelerated import Accelerated
 from .base import Solver, missing_any_prox, missing_loss_method
 from .coupled_gradient import InexactGradient
 from .coupled_prox import has_sweeps, order_of_proxes
-from .coupled_rounds import solve_coupled
+from .coupled_rounds import can_spare_passes, solve_coupled
 from .envelope import Envelope, covariates_of
 from .lookahead import solve_on_working_sets
 from .monitor import Monitor
+from .shortlist import fits_gram
 
 _COMPOSITIONS = {
     "after": "the coupled prox and then the direct one, which compose exactly",
@@ -28,6 +29,12 @@ class Proximal(Solver):
     def refusal(self, form: Form) -> str | None:
         unswept = (coupling.reason for coupling in form.couplings if not (coupling.is_smooth or has_sweeps(coupling)))
         return missing_loss_method(form, "gradient") or missing_any_prox(form) or next(unswept, None)
+
+    def drawback(self, form: Form) -> str | None:
+        can_split = form.loss.is_quadratic or form.loss.has("prox")
+        if form.couplings and can_split and can_spare_passes(form) and not fits_gram(form, form.shape[0]):
+            return "with coupled terms it has no working set, so each step would read all of X"
+        return None
 
     def method(self, form: Form) -> str:
         if not form.couplings:

@@ -12,6 +12,7 @@ from .certificate import Certificate, Evaluation
 from .monitor import Monitor
 from .polish import polish, polish_cost
 from .selection import Selection
+from .shortlist import Shortlist, has_costly_passes
 from .working_set import WorkingSet
 
 _SECONDS_BETWEEN_RECORDS = 2.0
@@ -51,19 +52,24 @@ class Rounds:
         return self._inner
 
     def solve(self, form: Form, x: Array, monitor: Monitor) -> None:
-        working, selection, certificate = self.working, Selection(form), self.certificate
+        working, certificate, spares_passes = self.working, self.certificate, has_costly_passes(form)
+        selection = Shortlist(form) if spares_passes else Selection(form)
         certificate = certificate if certificate.form is form else Certificate(form, certificate)
         working.reweigh(form)
-        z, least_error, stuck = None, np.inf, False
+        z, least_error, lowest, stuck = None, np.inf, np.inf, False
         while not monitor.record(current := certificate.evaluate(x, z)):
-            # Dropping rows can cycle, so it is allowed only while the gap keeps falling.
-            keep = working.rows if current.error > 0.8 * least_error else working.rows[:0]
-            least_error = min(least_error, current.error)
+            # Dropping rows can cycle, so it is allowed only while the gap, or after exact solves the objective, falls.
+            has_fallen = spares_passes and current.objective < lowest - 0.01 * monitor.target(current)
+            keep = working.rows if current.error > 0.8 * least_error and not has_fallen else working.rows[:0]
+            least_error, lowest = min(least_error, current.error), min(lowest, current.objective)
             wanted, complete = selection.choose(current, keep)
             if not working.hold(wanted) and stuck:
                 return
             inner, start = self.inner(monitor), working.restricted(current)
-            if complete or not form.loss.is_quadratic:
+            if spares_passes:
+                best, stuck = inner.solve(start, 0.5 * monitor.target(current), follows_target=True)
+                part, z = best.x, best.z
+            elif complete or not form.loss.is_quadratic:
                 goal = max(0.5 * monitor.target(current), (0.003 if complete else 0.3) * min(current.error, 1e300))
                 best, stuck = inner.solve(start, goal)
                 part, z = best.x, best.z
@@ -86,15 +92,19 @@ class Inner:
         self.polished_at, self.last = self.stepper.work, None
         self.stepper.resume(monitor)
 
-    def solve(self, current: Evaluation, goal: float) -> tuple[Evaluation, bool]:
-        """Return the point reached, and whether progress has stopped."""
-        until = time.perf_counter() + _SECONDS_BETWEEN_RECORDS
+    def solve(self, current: Evaluation, goal: float, follows_target: bool = False) -> tuple[Evaluation, bool]:
+        """Return the point reached, and whether progress has stopped.
+
+        A goal that `follows_target` falls with the objective, so that one check of the whole problem is enough.
+        """
+        until = time.perf_counter() + _SECONDS_BETWEEN_RECORDS * max(1.0, self.working.whole.design.pass_cost)
         if self.last is not None:  # the same rows again: the whole problem's gap asks for more than this one's showed
             current = self.certificate.evaluate(current.x, current.z)
             goal = min(goal, 0.5 * current.error)
         lowest, least_error, idle = current.objective, current.error, 0
         while self.monitor.steps_left and idle < _PATIENCE:
             current = self._round(current, goal)
+            goal = min(goal, 0.5 * self.monitor.target(current)) if follows_target else goal
             advanced = current.objective < lowest - current.rounding or current.error < 0.9 * least_error
             lowest, least_error = min(lowest, current.objective), min(least_error, current.error)
             idle = 0 if advanced else idle + 1

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..compiler.form import Coupling, Form
+from ..errors import warn
 from ..storage.design import Columns, Design, Subset, centre, dense, join_columns, pick_columns, weighted_gram
 from ..storage.in_memory import held
 from .certificate import Evaluation
@@ -36,7 +37,7 @@ class WorkingSet:
         at_zero = loss.curvature(np.zeros(loss.shape)) if loss.has("curvature") else None
         self.weights = np.ones(loss.shape[0]) if at_zero is None else at_zero.diagonal.mean(axis=1)
         self.is_fixed_quadratic = loss.is_quadratic and at_zero is not None and at_zero.is_shared
-        self._centres = whole.intercept is not None and bool(self.weights.any())
+        self._centres, self._has_warned = whole.intercept is not None and bool(self.weights.any()), False
 
     def hold(self, wanted: Array) -> bool:
         """Change to the flagged rows, keeping what is known of those that stay. Return whether anything changed."""
@@ -46,6 +47,8 @@ class WorkingSet:
         if len(kept) == len(self.rows) > 0 and not len(new):
             return False
         design = self.whole.design
+        if design.residence and self.columns is None and design.can_hold(len(kept) + len(new)):
+            kept, new = kept[:0], np.flatnonzero(wanted)  # few enough to hold again
         if len(kept) < len(self.rows):
             self._keep(kept)
         restricted: Design
@@ -54,16 +57,29 @@ class WorkingSet:
             self.rows, self.means = np.r_[self.rows, new], np.r_[self.means, means]
             restricted = held(self.columns)
         else:
-            fresh = [self._centred(block, new[span])[1] for span, block in design.panels(new)] if self._centres else []
             self.rows, self.columns, self._store = np.r_[self.rows, new], None, None
-            self.means = np.concatenate([self.means, *(fresh or [np.zeros(len(new))])])
+            self.means, self.singles = np.r_[self.means, self._means_of(new)], Singles(design.most_held)
             restricted = Subset(design, self.rows, self.means)
         ones = None if self.whole.intercept is None else int(np.flatnonzero(self.rows == self.whole.intercept)[0])
         self.form = replace(self.whole, design=restricted, ones=ones)
         self._is_whole = np.array_equal(self.rows, np.arange(len(wanted)))
         self.reweigh(self.whole)
         self.prefers_gram = self.gram_pays()
+        if (home := design.residence) and self.columns is None and not self.prefers_gram and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"The solver works on more than the {design.most_held:,} columns that it may hold, so each of its "
+                f"steps reads X, which is {home.place}. {home.remedy}."
+            )
         return True
+
+    def _means_of(self, rows: Array) -> Array:
+        design = self.whole.design
+        if not self._centres or not len(rows):
+            return np.zeros(len(rows))
+        if design.residence:
+            return design.moments(self.weights / self.weights.sum())[0][rows] * (rows != self.whole.intercept)
+        return np.concatenate([self._centred(block, rows[span])[1] for span, block in design.panels(rows)])
 
     def reweigh(self, whole: Form) -> None:
         """Change to a form that differs only in its penalties' positive weights."""
@@ -100,7 +116,10 @@ class WorkingSet:
         design, count, means = self.whole.design, len(self.rows), np.zeros(len(new))
         if self._store is None or len(self._store) < count + len(new):
             # Spare room takes memory only as it is written.
-            old, self._store = self._store, np.empty((min(4 * (count + len(new)), design.most_held), design.shape[0]))
+            room = min(4 * (count + len(new)), design.most_held)
+            if design.residence and 2 * room > design.most_held:  # a later move would hold the columns twice
+                room = design.most_held
+            old, self._store = self._store, np.empty((room, design.shape[0]))
             if old is not None:
                 self._store[:count] = old[:count]
         for span, block in design.panels(new):
@@ -166,7 +185,12 @@ class WorkingSet:
         gram, self._known = self.padded_gram[:count, :count], count
         if known == count:
             return gram
-        if self.columns is None:
+        if self.columns is None and (blocks := self.form.design.row_blocks(np.arange(count))) is not None:
+            gram[known:] = 0.0
+            for rows, block in blocks:
+                block *= np.sqrt(self.weights[rows, None])
+                gram[known:] += block[:, known:].T @ block
+        elif self.columns is None:
             for span, block in self.form.design.panels(np.arange(known, count)):
                 gram[known:][span] = self.form.design.transposed_times(self.weights[:, None] * dense(block)).T
         elif known and not sp.issparse(self.columns):

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array, read_only
 from ..errors import ModelError
 
-DEFAULT_MEMORY = 512_000_000
+DEFAULT_MEMORY = 600_000_000
 # Reading takes this share of the budget: a block, its decoding and the copies made of it.
 READING_SHARE = 1 / 8
 _COPIES = 4

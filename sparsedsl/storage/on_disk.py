@@ -15,7 +15,7 @@ from .in_memory import DenseDesign
 from .moments import Moments
 
 _PASS_COST = 20.0  # a disk gives about 1 GB/s, and memory 20
-_SOLVER_BYTES = 12  # an entry of a working set, which is held in double and in single precision
+_SOLVER_BYTES = 20  # an entry of a working set: in double and in single precision, and in one scratch copy
 _ROW_BLOCK = 1 << 21  # entries
 
 

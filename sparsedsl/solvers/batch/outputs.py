@@ -23,7 +23,7 @@ def why_not_apart(form: Form) -> str | None:
     if form.couplings or form.penalty.uncompiled or any(placed.atom.is_set for placed in form.penalty.opaque):
         return "the penalty has no compiled prox"
     n, p = form.design.shape
-    return f"the design has over {_MOST_ENTRIES:,} entries" if n * p > _MOST_ENTRIES else None
+    return f"the design has over {_MOST_ENTRIES:,} entries" if n * p > _MOST_ENTRIES else form.design.why_not_copied()
 
 
 @dataclass

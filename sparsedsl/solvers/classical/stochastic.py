@@ -26,7 +26,7 @@ _RESTING_MARGIN = 1.2
 
 
 class Stochastic(Solver):
-    is_automatic = False
+    is_automatic, copies_design = False, True
     learner: ClassVar[type[Learner]]
     constant: ClassVar[str] = "step"  # the option that sets the method's own constant
 
