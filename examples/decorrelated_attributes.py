@@ -14,6 +14,7 @@ import sparsedsl as sd
 
 IMAGES, DIGITS = load_digits(return_X_y=True)
 ATTRIBUTES = np.column_stack([DIGITS % 2, DIGITS >= 5, np.isin(DIGITS, (0, 6, 8, 9))])
+LEVELS = np.geomspace(0.1, 1e-4, 12)
 SIDES = {"left": [0, 1, 2], "right": [3, 4, 5]}
 PENALTIES = {
     "ridge": sd.Ridge(),
@@ -32,12 +33,12 @@ def error(fit: sd.Fit, X: np.ndarray, A: np.ndarray) -> float:
     return 100 * np.mean(fit.predict(X) != A)
 
 
-def trial(seed: int, levels: int = 12) -> pd.DataFrame:
+def trial(seed: int, levels: np.ndarray = LEVELS) -> pd.DataFrame:
     rng, lam, rows = np.random.default_rng(seed), sd.Parameter("lam"), {}
     pools = np.split(rng.permutation(len(DIGITS)), [600, 1000])
     train, validation, test = (pairs(pool, alike, rng) for pool, alike in zip(pools, (0.9, 0, 0), strict=True))
     for name, penalty in PENALTIES.items():
-        fits = sd.path(sd.LogisticLoss(*train) + lam * penalty, lam, values=np.geomspace(0.1, 1e-4, levels), tol=1e-4)
+        fits = sd.path(sd.LogisticLoss(*train) + lam * penalty, lam, values=levels, tol=1e-4)
         fit = min(fits, key=lambda fit: error(fit, *validation))
         wrong_side = np.abs(fit.coef[:64, 3:]).sum() + np.abs(fit.coef[64:, :3]).sum()
         rows[name] = {

@@ -12,6 +12,7 @@ from sklearn.model_selection import train_test_split
 import sparsedsl as sd
 
 IMAGES, DIGITS = load_digits(return_X_y=True)
+LEVELS = np.geomspace(0.1, 1e-5, 10)
 PENALTIES = {
     "ridge": sd.Ridge(),
     "lasso": sd.L1(),
@@ -24,12 +25,12 @@ def error(fit: sd.Fit, rows: np.ndarray) -> float:
     return 100 * np.mean(fit.decision_function(IMAGES[rows] / 16).argmax(axis=1) != DIGITS[rows])
 
 
-def trial(seed: int, levels: int = 10) -> pd.DataFrame:
+def trial(seed: int, levels: np.ndarray = LEVELS) -> pd.DataFrame:
     train, rest = train_test_split(np.arange(len(DIGITS)), train_size=100, stratify=DIGITS, random_state=seed)
     validation, test = rest[:400], rest[400:]
     loss, lam, rows = sd.LogisticLoss(IMAGES[train] / 16, DIGITS[train, None] == range(10)), sd.Parameter("lam"), {}
     for name, penalty in PENALTIES.items():
-        fits = sd.path(loss + lam * penalty, lam, values=np.geomspace(0.1, 1e-5, levels), tol=1e-4)
+        fits = sd.path(loss + lam * penalty, lam, values=levels, tol=1e-4)
         fit = min(fits, key=lambda fit: error(fit, validation))
         rows[name] = {
             "test error %": error(fit, test),

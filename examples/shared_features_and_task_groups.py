@@ -17,6 +17,8 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from sparsedsl.multitask import GOMTLClassifier, GOMTLRegressor, MTFLClassifier, MTFLRegressor
 
+LEVELS = np.geomspace(1, 1e-4, 5)
+
 
 class Alone:
     """One ridge regression a task."""
@@ -40,8 +42,8 @@ def compare(candidates: dict[str, list[Any]], sets: list[Any], error: Any) -> tu
     return {name: error(model, *test) for name, model in best.items()}, best
 
 
-def simulated(seed: int, levels: int = 5) -> tuple[dict[str, float], dict[str, Any]]:
-    rng, grid = np.random.default_rng(seed), np.geomspace(1, 1e-4, levels)
+def simulated(seed: int, grid: np.ndarray = LEVELS) -> tuple[dict[str, float], dict[str, Any]]:
+    rng = np.random.default_rng(seed)
     W = np.repeat(rng.standard_normal((3, 20)), 10, axis=0) * rng.standard_normal((30, 1))
     designs = [rng.standard_normal((30, rows, 20)) for rows in (15, 15, 100)]
     sets = [(list(X), list(np.einsum("tij,tj->ti", X, W) + rng.normal(0, 0.5, X.shape[:2]))) for X in designs]
@@ -53,8 +55,8 @@ def simulated(seed: int, levels: int = 5) -> tuple[dict[str, float], dict[str, A
     return compare(candidates, sets, lambda model, X, y: np.sqrt(np.mean(np.subtract(model.predict(X), y) ** 2)))
 
 
-def digits(seed: int, levels: int = 5) -> dict[str, float]:
-    (X, y), grid = load_digits(return_X_y=True), np.geomspace(0.1, 1e-5, levels)
+def digits(seed: int) -> dict[str, float]:
+    (X, y), grid = load_digits(return_X_y=True), LEVELS / 10
     train, rest = train_test_split(np.arange(len(y)), train_size=100, stratify=y, random_state=seed)
     candidates = {
         "alone": [OneVsRestClassifier(LogisticRegression(C=0.01 / level, max_iter=1000)) for level in grid],

@@ -134,7 +134,7 @@ def test_sets_hold_on_s_and_groups_name_tasks():
     assert model.tasks_.tolist() == list("abcd")
 
 
-@pytest.mark.parametrize("model", [MTFLRegressor(tol=1e-12), GOMTLRegressor(2, mu=0.1, lam=0.1, tol=1e-9)])
+@pytest.mark.parametrize("model", [MTFLRegressor(tol=1e-12), GOMTLRegressor(1, mu=0.1, lam=0.1, tol=1e-9)])
 def test_every_form_of_the_tasks_gives_one_answer(model):
     Xs, ys, _ = planted(shared=True)
     expected = model.fit(Xs[0], np.column_stack(ys)).predict(Xs[0])

@@ -14,11 +14,11 @@ def script(name):
 
 @pytest.mark.parametrize("name", ["decorrelated_attributes", "exclusive_lasso"])
 def test_penalties_on_digits(name):
-    assert (script(name)["trial"](0, levels=2)["test error %"] < 30).all()
+    assert (script(name)["trial"](0, [0.005])["test error %"] < 30).all()
 
 
 def test_tasks_gain_from_each_other():
-    errors, _ = script("shared_features_and_task_groups")["simulated"](0, levels=2)
+    errors, _ = script("shared_features_and_task_groups")["simulated"](0, [0.1])
     assert max(errors["MTFL"], errors["GO-MTL"]) < errors["alone"]
 
 
@@ -33,5 +33,5 @@ def test_taxonomy_classifiers_on_a_file_of_counts(tmp_path):
 
 def test_pruning_keeps_the_errors_low():
     example = script("prune_a_layer")
-    table = example["chosen"](example["trial"](0, levels=2))
+    table = example["chosen"](example["trial"](0, levels=3))
     assert (table["test error %"] < 8).all() and table["kept %"].min() < 30

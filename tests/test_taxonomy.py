@@ -164,6 +164,8 @@ MODEL = LOSS + LAM * sd.L1()
     [
         lambda: sd.solve(MODEL).verify(),
         lambda: sd.Problem(MODEL).to_cvxpy(),
+        lambda: sd.certify(MODEL, np.zeros((4, 3))),
+        lambda: sd.cross_check(MODEL),
         lambda: sd.lambda_max(MODEL, LAM),
         lambda: sd.path(MODEL, LAM),
         lambda: sd.path(MODEL, LAM, values=[0.1]).select("bic"),

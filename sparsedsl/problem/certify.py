@@ -56,6 +56,7 @@ def certify(
     started, problem = time.perf_counter(), Problem(objective, constraints)
     settings = Settings(tol=tol, atol=atol, max_iter=max_iter, time_limit=time_limit)
     model = problem._compiled.model
+    model.require_convex_loss("certify", "For the objective at a point, use value.")
     values, point = model.values(params), _read(model, x)
     route = route_for(problem._compiled, values, "auto")
     search = settings.monitor(started)
