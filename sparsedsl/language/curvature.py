@@ -60,6 +60,10 @@ class Curvature:
             hessian -= dense(block.T @ block)
         return hessian
 
+    def without_columns(self, rows: Array, outputs: Array) -> Array | None:
+        """`on_entries` for rows of x, from a curvature that lies beside the design's columns; else None."""
+        return None
+
     def on_basis(self, columns: Columns, rows: Array, outputs: Array, basis: Any, k: int) -> Array:
         """`on_entries` in the columns of a sparse basis. With one output, `rows` must list each column in turn."""
         if k > 1:

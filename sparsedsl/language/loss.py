@@ -84,7 +84,7 @@ class Loss(Term):
             if not isinstance(flag, bool | np.bool_):
                 raise ModelError(f"{name} is True or False, not {flag!r}.")
         check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
-        targets = np.asarray(self.encode(y), float)
+        targets = self._read_targets(X, y)
         if not targets.size:
             raise ModelError(f"y has shape {targets.shape}, so there is nothing to fit.")
         shape, rows = targets.shape, len(targets) if targets.ndim else 1
@@ -109,6 +109,9 @@ class Loss(Term):
                 as_design(X, weights=weights if standardize else None), shape, intercept, feature_names, outputs
             )
         self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
+
+    def _read_targets(self, X: Any, y: Any) -> Array:
+        return np.asarray(self.encode(y), float)
 
     def _explicit(self, z: Expression, shape: Shape, names: Any, outputs: Any) -> Expression:
         if z.shape != shape:
@@ -184,6 +187,13 @@ class Loss(Term):
         z = twin._short(product.design, term.shape[:1], self._intercept is not None, None, None)
         twin.coef._labels = self.coef._labels[0], None
         twin._z = z if offset is None else z + offset[:, 0]
+        return twin
+
+    def _without_data(self) -> "Loss":
+        """The formulas alone, which are small enough to send to a worker."""
+        twin = copy.copy(self)
+        for name in ("_z", "_coef", "_intercept", "_labels", "_targets", "_sample_weight", "_mask", "_data_term"):
+            vars(twin).pop(name, None)
         return twin
 
     def _row_weights(self) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import Array
 from ..kernels.row_gradients import SOFTMAX, RowGradient
 from ..language.loss import Loss
+from ..storage.cluster import OneHot, client_memory, holds_predictions, is_dask_array
 from .labels import negative_entropy, one_hot, read_labels
 
 
@@ -32,6 +33,14 @@ class MultinomialLoss(Loss):
 
     def encode(self, y: Any) -> Array:
         self.classes, codes = read_labels(y)
+        return one_hot(self.classes, codes)
+
+    def _read_targets(self, X: Any, y: Any) -> Any:
+        if not is_dask_array(X) or type(self).encode is not MultinomialLoss.encode:
+            return super()._read_targets(X, y)
+        self.classes, codes = read_labels(y)
+        if codes.shape[1:] in ((), (1,)) and not holds_predictions(codes.size, len(self.classes), client_memory()):
+            return OneHot(codes.ravel(), len(self.classes))
         return one_hot(self.classes, codes)
 
     def value(self, z: Array, y: Array) -> Array:

@@ -24,6 +24,7 @@ from ..solvers.rehearsal import rehearse
 from ..solvers.separation import warn_if_unattained
 from ..solvers.start import null_fit
 from ..solvers.trail import Trail
+from ..solvers.workers.remote import fits_client
 from .ladder import choose
 from .majorisation import MajorisedRoute
 from .plan import Plan
@@ -80,7 +81,8 @@ class Route:
             BudgetSearch(instance, partial(self._run_priced, options), monitor).solve(x)
         else:
             self.solver.run(instance.form, x, monitor, **options)
-        warn_if_unattained(instance.form.on_support(monitor.best.x), monitor.best.x, instance.budgets)
+        if fits_client(instance.form):
+            warn_if_unattained(instance.form.on_support(monitor.best.x), monitor.best.x, instance.budgets)
         if has_compiled():
             rehearse(self.form, self.name)
 

@@ -17,6 +17,7 @@ from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..solvers.certificate import Certificate
 from ..solvers.start import null_fit
+from ..solvers.workers.remote import within_reach
 from .notices import UNFINISHED
 
 MARGIN = 5e-4  # what is added to an estimate, so that it is neither below the true value nor 0.1% above
@@ -54,7 +55,7 @@ class Search:
     def __init__(self, problem: Problem, values: Values, boost: Parameter) -> None:
         self.problem, self.compiled, self.boost = problem, problem._compiled, boost
         self.values = {**values, boost: 1.0}
-        self.form = self.compiled.form(self.values, [0.0] * len(self.compiled.model.budgets))
+        self.form = within_reach(self.compiled.form(self.values, [0.0] * len(self.compiled.model.budgets)))
         live = [piece for piece in self.compiled.model.pieces if piece.is_set or piece.multiplier.evaluate(self.values)]
         self.norms = [piece for piece in live if is_scaled(piece, boost)]
         self.others = [piece for piece in live if not is_scaled(piece, boost)]
@@ -153,8 +154,10 @@ class Search:
     def _guess(self, z: Array) -> float:
         """The right order of magnitude: the threshold if only the gradient's own direction were open."""
         form, layout = self.form, self.compiled.layout
-        slopes = [np.random.default_rng(0).standard_normal(z.shape) / max(len(z), 1)]
-        for theta in [form.loss.gradient(z), *slopes] if len(z) and form.loss.has("gradient") else slopes:
+        slopes = [form.loss.gradient(z)] if form.loss.shape[0] and form.loss.has("gradient") else []
+        if isinstance(z, np.ndarray):  # and not left on a cluster
+            slopes.append(np.random.default_rng(0).standard_normal(z.shape) / max(len(z), 1))
+        for theta in slopes:
             pull = form.design.transposed_times(theta)
             point = layout.split(pull if layout.scale is None else pull / layout.scale)
             linear = [replace(p, expression=_without_constant(p)) for p in self.norms]

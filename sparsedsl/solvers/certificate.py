@@ -43,6 +43,7 @@ class Evaluation:
     refitted: Array | None = field(default=None, repr=False)  # the theta of that gradient, if it is another
     residual: float = np.inf  # stands in for the gap where a conjugate is unknown
     violation: float = 0.0
+    duals: Duals | None = field(default=None, repr=False)  # as they were offered
 
     @property
     def error(self) -> float:
@@ -109,7 +110,7 @@ class Certificate:
         objective = form.objective(x, z)
         reach = np.abs(z).max(initial=0) + (0 if form.ones is None else np.abs(x[form.ones]).max())
         rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
-        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta)
+        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals)
         if not (self.can_bound and (yield from self._raise_bound(evaluation, duals))):
             evaluation.gradient = self._with_couplings((yield theta), duals.couplings)
         if form.couplings:

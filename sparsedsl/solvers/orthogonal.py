@@ -132,6 +132,8 @@ class Orthogonaliser:
                 return lambda right: solve(right.reshape(-1, k)).reshape(-1, 1)
             if len(rows) <= DENSE_LIMIT:
                 return factorised(sum(map(dense, linked), curvature.on_entries(columns, rows, outputs)))
+        elif len(rows) <= DENSE_LIMIT // 2 and (own := curvature.without_columns(self.rows[rows], outputs)) is not None:
+            return factorised(sum(map(dense, linked), own))
         return self._reduced(curvature, metrics, sp.eye_array(len(rows), format="csr"))
 
     def _reduced(self, curvature: Curvature, metrics: Sequence[Array], basis: Any) -> Solve:

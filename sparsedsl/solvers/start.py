@@ -4,10 +4,12 @@ import numpy as np
 
 from ..arrays import EPS, Array, inner
 from ..compiler.form import Form
+from .workers.remote import within_reach
 
 
 def null_fit(form: Form) -> tuple[Array, float]:
     """The point, and 1e-12 times its loss, or the loss's rounding error where it is fitted exactly."""
+    form = within_reach(form)
     x, loss = np.zeros(form.shape), form.loss
     if loss.distance is not None and form.ones is None and form.offset is None:
         level, targets = loss.distance

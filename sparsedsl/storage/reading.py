@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
+from .cluster import DaskDesign, gathered, is_dask_array
 from .compact import dense_design
 from .design import Design
 from .files import OnDisk, is_on_disk
@@ -19,6 +20,8 @@ def as_frame(data: Any, what: str) -> Any:
     """The narwhals view of a data frame, or None for anything else."""
     if not hasattr(type(data), "columns"):
         return None
+    if hasattr(data, "to_dask_array"):
+        raise ModelError(f"{what} is a Dask frame. Pass {what}.to_dask_array(lengths=True).")
     import narwhals as nw
 
     try:
@@ -58,6 +61,8 @@ def as_array(data: Any, what: str) -> Array:
         raise ModelError(f"{what} has masked entries. Fill them or drop their rows.")
     if sp.issparse(data):
         return data.toarray()
+    if is_dask_array(data):
+        return as_array(gathered(data, what), what)
     if hasattr(data, "chunks") and hasattr(data, "dtype") and not hasattr(data, "dims"):
         raise ModelError(f"{what} is a {type(data).__name__} outside memory. Load it with numpy.asarray first.")
     try:
@@ -117,6 +122,8 @@ def as_design(data: Any, what: str = "X", weights: Array | None = None) -> Desig
 
     `weights` says that `deviations` will be asked for, which a storage may then find in the pass that checks it.
     """
+    if is_dask_array(data):
+        return DaskDesign(data, what, weights)
     if is_on_disk(data):
         return DiskDesign(data if isinstance(data, OnDisk) else OnDisk(data), what, weights)
     if hasattr(data, "rmatmat"):

@@ -1,0 +1,1 @@
+"""A loss that is reduced on a cluster's workers, and the outer loop through which the other solvers reach it."""

@@ -1,0 +1,193 @@
+"""A form whose design and loss take and give handles, so that all that has a row for each sample is on the workers."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ...arrays import Array
+from ...compiler.form import Form
+from ...language.curvature import Curvature
+from ...language.data_term import RowSum
+from ...storage.cluster import DaskDesign, OneHot
+from ...storage.design import Design, Ones, Repeated, Scaled, SideBySide
+from . import tasks
+from .handles import Predictions, Slopes
+from .smooth import Smooth
+from .tasks import Dual, Point, Rows
+
+_ONES = -1
+
+
+def why_not_on_workers(form: Form) -> str | None:
+    if not (matrices := _matrices(form.design)):
+        return "X is not a Dask array"
+    if len(matrices) > 1 or _sources(form.design) is None:
+        return "the predictions are not one Dask array times the coefficients, plus an intercept and an offset"
+    if not isinstance(form.loss, RowSum) or not (type(form.loss) is RowSum or form.loss.distance):
+        return f"{form.loss.name} is not a plain sum over the rows"
+    return None if form.loss.has("gradient") else f"{form.loss.name} has no gradient method"
+
+
+def on_workers(form: Form) -> Form:
+    """The rows' data are sent once for all forms in a row that share them, as those of a path do."""
+    (matrix,) = _matrices(form.design)
+    if (design := matrix.latest_view) is None or not design.serves(form):
+        design = matrix.latest_view = RemoteDesign(matrix, form)
+    offset = design.predictions(np.zeros(form.shape), share=1.0)
+    return replace(form, design=design, offset=offset, loss=RemoteLoss(design))
+
+
+def within_reach(form: Form) -> Form:
+    """The form on the workers if its predictions are too large for the client, and else itself."""
+    return form if fits_client(form) or why_not_on_workers(form) else on_workers(form)
+
+
+def fits_client(form: Form) -> bool:
+    return all(matrix.holds_predictions(form.shape[1]) for matrix in _matrices(form.design))
+
+
+def _matrices(design: Design) -> list[DaskDesign]:
+    """The Dask arrays that a design is a view of."""
+    if isinstance(design, SideBySide):
+        return [matrix for part in design.parts for matrix in _matrices(part)]
+    if isinstance(design, Scaled | Repeated):
+        return _matrices(design.base)
+    return [design] if isinstance(design, DaskDesign) else []
+
+
+def _sources(design: Design) -> tuple[Array, Array] | None:
+    """Each column as a column of X, or the ones, and a factor."""
+    if isinstance(design, SideBySide):
+        parts = [part for part in map(_sources, design.parts) if part is not None]
+        return tuple(map(np.concatenate, zip(*parts, strict=True))) if len(parts) == len(design.parts) else None
+    if isinstance(design, Scaled) and (base := _sources(design.base)):
+        return base[0], base[1] * design.factors
+    if isinstance(design, Repeated) and (base := _sources(design.base)):
+        return base[0][design.indices], base[1][design.indices]
+    if isinstance(design, Ones):
+        return np.full(1, _ONES), np.ones(1)
+    return (np.arange(design.shape[1]), np.ones(design.shape[1])) if isinstance(design, DaskDesign) else None
+
+
+class RemoteDesign(Design):
+    """A form's design, with that form's targets, weights and offset beside its blocks."""
+
+    def __init__(self, matrix: DaskDesign, form: Form) -> None:
+        term, found = form.loss, _sources(form.design)
+        assert isinstance(term, RowSum) and found is not None
+        self.matrix, self.form, self.term = matrix, form, term
+        self.shape, self.is_sparse = form.design.shape, form.design.is_sparse
+        self.residence = replace(matrix.residence, room=0)
+        (count,), width = found[0].shape, matrix.shape[1] + 1
+        self.sources, self.factors = found[0] % width, found[1]
+        self.spread = sp.csc_array((self.factors, self.sources, np.arange(count + 1)), shape=(width, count))
+        matrix.settle()
+        loss, targets, offset = term.loss._without_data(), term.targets, form.offset
+        cut = targets.rows if isinstance(targets, OneHot) else targets.__getitem__
+        parts = [
+            Rows(loss, cut(span), term.weights[span], None if offset is None else offset[span])
+            for span in matrix.map_reduce.spans
+        ]
+        self.reduce = partial(matrix.map_reduce.sum, each=matrix.map_reduce.keep(parts))
+        # Of a quadratic loss, by the intercept that centres it: some rows of x, and their Hessian.
+        self.grams: dict[int | None, tuple[Array, Array]] = {}
+
+    def serves(self, form: Form) -> bool:
+        own, term = self.term, form.loss
+        assert isinstance(term, RowSum)
+        is_same = form.design is self.form.design and form.offset is self.form.offset and term.targets is own.targets
+        return is_same and term.loss is own.loss and np.array_equal(term.weights, own.weights)
+
+    @property
+    def entries(self) -> int:
+        return self.form.design.entries
+
+    def predictions(self, W: Array, share: float = 0.0) -> Any:
+        return Predictions(self.reduce, Point(self.spread @ W, share))
+
+    times = predictions
+
+    def transposed_times(self, R: Any) -> Array:
+        return self.spread.T @ np.vstack([R.reduced("product"), R.reduced("totals")])
+
+    def columns(self, indices: Array) -> Any:
+        return self.form.design.columns(indices)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self.form.design.moments(weights)
+
+    @cached_property
+    def _centres(self) -> tuple[Array, Array]:
+        """X's columns' means and deviations, as the loss weighs the rows; then 0 and 1 for the ones."""
+        weights = self.term.weights.sum(axis=1) if self.term.weights.any() else np.ones(self.shape[0])
+        means, deviations = self.matrix.moments(weights / weights.sum())
+        return np.r_[means, 0.0], np.r_[deviations, 1.0]
+
+    def centres(self, rows: Array) -> tuple[Array, Array]:
+        """A value for each of some columns, and the column's typical distance from it."""
+        means, deviations = (values[self.sources[rows]] * self.factors[rows] for values in self._centres)
+        return means, deviations
+
+    def hessian(self, z: Any, rows: Array, entries: Any, means: Array, of_metric: bool = False) -> Array:
+        """In some columns less their `means`: in `entries`, a pair of places and outputs, or for None in one output."""
+        indices, factors = self.sources[rows], self.factors[rows]
+        found = self.reduce(
+            tasks.hessian, point=z.point, indices=indices, means=means / factors, entries=entries, of_metric=of_metric
+        )
+        factors = factors if entries is None else factors[entries[0]]
+        return found * np.outer(factors, factors)
+
+
+class RemoteLoss(Smooth):
+    def __init__(self, design: RemoteDesign) -> None:
+        self.design, term = design, design.term
+        self.shape, self.name, self.floor = term.shape, term.name, term.floor
+        self.is_quadratic = term.is_quadratic
+
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether one Gram matrix serves all the outputs."""
+        term = self.design.term
+        if self.shape[1] == 1 or not (self.is_quadratic and self.has("curvature")):
+            return self.shape[1] == 1
+        return RowSum(term.loss, term.targets[:1], term.weights[:1]).curvature(np.zeros((1, self.shape[1]))).is_shared
+
+    def has(self, method: str) -> bool:
+        return method in ("gradient", "curvature", "conjugate") and self.design.term.has(method)
+
+    def value(self, z: Any) -> float:
+        return float(self.gradient(z).reduced("value"))
+
+    def gradient(self, z: Any) -> Any:
+        return z.gradient
+
+    def curvature(self, z: Any) -> Curvature:
+        """Its total over the rows, which is all that a shift of z meets."""
+        return Curvature(z.gradient.reduced("bends")[None])
+
+    def metric(self, z: Any, theta: Any) -> Curvature:
+        return _RemoteMetric(self, z)
+
+    def gauge(self, theta: Any) -> float:
+        return float(theta.reduced("gauge"))
+
+    def conjugate(self, theta: Any) -> float:
+        return theta.conjugate()
+
+
+class _RemoteMetric(Curvature):
+    """The weights stand in for the diagonal, which only preconditions."""
+
+    def __init__(self, loss: RemoteLoss, z: Predictions) -> None:
+        super().__init__(loss.design.term.weights)
+        self.design, self.z = loss.design, z
+
+    def times(self, change: Any) -> Any:
+        return Slopes(self.z, Dual(0.0, change.point.coef), {})
+
+    def without_columns(self, rows: Array, outputs: Array) -> Array:
+        used, places = np.unique(rows, return_inverse=True)
+        return self.design.hessian(self.z, used, (places, outputs), np.zeros(len(used)), of_metric=True)

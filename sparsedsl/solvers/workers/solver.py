@@ -1,0 +1,172 @@
+"""The outer loop for a loss on a cluster: reduce it on the workers, solve a local problem, and certify.
+
+The local problem is the loss to second order on a working set, which makes this the proximal Newton method. Where
+that Hessian is too large, the local problem is the loss itself, and each step on it takes passes.
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...compiler.form import Form
+from ..base import Solver, missing_any_prox
+from ..certificate import Certificate, Duals, Evaluation, ridge_duals
+from ..coordinate import Coordinate
+from ..monitor import Monitor
+from ..proximal import Proximal
+from ..selection import Selection
+from ..smoothing import Smoothing
+from ..splitting import Splitting
+from .local import Window
+from .remote import RemoteDesign, RemoteLoss, fits_client, on_workers, why_not_on_workers
+
+MOST_UNKNOWNS = 2000  # in a Hessian, of which each block sends one: 32 MB
+_FEW_ROWS = 256  # a quadratic's Gram matrix of them all costs less than finding out which are needed
+_MOST_LOCAL_STEPS = 20_000
+_PATIENCE = 4
+
+
+class Workers(Solver):
+    name = "workers"
+
+    def refusal(self, form: Form) -> str | None:
+        return why_not_on_workers(form) or missing_any_prox(form)
+
+    def drawback(self, form: Form) -> str | None:
+        count, k = form.shape
+        is_wide = count * (1 if form.loss.is_quadratic else k) > MOST_UNKNOWNS
+        if is_wide and not form.couplings and fits_client(form) and form.design.can_hold(max(128, count // 8)):
+            return "X is wide, and the client has room for a working set's columns"
+        return None
+
+    def method(self, form: Form) -> str:
+        return "the loss and its derivatives are reduced on the workers, and the client solves small local problems"
+
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        _Rounds(on_workers(form), monitor).solve(x)
+
+
+class _Rounds:
+    """A step costs one pass, and one more for a new Hessian. A bound costs three, so it waits until it is due."""
+
+    def __init__(self, form: Form, monitor: Monitor) -> None:
+        assert isinstance(form.design, RemoteDesign) and isinstance(form.loss, RemoteLoss)
+        self.form, self.design, self.loss, self.monitor = form, form.design, form.loss, monitor
+        self.certificate = Certificate(form)
+        self.unbounded = copy.copy(self.certificate)
+        self.unbounded.can_bound = False
+        self.width = 1 if form.loss.is_shared else form.shape[1]  # a Hessian's rows for each row of x
+        self.known = self.design.grams.get(form.intercept)  # some rows, and their Hessian at a recent point
+        self.damping = self.least_damping = 1e-12 if form.loss.is_quadratic else 1e-9
+        self.share = 0.05  # of the tolerance, to which local problems are solved
+        self.rows, self.gain, self.small_steps = np.zeros(0, np.int64), np.inf, 0
+
+    def solve(self, x: Array) -> None:
+        monitor, idle, least_error = self.monitor, 0, np.inf
+        current, is_due = self._start(x), False
+        while True:
+            if is_due := is_due or not monitor.steps_left:
+                current = self.certificate.evaluate(current.x, current.z, current.duals)
+                idle = idle + 1 if self.small_steps and not current.error < 0.9 * least_error else 0
+                least_error, self.share = min(least_error, current.error), self.share / (10 if self.small_steps else 1)
+            # The handle stays here. Whoever needs the predictions makes them again, in a form of its own.
+            if monitor.record(replace(current, z=None), provisional=not is_due) or idle > _PATIENCE:  # type: ignore[arg-type]
+                return
+            current, is_due = self._step(current)
+
+    def _start(self, x: Array) -> Evaluation:
+        """A warm start may overflow, and is then shrunk."""
+        for share in (1.0, 0.1, 1e-2, 1e-4, 0.0):
+            point = x if share == 1 else self.form.penalty.project(share * x)
+            if np.isfinite((start := self._evaluate(point, None, ridge_duals(self.form, point))).objective):
+                break
+        return start
+
+    def _evaluate(self, x: Array, z: Any, duals: Sequence[Array]) -> Evaluation:
+        return replace(self.unbounded.evaluate(x, z, Duals(duals)), residual=np.inf)
+
+    def _step(self, current: Evaluation) -> tuple[Evaluation, bool]:
+        """The next point, and whether its bound is due."""
+        window, target = Window(self.form, self._choose(current)), self.monitor.target(current)
+        if not self.loss.has("curvature") or len(window.rows) * self.width > MOST_UNKNOWNS:
+            goal = max(self.share * target, 0.01 * min(current.error, abs(current.objective)))
+            return self._follow(window, window.exact(current), current, goal, takes_passes=True)[0], True
+        hessian, last_gain = self._hessian(window, current), self.gain
+        local = window.quadratic(current, hessian, self.damping)
+        new, is_as_promised = self._follow(window, local, current, self.share * target)
+        if not is_as_promised:
+            self.damping = max(30 * self.damping, 1e-3)
+            return current, self.small_steps > 2
+        self.damping = max(self.damping / 10, self.least_damping)
+        if not self.loss.is_quadratic and self.gain > min(1e-4 * abs(new.objective), 0.01 * last_gain):
+            self.known = None
+            return new, self.small_steps > 2
+        return new, self.small_steps > 2 or self._seems_optimal(window, hessian, new)
+
+    def _follow(
+        self, window: Window, local: Form, current: Evaluation, goal: float, takes_passes: bool = False
+    ) -> tuple[Evaluation, bool]:
+        """A local problem's answer, and whether the objective gains a share of what it did there."""
+        monitor, start = self.monitor, window.restrict(current.x)
+        before = local.objective(start, local.predictions(start))
+        # Its tol is for violations. The local objective has another constant, so its gap is held to `goal`.
+        tol = min(monitor.tol, goal / (abs(before) + abs(current.objective) or 1.0)) / 2
+        steps = monitor.steps_left if takes_passes else _MOST_LOCAL_STEPS
+        inner = Monitor(tol, None, steps, monitor.deadline, least_atol=goal / 2, trusts_start=False)
+        _solve_locally(local, start.copy(), inner)
+        monitor.iterations += max(inner.iterations, 1) if takes_passes else 1
+        best, x = inner.best, window.expand(inner.best.x)
+        duals = ridge_duals(self.form, x) if best.duals is None else best.duals.couplings
+        new, gain = (
+            self._evaluate(x, current.z if np.array_equal(x, current.x) else None, duals),
+            before - best.objective,
+        )
+        self.gain, self.small_steps = abs(gain), 0 if abs(gain) > monitor.target(current) else self.small_steps + 1
+        slack = 0.9 * abs(gain) + current.rounding + new.rounding + 4 * best.rounding
+        return new, bool(new.objective <= current.objective - gain + slack)
+
+    def _seems_optimal(self, window: Window, hessian: Array, at: Evaluation) -> bool:
+        """Without a pass: no other row wants to move, and the quadratic with the gradient here has a small gap."""
+        if len(window.rows) < self.form.shape[0] and len(self._wanted(at, window.rows, 1.0)) > len(window.rows):
+            return False
+        local = Certificate(window.quadratic(at, hessian, self.least_damping))
+        return local.evaluate(window.restrict(at.x), duals=at.duals).error <= self.monitor.target(at)
+
+    def _choose(self, current: Evaluation) -> Array:
+        count = self.form.shape[0]
+        if self.form.couplings or (self.loss.is_quadratic and count * self.width <= _FEW_ROWS):
+            return np.arange(count)
+        # Dropping rows can cycle, so only the first steps may.
+        keep = self.rows if self.monitor.iterations > 3 else self.rows[:0]
+        self.rows = self._wanted(current, keep, 0.9)
+        # Rows that are only near to moving do not repay a new Hessian.
+        if not self._knows(self.rows) and self._knows(needed := self._wanted(current, keep, 1.0)):
+            self.rows = needed
+        return self.rows
+
+    def _wanted(self, at: Evaluation, keep: Array, nearly: float) -> Array:
+        """The set grows by less than in memory, since a Hessian costs the square of its size."""
+        selection = Selection(self.form, nearly)
+        selection.least = min(selection.least, max(16, MOST_UNKNOWNS // 8 // self.width))
+        return np.flatnonzero(selection.choose(at, keep)[0])
+
+    def _knows(self, rows: Array) -> bool:
+        return self.known is not None and bool(np.isin(rows, self.known[0]).all())
+
+    def _hessian(self, window: Window, at: Evaluation) -> Array:
+        if self.known is None or not self._knows(window.rows):
+            self.known = window.rows, window.hessian(at.z, self.width)
+            self.design.grams = {self.form.intercept: self.known} if self.loss.is_quadratic else {}
+        places = (np.searchsorted(self.known[0], window.rows)[:, None] * self.width + np.arange(self.width)).ravel()
+        return self.known[1][np.ix_(places, places)]
+
+
+def _solve_locally(form: Form, x: Array, monitor: Monitor) -> None:
+    # Coordinate descent would see only a bound on a Hessian that joins the outputs.
+    solvers = [Proximal(), Splitting()] if form.loss.distance is None else [Coordinate(), Proximal(), Splitting()]
+    solver = next((own for own in solvers if not (own.refusal(form) or own.drawback(form))), Smoothing())
+    solver.run(form, x, monitor, **solver.defaults)

@@ -1,0 +1,130 @@
+"""A loss's sums over one block of rows. Predictions and dual points are made a tile at a time, and never stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from ...arrays import Array, inner
+from ...language.curvature import Curvature
+from ...language.data_term import RowSum
+from ...storage.design import Columns, cheapest, weighted_gram
+from ...storage.row_blocks import tiles
+
+
+class Rows(NamedTuple):
+    """What a block needs beside X. `loss` has the formulas, and no data."""
+
+    loss: Any
+    targets: Any
+    weights: Array
+    offset: Array | None
+
+
+class Point(NamedTuple):
+    """z = X @ coef[:-1] + coef[-1] + share * offset."""
+
+    coef: Array
+    share: float
+
+
+class Dual(NamedTuple):
+    """theta = slope * gradient(z) + metric(z) @ (X @ move[:-1] + move[-1])."""
+
+    slope: float = 1.0
+    move: Array | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of z and theta: all that the certificate asks of them, but for the conjugate."""
+
+    sums: dict[str, Any]
+    maxima: dict[str, float]
+
+    def __add__(self, other: "Summary") -> "Summary":
+        with np.errstate(all="ignore"):
+            sums = {name: value + other.sums[name] for name, value in self.sums.items()}
+        return Summary(sums, {name: np.maximum(value, other.maxima[name]) for name, value in self.maxima.items()})
+
+
+class _Tile:
+    def __init__(self, matrix: Any, rows: Rows, span: slice, point: Point) -> None:
+        self.matrix, self.term = matrix, RowSum(rows.loss, rows.targets[span], rows.weights[span])
+        self.offset = None if rows.offset is None else rows.offset[span]
+        self.z = self.times(point.coef)
+        if self.offset is not None and point.share:
+            self.z += point.share * self.offset
+
+    def times(self, coef: Array) -> Array:
+        used = np.flatnonzero(coef[:-1].any(axis=1))
+        if not len(used) or (32 * len(used) < len(coef) and not sp.issparse(self.matrix)):
+            return self.matrix[:, used] @ coef[used] + coef[-1]
+        return self.matrix @ coef[:-1] + coef[-1]
+
+    def metric(self) -> Curvature:
+        return self.term.metric(self.z, self.term.gradient(self.z))
+
+    def theta(self, dual: Dual) -> Array:
+        gradient = self.term.gradient(self.z)
+        if dual.move is None:
+            return dual.slope * gradient
+        return dual.slope * gradient + self.term.metric(self.z, gradient).times(self.times(dual.move))
+
+    def columns(self, indices: Array, means: Array) -> Columns:
+        """One past the last column is the ones."""
+        is_ones = indices == self.matrix.shape[1]
+        if sp.issparse(self.matrix):
+            ones = sp.csr_array(np.ones((self.matrix.shape[0], 1)))
+            picked = sp.hstack([self.matrix, ones], format="csr")[:, indices]
+            return cheapest(sp.csc_array(picked - ones @ sp.csr_array(means[None])))
+        picked = self.matrix.take(np.where(is_ones, 0, indices), axis=1)
+        picked -= means
+        picked[:, is_ones] = 1.0
+        return picked
+
+
+def _tiles(block: Any, rows: Rows, point: Point) -> Iterator[_Tile]:
+    return (_Tile(matrix, rows, span, point) for span, matrix in tiles(block, point.coef.shape[1]))
+
+
+@np.errstate(all="ignore")
+def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool) -> Summary:
+    """Without the product, X.T @ theta, it has the curvature's totals, which fitting the intercept alone needs."""
+
+    def of(tile: _Tile) -> Summary:
+        term, theta = tile.term, tile.theta(dual)
+        sizes = np.abs(theta)
+        sums: dict[str, Any] = {"totals": theta.sum(axis=0), "sizes": sizes.sum(), "squares": inner(theta, theta)}
+        sums["on_offset"] = 0.0 if tile.offset is None else inner(theta, tile.offset)
+        if dual.move is None:
+            sums["value"] = term.value(tile.z)
+        if with_product:
+            sums["product"] = tile.matrix.T @ theta
+        elif term.has("curvature"):
+            sums["bends"] = term.curvature(tile.z).diagonal.sum(axis=0)
+        return Summary(sums, {"z": np.abs(tile.z).max(), "theta": sizes.max(), "gauge": term.gauge(theta)})
+
+    return reduce(add, map(of, _tiles(block, rows, point)))
+
+
+@np.errstate(all="ignore")
+def conjugate(block: Any, rows: Rows, point: Point, dual: Dual, factor: float) -> float:
+    return sum(tile.term.conjugate(factor * tile.theta(dual)) for tile in _tiles(block, rows, point))
+
+
+@np.errstate(all="ignore")
+def hessian(block: Any, rows: Rows, point: Point, indices: Array, means: Array, entries: Any, of_metric: bool) -> Array:
+    """In some columns less their `means`: in their `entries`, or for None the one matrix that the outputs share."""
+
+    def of(tile: _Tile) -> Array:
+        curvature, columns = tile.metric() if of_metric else tile.term.curvature(tile.z), tile.columns(indices, means)
+        if entries is None:
+            return weighted_gram(columns, curvature.diagonal[:, 0])
+        return curvature.on_entries(columns, *entries)
+
+    return reduce(add, map(of, _tiles(block, rows, point)))
