@@ -80,9 +80,17 @@ class EachGroup(NamedTuple):
                     v[self.members[index(start + i)]] = own[i]
 
     def block_value(self, block: int, at: int, size: int, v: Array) -> float:
-        total = 0.0
+        total, free_size, starts, members = 0.0, -1, self.starts, self.members
         for g in range(self.spans[block], self.spans[block + 1]):
-            total += self.weights[g] * own_value(self, _gathered(self, g, v, 1.0))
+            is_zero = True
+            for place in range(starts[g], starts[g + 1]):
+                is_zero &= v[members[index(place)]] == 0.0
+            if is_zero and starts[g + 1] - starts[g] == free_size:  # most groups are zero, and one call serves them
+                continue
+            own = own_value(self, _gathered(self, g, v, 1.0))
+            total += self.weights[g] * own
+            if is_zero and own == 0.0:
+                free_size = starts[g + 1] - starts[g]
         return self.scale * total
 
     def block_conjugate(self, block: int, at: int, size: int, v: Array) -> float:
