@@ -57,6 +57,7 @@ def follow_path(
     solve_forwards(upper, size, solved)
     _directions(gram, upper, members, size, solved[0], direction, turn)
     _move(members, size, 1.0, direction, turn, own, side, x, pull)
+    steps = -1 if level == np.inf else 0  # the first entry to join does so at the start
     if level == np.inf:
         level = target
         for j in range(count):
@@ -68,8 +69,8 @@ def follow_path(
     floors = np.empty(count)
     for j in range(count):
         floors[j] = noise * np.sqrt(gram[j, j])
-    written, steps = _write(0, level, x, levels, points), 0
-    while level > target and steps < len(levels) - 1:
+    written = _write(0, level, x, levels, points)
+    while level > target and max(steps + 1, written) < len(levels):
         _directions(gram, upper, members, size, solved[0], direction, turn)
         while True:
             fall, j, place = _next_event(

@@ -17,6 +17,7 @@ from .stochastic import SAGA, Rows, Rule, State, weighted_change
 
 _X, _TOTAL, _LOWER, _UPPER, _STEP, _THRESHOLD, _SHRINK, _TAKEN = range(8)
 _CENTRE, _METRIC, _L1, _RIDGE = _X, _STEP, _THRESHOLD, _SHRINK  # RDA's use of the same places
+_INVERSES = 1 / np.arange(1, 9)
 
 
 def aligned_cells(count: int) -> Array:
@@ -78,7 +79,8 @@ def _after(steps: float, x: float, drift: float, threshold: float, shrink: float
     """So many rounds of x = soft(x - shrink * x - drift). They all move one way, so bounds can be applied last."""
     span = _span(steps, shrink)
     new = _soft(x - span * (shrink * x + drift), span * threshold)
-    if not (new * x <= 0) & (drift * x > 0) & (abs(drift) > threshold) & (threshold > 0):
+    # One test, which almost always passes, where each of the four alone would be hard to predict.
+    if min(1e-300 - new * x, drift * x, abs(drift) - threshold, threshold) <= 0:
         return new
     # It has passed through zero, where the threshold changes sides.
     reach = abs(x) / (abs(drift) + threshold)
@@ -98,7 +100,7 @@ def _span(steps: float, shrink: float) -> float:
         return -np.expm1(steps * np.log1p(-min(shrink, 1.0))) / shrink
     series = 1.0  # the binomial one, whose further terms are below rounding error
     for term in range(7, 0, -1):
-        series = 1 - (steps - term) * shrink * (1 / (term + 1)) * series
+        series = 1 - (steps - term) * shrink * _INVERSES[term] * series
     return steps * series
 
 

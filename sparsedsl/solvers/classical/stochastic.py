@@ -115,7 +115,7 @@ class _Passes:
                 self.learner.learn(self.samples, order[start : start + self.chunk])
                 if time.perf_counter() >= self.monitor.deadline:
                     return
-            if not self.monitor.steps_left or not np.abs(self.learner.state.x).max() < 1e50:
+            if self.monitor.is_due or not self.monitor.steps_left or not np.abs(self.learner.state.x).max() < 1e50:
                 return
 
     def _checked(self, ceiling: float) -> Evaluation:
@@ -143,8 +143,8 @@ class _Passes:
         return monitor.record(current)
 
     def _passes_until_check(self, last: Evaluation, current: Evaluation, taken: int) -> int:
-        """A check costs most of a pass. Wait for a third as many as so far, or until the gap should be small enough."""
-        passes, target = 1 + self.monitor.iterations // 3, self.monitor.target(current)
+        """A check costs most of a pass. Wait for half as many as so far, or until the gap should be small enough."""
+        passes, target = 1 + self.monitor.iterations // 2, self.monitor.target(current)
         if 0 < target < current.error < last.error < np.inf:
             return min(passes, 1 + int(taken * np.log(current.error / target) / np.log(last.error / current.error)))
         return passes
