@@ -12,11 +12,11 @@ from ..solvers.greedy import GREEDY
 from ..solvers.proximal import Proximal
 from ..solvers.smoothing import Smoothing
 from ..solvers.splitting import Splitting
+from ..solvers.workers.remote import why_not_on_client
+from ..solvers.workers.solver import Workers
 
-LADDER: dict[str, Solver] = {
-    solver.name: solver
-    for solver in (Direct(), Batch(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic(), *GREEDY, *CLASSICAL)
-}
+_RUNGS = Workers(), Direct(), Batch(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic()
+LADDER: dict[str, Solver] = {solver.name: solver for solver in (*_RUNGS, *GREEDY, *CLASSICAL)}
 _BY_NAME = "it applies, but runs only when it is named"
 
 
@@ -29,6 +29,8 @@ def checked_name(name: str) -> str:
 def refusal(solver: Solver, form: Form) -> str | None:
     if form.limits and not solver.takes_limits:
         return "a bound on a count is not convex"
+    if not isinstance(solver, Workers) and (reason := why_not_on_client(form)):
+        return reason
     return solver.refusal(form) or (form.design.why_not_copied() if solver.copies_design else None)
 
 

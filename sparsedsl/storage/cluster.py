@@ -18,7 +18,7 @@ _PREDICTION_BYTES = 64  # an entry of z, beside the gradients and trial points t
 _LARGEST_JOINED_BLOCK = 1 << 30  # bytes
 _PASS_COST = 10.0
 _BY_ROW = ("y", "sample_weight", "offset", "mask")
-_RAISE = "raise the client's budget with dask.config.set({'sparsedsl.memory': '4GB'})"
+RAISE_BUDGET = "raise the client's budget with dask.config.set({'sparsedsl.memory': '4GB'})"
 
 
 def is_dask_array(data: Any) -> bool:
@@ -54,7 +54,7 @@ def gathered(data: Any, what: str) -> Array:
         if 8 * data.size > client_memory():
             raise ModelError(
                 f"{what} is held on the client, and its shape {data.shape} is too large for that. Fit a few outputs "
-                f"at a time, or {_RAISE}."
+                f"at a time, or {RAISE_BUDGET}."
             )
     return dense(data.compute())
 
@@ -101,7 +101,7 @@ class DaskDesign(Design):
             raise ModelError(f"{what} holds {value} in row {row}, column {column}. Drop or impute such entries.")
         self.is_sparse, self._entries, self._size, self._is_settled = found.is_sparse, found.entries, found.size, False
         room, remedy = self.memory // _COLUMN_BYTES, "Load it with X.compute() if it fits"
-        remedy += ": the client never takes more than half of it" if room >= n * p // 2 else f", or {_RAISE}"
+        remedy += ": the client never takes more than half of it" if room >= n * p // 2 else f", or {RAISE_BUDGET}"
         self.residence = Residence("a Dask array", min(room, n * (p // 2)), remedy, _PASS_COST)
         self._fetched: tuple[Array, Columns] = np.zeros(0, np.int64), None
         self.latest_view: Any = None  # with a loss's data beside the blocks, which the next solve may share
@@ -124,7 +124,7 @@ class DaskDesign(Design):
         if k > 1 and 8 * n * k > self.memory:
             raise ModelError(
                 f"The {n:,} x {k:,} predictions are too large for the client. To predict on the workers, use "
-                f"X.map_blocks(fit.predict, ...); else {_RAISE}."
+                f"X.map_blocks(fit.predict, ...); else {RAISE_BUDGET}."
             )
         return np.concatenate(self.map_reduce.map(row_blocks.times, W=W)) if W.any() else np.zeros((n, k))
 
@@ -199,7 +199,7 @@ class OneHot(NDArrayOperatorsMixin):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ModelError(
             f"This needs all {self.shape[0]:,} x {self.shape[1]:,} predictions at once, and they are too large for "
-            f"the client. Use solve or path with solver='auto', or {_RAISE}."
+            f"the client. Use solve or path with solver='auto', or {RAISE_BUDGET}."
         )
 
     __array__ = __array_ufunc__ = _refuse

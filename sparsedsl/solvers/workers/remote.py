@@ -11,7 +11,7 @@ from ...arrays import Array
 from ...compiler.form import Form
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
-from ...storage.cluster import DaskDesign, OneHot
+from ...storage.cluster import RAISE_BUDGET, DaskDesign, OneHot
 from ...storage.design import Design, Ones, Repeated, Scaled, SideBySide
 from . import tasks
 from .handles import Predictions, Slopes
@@ -43,6 +43,11 @@ def on_workers(form: Form) -> Form:
 def within_reach(form: Form) -> Form:
     """The form on the workers if its predictions are too large for the client, and else itself."""
     return form if fits_client(form) or why_not_on_workers(form) else on_workers(form)
+
+
+def why_not_on_client(form: Form) -> str | None:
+    n, k = form.loss.shape
+    return None if fits_client(form) else f"the {n:,} x {k:,} predictions are too large for the client; {RAISE_BUDGET}"
 
 
 def fits_client(form: Form) -> bool:
