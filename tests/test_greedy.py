@@ -173,6 +173,12 @@ def test_other_losses_and_penalties_are_refitted(solver):
     assert_allclose(fit.coef[[2, 11]], nnls(X[:, [2, 11]], y - 4)[0], atol=1e-4)
 
 
+@pytest.mark.parametrize("solver", REFITTING)
+def test_a_laplacian_moves_a_column_of_zeros(solver):
+    loss = sd.SquaredLoss(np.diag([1.0, 0]), [3, 0], intercept=False)
+    assert_allclose(sd.solve(loss + sd.Laplacian(), [sd.L0() <= 2], solver=solver).coef, [3, 3])
+
+
 def test_separation_is_judged_on_the_support():
     X = data(20, 40)[0]
     noise = np.random.default_rng(5).random(20) < 0.5

@@ -32,7 +32,7 @@ class Count(Atom):
         return float(np.count_nonzero(used))
 
     def value(self, x: Array) -> float:
-        return self.of(self.units(x).any(axis=1))
+        return self.of(np.count_nonzero(self.units(x), axis=1) > 0)
 
     def describe(self, most: str) -> str:
         return f"at most {most} non-zero entries"

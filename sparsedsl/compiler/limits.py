@@ -31,7 +31,7 @@ class Limit:
 
     def used(self, x: Array) -> Array:
         """Flags for the units that are non-zero."""
-        return np.take(x, self.positions).any(axis=1)
+        return np.count_nonzero(np.take(x, self.positions), axis=1) > 0
 
     def holds(self, x: Array) -> bool:
         return self.count.of(self.used(x)) <= self.most

@@ -90,7 +90,7 @@ class Model:
         self.pieces = [piece for term in terms for piece in self._pieces_of(*term)]
         self.pieces += [Piece(bounds, expression, source, Multiplier()) for expression, bounds, source in affine]
         # A bound on a count has no price. Its key only tells its piece from the objective's.
-        self.counts = {p.price: self.budgets.pop(p.price) for p in self.pieces if self._is_bounded_count(p)}
+        self.counts = {p.price: self.budgets.pop(p.price) for p in self.pieces if p.price and self._is_bounded_count(p)}
         self._equate_zero_budgets()
         if not self.variables:
             raise ModelError("The model has no variable. Give a loss some data, or a penalty a Variable.")

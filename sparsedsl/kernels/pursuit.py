@@ -131,5 +131,5 @@ def encode(state: Pursuit, gram: Array, correlations: Array, codes: Array) -> No
     for signal in range(len(codes)):
         for j in range(len(worth)):
             state.correlations[j], state.worth[j] = correlations[signal, j], worth[j]
-        size = _advance(state, gram, slots, np.int64(0), len(state.support), 0.0, False)[0]
+        size = _advance(state, gram, slots, 0, len(state.support), 0.0, False)[0]
         _substitute(state, size, codes[signal])

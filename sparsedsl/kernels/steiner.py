@@ -139,7 +139,7 @@ def prune(graph: Incidence, joins: Array, seeds: Array, worth: Array) -> tuple[A
     of the subtree that it is in, or -1. `worth` starts as the prizes, and receives each subtree's at its top.
     """
     order, parent, top = np.empty(len(worth), np.int64), np.full(len(worth), -2), np.full(len(worth), -1)
-    end = np.int64(0)
+    end = 0
     for seed in seeds:
         if parent[seed] != -2:
             continue

@@ -23,9 +23,9 @@ class MatchingPursuit(Greedy):
         ridge = form.penalty.ridge
         if ridge is not None and (ridge != ridge[:, :1]).any():
             return "its steps are exact only where the outputs share one ridge"
-        is_moved = form.counted.all(axis=1)
-        is_moved[free_rows(form)] = True
-        return None if is_moved.all() else "it fits only counted entries, and a few free ones that all outputs have"
+        if np.count_nonzero(form.counted.all(axis=1)) + len(free_rows(form)) < form.shape[0]:
+            return "it fits only counted entries, and a few free ones that all outputs have"
+        return None
 
     def method(self, form: Form) -> str:
         return "matching pursuit: move the most correlated entry alone, until that would exceed the count"

@@ -55,6 +55,10 @@ class Search:
         """One column, which is equal within each block of the penalty's prox."""
         penalty, values = self.form.penalty, self.metric.lengths
         values = values if penalty.ridge is None else values + penalty.ridge.max(axis=1)
+        for coupling in self.form.couplings:
+            if coupling.penalty.ridge is not None:
+                diagonal = coupling.transposed.power(2) @ coupling.penalty.ridge
+                values = values + diagonal.reshape(self.form.shape).max(axis=1)
         if penalty.layers:
             highest = np.zeros(len(values))
             np.maximum.at(highest, penalty.block_of, values)
@@ -70,7 +74,8 @@ class Search:
         count = limit.count
         if isinstance(count, GraphCount):
             lower, upper = self.form.penalty.bounds or (-np.inf, np.inf)
-            usable = np.broadcast_to((self.metric.lengths > 0)[:, None] & (lower < upper), self.form.shape)
+            can_move = (self.metric.lengths > 0)[:, None] | bool(self.form.couplings)
+            usable = np.broadcast_to(can_move & (lower < upper), self.form.shape)
             return Connected(limit.most, count, limit.used(usable), self.monitor.deadline)
         if not isinstance(count, GroupCount):
             return Entries(limit.most)

@@ -77,7 +77,7 @@ def largest(scores: Array, most: int) -> Array:
 
 class Entries(Growing):
     def costs(self, used: Array) -> tuple[float, Array]:
-        return np.count_nonzero(used), 1.0 - used
+        return int(np.count_nonzero(used)), 1.0 - used
 
     def gains(self, used: Array, scores: Array) -> Array:
         return scores
@@ -147,12 +147,13 @@ class Overlaps(Growing):
 
     def costs(self, used: Array) -> tuple[float, Array]:
         closed = self.holds @ used == 0
-        return np.count_nonzero(~closed), self.member @ closed
+        return int(np.count_nonzero(~closed)), self.member @ closed
 
     def gains(self, used: Array, scores: Array) -> Array:
         own = np.bincount(self.kind, scores)
         gains = np.zeros(len(own))
-        add_unlocked(*self.lists, self.holds @ used > 0, own, gains)
+        starts, groups, firsts, members = self.lists
+        add_unlocked(starts, groups, firsts, members, self.holds @ used > 0, own, gains)
         return gains[self.kind]
 
     def best(self, scores: Array) -> Array:
