@@ -137,9 +137,14 @@ class Model:
         return [piece for piece in self.pieces if isinstance(piece.function, DataTerm) and not piece.function.is_convex]
 
     def require_convex(self, what: str, remedy: str) -> None:
-        names = [piece.function.name for piece in self.nonconvex]
-        for name in names + [type(budget.term).__name__ for budget in self.counts.values()]:
-            raise ModelError(f"{what} needs a convex model, and {name} is not convex. {remedy}")
+        self.require_convex_loss(what, remedy)
+        for budget in self.counts.values():
+            raise _not_convex(what, type(budget.term).__name__, remedy)
+
+    def require_convex_loss(self, what: str, remedy: str) -> None:
+        """Bounds on counts may stay."""
+        for piece in self.nonconvex:
+            raise _not_convex(what, piece.function.name, remedy)
 
     def default(self, problem: str) -> Variable:
         """The variable that `fit.coef` and a penalty with no expression mean."""
@@ -187,6 +192,10 @@ class Model:
             if piece.is_set and (excess := piece.function.excess(piece.argument(point))):
                 worst = max(worst, excess / max(1, _right_size(piece, point)))
         return worst
+
+
+def _not_convex(what: str, name: str, remedy: str) -> ModelError:
+    return ModelError(f"{what} needs a convex model, and {name} is not convex. {remedy}")
 
 
 def _where_zero(piece: Piece) -> Piece | None:
