@@ -49,6 +49,16 @@ def _unsigned(node: Any) -> Any:
     return node
 
 
+def under_magnitudes(node: Any) -> Any:
+    """x, if the node holds the magnitude of each of its entries, as the row sums in a column's inf-norm do."""
+    return node.args[0] if kind(node) in ("abs", "norm1") and node.size == node.args[0].size else None
+
+
+def is_euclidean(node: Any) -> bool:
+    """cvxpy takes the 2-norm of a column as a matrix norm."""
+    return (kind(node) == "pnorm" and node.p == 2) or (kind(node) == "sigma_max" and 1 in node.args[0].shape)
+
+
 def _magnitudes(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest:
     weights, argument = spread(node, weights) if kind(node) == "norm1" else weights, node.args[0]
     if not reader.is_affine(argument) and argument.is_nonneg():
@@ -98,8 +108,10 @@ def _quad_over_lin(reader: Reader, total: Summands, node: Any, weights: Array) -
 def _squares(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest:
     """Of the entries of the node's argument."""
     inner = _unsigned(node.args[0])
-    while kind(inner) == "pnorm" and inner.p == 2:
+    while is_euclidean(inner):
         inner, weights = _unsigned(inner.args[0]), spread(inner, weights)
+    if kind(inner) == "max" and inner.args[0].size == inner.size:
+        inner, weights = inner.args[0], spread(inner, weights)
     name = kind(inner)
     zeros = [argument for argument in inner.args if argument.is_constant() and not reader.array(argument).any()]
     if name in ("maximum", "minimum") and len(zeros) == 1 and len(inner.args) == 2:
@@ -183,19 +195,23 @@ def _rows(node: Any, x: Affine) -> Affine:
     return x.gathered(np.moveaxis(x.positions, axes, range(-len(axes), 0)).reshape(node.size, -1))
 
 
-def _norm(reader: Reader, total: Summands, node: Any, weights: Array) -> None:
-    name = kind(node)
-    order = float(node.p) if name == "pnorm" else np.inf
-    if order < 1 or (name == "max" and kind(node.args[0]) != "abs"):
+def _norm(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest:
+    name, argument = kind(node), node.args[0]
+    if name == "max" and argument.size == node.size:  # as in cvxpy's 1-norm of a column
+        return [(argument, spread(node, weights))]
+    order = float(node.p) if name == "pnorm" else 2.0 if name == "sigma_max" else np.inf
+    inner = under_magnitudes(argument) if name == "max" else argument
+    if order < 1 or inner is None or (name == "sigma_max" and not is_euclidean(node)):
         raise unknown(node)
-    x = _argument(reader, node, _unsigned(node.args[0]))
+    x = _argument(reader, node, _unsigned(inner)).reshaped(argument.shape)
     if node.size == 1:
         _add_term(total, node, weights, x, lambda own: Norm(order, own))
-        return
+        return None
     _refuse_negative(node, weights)
     axis = int(len(x.shape) == 2 and reduced_axes(node) == (0,))
     options: dict[str, Any] = {"weights": weights.ravel() / weights.max(), "ord": order, "axis": axis, "joint": True}
     _add_term(total, node, weights.max(), x if axis else _rows(node, x), lambda own: GroupNorm(1, own, **options))
+    return None
 
 
 def _nuclear(reader: Reader, total: Summands, node: Any, weights: Array) -> None:
@@ -244,6 +260,7 @@ ATOMS: dict[str, Callable[[Reader, Summands, Any, Array], Rest]] = {
     "pnorm": _norm,
     "norm_inf": _norm,
     "max": _norm,
+    "sigma_max": _norm,
     "normnuc": _nuclear,
     "dotsort": _sorted,
     "sum_largest": _sorted,

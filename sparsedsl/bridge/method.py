@@ -83,7 +83,8 @@ def _fill(problem: Any, known: _Known, warm_start: bool, options: dict[str, Any]
     # Our objective leaves constants out, so a gap that is small beside it may not be small beside cvxpy's.
     if has_gap and tol * abs(problem.value) < fit.gap / 2 and abs(problem.value) < abs(fit.objective) / 2:
         finer = max(tol * abs(problem.value / fit.objective), min(tol, _FINEST))
-        fit = known.problem.solve(warm_start=fit, **options | {"tol": finer})
+        options = options | {"tol": finer}
+        fit = known.problem.solve(warm_start=fit, **options)
         is_close = fit.gap <= 2 * tol * max(abs(problem.value), 1.0) + (options.get("atol") or 0.0)
         _unpack(problem, known, fit, cp.OPTIMAL if is_close and fit.violation <= tol else cp.OPTIMAL_INACCURATE)
 

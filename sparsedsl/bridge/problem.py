@@ -74,7 +74,7 @@ class CvxpyProblem(Problem):
         return list(self._compiled.model.constraints)
 
     @property
-    def plan(self) -> Plan:  # type: ignore[override]
+    def plan(self) -> Plan:
         reading = self._current()
         values = self._params(reading, None)
         is_known = len(values) == len(reading.problem._compiled.model.parameters)
@@ -84,7 +84,7 @@ class CvxpyProblem(Problem):
         reading = self._current()
         return reading.problem.to_cvxpy(self._params(reading, params))
 
-    def solve(self, *, params: Params = None, **options: Any) -> Fit:  # type: ignore[override]
+    def solve(self, *, params: Params = None, **options: Any) -> Fit:
         """See `sparsedsl.solve`. cvxpy's parameters give their present values, unless `params` has others."""
         reading = self._current()
         return reading.problem.solve(params=self._params(reading, params), **options)

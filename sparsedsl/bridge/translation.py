@@ -15,6 +15,7 @@ from ..language.loss import Loss
 from ..language.terms import Term, leaves
 from ..storage.design import Ones
 from .affine import Affine, Part, added, compact
+from .atoms import is_euclidean, under_magnitudes
 from .nodes import dense, kind, spread, unknown
 from .reader import Reader
 from .summands import Summands
@@ -79,10 +80,11 @@ class Translation:
             return True
         if relation == "==":
             raise unknown(constraint, "An equality is convex only if both sides are affine")
-        inner = _under_magnitudes(left)
+        inner = _bounded_entries(left)
         if inner is None or not reader.is_affine(inner) or right is None or not reader.is_affine(right):
             return False
         x, bound = reader.affine(inner), reader.affine(right).broadcast(constraint.shape)
+        x = x.reshaped(left.args[0].shape)
         if kind(left) == "abs":
             x = x.broadcast(constraint.shape)
         elif left.size == bound.size:
@@ -130,7 +132,7 @@ class Translation:
     def _ball(self, left: Any, right: Any) -> list[Summands]:
         """`norm(X @ w - y) <= r` is a bound on a squared loss, which faster solvers take."""
         reader = self.reader
-        if right is None or kind(left) != "pnorm" or left.p != 2 or left.size > 1 or right.size > 1:
+        if right is None or not is_euclidean(left) or left.size > 1 or right.size > 1:
             return []
         if not (right.is_constant() and reader.is_affine(left.args[0])):
             return []
@@ -150,11 +152,11 @@ def _sides(constraint: Any) -> tuple[Any, Any]:
     return (sides[1], sides[0]) if _RELATIONS[kind(constraint)] == ">=" else (sides[0], sides[1])
 
 
-def _under_magnitudes(node: Any) -> Any:
+def _bounded_entries(node: Any) -> Any:
     """x, in `abs(x)`, `norm_inf(x)` or `max(abs(x))`."""
     name = kind(node)
-    if name == "max" and kind(node.args[0]) == "abs":
-        return node.args[0].args[0]
+    if name == "max":
+        return under_magnitudes(node.args[0])
     return node.args[0] if name in ("abs", "norm_inf") else None
 
 

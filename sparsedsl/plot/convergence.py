@@ -13,7 +13,7 @@ _QUANTITIES = {"error": "distance from the best objective", "gap": "proven gap"}
 
 
 def plot_cross_check(result: CrossCheck, ax: Any = None, *, x: str = "seconds", y: str = "error") -> Any:
-    """One curve a solver, on logarithmic axes, with a dot where it ended.
+    """One curve a solver, on logarithmic axes, with a dot at each check, and a larger one where it ended.
 
     `x` is "seconds" or "iterations". `y` is "gap", or "error" for the distance from the best objective found.
     """
@@ -30,7 +30,9 @@ def plot_cross_check(result: CrossCheck, ax: Any = None, *, x: str = "seconds", 
         heights = np.maximum(gaps if y == "gap" else np.abs(objectives - best), EPS * (abs(best) or 1.0))
         style = {"color": COLOURS[number % len(COLOURS)], "linestyle": "-" if number < len(COLOURS) else "--"}
         along = np.maximum(along, 1) if x == "iterations" else along
-        ax.plot(along, np.where(np.isfinite(heights), heights, np.nan), marker="o", markevery=[-1], label=name, **style)
+        heights = np.where(np.isfinite(heights), heights, np.nan)
+        ax.plot(along, heights, marker=".", markersize=4, linewidth=1, label=name, **style)
+        ax.scatter(along[-1], heights[-1], 25, color=style["color"])
         entries.append((name, style))
     ax.set(xscale="log", xlabel=x, ylabel=_QUANTITIES[y])
     if y == "error" or any(np.isfinite(fit.gap) for fit in result.values()):
