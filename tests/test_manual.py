@@ -15,7 +15,18 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 @pytest.mark.parametrize(
     "page",
-    ["language", "constraints", "penalties", "structures", "solving", "solvers", "selection", "extending", "greedy"],
+    [
+        "language",
+        "constraints",
+        "penalties",
+        "structures",
+        "solving",
+        "solvers",
+        "selection",
+        "extending",
+        "tutorial",
+        "greedy",
+    ],
 )
 def test_a_page_runs(page):
     blocks = re.findall(r"^```python\n(.*?)^```", (DOCS / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)

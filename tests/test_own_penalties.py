@@ -34,6 +34,14 @@ def test_a_prox_sums_with_built_in_terms(other):
         assert fit.plan.solver != "cvxpy" and fit.support == best.support
 
 
+@pytest.mark.parametrize("other", [sd.L1(), sd.GroupNorm(3), sd.Fused(), sd.Box(-0.3, 2), sd.Simplex()])
+@pytest.mark.parametrize("solver", ["proximal", "splitting"])
+def test_both_solvers_take_a_prox_beside_another(other, solver):
+    for own in (Taxicab(), variant(Overshoot, conjugate=None)()):
+        fit = sd.solve(sd.SquaredLoss(X, 3 * Y) + 0.3 * own + 0.05 * other, solver=solver, tol=1e-8)
+        assert fit.status == ("optimal" if own.is_norm else "converged") and fit.verify().ok
+
+
 def test_a_declared_norm_has_the_twins_path_and_cross_validation():
     ours, twin = (sd.cross_validate(LOSS + LAM * penalty, LAM, num=6, cv=3) for penalty in (Taxicab(), sd.L1()))
     assert np.all(ours.values >= twin.values * (1 - 1e-9))

@@ -67,6 +67,8 @@ def _simpler(value: Array | float) -> Iterator[Any]:
         for part in np.array_split(used, min(count, len(used))):
             yield np.where(np.isin(np.arange(value.size), part).reshape(value.shape), 0.0, value)
         count *= 2
+    if np.abs(value).max() > 5:
+        yield from (value / 10, value / 2)
     for digits in (0, 1, 2, 3, 4):
         if np.array_equal(simple := _rounded(value, digits) if digits else np.round(value), value):
             return

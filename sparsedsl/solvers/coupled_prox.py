@@ -98,6 +98,30 @@ class _Groups:
         sweep_groups(*self.groups, self.own, y, float(steps[self.members[0, 0]]), plan)
 
 
+class _Copy:
+    """Any prox, on entries that the direct penalty has too. One call is an exact step in its dual."""
+
+    def __init__(self, coupling: Coupling, dual: Array) -> None:
+        self.penalty, self.dual, self.members = coupling.penalty, dual, coupling.matrix.indices[:, None]
+        self.work = 10_000 + 10.0 * len(dual)
+
+    def ascend(self, y: Array, steps: Array, sweeps: int, is_fresh: bool) -> None:
+        step = float(steps[self.members[0, 0]])
+        ahead = y[self.members] + (0.0 if is_fresh else step * self.dual)
+        if sweeps:
+            self.dual = (ahead - self.penalty.prox(ahead, step)) / step
+        y[self.members] = ahead - step * self.dual
+
+
+def is_copy(coupling: Coupling) -> bool:
+    """Whether it is a penalty known by its prox, on some entries of x as they are."""
+    if isinstance(coupling, Fusion) or not coupling.penalty.opaque or coupling.offset.any():
+        return False
+    matrix = coupling.matrix
+    picks = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
+    return bool(picks and len(np.unique(matrix.indices)) == matrix.nnz)
+
+
 def has_sweeps(coupling: Coupling) -> bool:
     """Whether it is a graph, or 2-norms of disjoint groups of copied entries."""
     if isinstance(coupling, Fusion):
@@ -113,7 +137,7 @@ def has_sweeps(coupling: Coupling) -> bool:
 def order_of_proxes(form: Form) -> str:
     """Where the direct prox composes exactly with the one coupling's: "after" it, "before" it, or "among" them."""
     rough, penalty = [coupling for coupling in form.couplings if not coupling.is_smooth], form.penalty
-    if len(rough) != 1:
+    if len(rough) != 1 or is_copy(rough[0]):
         return "among" if rough else "after"
     if isinstance(rough[0], Fusion):
         return "after" if rough[0].precedes(penalty) else "among"
@@ -127,12 +151,17 @@ class CoupledProx:
 
     def __init__(self, form: Form, duals: Sequence[Array]) -> None:
         self.penalty, self.order, self.sweeps = form.penalty, order_of_proxes(form), 8
-        self.parts: dict[int, _Edges | _Groups] = {
-            i: _Edges(c, dual) if isinstance(c, Fusion) else _Groups(c, dual, self.order == "before")
+        self.parts = {
+            i: self._part(c, dual)
             for i, (c, dual) in enumerate(zip(form.couplings, duals, strict=True))
             if not c.is_smooth
         }
         self.share = np.zeros(form.shape)  # the direct penalty's dual
+
+    def _part(self, coupling: Coupling, dual: Array) -> _Edges | _Groups | _Copy:
+        if isinstance(coupling, Fusion):
+            return _Edges(coupling, dual)
+        return _Copy(coupling, dual) if is_copy(coupling) else _Groups(coupling, dual, self.order == "before")
 
     @property
     def work(self) -> float:

@@ -8,7 +8,7 @@ from ..compiler.form import Form
 from .accelerated import Accelerated
 from .base import Solver, missing_any_prox, missing_loss_method
 from .coupled_gradient import InexactGradient
-from .coupled_prox import has_sweeps, order_of_proxes
+from .coupled_prox import has_sweeps, is_copy, order_of_proxes
 from .coupled_rounds import can_spare_passes, solve_coupled
 from .envelope import Envelope, covariates_of
 from .lookahead import solve_on_working_sets
@@ -27,10 +27,12 @@ class Proximal(Solver):
     defaults: ClassVar[dict[str, Any]] = {"accelerate": True}
 
     def refusal(self, form: Form) -> str | None:
-        unswept = (coupling.reason for coupling in form.couplings if not (coupling.is_smooth or has_sweeps(coupling)))
+        unswept = (c.reason for c in form.couplings if not (c.is_smooth or has_sweeps(c) or is_copy(c)))
         return missing_loss_method(form, "gradient") or missing_any_prox(form) or next(unswept, None)
 
     def drawback(self, form: Form) -> str | None:
+        if copies := [coupling for coupling in form.couplings if is_copy(coupling)]:
+            return f"{copies[0].reason}, so each step would call both proxes many times"
         can_split = form.loss.is_quadratic or form.loss.has("prox")
         if form.couplings and can_split and can_spare_passes(form) and not fits_gram(form, form.shape[0]):
             return "with coupled terms it has no working set, so each step would read all of X"
