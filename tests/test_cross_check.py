@@ -1,7 +1,9 @@
 """Every solver on one model."""
 
 import pickle
+import runpy
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +105,12 @@ def test_an_infeasible_model_raises():
 def test_mistakes(options):
     with pytest.raises(sd.ModelError):
         sd.cross_check(LASSO, **options)
+
+
+def test_the_example_shows_which_solvers_give_exact_zeros():
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "compare_solvers.py"))
+    check = example["compare"]()
+    assert check.ok and not check.failures
+    assert check["lars"].support == check["saga"].support == check["coordinate"].support
+    assert len(check["rda"].support) < len(check["sgd"].support)
+    assert example["picture"](check).axes[1].images[0].get_array().shape == (len(check), 120)
