@@ -4,17 +4,16 @@ A stretch of knots is found on the Gram matrix of the columns that are likely to
 are linear between knots, so one matrix product at the knots proves the stretch, or shows where it must be cut.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ...arrays import Array, inner
 from ...compiler.form import Form
 from ...errors import ModelError
 from ...kernels.lars import Factor, follow_path
+from ...kernels.pivoting import Entries
 from ...storage.design import Subset, column_squares
 from ..active_set import entries_of
-from ..certificate import Evaluation
+from ..certificate import Certificate, Evaluation
 from ..linear import DENSE_LIMIT
 from ..working_set import WorkingSet
 
@@ -33,7 +32,7 @@ class Homotopy:
         self.own = entries_of(form.penalty)._replace(l1=weights.copy())
         self.level, self.x, self.steps = np.inf, np.zeros(form.shape), 24
         self.knots: list[tuple[Array, Array, Array]] = []
-        self.certificate: Any = None
+        self.certificate: Certificate | None = None  # the last one, whose projection serves again
         self.factor = Factor(np.zeros((0, 0)), np.zeros(0, np.int64), np.zeros(0), np.zeros(1, np.int64))
         self.missed, self.is_stuck = np.zeros(len(weights), bool), False
         if form.intercept is not None and self.working.weights.any():
@@ -59,9 +58,9 @@ class Homotopy:
             self.noise = _NOISE * np.sqrt(inner(residuals, residuals))
         steps = min(self._hold(current), most_steps)
         rows, count = working.rows, len(working.rows)
-        own, x = self.own._make(values[rows] for values in self.own), working.restrict(self.x)[:, 0]
+        own, x = Entries(*(values[rows] for values in self.own)), working.restrict(self.x)[:, 0]
         pull = -working.form.design.transposed_times(current.theta)[:, 0] - own.ridge * x
-        self._make_room(int(self.factor.size[0]) + np.count_nonzero((x != 0) | (own.l1 == 0)) + steps)
+        self._make_room(int(self.factor.size[0] + np.count_nonzero((x != 0) | (own.l1 == 0))) + steps)
         working.gram()
         levels, points = np.empty(steps + 1), np.empty((steps + 1, count))
         arguments = x, pull, self.level, target, self.noise, levels, points
@@ -86,7 +85,7 @@ class Homotopy:
         if len(rows) < size:
             needed = (self.x[:, 0] != 0) | ((own.l1 == 0) & (own.lower < own.upper))
             needed[rows if self.is_stuck else rows[members]] = True  # a set that only grows cannot cycle
-            if (room := DENSE_LIMIT - np.count_nonzero(needed)) < 16:
+            if (room := DENSE_LIMIT - int(np.count_nonzero(needed))) < 16:
                 raise ModelError(
                     f"The lars solver holds at most {DENSE_LIMIT:,} coefficients that are free or not zero. "
                     "Raise the penalty, or use solver='auto'."
@@ -94,7 +93,7 @@ class Homotopy:
             self.steps = min(self.steps, max(_MOST_CHECKED // max(self.form.design.shape), 16))
             nearness = self._reach(-current.gradient)[:, 0] / np.where(own.l1 > 0, own.l1, np.inf)
             nearness[self.missed], nearness[needed] = np.inf, -np.inf
-            spare = min(_SPARE_PER_STEP * self.steps + np.count_nonzero(self.missed), room, size)
+            spare = min(_SPARE_PER_STEP * self.steps + int(np.count_nonzero(self.missed)), room, size)
             needed[np.argpartition(nearness, size - spare)[size - spare :]] = True
             if size <= min(max(_FEW_COLUMNS, 2 * np.count_nonzero(needed)), DENSE_LIMIT):
                 needed[:] = True

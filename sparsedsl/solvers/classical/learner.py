@@ -33,7 +33,7 @@ class Learner(ABC):
         np.maximum.at(largest, penalty.block_of, ridge.max(axis=1))
         self.ridge = largest[penalty.block_of]
         self.rest = ridge - self.ridge[:, None]
-        self.is_compiled = samples.loss_kernel is not None and not penalty.opaque
+        self.is_compiled = samples.loss_kernel is not None and not penalty.uncompiled
         self.can_be_lazy = self.is_compiled and penalty.is_entrywise and not (self.method == RDA and self.rest.any())
         self.batch = min(batch or self._natural_batch(samples), self.period)
         if given is None:

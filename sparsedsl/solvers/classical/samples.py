@@ -167,7 +167,7 @@ class Samples:
     def loss_kernel(self) -> Any:
         """None unless the class that wrote the loss's gradient also gives it in compiled form."""
         loss = self.terms[0].loss
-        author = next((vars(own) for own in type(loss).__mro__ if "gradient" in vars(own)), {})
+        author: Any = next((vars(own) for own in type(loss).__mro__ if "gradient" in vars(own)), {})
         return loss._row_gradient() if "_row_gradient" in author and self.terms[0] is self.form.loss else None
 
     @cached_property

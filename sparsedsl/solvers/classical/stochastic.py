@@ -54,20 +54,20 @@ class Stochastic(Solver):
 
 
 class _Passes:
+    """One solve. `caution` divides the steps, and grows when they prove too long."""
+
     def __init__(
         self, learner: Learner, samples: Samples, certificate: Certificate, monitor: Monitor, is_precise: bool
     ) -> None:
         self.learner, self.samples, self.certificate, self.monitor = learner, samples, certificate, monitor
         self.form, self.is_precise = certificate.form, is_precise
-        self.curvatures = samples.curvatures(np.zeros(self.form.loss.shape)) if self._needs_zero() else 0.0
+        self.curvatures = np.zeros(len(samples.gains))
+        if self.form.loss.has("curvature") and self.form.offset is None:  # most losses bend most at zero
+            self.curvatures = samples.curvatures(np.zeros(self.form.loss.shape))
         self.caution, self.doubts = 1.0, 0
         size = self.form.shape[0] / learner.batch if not learner.is_lazy(samples) else 0
         work = (samples.row_size + size) * self.form.shape[1] + (0 if learner.is_compiled else 20_000 / learner.batch)
         self.chunk = learner.batch * max(1, int(max(_WORK_AT_ONCE, 10 * learner.centre.size) / work / learner.batch))
-
-    def _needs_zero(self) -> bool:
-        """Classifiers and robust losses bend most there, wherever the start is."""
-        return self.form.loss.has("curvature") and self.form.offset is None
 
     def run(self, rng: np.random.Generator) -> None:
         monitor, progress, current, passes = self.monitor, Progress(), self.monitor.best, 1
@@ -130,6 +130,7 @@ class _Passes:
         return best
 
     def _record(self, current: Evaluation) -> bool:
+        """An optimal point first loses its specks. Return whether to stop."""
         monitor, coordinates = self.monitor, self.learner.coordinates
         monitor.bound = max(monitor.bound, current.bound)
         if monitor.is_final(current):

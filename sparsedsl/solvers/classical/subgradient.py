@@ -122,6 +122,6 @@ def _nudge(point: Array, level: float) -> float:
 
 def _subgradient(penalty: Regulariser, point: Array, level: float, others: Array | float = 0.0) -> Array:
     """From a very short prox. At a kink, it is the one that best cancels the other terms' gradient."""
-    ridge, nudge = 0.0 if penalty.ridge is None else penalty.ridge * point, _nudge(point, level)
+    ridge, nudge = 0.0 if penalty.ridge is None else penalty.ridge * point, _nudge(point * ~penalty.free, level)
     ahead = point - nudge * (others + ridge)
     return ridge + (ahead - penalty.prox(ahead, nudge)) / nudge
