@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import xlogy
 
 from ..arrays import Array, inner
 from ..language.loss import Loss
 from ..language.terms import Term
 from ..losses.hinge import HingeLoss, SquaredHingeLoss
 from ..losses.huber import HuberLoss
+from ..losses.labels import negative_entropy
 from ..losses.logistic import LogisticLoss
 from ..losses.multinomial import MultinomialLoss
 from ..losses.poisson import PoissonLoss
@@ -127,7 +127,7 @@ def _exp(item: Entrywise, as_loss: bool) -> Pieces:
     if (item.slopes > 0).any() or item.slopes[item.heights == 0].any():
         raise unknown(item.node, _NO_LABELS.format("counts of at least 0"))
     counts = -item.slopes / np.where(item.heights > 0, item.heights, 1.0)
-    yield inner(item.heights, counts - xlogy(counts, counts))
+    yield inner(item.heights, counts - negative_entropy(counts))
     yield _loss(PoissonLoss, item.z.shifted(-item.centre), counts, item.heights)
 
 
