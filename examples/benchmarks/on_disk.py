@@ -37,7 +37,10 @@ def opened(folder: Path, storage: str, mode: str, shape: Any = None, dtype: Any 
 
 
 def write(folder: Path, storage: str, n: int, p: int, dtype: str) -> None:
-    """Neighbouring columns correlate at 0.5. The signals lie in runs of five, and explain 3/4 of y's variance."""
+    """Neighbouring columns correlate at 0.5. The signals lie in runs of five.
+
+    The noise grows with the root of n, so at any size the path's last points take in some false features.
+    """
     rng, X = np.random.default_rng(0), opened(folder, storage, "w", (n, p), dtype)
     used = (5 * rng.choice(p // 5, SIGNALS // 5, replace=False)[:, None] + np.arange(5)).ravel()
     coef, signal = rng.standard_normal(SIGNALS), np.empty(n)
@@ -45,7 +48,7 @@ def write(folder: Path, storage: str, n: int, p: int, dtype: str) -> None:
         noise = rng.standard_normal((min(BLOCK, n - top), p + 1), np.float32)
         X[top : top + BLOCK] = block = noise[:, 1:] + noise[:, :-1]
         signal[top : top + BLOCK] = block[:, used] @ coef
-    np.save(folder / "y.npy", signal + signal.std() / np.sqrt(3) * rng.standard_normal(n))
+    np.save(folder / "y.npy", signal + np.sqrt(n) / 50 * rng.standard_normal(n))
 
 
 def run(folder: Path, storage: str, task: str, memory: float) -> str:
@@ -59,8 +62,7 @@ def run(folder: Path, storage: str, task: str, memory: float) -> str:
         objective = loss + lam * sd.GroupNorm(groups)
         fits = [sd.solve(objective, params={lam: 0.05 * sd.lambda_max(objective, lam)}, progress=False)]
     seconds, passes = time.perf_counter() - started, X.passes
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    started = time.perf_counter()
+    peak, started = peak_memory(), time.perf_counter()
     sd.value(loss, np.ones(p))
     one_pass = time.perf_counter() - started
     return (
@@ -68,6 +70,11 @@ def run(folder: Path, storage: str, task: str, memory: float) -> str:
         f"{sum(fit.status == 'optimal' for fit in fits)} of {len(fits)} optimal, largest relative gap "
         f"{max(fit.gap / fit.objective for fit in fits):.0e}, {len(fits[-1].support):,} non-zero at the end"
     )
+
+
+def peak_memory() -> int:
+    """Of this process's resident set, in bytes."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def apart(function: Any, *arguments: Any) -> Any:

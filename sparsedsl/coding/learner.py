@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ..arrays import Array
 from ..errors import ModelError
 from ..sklearn.base import Versioned
-from ..storage.reading import as_number
+from ..storage.reading import as_number, check_in_memory
 
 
 class Validating(Versioned):
@@ -19,6 +19,7 @@ class Validating(Versioned):
         """X as float64. Without `reset`, it must have the columns that were fitted."""
         if not reset:
             check_is_fitted(self, "components_")
+        check_in_memory(X, type(self).__name__)
         try:
             return validate_data(self, X, dtype=np.float64, reset=reset, **options)
         except ValueError as error:

@@ -67,6 +67,7 @@ class Product:
     def after(self, matrix: Any) -> Any:
         matrix, k = matrix.tocsr(), self.outputs
         used = np.flatnonzero(np.diff(matrix.indptr).reshape(-1, k).any(axis=1))
+        self.design.check_copy("Writing an expression in X as a matrix", len(used) * self.design.shape[0])
         columns = sp.csr_array(self.design.columns(used))
         if k > 1:
             columns = sp.kron(columns, sp.eye_array(k), format="csr")
@@ -75,6 +76,7 @@ class Product:
     def to_cvxpy(self, x: Any) -> Any:
         import cvxpy as cp
 
+        self.design.check_copy("Writing the model in cvxpy")
         p = self.design.shape[1]
         matrix = self.design.columns(np.arange(p))
         if self.outputs == 1:

@@ -15,7 +15,7 @@ from ..errors import ModelError, some
 from ..language.expressions import Variable
 from ..selection.notices import WarningOnce
 from ..sklearn.base import Classifier, LinearModel, Regressor, _checked_weights, _gives_probabilities
-from ..storage.reading import as_array, as_number, check_same_rows, column_labels, is_missing
+from ..storage.reading import as_array, as_number, check_in_memory, check_same_rows, column_labels, is_missing
 from .tasks import OwnDesigns, SharedDesign, Tasks
 
 
@@ -62,6 +62,7 @@ class MultiTaskModel(LinearModel):
             X, y = check_X_y(X, y, accept_sparse="csr")
         else:
             check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "tasks": tasks})
+            check_in_memory(X, type(self).__name__)
             X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float, multi_output=True)
         X, y = sp.csr_array(X) if sp.issparse(X) else X, as_array(y, "y")
         weights = np.ones(len(y)) if sample_weight is None else _checked_weights(sample_weight, len(y))
@@ -92,6 +93,8 @@ class MultiTaskModel(LinearModel):
         """Each task's checked design, and the position of each row's task."""
         if tasks is not None:
             raise ModelError("X is a list of one design a task, so leave tasks= out.")
+        for own in X:
+            check_in_memory(own, type(self).__name__)
         designs = [
             validate_data(
                 self, own, accept_sparse="csr", dtype=float, reset=reset and not place, ensure_min_samples=int(reset)
@@ -112,6 +115,7 @@ class MultiTaskModel(LinearModel):
             z = self._scores(X)
             return link(z[:, 0] if self._is_single else z, False)
         check_same_rows({"X": X, "tasks": tasks})
+        check_in_memory(X, "Predicting with tasks=")
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         labels, place = _task_labels(tasks, X.shape[0]).tolist(), {t: i for i, t in enumerate(self.tasks_.tolist())}
         if unknown := [label for label in dict.fromkeys(labels) if label not in place]:

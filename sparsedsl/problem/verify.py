@@ -41,6 +41,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
 
     started, problem = time.perf_counter(), origin.problem
     problem._compiled.model.require_convex("verify()", "Compare the objectives of other solvers or starts.")
+    problem._compiled.layout.design.check_copy("verify()")
     route = Route(problem._compiled, origin.values, "cvxpy")
     compiled, instance = route.compiled, route.instance
     written, variables = as_cvxpy(compiled.model, origin.values)

@@ -69,6 +69,7 @@ def _unpenalised_variance(problem: Problem, terms: list[DataTerm], count: int) -
     (n, p), k = layout.design.shape, layout.shape[1]
     if len(terms) > 1 or count <= p * k or p > MOST_FREE or n * p > 1 << 26:
         return None
+    layout.design.check_copy("Estimating the noise by least squares")
     zero = np.zeros(term.shape)
     weights = np.broadcast_to(term.curvature(zero).diagonal, term.shape).reshape(n, k)
     y = -term.gradient(zero).reshape(n, k) / np.where(weights > 0, weights, 1.0)

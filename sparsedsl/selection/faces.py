@@ -146,6 +146,7 @@ def _tied_basis(held: Any) -> tuple[Any, Any]:
 def _loss_hessian(form: Form, curvature: Any, entries: Array, basis: Any) -> Array:
     rows, outputs = divmod(entries, form.shape[1])
     used, rows = np.unique(rows, return_inverse=True)
+    form.design.check_copy("Counting degrees of freedom", len(used) * form.design.shape[0])
     columns = form.design.columns(used)
     if form.intercept is not None and not sp.issparse(columns):  # large means would hide the rank
         columns -= columns.mean(axis=0) * (used != form.intercept)

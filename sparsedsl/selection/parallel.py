@@ -20,8 +20,11 @@ _LEAST_SHARED = 500_000
 
 
 def job_count(n_jobs: Any, n_threads: int | None, layout: Layout) -> int:
-    """-1 is one job a core, -2 is one fewer, and so on. None is -1, unless the model is small."""
-    if n_jobs is None and layout.design.entries * layout.shape[1] < _LEAST_SHARED:
+    """-1 is one job a core, -2 is one fewer, and so on. None is -1, unless the model is small.
+
+    It is 1 too for X outside memory, where each job would spend the whole memory budget.
+    """
+    if n_jobs is None and (layout.design.residence or layout.design.entries * layout.shape[1] < _LEAST_SHARED):
         return 1
     cores, wanted = n_threads or thread_count(1e18), -1 if n_jobs is None else n_jobs
     if not is_position(wanted) or wanted == 0:

@@ -68,5 +68,12 @@ def _rows_of_x(loss: Loss, rows: Array) -> Any:
     design = data_matrix(loss)
     if design is None:
         return rows
+    design.check_copy("Passing a fold's rows to metric=", len(rows) * design.shape[1])
+    if (stretches := None if design.is_sparse else design.row_blocks(np.arange(design.shape[1]))) is not None:
+        out = np.empty((len(rows), design.shape[1]))
+        for span, block in stretches:
+            inside = (span.start <= rows) & (rows < span.stop)
+            out[inside] = block[rows[inside] - span.start]
+        return out
     blocks = [block[rows] for _, block in design.panels(np.arange(design.shape[1]))]
     return sp.hstack(blocks, format="csr") if design.is_sparse else np.hstack(blocks)

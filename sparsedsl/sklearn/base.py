@@ -23,7 +23,7 @@ from ..losses.quantile import QuantileLoss
 from ..losses.squared import SquaredLoss
 from ..penalties.entrywise import L1
 from ..problem.fit import Fit
-from ..storage.reading import as_finite, as_frame
+from ..storage.reading import as_design, as_finite, as_frame, is_outside_memory
 
 LossMaker = Callable[..., Loss]
 _STATE_VERSION = 1
@@ -62,9 +62,13 @@ class LinearModel(Versioned):
     def _loss_of(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1) -> Loss:
         if not (self.loss in self._losses if isinstance(self.loss, str) else callable(self.loss)):
             raise ModelError(f"loss must be one of {some(self._losses)}, or a Loss class, not {self.loss!r}.")
-        X, values = validate_data(
-            self, X, y, accept_sparse=_SPARSE_FORMATS, multi_output=True, ensure_min_samples=least_rows
-        )
+        if is_outside_memory(X):  # scikit-learn would load it, and the loss checks it anyway
+            values = validate_data(self, y=y, multi_output=True)
+            validate_data(self, X, skip_check_array=True)
+        else:
+            X, values = validate_data(
+                self, X, y, accept_sparse=_SPARSE_FORMATS, multi_output=True, ensure_min_samples=least_rows
+            )
         weights = None if sample_weight is None else _checked_weights(sample_weight, X.shape[0])
         make, values = self._read_targets(values, weights)
         has_named_outputs = values.ndim == 2 and as_frame(y, "y") is not None
@@ -92,7 +96,11 @@ class LinearModel(Versioned):
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self, "coef_")
-        return validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False) @ self.coef_.T + self.intercept_
+        is_outside, coef = is_outside_memory(X), self.coef_.T
+        X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False, skip_check_array=is_outside)
+        if is_outside or (isinstance(X, np.ndarray) and X.dtype != float):  # NumPy would widen all of it
+            return as_design(X).times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:]) + self.intercept_
+        return X @ coef + self.intercept_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -49,7 +49,8 @@ class ActiveSet:
         own, count = entries_of(self.working.form.penalty), len(self.x)
         left = _MOST_ROUNDS
         while left > 0 and monitor.steps_left:
-            most = min(monitor.steps_left, left, 1 + 10**10 // count**3)
+            # A call's first round only settles the members, so one round at a time would never let an entry join.
+            most = min(monitor.steps_left, left, 2 + 10**10 // count**3)
             self.size, rounds, is_done = pivot(
                 self.working.padded_gram,
                 self.factor,

@@ -50,7 +50,7 @@ class Shortlist(Selection):
     def limit(self, count: int) -> int:
         """The size of a working set around so many required rows."""
         size, held = max(min(self.least, _AMPLE), 3 * count), self.form.design.most_held
-        has_gram = not self.form.couplings and fits_gram(self.form, count + count // 4 + 1)
+        has_gram = not self.form.couplings and fits_gram(self.form, count + count // 50 + 1)
         if count + (count // 4 if has_gram else count // 20) < held:
             return min(size, held)
         return min(size, DENSE_LIMIT, 2 * self.form.design.shape[0]) if has_gram else size

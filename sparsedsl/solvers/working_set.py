@@ -116,7 +116,7 @@ class WorkingSet:
         design, count, means = self.whole.design, len(self.rows), np.zeros(len(new))
         if self._store is None or len(self._store) < count + len(new):
             # Spare room takes memory only as it is written.
-            room = min(4 * (count + len(new)), design.most_held)
+            room = min(self._with_spare(count + len(new), 4), design.most_held)
             if design.residence and 2 * room > design.most_held:  # a later move would hold the columns twice
                 room = design.most_held
             old, self._store = self._store, np.empty((room, design.shape[0]))
@@ -127,6 +127,10 @@ class WorkingSet:
             self._store[count : count + len(new)][span] = block.T
         self.columns = self._store[: count + len(new)].T
         return means
+
+    def _with_spare(self, count: int, factor: int) -> int:
+        """Little is reserved beside a design of a narrow type, or one with a memory budget."""
+        return factor * count if 0.5 <= self.whole.design.pass_cost <= 1 else count + count // 2
 
     def _centred(self, block: Columns, rows: Array) -> tuple[Columns, Array]:
         means = np.zeros(len(rows))
@@ -179,7 +183,7 @@ class WorkingSet:
         """Of a fixed quadratic. Only the columns that are new since the last call are multiplied."""
         known, count = self._known, len(self.rows)
         if count > len(self.padded_gram):
-            room = min(3 * count, self.whole.shape[0], max(count, DENSE_LIMIT)) if known else count
+            room = min(self._with_spare(count, 3), self.whole.shape[0], max(count, DENSE_LIMIT)) if known else count
             self.padded_gram, old = np.empty((room, room)), self.padded_gram
             self.padded_gram[:known, :known] = old[:known, :known]
         gram, self._known = self.padded_gram[:count, :count], count

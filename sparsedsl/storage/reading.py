@@ -1,5 +1,6 @@
 """Turning users' arrays, lists, series and frames into checked numbers."""
 
+import math
 import numbers
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..errors import ModelError, plain, some
 from .cluster import DaskDesign, gathered, is_dask_array
 from .compact import dense_design
 from .design import Design
-from .files import OnDisk, is_on_disk
+from .files import DEFAULT_MEMORY, OnDisk, is_on_disk
 from .in_memory import DenseDesign, OperatorDesign, SparseDesign
 from .on_disk import DiskDesign
 
@@ -55,6 +56,25 @@ def check_same_rows(data: dict[str, Any]) -> None:
             )
 
 
+def is_outside_memory(data: Any) -> bool:
+    """Whether `as_design` leaves it where it is."""
+    return is_on_disk(data) or is_dask_array(data)
+
+
+def check_in_memory(data: Any, user: str) -> None:
+    """For a `user` that would copy all of X. A small memory map counts as an array, since joblib passes arrays so."""
+    if is_outside_memory(data) and not (isinstance(data, np.ndarray) and data.nbytes <= DEFAULT_MEMORY):
+        raise ModelError(
+            f"{user} needs all of X in memory, and this X lies outside it. Load it with numpy.array first."
+        )
+
+
+def _is_left_on_disk(data: Any) -> bool:
+    if isinstance(data, np.ndarray) or not is_on_disk(data):
+        return False
+    return isinstance(data, OnDisk) or math.prod(data.shape) * data.dtype.itemsize > DEFAULT_MEMORY
+
+
 def as_array(data: Any, what: str) -> Array:
     """An array of whatever type the data has."""
     if np.ma.is_masked(data):
@@ -63,7 +83,7 @@ def as_array(data: Any, what: str) -> Array:
         return data.toarray()
     if is_dask_array(data):
         return as_array(gathered(data, what), what)
-    if hasattr(data, "chunks") and hasattr(data, "dtype") and not hasattr(data, "dims"):
+    if _is_left_on_disk(data) or (hasattr(data, "chunks") and hasattr(data, "dtype") and not hasattr(data, "dims")):
         raise ModelError(f"{what} is a {type(data).__name__} outside memory. Load it with numpy.asarray first.")
     try:
         return np.asarray(data)
