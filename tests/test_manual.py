@@ -25,6 +25,8 @@ DOCS = Path(__file__).parents[1] / "docs"
         "selection",
         "extending",
         "tutorial",
+        "cross-checks",
+        "cvxpy",
         "greedy",
     ],
 )
