@@ -162,10 +162,23 @@ def test_a_penalty_that_is_not_least_at_zero_and_has_no_dual():
     assert fit.objective == pytest.approx(best.objective, rel=1e-7) and np.count_nonzero(fit.coef == 0.1) > 50
 
 
+def test_a_barrier_starts_inside_its_domain():
+    barrier = variant(
+        sd.Penalty,
+        value=lambda self, x: -np.log(x).sum() if x.min() > 0 else np.inf,
+        prox=lambda self, v, step: (v + np.sqrt(v * v + 4 * step)) / 2,
+        to_cvxpy=lambda self, x: -cp.sum(cp.log(x)),
+    )
+    fit = sd.solve(sd.LogisticLoss(X, np.arange(40) % 2) + 0.01 * barrier())
+    assert fit.status == "converged" and fit.coef.min() > 0 and fit.verify().ok
+
+
 def test_a_compiled_problem_pickles_and_keeps_its_parameters():
     penalty = Berhu(0.5)
     problem = sd.Problem(LOSS + 0.1 * penalty)
-    assert pickle.loads(pickle.dumps(problem)).solve().objective == pytest.approx(berhu_by_hand(X, Y, 0.1, 0.5))
+    copy, penalty.knee = pickle.loads(pickle.dumps(problem)), 5.0
+    for own in (problem, copy):
+        assert own.solve().objective == pytest.approx(berhu_by_hand(X, Y, 0.1, 0.5))
 
 
 @pytest.mark.parametrize("members", [{"radius": 4}, {"maximum": lambda self, u: np.abs(u).sum()}])

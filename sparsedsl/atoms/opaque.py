@@ -31,7 +31,8 @@ def checked_result(owner: Any, method: str, shape: Shape | None, given: Any) -> 
     if given is None:
         raise ModelError(f"{name} returned None. It must return its result, and not write to its arguments.")
     try:
-        result = np.asarray(given).astype(float, casting="same_kind", copy=False)
+        result = np.asarray(given)
+        result = result.astype(float, casting="unsafe" if result.dtype == object else "same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise ModelError(f"{name} returned a {type(given).__name__} that does not hold real numbers.") from error
     if shape is not None and result.shape != shape:

@@ -70,9 +70,9 @@ def _simpler(value: Array | float) -> Iterator[Any]:
     if np.abs(value).max() > 5:
         yield from (value / 10, value / 2)
     for digits in (0, 1, 2, 3, 4):
-        if np.array_equal(simple := _rounded(value, digits) if digits else np.round(value), value):
+        if np.array_equal(rounded := _rounded(value, digits) if digits else np.round(value), value):
             return
-        yield simple
+        yield rounded
 
 
 def _rounded(value: Array, digits: int) -> Array:

@@ -41,7 +41,7 @@ class EachEntry(NamedTuple):
         for i in range(size):
             weight = step * self.scale * self.weights[index(at + i)]
             if weight > 0.0:
-                v[i] = own_prox(self, v[i], weight)  # type: ignore[func-returns-value]
+                v[i] = own_prox(self, v[i], weight)
 
     def block_value(self, block: int, at: int, size: int, v: Array) -> float:
         total = 0.0

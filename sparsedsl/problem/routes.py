@@ -66,7 +66,10 @@ class Route:
         x, monitor.least_atol = null_fit(form)
         if own := {variable: value for variable, value in given.items() if variable in compiled.layout.rows}:
             x = compiled.layout.pack(compiled.point(x) | own)
-        return form.penalty.project(x) if form.penalty.has_sets else x
+        penalty = form.penalty
+        if penalty.opaque and all(placed.atom.has("prox") for placed in penalty.opaque) and penalty.value(x) == np.inf:
+            x = penalty.prox(x, 1.0)  # into the domain of a barrier
+        return penalty.project(x) if penalty.has_sets else x
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         """From the values given for some variables. The monitor holds the answer."""

@@ -63,6 +63,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     monitor.record(evaluation)
     reference = problem._fit(route, monitor, started, [])
     difference, slack = fit.objective - reference.objective, _REFERENCE_ACCURACY * abs(reference.objective)
+    solved = solved and bool(np.isfinite(difference))
     agrees = solved and -10 * slack - origin.tolerance - 1e-9 * size <= difference <= origin.tolerance + slack
     compared = list(origin.point) if compiled.model.main is None else [compiled.model.main]
     largest = max(float(np.max(np.abs(fit[variable] - reference[variable]))) for variable in compared)
