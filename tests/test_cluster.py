@@ -143,6 +143,18 @@ def test_a_logistic_fit_takes_few_passes(passes):
     assert len(passes) <= 16
 
 
+@pytest.mark.parametrize("has_rare_feature", [False, True])
+def test_tall_data_starts_with_hessians_from_a_sample(passes, has_rare_feature):
+    rng = np.random.default_rng(0)
+    tall = rng.standard_normal((6000, 4))
+    y = rng.poisson(np.exp(2 * tall[:, 0]))
+    if has_rare_feature:
+        tall[:, 3], y[1] = np.arange(6000) == 1, 10_000
+    losses = (sd.PoissonLoss(own, y, standardize=True) for own in (blocks(tall, 3000), tall))
+    assert_agree(*(sd.solve(loss + 0.01 * sd.L1()) for loss in losses))
+    assert len(passes) < 60
+
+
 def test_predictions_too_large_for_the_client_stay_on_the_workers(client):
     n, k, rng = 12_000, 60, np.random.default_rng(0)
     labels = rng.integers(k, size=n)

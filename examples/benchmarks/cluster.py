@@ -7,6 +7,7 @@ its certificate.
 """
 
 import argparse
+import importlib
 import pickle
 import time
 import warnings
@@ -23,10 +24,10 @@ from distributed import Client, LocalCluster, wait
 import sparsedsl as sd
 
 
-def data(n: int, p: int, blocks: int) -> tuple[Any, Any]:
-    """Columns of unit variance, each correlated by a half with its neighbour. A tenth of them matter."""
+def data(n: int, p: int, blocks: int, correlation: float) -> tuple[Any, Any]:
+    """Columns of unit variance, each with this correlation to its neighbour. A tenth of them matter."""
     rng, chunks = da.random.default_rng(0), (-(-n // blocks), -1)
-    mixing = np.linalg.cholesky(0.5 ** np.abs(np.subtract.outer(np.arange(p), np.arange(p)))).T
+    mixing = np.linalg.cholesky(correlation ** np.abs(np.subtract.outer(np.arange(p), np.arange(p)))).T
     X = rng.standard_normal((n, p), chunks=chunks).map_blocks(np.dot, mixing, dtype=float)
     coef = np.random.default_rng(0).standard_normal(p) * (np.arange(p) % 10 == 0)
     y = (X.map_blocks(np.dot, coef, drop_axis=1, dtype=float) > rng.logistic(size=n, chunks=chunks[0])).astype(float)
@@ -54,9 +55,9 @@ def race(solver: Callable[..., Any], X: Any, y: Any, lam: float, goal: float, li
         seconds, coef = timed(lambda: solver(X, y, lamduh=lam * len(y), max_iter=steps, normalize=False, **options))
         return seconds, objective(X, y, lam, coef) / goal - 1
 
-    low, high, spent = 0, 4, 0.0
+    low, high = 0, 8
     while (found := run(high))[1] > 0:
-        if (spent := spent + found[0]) + 2 * found[0] > limit:
+        if 2 * found[0] > limit:
             print(f"  {solver.__name__}: still {found[1]:.1e} above after {high} iterations and {found[0]:.2f} s")
             return -found[0]
         low, high = high, 2 * high
@@ -85,39 +86,49 @@ def print_passes(client: Client, problem: sd.Problem) -> None:
         print(f"  {len(found)} {name} passes: {seconds:.3f} s and {size:,.0f} bytes each")
 
 
+def quiet_dask_glm() -> None:
+    """On a worker, so that it is not timed importing. Its first trial steps overflow."""
+    importlib.import_module("dask_glm.algorithms")
+    warnings.filterwarnings("ignore", "overflow encountered")
+
+
+def compare(client: Client, given: argparse.Namespace, correlation: float) -> None:
+    X, y = data(given.rows, given.columns, given.blocks, correlation)
+    lam = 0.01 * float(abs(X.T @ (y - 0.5)).max().compute()) / given.rows
+
+    def model() -> Any:
+        return sd.LogisticLoss(X, y, intercept=False) + lam * sd.L1()
+
+    print(f"{given.rows:,} x {given.columns:,} in {given.blocks} blocks, {X.nbytes:,} bytes, correlation {correlation}")
+    print_passes(client, sd.Problem(model()))  # the workers import sparsedsl, and the client loads its kernels
+    ours, fit = timed(lambda: sd.solve(model(), tol=given.tol, progress=False))
+    print(f"  {fit}")
+    goal = objective(X, y, lam, fit.coef) * (1 + given.tol)
+    # Its ADMM sums the loss, so rho must grow with a block's rows. This is about the loss's curvature.
+    rho = 0.02 * given.rows / given.blocks
+    theirs = [
+        race(proximal_grad, X, y, lam, goal, given.limit, tol=0),
+        race(admm, X, y, lam, goal, given.limit, rho=rho, abstol=0, reltol=0),
+    ]
+    best = min(theirs, key=abs)
+    bound = "" if best > 0 else "over "
+    print(f"  sparsedsl {ours:.2f} s, dask-glm {bound}{abs(best):.2f} s: {bound}{abs(best) / ours:.1f} times faster")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--columns", type=int, default=200)
     parser.add_argument("--blocks", type=int, default=4)
+    parser.add_argument("--correlations", type=float, nargs="+", default=[0.5, 0.9])
     parser.add_argument("--tol", type=float, default=1e-6)
-    parser.add_argument("--limit", type=float, default=20.0, help="seconds in which a peer must reach the objective")
+    parser.add_argument("--limit", type=float, default=10.0, help="seconds in which a peer must reach the objective")
     given = parser.parse_args()
-    warnings.filterwarnings("ignore", module="dask_glm")
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
-        X, y = data(given.rows, given.columns, given.blocks)
-        lam = 0.01 * float(abs(X.T @ (y - 0.5)).max().compute()) / given.rows
-
-        def model() -> Any:
-            return sd.LogisticLoss(X, y, intercept=False) + lam * sd.L1()
-
-        sd.solve(model(), progress=False)  # the workers import sparsedsl, and the client loads its kernels
-        ours, fit = timed(lambda: sd.solve(model(), tol=given.tol, progress=False))
-        print(f"{given.rows:,} x {given.columns:,} in {given.blocks} blocks, {X.nbytes:,} bytes\n{fit}")
-        print_passes(client, sd.Problem(model()))
-        goal = objective(X, y, lam, fit.coef) * (1 + given.tol)
-        print("dask-glm")
-        admm(X, y, max_iter=1, normalize=False)  # the workers import it
-        # With the default rho of 1 beside a summed loss, its ADMM hardly moves; this is near the loss's curvature.
-        rho = 0.02 * given.rows / given.blocks
-        theirs = [
-            race(proximal_grad, X, y, lam, goal, given.limit, tol=0),
-            race(admm, X, y, lam, goal, given.limit, rho=rho, abstol=0, reltol=0),
-        ]
-    best = min(theirs, key=abs)
-    bound = "" if best > 0 else "over "
-    print(f"sparsedsl {ours:.2f} s, dask-glm {bound}{abs(best):.2f} s: {bound}{abs(best) / ours:.1f} times faster")
+        client.run(quiet_dask_glm)
+        for correlation in given.correlations:
+            compare(client, given, correlation)
 
 
 if __name__ == "__main__":

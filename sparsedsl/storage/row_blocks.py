@@ -30,11 +30,11 @@ def readable(block: Any) -> Any:
     return matrix
 
 
-def tiles(block: Any, outputs: int = 1) -> Iterator[tuple[slice, Any]]:
+def tiles(block: Any, outputs: int = 1, entries: int = _TILE) -> Iterator[tuple[slice, Any]]:
     """Runs of rows, each so short that its entries and its predictions take little room."""
     matrix = readable(block)
     rows = matrix.shape[0]
-    height = max(_LEAST_HEIGHT, _TILE // max(8 * outputs, matrix.size // rows))
+    height = max(_LEAST_HEIGHT, entries // max(8 * outputs, matrix.size // rows))
     for top in range(0, rows, height):
         span = slice(top, top + height)
         yield span, (matrix if height >= rows else matrix[span]).astype(float, copy=False)
@@ -98,7 +98,8 @@ def survey(block: Any, place: tuple[slice, list[Array | None]], width: int) -> S
     if is_sparse := sp.issparse(matrix):
         found, size = _of_sparse(matrix, weights), matrix.data.nbytes + matrix.indices.nbytes
     else:
-        found, size = reduce(add, (_of_dense(tile, weights[:, span]) for span, tile in tiles(matrix))), matrix.nbytes
+        small = tiles(matrix, entries=_TILE // 8)  # each is copied, and the copy should stay in the cache
+        found, size = reduce(add, (_of_dense(tile, weights[:, span]) for span, tile in small)), matrix.nbytes
     fault = None if np.isfinite(found.scatter).all() else _fault(matrix, rows.start)
     return replace(found, entries=matrix.size, size=size, is_sparse=is_sparse, fault=fault)
 

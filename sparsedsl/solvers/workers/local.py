@@ -41,13 +41,13 @@ class Window:
     def gradient(self, whole: Array) -> Array:
         return whole[self.rows] - np.outer(self.means, (whole[self.rows] * self.is_intercept).sum(axis=0))
 
-    def hessian(self, z: Any, width: int) -> Array:
+    def hessian(self, z: Any, width: int, stride: int) -> Array:
         """One pass. With a `width` of 1 it is that of any one output, and else it is in all the entries."""
         count = len(self.rows)
         # Centring a sparse column would fill it. Where its mean is small, doing so afterwards loses no digits.
         late = self.means * (self.design.is_sparse & (np.abs(self.means) < self.lengths[:, 0]))
         entries = None if width == 1 else divmod(np.arange(count * width), width)
-        hessian = self.design.hessian(z, self.rows, entries, self.means - late)
+        hessian = self.design.hessian(z, self.rows, entries, self.means - late, stride=stride)
         for _ in range(2 if late.any() else 0):
             by_row = hessian.reshape(count, -1)
             hessian = (by_row - np.outer(late, by_row[self.is_intercept[:, 0]])).reshape(hessian.shape).T

@@ -136,12 +136,12 @@ class RemoteDesign(Design):
         means, deviations = (values[self.sources[rows]] * self.factors[rows] for values in self._centres)
         return means, deviations
 
-    def hessian(self, z: Any, rows: Array, entries: Any, means: Array, of_metric: bool = False) -> Array:
+    def hessian(
+        self, z: Any, rows: Array, entries: Any, means: Array, *, of_metric: bool = False, stride: int = 1
+    ) -> Array:
         """In some columns less their `means`: in `entries`, a pair of places and outputs, or for None in one output."""
-        indices, factors = self.sources[rows], self.factors[rows]
-        found = self.reduce(
-            tasks.hessian, point=z.point, indices=indices, means=means / factors, entries=entries, of_metric=of_metric
-        )
+        factors, how = self.factors[rows], {"entries": entries, "of_metric": of_metric, "stride": stride}
+        found = self.reduce(tasks.hessian, point=z.point, indices=self.sources[rows], means=means / factors, **how)
         factors = factors if entries is None else factors[entries[0]]
         return found * np.outer(factors, factors)
 

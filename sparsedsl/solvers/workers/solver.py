@@ -26,6 +26,7 @@ from .remote import RemoteDesign, RemoteLoss, fits_client, on_workers, why_not_o
 
 MOST_UNKNOWNS = 2000  # in a Hessian, of which each block sends one: 32 MB
 _FEW_ROWS = 256  # a quadratic's Gram matrix of them all costs less than finding out which are needed
+_ROWS_PER_UNKNOWN = 100  # in a Hessian that is estimated, far from the optimum
 _MOST_LOCAL_STEPS = 20_000
 _PATIENCE = 4
 
@@ -63,6 +64,8 @@ class _Rounds:
         self.known = self.design.grams.get(form.intercept)  # some rows, and their Hessian at a recent point
         self.damping = self.least_damping = 1e-12 if form.loss.is_quadratic else 1e-9
         self.share = 0.05  # of the tolerance, to which local problems are solved
+        # A rare feature, as sparse data has, is missed by a sample.
+        self.may_sample = not (form.loss.is_quadratic or form.design.is_sparse)
         self.rows, self.gain, self.small_steps = np.zeros(0, np.int64), np.inf, 0
 
     def solve(self, x: Array) -> None:
@@ -87,6 +90,8 @@ class _Rounds:
         return start
 
     def _evaluate(self, x: Array, z: Any, duals: Sequence[Array]) -> Evaluation:
+        z = self.form.predictions(x) if z is None else z
+        z.gradient.reduced("product")  # asked for first, it brings the value in the same pass
         return replace(self.unbounded.evaluate(x, z, Duals(duals)), residual=np.inf)
 
     def _step(self, current: Evaluation) -> tuple[Evaluation, bool]:
@@ -95,9 +100,14 @@ class _Rounds:
         if not self.loss.has("curvature") or len(window.rows) * self.width > MOST_UNKNOWNS:
             goal = max(self.share * target, 0.01 * min(current.error, abs(current.objective)))
             return self._follow(window, window.exact(current), current, goal, takes_passes=True)[0], True
-        hessian, last_gain = self._hessian(window, current), self.gain
+        stride = max(1, self.may_sample * self.design.shape[0] // (_ROWS_PER_UNKNOWN * len(window.rows) * self.width))
+        hessian, last_gain = self._hessian(window, current, stride), self.gain
         local = window.quadratic(current, hessian, self.damping)
         new, is_as_promised = self._follow(window, local, current, self.share * target)
+        self.may_sample &= is_as_promised and self.gain > 5e-3 * abs(new.objective)
+        if stride > 1:
+            self.known = None
+            return (new, self._seems_optimal(window, hessian, new)) if is_as_promised else (current, False)
         if not is_as_promised:
             self.damping = max(30 * self.damping, 1e-3)
             return current, self.small_steps > 2
@@ -131,6 +141,8 @@ class _Rounds:
 
     def _seems_optimal(self, window: Window, hessian: Array, at: Evaluation) -> bool:
         """Without a pass: no other row wants to move, and the quadratic with the gradient here has a small gap."""
+        if not self.loss.is_quadratic and self.gain > 1e-3 * abs(at.objective):
+            return False
         if len(window.rows) < self.form.shape[0] and len(self._wanted(at, window.rows, 1.0)) > len(window.rows):
             return False
         local = Certificate(window.quadratic(at, hessian, self.least_damping))
@@ -157,9 +169,9 @@ class _Rounds:
     def _knows(self, rows: Array) -> bool:
         return self.known is not None and bool(np.isin(rows, self.known[0]).all())
 
-    def _hessian(self, window: Window, at: Evaluation) -> Array:
+    def _hessian(self, window: Window, at: Evaluation, stride: int) -> Array:
         if self.known is None or not self._knows(window.rows):
-            self.known = window.rows, window.hessian(at.z, self.width)
+            self.known = window.rows, window.hessian(at.z, self.width, stride)
             self.design.grams = {self.form.intercept: self.known} if self.loss.is_quadratic else {}
         places = (np.searchsorted(self.known[0], window.rows)[:, None] * self.width + np.arange(self.width)).ravel()
         return self.known[1][np.ix_(places, places)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import starmap
 from operator import add
 from typing import Any, NamedTuple
 
@@ -107,7 +108,8 @@ def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool
             sums["product"] = tile.matrix.T @ theta
         elif term.has("curvature"):
             sums["bends"] = term.curvature(tile.z).diagonal.sum(axis=0)
-        return Summary(sums, {"z": np.abs(tile.z).max(), "theta": sizes.max(), "gauge": term.gauge(theta)})
+        gauge = 1.0 if dual.move is None else term.gauge(theta)  # a gradient is within the loss's slopes
+        return Summary(sums, {"z": np.abs(tile.z).max(), "theta": sizes.max(), "gauge": gauge})
 
     return reduce(add, map(of, _tiles(block, rows, point)))
 
@@ -118,13 +120,19 @@ def conjugate(block: Any, rows: Rows, point: Point, dual: Dual, factor: float) -
 
 
 @np.errstate(all="ignore")
-def hessian(block: Any, rows: Rows, point: Point, indices: Array, means: Array, entries: Any, of_metric: bool) -> Array:
-    """In some columns less their `means`: in their `entries`, or for None the one matrix that the outputs share."""
+def hessian(
+    block: Any, rows: Rows, point: Point, indices: Array, means: Array, entries: Any, of_metric: bool, stride: int
+) -> Array:
+    """In some columns less their `means`: in their `entries`, or for None the one matrix that the outputs share.
 
-    def of(tile: _Tile) -> Array:
+    With a `stride` above 1 it is an estimate, from one row in so many.
+    """
+
+    def of(span: slice, matrix: Any) -> Array:
+        tile = _Tile(matrix[::stride] if stride > 1 else matrix, rows, slice(span.start, span.stop, stride), point)
         curvature, columns = tile.metric() if of_metric else tile.term.curvature(tile.z), tile.columns(indices, means)
-        if entries is None:
-            return weighted_gram(columns, curvature.diagonal[:, 0])
-        return curvature.on_entries(columns, *entries)
+        shared = entries is None
+        found = weighted_gram(columns, curvature.diagonal[:, 0]) if shared else curvature.on_entries(columns, *entries)
+        return found if stride == 1 else found * (matrix.shape[0] / len(tile.z))
 
-    return reduce(add, map(of, _tiles(block, rows, point)))
+    return reduce(add, starmap(of, tiles(block, point.coef.shape[1])))
