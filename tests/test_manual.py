@@ -22,6 +22,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "structures",
         "solving",
         "solvers",
+        "classical-solvers",
         "selection",
         "extending",
         "tutorial",

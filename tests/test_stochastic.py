@@ -102,6 +102,25 @@ class LogCosh(sd.Loss):
         return np.tanh(z - y)
 
 
+class OwnGroupLasso(sd.GroupPenalty):
+    is_norm = True
+
+    @staticmethod
+    def group_value(x):
+        return np.sqrt(np.sum(x * x))
+
+    @staticmethod
+    def group_prox(v, step):
+        return v * (1 - step / max(np.sqrt(np.sum(v * v)), step))
+
+
+@pytest.mark.parametrize("solver", CONSTANTS)
+def test_a_users_compiled_penalty_takes_the_built_in_ones_steps(solver):
+    loss = sd.SquaredLoss(*regression(80, 12))
+    own, twin = (sd.solve(loss + 0.2 * kind(3), solver=solver, max_iter=4) for kind in (OwnGroupLasso, sd.GroupNorm))
+    close(own.coef, twin.coef, 1e-10)
+
+
 def two_tasks():
     (X, y), W = regression(60, 6), sd.Variable((6, 2))
     return sd.SquaredLoss(X @ W[:, 0], y) + sd.LogisticLoss(X[:40] @ W[:, 1], y[:40] > 1) + 0.05 * sd.L21(W)

@@ -20,7 +20,7 @@ import sparsedsl as sd
 
 SHAPES = [(442, 10), (500, 100), (2000, 500), (20_000, 100), (100, 1000), (200, 5000), (500, 5000)]
 LAST_LEVEL = 1e-3  # over the first
-MOST_PASSES = 400
+MOST_PASSES = 4000
 
 
 def timed(function: Callable[[], Any], repeats: int) -> tuple[float, Any]:
@@ -89,17 +89,19 @@ def fewest_passes(is_accurate: Callable[[int], bool], most: int) -> int | None:
     return high
 
 
-def compare_saga(X: Any, y: Any, share: float, accuracy: float, most: int) -> None:
-    level = share * np.abs(X.T @ (y - y.mean())).max() / len(y)
+def compare_saga(X: Any, y: Any, share: float | None, accuracy: float, most: int) -> None:
+    """L1 at a share of the level that leaves nothing; with no share, scikit-learn's default ridge."""
+    level = 1 / len(y) if share is None else share * np.abs(X.T @ (y - y.mean())).max() / len(y)
+    penalty = level * (sd.Ridge() if share is None else sd.L1())
     loss = sd.LogisticLoss(X, y)
-    objective = loss + level * sd.L1()
+    objective = loss + penalty
     optimum = sd.solve(objective, tol=accuracy / 1000).objective
 
     def ours(passes: int | None) -> sd.Fit:
-        return sd.solve(sd.LogisticLoss(X, y) + level * sd.L1(), solver="saga", tol=accuracy, max_iter=passes)
+        return sd.solve(sd.LogisticLoss(X, y) + penalty, solver="saga", tol=accuracy, max_iter=passes)
 
     def theirs(passes: int) -> Any:
-        options = {"solver": "saga", "l1_ratio": 1.0, "tol": 0.0, "random_state": 0}
+        options = {"solver": "saga", "l1_ratio": float(share is not None), "tol": 0.0, "random_state": 0}
         return LogisticRegression(C=1 / (level * len(y)), max_iter=passes, **options).fit(X, y)
 
     runs: dict[int, tuple[float, float]] = {}
@@ -111,13 +113,13 @@ def compare_saga(X: Any, y: Any, share: float, accuracy: float, most: int) -> No
         return runs[passes][1] <= accuracy
 
     proving, proved = timed(partial(ours, None), 2)
-    own = fewest_passes(lambda passes: ours(passes).objective / optimum - 1 <= accuracy, 10 * MOST_PASSES)
+    own = fewest_passes(lambda passes: ours(passes).objective / optimum - 1 <= accuracy, MOST_PASSES)
     seconds, other = timed(partial(ours, own), 2)[0], fewest_passes(they_are_accurate, most)
     peer, error = runs[other or most]
     print(
-        f"{share:5} {np.count_nonzero(proved.coef):8} {own:6} {seconds:7.3f} {proved.iterations:6} {proving:7.3f} "
-        f"{other or most:6} {peer:7.3f} {seconds / peer:6.2f} {proving / peer:6.2f}"
-        + ("" if other else f"  scikit-learn is still {error:.0e} away"),
+        f"{share or 'ridge':>5} {np.count_nonzero(proved.coef):8} {own:6} {seconds:7.3f} "
+        f"{proved.iterations:6} {proving:7.3f} {other or most:6} {peer:7.3f} "
+        f"{seconds / peer:6.2f} {proving / peer:6.2f}" + ("" if other else f"  scikit-learn is still {error:.0e} away"),
         flush=True,
     )
 
@@ -127,7 +129,7 @@ def main() -> None:
     parser.add_argument("--data", help="an .npz of word counts: X_data, X_indices, X_indptr, X_shape and y")
     parser.add_argument("--rows", type=int, default=4000, help="documents; stored ones are drawn at random")
     parser.add_argument("--accuracy", type=float, default=1e-4, help="relative, in the objective")
-    parser.add_argument("--most-passes", type=int, default=64, help="for scikit-learn's saga")
+    parser.add_argument("--most-passes", type=int, default=128, help="for scikit-learn's saga")
     parser.add_argument("--shapes", type=int, default=len(SHAPES), help="how many to run lars on")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # both sides are stopped early on purpose
@@ -138,10 +140,10 @@ def main() -> None:
     counts, y = stored_counts(options.data) if options.data else simulated_counts(options.rows, 5 * options.rows)
     rows = np.random.default_rng(0).permutation(len(y))[: options.rows]
     X, y = TfidfTransformer().fit_transform(counts[rows]), y[rows]
-    print(f"\nsaga, L1-penalised logistic regression on tf-idf: {X.shape[0]:,} x {X.shape[1]:,}, {X.nnz:,} non-zeros")
-    print("level                ours        ours, proved   scikit-learn    ours over theirs")
+    print(f"\nsaga, logistic regression on tf-idf: {X.shape[0]:,} x {X.shape[1]:,}, {X.nnz:,} non-zeros")
+    print("L1                   ours        ours, proved   scikit-learn    ours over theirs")
     print("/ max non-zero passes seconds passes seconds passes seconds  equal proved")
-    for share in (0.1, 0.02):
+    for share in (0.1, 0.02, None):
         compare_saga(X, y, share, options.accuracy, options.most_passes)
 
 

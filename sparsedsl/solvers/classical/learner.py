@@ -10,7 +10,7 @@ from ...arrays import Array
 from ...kernels.lazy import aligned_cells, average_lazily, descend_lazily
 from ...kernels.pivoting import Entries
 from ...kernels.stochastic import RDA, SAGA, Rule, State, step_in_batches
-from .samples import Samples
+from .samples import Samples, row_curvatures
 
 _LEAST_NUMPY_BATCH = 32
 _LEAST_BATCHES = 8  # in a pass
@@ -37,7 +37,9 @@ class Learner(ABC):
         self.can_be_lazy = self.is_compiled and penalty.is_entrywise and not (self.method == RDA and self.rest.any())
         self.batch = min(batch or self._natural_batch(samples), self.period)
         if given is None:
-            self.stiffness = samples.stiffness(samples.curvatures(samples.form.predictions(x)), self.batch)
+            self.stiffness = samples.stiffness(
+                row_curvatures(samples.form.loss, samples.form.predictions(x)), self.batch
+            )
         self.restart(samples, x)
 
     def _natural_batch(self, samples: Samples) -> int:
@@ -67,7 +69,7 @@ class Learner(ABC):
         while len(order):
             rows, order = np.split(order, [self.period - self.seen % self.period])
             (stiffness, delay), penalty = self.schedule(), self.penalty
-            arrays = samples.metric, self.ridge, self.rest, self.centre
+            arrays = self.coordinates.metric, self.ridge, self.rest, self.centre
             rule = Rule(self.method, float(stiffness), self.seen, delay, *arrays)
             if not self.is_compiled:
                 self._step_in_numpy(samples, rows, rule)

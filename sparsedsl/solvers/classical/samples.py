@@ -17,15 +17,23 @@ from ...language.data_term import DataTerm, RowSum
 from ...storage.design import centre, dense
 from .specks import block_means
 
-# A rare column takes longer steps, but not so long that the few rows which hold it would limit all the others.
-_RARITY = 2 / 3
-
 
 def row_terms(loss: DataTerm) -> list[RowSum] | None:
     """The loss's parts, if it is a sum over the design's rows."""
     terms = loss.terms if isinstance(loss, Stacked) else [loss]
     found = [t for t in terms if isinstance(t, RowSum) and (t is loss or not t.loss.couples_outputs)]
     return found if len(found) == len(terms) else None
+
+
+def row_curvatures(loss: DataTerm, z: Array) -> Array:
+    """The most that each row's weighted loss bends near z."""
+    if loss.has("curvature"):
+        own = loss.curvature(z)
+        bends = own.diagonal if own.shares is None else own.diagonal * np.minimum(2 - 2 * own.shares, 1)
+        return np.broadcast_to(bends, (len(z), bends.shape[1])).max(axis=1)
+    theta, nudge = loss.gradient(z), 1e-3 * (np.abs(z).max() or 1.0) * (-1.0) ** np.arange(z.shape[1])
+    bends = np.abs((loss.gradient(z + nudge) - theta) / nudge)
+    return np.maximum(bends, loss.metric(z, theta).diagonal).max(axis=1)
 
 
 @dataclass(frozen=True)
@@ -47,9 +55,13 @@ class Coordinates:
 
 
 class Samples:
-    """A copy of the design by rows. A later batch of a stream takes the first one's `coordinates`."""
+    """A copy of the design by rows. A later batch of a stream takes the first one's `coordinates`.
 
-    def __init__(self, form: Form, coordinates: Coordinates | None = None) -> None:
+    A rare column takes longer steps, but not so long that the few rows which hold it would limit all the others: its
+    metric is its mean square, over the share of rows that it fills to the power `rarity`.
+    """
+
+    def __init__(self, form: Form, coordinates: Coordinates | None = None, rarity: float = 2 / 3) -> None:
         self.form, self.terms = form, row_terms(form.loss) or []
         design, (count, size) = form.design, form.design.shape
         is_whole = self.terms[0] is form.loss
@@ -71,10 +83,9 @@ class Samples:
         elif means.any():
             self.matrix = self.matrix - sp.csr_array(np.ones((count, 1))) @ sp.csr_array(means[None])
         if coordinates is None:
-            metric = self._squares_by_column(self.shares) / np.maximum(filled, 1 / count) ** _RARITY
+            metric = self.column_squares(self.shares) / np.maximum(filled, 1 / count) ** rarity
             coordinates = Coordinates(means, block_means(form.penalty, metric), form.intercept)
         self.coordinates, self.gains = coordinates, np.full(count, float(count))
-        self.set_metric(coordinates.metric)
         self._rates: Array | None = None
         self._steepest = np.cos(np.arange(size))
 
@@ -102,18 +113,18 @@ class Samples:
     def _sparse_squares(self) -> Any:
         return sp.csr_array((np.square(self.matrix.data), self.matrix.indices, self.matrix.indptr), self.matrix.shape)
 
-    def _squares_by_column(self, weights: Array) -> Array:
+    def column_squares(self, weights: Array) -> Array:
         if self.is_sparse:
             return weights @ self._sparse_squares
         return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
 
-    def set_metric(self, metric: Array) -> None:
-        self.metric, matrix = metric, self.matrix
-        self._lengths = (
-            self._sparse_squares @ (1 / metric)
-            if self.is_sparse
-            else np.einsum("ij,ij,j->i", matrix, matrix, 1 / metric)
-        )
+    @cached_property
+    def _lengths(self) -> Array:
+        """Each row's squared length, in the metric."""
+        inverse = 1 / self.coordinates.metric
+        if self.is_sparse:
+            return self._sparse_squares @ inverse
+        return np.einsum("ij,ij,j->i", self.matrix, self.matrix, inverse)
 
     @property
     def is_sparse(self) -> bool:
@@ -122,20 +133,6 @@ class Samples:
     @property
     def row_size(self) -> float:
         return max(self.matrix.size / len(self.gains), 1.0)
-
-    def curvatures(self, z: Array) -> Array:
-        """The most that each row's weighted loss bends near z."""
-        loss = self.form.loss
-        if loss.has("curvature"):
-            own = loss.curvature(z)
-            bends = own.diagonal if own.shares is None else own.diagonal * np.minimum(2 - 2 * own.shares, 1)
-            return np.broadcast_to(bends, (len(z), bends.shape[1])).max(axis=1)
-        theta, nudge = loss.gradient(z), 1e-3 * (np.abs(z).max() or 1.0) * (-1.0) ** np.arange(z.shape[1])
-        bends = np.abs((loss.gradient(z + nudge) - theta) / nudge)
-        return np.maximum(bends, loss.metric(z, theta).diagonal).max(axis=1)
-
-    def column_curvatures(self, curvatures: Array) -> Array:
-        return self._squares_by_column(curvatures)
 
     def favour(self, curvatures: Array) -> None:
         """Draw the rows that would limit the step more often, and with less gain, where that doubles the step."""
@@ -156,7 +153,7 @@ class Samples:
         single = float((self.gains * curvatures * self._lengths).max())
         if batch == 1 or not single:
             return single or 1.0
-        root = np.sqrt(self.metric)
+        root = np.sqrt(self.coordinates.metric)
         for _ in range(3):  # the power method, which goes on from call to call
             unit = self._steepest / np.sqrt(inner(self._steepest, self._steepest))
             pushed = (curvatures * (self.matrix @ (unit / root))) @ self.matrix / root
