@@ -125,6 +125,14 @@ def test_without_room_for_a_hessian_the_steps_are_passes(passes, monkeypatch, lo
     assert fit.iterations > 15 and fit.support == expected.support
 
 
+def test_slow_passes_are_not_handed_to_newton_steps(passes, monkeypatch):
+    monkeypatch.setattr(workers, "MOST_UNKNOWNS", 0)
+    alike = UNITS[:100, :5] + 10 * UNITS[:100, [11]]
+    penalty = 1e-4 * sd.GroupNorm([[0, 1, 2], [2, 3, 4]])
+    fits = (sd.solve(sd.LogisticLoss(own, Y[:100] > 0) + penalty, tol=1e-8) for own in (blocks(alike, 100), alike))
+    assert_agree(*fits)
+
+
 @pytest.mark.parametrize("loss", ["logistic", "multinomial", "huber"])
 def test_the_gap_is_true_at_every_early_stop(passes, loss):
     reference = PENALTIES["lasso"](LOSSES[loss](X))[0]
@@ -181,6 +189,14 @@ def test_predictions_too_large_for_the_client_stay_on_the_workers(client):
         with pytest.raises(sd.ModelError, match="map_blocks"):
             fit.predict(array)
         assert (array.map_blocks(fit.predict, drop_axis=1, meta=labels[:0]).compute() == fit.predict(tall)).all()
+
+
+def test_large_operands_and_many_blocks(client):
+    matrix = sp.random_array((40, 70_000), density=0.001, format="csr", random_state=0)
+    design = as_design(da.from_array(matrix, chunks=(2, -1), asarray=False))
+    W, R = RNG.standard_normal((70_000, 2)), RNG.standard_normal((40, 2))
+    np.testing.assert_allclose(design.times(W), matrix @ W, atol=1e-12)
+    np.testing.assert_allclose(design.transposed_times(R), matrix.T @ R, atol=1e-12)
 
 
 def traffic(client, action):

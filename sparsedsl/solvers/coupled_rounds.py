@@ -97,7 +97,8 @@ class Engine:
     """A first-order method on one working set, which hands over to Newton steps once it has cost as much as they."""
 
     def __init__(self, working: WorkingSet, monitor: Monitor, finishes: bool, whole: Certificate | None) -> None:
-        self.working, self.form, self.monitor, self.finishes = working, working.form, monitor, finishes
+        self.working, self.form, self.monitor = working, working.form, monitor
+        self.finishes = finishes and (self.form.loss.has("curvature") or self.form.loss.has("prox"))
         self.certificate, self.snap = whole or Certificate(working.form), Snap(working.form)
         self.is_whole, self.has_stalled = whole is not None, False
         self.newton: Multipliers | None = None

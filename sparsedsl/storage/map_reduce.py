@@ -11,6 +11,7 @@ from typing import Any
 import dask
 from dask.base import get_scheduler
 from dask.delayed import Delayed
+from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..arrays import offsets
@@ -70,7 +71,7 @@ class MapReduce:
         token, graph = uuid.uuid4().hex, self.blocks.graph | (each.graph if isinstance(each, Kept) else {})
         shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
         for name, value in operands.items():
-            if getattr(value, "nbytes", 0) > _MOST_REPEATED:
+            if sizeof(value) > _MOST_REPEATED:
                 label = f"sparsedsl-{name}-{token}"
                 graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
         keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(self.spans))]
