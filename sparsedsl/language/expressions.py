@@ -13,6 +13,7 @@ from ..arrays import Array, Shape, read_only
 from ..errors import ModelError
 from ..storage.design import Design
 from ..storage.reading import as_design, as_finite, as_real
+from ..storage.tensors import is_on_device
 from ..structure.axis import is_position
 from . import formula
 from .formula import SUM, TIGHT, Formula, Printable
@@ -167,7 +168,8 @@ class Expression(Printable):
     def __matmul__(self, other: Any) -> "Expression":
         if isinstance(other, Expression):
             raise ModelError(f"{self} @ {other} is not affine. One side must be a constant.")
-        matrix = other if sp.issparse(other) or hasattr(other, "rmatmat") else as_real(other, "The matrix")
+        is_kept = sp.issparse(other) or hasattr(other, "rmatmat") or (is_on_device(other) and other.ndim == 2)
+        matrix = other if is_kept else as_real(other, "The matrix")
         product = matmul(matrix.T, self.T).T
         return product._retitled(formula.binary(self._text, "@", formula.name("A")))
 

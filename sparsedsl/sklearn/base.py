@@ -23,10 +23,11 @@ from ..losses.quantile import QuantileLoss
 from ..losses.squared import SquaredLoss
 from ..penalties.entrywise import L1
 from ..problem.fit import Fit
-from ..storage.reading import as_design, as_finite, as_frame, is_outside_memory
+from ..storage.reading import as_array, as_design, as_finite, as_frame, is_outside_memory
+from ..storage.tensors import is_on_device, shared
 
 LossMaker = Callable[..., Loss]
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 _SPARSE_FORMATS = ("csc", "csr")
 
 
@@ -59,9 +60,13 @@ class LinearModel(Versioned):
             )
         return penalty
 
-    def _loss_of(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1) -> Loss:
+    def _check_loss(self) -> None:
         if not (self.loss in self._losses if isinstance(self.loss, str) else callable(self.loss)):
             raise ModelError(f"loss must be one of {some(self._losses)}, or a Loss class, not {self.loss!r}.")
+
+    def _loss_of(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1) -> Loss:
+        self._check_loss()
+        X, y = readable(X, y)
         if is_outside_memory(X):  # scikit-learn would load it, and the loss checks it anyway
             values = validate_data(self, y=y, multi_output=True)
             validate_data(self, X, skip_check_array=True)
@@ -88,16 +93,21 @@ class LinearModel(Versioned):
         return self._loss_maker(), y
 
     def _keep(self, fit: Fit, loss: Loss) -> Self:
-        self.fit_, self._loss_type = fit, type(loss)
-        self.coef_ = fit.coef.T.copy()
-        self.intercept_ = fit.intercept + np.zeros(fit.coef.shape[1:])
-        self.n_iter_, self.dual_gap_ = fit.iterations, fit.gap
+        self._check_kind(loss)
+        self._keep_point(fit.coef, fit.intercept, loss)
+        self.fit_, self.n_iter_, self.dual_gap_ = fit, fit.iterations, fit.gap
         return self
+
+    def _check_kind(self, loss: Loss) -> None:
+        """Whether the loss is one for labels or for numbers, as the estimator is."""
+
+    def _keep_point(self, coef: Array, intercept: Any, loss: Loss) -> None:
+        self._loss_type, self.coef_, self.intercept_ = type(loss), coef.T.copy(), intercept + np.zeros(coef.shape[1:])
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self, "coef_")
         is_outside, coef = is_outside_memory(X), self.coef_.T
-        X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False, skip_check_array=is_outside)
+        X = validate_data(self, shared(X), accept_sparse=_SPARSE_FORMATS, reset=False, skip_check_array=is_outside)
         if is_outside or (isinstance(X, np.ndarray) and X.dtype != float):  # NumPy would widen all of it
             return as_design(X).times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:]) + self.intercept_
         return X @ coef + self.intercept_
@@ -106,6 +116,11 @@ class LinearModel(Versioned):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
+
+
+def readable(X: Any, y: Any) -> tuple[Any, Any]:
+    """With NumPy arrays in the place of tensors, but for an X on a device."""
+    return shared(X), as_array(y, "y") if is_on_device(y) else shared(y)
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> Array:
@@ -120,10 +135,9 @@ def _checked_weights(sample_weight: Any, rows: int) -> Array:
 class Regressor(RegressorMixin, LinearModel):
     _losses: ClassVar = {"squared": SquaredLoss, "huber": HuberLoss, "quantile": QuantileLoss, "poisson": PoissonLoss}
 
-    def _keep(self, fit: Fit, loss: Loss) -> Self:
-        if fit.classes is not None:
+    def _check_kind(self, loss: Loss) -> None:
+        if loss.classes is not None:
             raise ModelError(f"{type(loss).__name__} is a loss for labels. Use it in a SparseClassifier.")
-        return super()._keep(fit, loss)
 
     def predict(self, X: Any) -> Array:
         """`X @ coef_.T + intercept_`, or for the Poisson loss its exponential."""
@@ -159,14 +173,21 @@ class Classifier(ClassifierMixin, LinearModel):
         y = np.where(np.isin(y, classes), y, classes[:1])
         return MultinomialLoss if make is LogisticLoss and len(classes) > 2 else make, y
 
-    def _keep(self, fit: Fit, loss: Loss) -> Self:
-        if fit.classes is None:
+    def _check_kind(self, loss: Loss) -> None:
+        if loss.classes is None:
             raise ModelError(f"{type(loss).__name__} has no classes. Use it in a SparseRegressor.")
-        super()._keep(fit, loss)
+
+    def _keep_point(self, coef: Array, intercept: Any, loss: Loss) -> None:
+        super()._keep_point(coef, intercept, loss)
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
-        self._is_multilabel = fit.coef.ndim == 2 and not loss.couples_outputs
-        self.classes_ = np.arange(len(self.coef_)) if self._is_multilabel else fit.classes
-        return self
+        self._is_multilabel = coef.ndim == 2 and not loss.couples_outputs
+        self._label_values: Any = loss.classes
+        self.classes_ = np.arange(len(self.coef_)) if self._is_multilabel else self._label_values
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "fit_" in state and "_label_values" not in state:  # version 1
+            self._label_values = self.fit_.classes
 
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, in favour of `classes_[1]`; else one a class."""
@@ -176,7 +197,7 @@ class Classifier(ClassifierMixin, LinearModel):
     def predict(self, X: Any) -> Array:
         """The class with the greatest score; for several outputs, one label each."""
         z = self.decision_function(X)
-        return self._loss_type.predict(z, self.fit_.classes)
+        return self._loss_type.predict(z, self._label_values)
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> Array:

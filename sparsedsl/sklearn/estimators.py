@@ -14,18 +14,19 @@ from ..selection.threshold import NoLambdaMax
 from ..storage.reading import as_number
 from ..structure.axis import is_position
 from .base import Classifier, LinearModel, LossMaker, Regressor
+from .streaming import Streaming, StreamingLabels
 
 
-class _AtAlpha(LinearModel):
-    alpha: float
-    solver: str
+class _AtAlpha(Streaming):
     tol: float
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the mean loss plus `alpha * penalty`."""
         penalty = non_negative("alpha", self.alpha) * self._checked_penalty()
         loss = self._loss_of(X, y, sample_weight)
-        return self._keep(solve(loss + penalty, solver=self.solver, tol=self.tol), loss)
+        self._keep(solve(loss + penalty, solver=self.solver, tol=self.tol), loss)
+        self._start_stream(loss)
+        return self
 
 
 class _CrossValidated(LinearModel):
@@ -94,8 +95,16 @@ class SparseRegressor(_AtAlpha, Regressor):
         self.penalty, self.alpha, self.loss = penalty, alpha, loss
         self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
 
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Take one pass of stochastic steps over these rows, by RDA or with `solver="sgd"`, and forget them.
 
-class SparseClassifier(_AtAlpha, Classifier):
+        It goes on from the last `fit` or `partial_fit`, towards the optimum for all the rows so far. No gap is
+        known, so `dual_gap_` is inf and there is no `fit_`.
+        """
+        return self._partial_fit(X, y, sample_weight)
+
+
+class SparseClassifier(_AtAlpha, StreamingLabels, Classifier):
     """`SparseRegressor` for labels. `loss` is "logistic" (multinomial past two classes), "hinge" or "squared_hinge"."""
 
     def __init__(
@@ -111,6 +120,10 @@ class SparseClassifier(_AtAlpha, Classifier):
     ) -> None:
         self.penalty, self.alpha, self.loss = penalty, alpha, loss
         self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """As `SparseRegressor.partial_fit`. The first call needs `classes`: every label that will come."""
+        return self._partial_fit(X, y, sample_weight, classes)
 
 
 class SparseRegressorCV(_CrossValidated, Regressor):

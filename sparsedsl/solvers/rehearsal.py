@@ -31,7 +31,7 @@ def rehearse(form: Form, solver: str) -> None:
         boxed_newton(np.eye(1), np.ones(1), np.zeros(1), np.ones(1))
         if Coordinate().refusal(small) is None:
             curvature = small.loss.curvature(z)
-            quadratics = [OnColumns(working, curvature)]
+            quadratics = [] if working.columns is None else [OnColumns(working, curvature)]
             if curvature.is_shared and not small.design.is_sparse:
                 kinds = (OnGram, GramPanels) if x.shape[1] > 1 else (OnGram,)
                 quadratics += [kind(working, np.eye(len(x))) for kind in kinds]  # type: ignore[misc]

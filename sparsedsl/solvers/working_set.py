@@ -9,6 +9,7 @@ from ..arrays import Array
 from ..compiler.form import Coupling, Form
 from ..errors import warn
 from ..storage.design import Columns, Design, Subset, centre, dense, join_columns, pick_columns, weighted_gram
+from ..storage.device import DeviceColumns, device_columns
 from ..storage.in_memory import held
 from .certificate import Evaluation
 from .linear import DENSE_LIMIT
@@ -29,7 +30,8 @@ class WorkingSet:
     def __init__(self, whole: Form) -> None:
         self.whole = whole
         self.rows, self.means = np.zeros(0, np.int64), np.zeros(0)
-        self.columns: Columns = None  # None while they are too many to copy
+        self.columns: Columns = None  # None while they are too many to copy, or stay on a device
+        self._on_device: DeviceColumns | None = None
         self.prefers_gram, self.passes = False, 0  # steppers count their passes
         self._store: Array | None = None  # dense columns, one a row, with room for more
         self.padded_gram, self._known = np.zeros((0, 0)), 0  # it has room for more, and is known for the leading rows
@@ -47,12 +49,13 @@ class WorkingSet:
         if len(kept) == len(self.rows) > 0 and not len(new):
             return False
         design = self.whole.design
-        if design.residence and self.columns is None and design.can_hold(len(kept) + len(new)):
+        copies = design.can_hold(len(kept) + len(new)) and not self._stays_on_device(wanted)
+        if design.residence and self.columns is None and copies:
             kept, new = kept[:0], np.flatnonzero(wanted)  # few enough to hold again
         if len(kept) < len(self.rows):
             self._keep(kept)
         restricted: Design
-        if design.can_hold(len(kept) + len(new)) and (self.columns is not None or not len(kept)):
+        if copies and (self.columns is not None or not len(kept)):
             means = self._append_sparse(new) if design.is_sparse else self._append_dense(new)
             self.rows, self.means = np.r_[self.rows, new], np.r_[self.means, means]
             restricted = held(self.columns)
@@ -60,6 +63,9 @@ class WorkingSet:
             self.rows, self.columns, self._store = np.r_[self.rows, new], None, None
             self.means, self.singles = np.r_[self.means, self._means_of(new)], Singles(design.most_held)
             restricted = Subset(design, self.rows, self.means)
+        self._on_device = device_columns(design, self.rows, self.means)
+        if self.columns is None and self._on_device:
+            restricted, self._has_warned = self._on_device, True  # steps there are cheap
         ones = None if self.whole.intercept is None else int(np.flatnonzero(self.rows == self.whole.intercept)[0])
         self.form = replace(self.whole, design=restricted, ones=ones)
         self._is_whole = np.array_equal(self.rows, np.arange(len(wanted)))
@@ -72,6 +78,12 @@ class WorkingSet:
                 f"steps reads X, which is {home.place}. {home.remedy}."
             )
         return True
+
+    def _stays_on_device(self, wanted: Array) -> bool:
+        """Whether their Gram matrix is all that a solver needs of these columns, and a device can compute it."""
+        design, rows = self.whole.design, np.flatnonzero(wanted)
+        has_gram = self.is_fixed_quadratic and len(rows) <= min(DENSE_LIMIT, 2 * design.shape[0])
+        return has_gram and not self.whole.couplings and device_columns(design, rows) is not None
 
     def _means_of(self, rows: Array) -> Array:
         design = self.whole.design
@@ -189,7 +201,9 @@ class WorkingSet:
         gram, self._known = self.padded_gram[:count, :count], count
         if known == count:
             return gram
-        if self.columns is None and (blocks := self.form.design.row_blocks(np.arange(count))) is not None:
+        if self._on_device:
+            gram[known:] = self._on_device.gram(self.weights, known)
+        elif self.columns is None and (blocks := self.form.design.row_blocks(np.arange(count))) is not None:
             gram[known:] = 0.0
             for rows, block in blocks:
                 block *= np.sqrt(self.weights[rows, None])

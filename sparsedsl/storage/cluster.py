@@ -17,7 +17,7 @@ _COLUMN_BYTES = 24  # an entry of a working set: as it was fetched, and in doubl
 _PREDICTION_BYTES = 64  # an entry of z, beside the gradients and trial points that a solver makes of it
 _LARGEST_JOINED_BLOCK = 1 << 30  # bytes
 _PASS_COST = 10.0
-_BY_ROW = ("y", "sample_weight", "offset", "mask")
+BY_ROW = ("y", "sample_weight", "offset", "mask")
 RAISE_BUDGET = "raise the client's budget with dask.config.set({'sparsedsl.memory': '4GB'})"
 
 
@@ -47,7 +47,7 @@ def holds_predictions(rows: int, outputs: int, memory: int) -> bool:
 
 def gathered(data: Any, what: str) -> Array:
     """A Dask array that is a vector, or that goes with the rows of X and is within the budget."""
-    if data.ndim > 1 and what not in _BY_ROW:
+    if data.ndim > 1 and what not in BY_ROW:
         raise ModelError(f"{what} is a Dask array, and is needed in memory. Load it with .compute() first.")
     if math.prod(data.shape[1:]) != 1:
         _check_chunks(data, what)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,16 @@ class Residence:
     room: int  # how many entries a solver may copy into memory
     remedy: str  # how to make more room, as a sentence without its full stop
     pass_cost: float  # of one product, where that of a float64 matrix in memory is 1
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How a device makes some columns: `matrix[:, sources] * factors + shifts`. Constants need no matrix."""
+
+    matrix: "Design | None"
+    sources: Array
+    factors: Array
+    shifts: Array
 
 
 def tightest(designs: Iterable["Design"]) -> Residence | None:
@@ -105,6 +115,10 @@ class Design(ABC):
 
     def row_blocks(self, indices: Array) -> RowBlocks | None:
         """For a storage that can go through any number of columns in one pass; else None."""
+        return None
+
+    def recipe(self, indices: Array) -> Recipe | None:
+        """For columns that a device can make by itself; else None."""
         return None
 
     def squares(self, weights: Array) -> Array:
@@ -197,6 +211,9 @@ class Ones(Design):
     def squares(self, weights: Array) -> Array:
         return weights.sum(keepdims=True)
 
+    def recipe(self, indices: Array) -> Recipe:
+        return Recipe(None, indices, np.zeros(len(indices)), np.ones(len(indices)))
+
 
 class _View(Design):
     """Each column is made from one column of `base`, and a product costs one with all of `base`."""
@@ -221,6 +238,9 @@ class _View(Design):
         """Dense rows of those columns, as this view has them."""
         return block
 
+    def recipe(self, indices: Array) -> Recipe | None:
+        return self.base.recipe(self._sources(indices))
+
     def prefetch(self, indices: Array) -> None:
         self.base.prefetch(self._sources(indices))
 
@@ -241,6 +261,10 @@ class Scaled(_View):
 
     def _converted(self, block: Array, indices: Array) -> Array:
         return np.multiply(block, self.factors[indices], out=block)
+
+    def recipe(self, indices: Array) -> Recipe | None:
+        own, factors = super().recipe(indices), self.factors[indices]
+        return own and replace(own, factors=own.factors * factors, shifts=own.shifts * factors)
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         means, deviations = self.base.moments(weights)
@@ -276,6 +300,10 @@ class Subset(_View):
 
     def _converted(self, block: Array, indices: Array) -> Array:
         return np.subtract(block, self.means[indices], out=block)
+
+    def recipe(self, indices: Array) -> Recipe | None:
+        own = super().recipe(indices)
+        return own and replace(own, shifts=own.shifts - self.means[indices])
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         means, deviations = self.base.moments(weights)
@@ -343,6 +371,16 @@ class SideBySide(Design):
     def prefetch(self, indices: Array) -> None:
         for part, _, own in self._shares(indices) if self.residence else ():
             part.prefetch(own)
+
+    def recipe(self, indices: Array) -> Recipe | None:
+        """If the columns that are not constant come from one matrix."""
+        matrix, sources, (factors, shifts) = None, np.zeros(len(indices), np.int64), np.zeros((2, len(indices)))
+        for part, flags, wanted in self._shares(indices):
+            if (own := part.recipe(wanted)) is None or (matrix and own.matrix and own.matrix is not matrix):
+                return None
+            matrix = matrix or own.matrix
+            sources[flags], factors[flags], shifts[flags] = own.sources, own.factors, own.shifts
+        return Recipe(matrix, sources, factors, shifts)
 
     def row_blocks(self, indices: Array) -> RowBlocks | None:
         """If the columns of all parts but one are few enough to hold."""

@@ -9,12 +9,14 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
-from .cluster import DaskDesign, gathered, is_dask_array
+from .cluster import BY_ROW, DaskDesign, gathered, is_dask_array
 from .compact import dense_design
 from .design import Design
+from .device import DeviceDesign
 from .files import DEFAULT_MEMORY, OnDisk, is_on_disk
 from .in_memory import DenseDesign, OperatorDesign, SparseDesign
 from .on_disk import DiskDesign
+from .tensors import TO_HOST, check_dense, is_on_device, is_tensor, shared, to_host
 
 
 def as_frame(data: Any, what: str) -> Any:
@@ -58,11 +60,13 @@ def check_same_rows(data: dict[str, Any]) -> None:
 
 def is_outside_memory(data: Any) -> bool:
     """Whether `as_design` leaves it where it is."""
-    return is_on_disk(data) or is_dask_array(data)
+    return is_on_disk(data) or is_dask_array(data) or is_on_device(data)
 
 
 def check_in_memory(data: Any, user: str) -> None:
     """For a `user` that would copy all of X. A small memory map counts as an array, since joblib passes arrays so."""
+    if is_on_device(data):
+        raise ModelError(f"{user} needs all of X in memory, and this X is on a device. Move it first, {TO_HOST}.")
     if is_outside_memory(data) and not (isinstance(data, np.ndarray) and data.nbytes <= DEFAULT_MEMORY):
         raise ModelError(
             f"{user} needs all of X in memory, and this X lies outside it. Load it with numpy.array first."
@@ -83,6 +87,11 @@ def as_array(data: Any, what: str) -> Array:
         return data.toarray()
     if is_dask_array(data):
         return as_array(gathered(data, what), what)
+    if is_tensor(data):
+        check_dense(data, what)
+        if data.ndim > 1 and what not in BY_ROW and is_on_device(data):
+            raise ModelError(f"{what} is on a device, and is needed in memory. Move it first, {TO_HOST}.")
+        return to_host(data) if is_on_device(data) else shared(data)
     if _is_left_on_disk(data) or (hasattr(data, "chunks") and hasattr(data, "dtype") and not hasattr(data, "dims")):
         raise ModelError(f"{what} is a {type(data).__name__} outside memory. Load it with numpy.asarray first.")
     try:
@@ -144,6 +153,8 @@ def as_design(data: Any, what: str = "X", weights: Array | None = None) -> Desig
     """
     if is_dask_array(data):
         return DaskDesign(data, what, weights)
+    if is_on_device(data):
+        return DeviceDesign(data, what)
     if is_on_disk(data):
         return DiskDesign(data if isinstance(data, OnDisk) else OnDisk(data), what, weights)
     if hasattr(data, "rmatmat"):

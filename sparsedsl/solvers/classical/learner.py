@@ -1,6 +1,7 @@
 """The state of a stochastic method, and its steps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar
 
@@ -27,6 +28,7 @@ class Learner(ABC):
 
     def __init__(self, samples: Samples, x: Array, given: float | None = None, batch: int | None = None) -> None:
         self.penalty, self.coordinates, self.given = samples.form.penalty, samples.coordinates, given
+        self.prox: Callable[[Array, Array], Array] = self.penalty.prox
         self.period, self.seen, self.stiffness = len(samples.gains), 0, 1.0
         penalty, ridge = self.penalty, np.zeros(x.shape) + (0 if self.penalty.ridge is None else self.penalty.ridge)
         largest = np.zeros(len(x))
@@ -126,4 +128,4 @@ class Learner(ABC):
             if not np.abs(ahead).max() < 1e100:  # the user's methods are not to blame for what follows
                 x[:] = np.inf
                 return
-            x[:] = self.penalty.prox(ahead, steps)
+            x[:] = self.prox(ahead, steps)

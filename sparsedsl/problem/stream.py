@@ -1,0 +1,167 @@
+"""A short-form loss plus a penalty, minimised over batches of rows that arrive one after another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, read_only
+from ..compiler.compiled import Compiled
+from ..compiler.form import Form
+from ..compiler.model import Model
+from ..errors import ModelError
+from ..language.loss import Loss
+from ..language.terms import Term
+from ..losses.squared import SquaredLoss
+from ..solvers.base import missing_any_prox
+from ..solvers.classical.samples import Coordinates, row_terms
+from ..solvers.classical.specks import block_means
+from ..solvers.classical.stream import METHODS, Batch, Memory
+from ..solvers.monitor import Monitor
+from ..solvers.start import null_fit
+from ..storage.design import Design, Identity
+from ..storage.reading import as_design
+from .ladder import choose
+
+_RARITY = 2 / 3  # as for the stochastic solvers
+_MOSTLY = 0.9  # a column that is filled so often is centred
+_PROX_TOLERANCE, _PROX_STEPS = 1e-10, 2000
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Everything that the next batch needs, in numbers, text and arrays. None of it grows with the rows seen.
+
+    `means` and `deviations` are those of X's columns, over rows of the total weight `surveyed`. `filled` counts
+    each column's non-zero entries among the `counted` rows. `memory` belongs to the model described by `model`.
+    """
+
+    rows: int = 0
+    weight: float = 0.0
+    surveyed: float = 0.0
+    means: Any = 0.0
+    deviations: Any = 0.0
+    counted: int = 0
+    filled: Any = 0
+    model: str = ""
+    memory: dict[str, Any] | None = None
+
+    @classmethod
+    def after_fit(cls, loss: Loss) -> "Stream":
+        """As if the loss's rows had come first. It costs no pass over X, unless the loss is standardised."""
+        weights = _weights_of(loss)
+        stream = cls(int(np.count_nonzero(weights)), float(weights.sum()))
+        if not loss._standardize:
+            return stream
+        design: Design = loss._z._parts[0][1][0].design  # type: ignore[union-attr]
+        shares, scale = weights / weights.sum(), loss.scale
+        if design.residence or (scale == 1).any():  # a scale of 1 may stand for a constant column
+            means, scale = design.moments(shares)
+        else:
+            means = design.transposed_times(shares[:, None])[:, 0]
+        return replace(stream, surveyed=stream.weight, means=means, deviations=np.array(scale))
+
+    def learn(
+        self, X: Any, loss: Loss, penalty: Term, method: str, standardize: bool, start: Sequence[Array] | None
+    ) -> tuple["Stream", Array, Array]:
+        """The next state, coefficients and intercept. `loss` is on X, and `start` has the last of the latter two."""
+        weights = _weights_of(loss)
+        stream = self._surveyed(X, weights)
+        if standardize:
+            loss.coef._scale = read_only(np.where(stream.deviations > 0, stream.deviations, 1.0))
+        compiled = Compiled(Model(loss + penalty))
+        compiled.check_bounds()
+        form = compiled.form(compiled.model.values(None))
+        if reason := _refusal(loss, form):
+            raise ModelError(f"This model cannot learn from a stream: {reason}. Use fit.")
+        scale = 1.0 if compiled.layout.scale is None else compiled.layout.scale
+        model = f"{method}, {form.shape}, {standardize}: {penalty!r}"
+        if self.memory is not None and model == self.model:
+            memory = Memory(**self.memory | {"x": self.memory["x"] * scale})
+        else:
+            memory = self._first_memory(compiled, form, loss, start)
+        prox = _SolvedProx(form) if form.couplings else None
+        with np.errstate(all="ignore"):
+            Batch(form, weights, stream._coordinates(compiled, form, loss), METHODS[method], prox).learn(memory)
+        point, kept = compiled.point(memory.x + 0.0), vars(memory) | {"x": memory.x / scale}
+        intercept = np.zeros(loss.coef.shape[1:]) if loss.intercept is None else point[loss.intercept]
+        stream = replace(stream, rows=memory.rows, weight=memory.weight, model=model, memory=kept)
+        return stream, point[loss.coef], intercept - (intercept.mean() if loss.couples_outputs else 0.0)
+
+    def _surveyed(self, X: Any, weights: Array) -> "Stream":
+        total, counts = weights.sum(), weights > 0
+        design = as_design(X)
+        means, deviations = design.moments(weights / total)
+        leading = X[[int(np.argmax(weights))]]
+        means = np.where(deviations > 0, means, (leading.toarray() if sp.issparse(X) else leading)[0])  # exactly
+        share, step = total / (self.surveyed + total), means - self.means
+        variances = (1 - share) * (np.square(self.deviations) + share * step**2) + share * deviations**2
+        return replace(
+            self,
+            surveyed=self.surveyed + total,
+            means=self.means + share * step,
+            deviations=np.sqrt(variances),
+            counted=self.counted + int(counts.sum()),
+            filled=self.filled + np.asarray((X[counts] != 0).sum(axis=0)).ravel(),
+        )
+
+    def _first_memory(self, compiled: Compiled, form: Form, loss: Loss, start: Sequence[Array] | None) -> Memory:
+        if start is not None:
+            pairs = zip((loss.coef, loss.intercept), start, strict=True)
+            x = compiled.layout.pack({v: np.reshape(value, v.shape) for v, value in pairs if v is not None})
+        else:  # a few rows of one class, or of zero counts, would send the intercept to infinity
+            x = np.zeros(form.shape) if form.loss.has_asymptotes or loss.classes is not None else null_fit(form)[0]
+        memory = Memory(form.penalty.project(x), np.zeros(form.shape), rows=self.rows, weight=self.weight)
+        if start is not None and self.memory is None and not form.couplings:  # a fit's rows keep its zeros at rest
+            x, penalty = memory.x, form.penalty
+            step = 1e-7 * (np.abs(x).max() ** 2 or 1.0) / (penalty.value(x) or 1.0)
+            ridge = 0.0 if penalty.ridge is None else penalty.ridge
+            memory.slope, memory.averaged = (x - penalty.prox(x, step)) / step + ridge * x, self.weight
+        return memory
+
+    def _coordinates(self, compiled: Compiled, form: Form, loss: Loss) -> Coordinates:
+        density = np.maximum(self.filled, 1) / self.counted
+        means = self.means * (density > _MOSTLY) * (form.intercept is not None)
+        squares = self.deviations**2 + (self.means - means) ** 2
+        # A column's first few entries may be tiny or nearly equal by chance, so it borrows a size from the others.
+        sizes = (self.deviations**2 + self.means**2) / density
+        usual = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+        squares += density * (sizes + usual) * 0.25 ** np.clip(self.filled - 1, 0, 200) / 2
+        metric = np.where(squares > 1e-20 * sizes, squares, sizes) / density**_RARITY
+        layout, coef = compiled.layout, loss.coef
+        sources = layout._rows_of(coef) if coef in layout.hidden else slice(None)
+        all_means, all_metric = np.zeros(form.shape[0]), np.ones(form.shape[0])
+        all_means[layout.rows[coef]] = (means / loss.scale)[sources]
+        all_metric[layout.rows[coef]] = (metric / loss.scale**2)[sources]
+        return Coordinates(all_means, block_means(form.penalty, all_metric), form.intercept)
+
+
+def _weights_of(loss: Loss) -> Array:
+    return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
+
+
+def _refusal(loss: Loss, form: Form) -> str | None:
+    if not loss._is_mean or row_terms(form.loss) != [form.loss]:
+        return f"{form.loss.name} is not a mean over the rows"
+    if not (form.loss.has("gradient") or form.loss.has("prox")):
+        return f"{form.loss.name} has neither a gradient nor a prox method"
+    return missing_any_prox(form)
+
+
+class _SolvedProx:
+    """The prox of a form's penalty and couplings, less the ridge, by the solver that the ladder picks for it."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = replace(form, offset=None, ones=None, penalty=replace(form.penalty, ridge=None))
+        self.last: Array | None = None
+
+    def __call__(self, V: Array, steps: Array) -> Array:
+        distance = SquaredLoss(None, V, sample_weight=1 / steps.ravel())
+        form = replace(self.form, design=Identity(len(V)), loss=distance._data_term())
+        solver, monitor = choose(form, "auto")[0], Monitor(_PROX_TOLERANCE, None, _PROX_STEPS, np.inf)
+        monitor.trusts_start = False
+        solver.run(form, form.penalty.project(V if self.last is None else self.last), monitor, **solver.defaults)
+        self.last = monitor.best.x
+        return self.last
