@@ -24,6 +24,8 @@ DOCS = Path(__file__).parents[1] / "docs"
         "solvers",
         "classical-solvers",
         "selection",
+        "multitask",
+        "taxonomy",
         "extending",
         "tutorial",
         "cross-checks",
