@@ -20,13 +20,6 @@ def error(image, clean):
     return np.sqrt(np.mean((image - clean) ** 2))
 
 
-def lasso(patch, atoms, lam, seen):
-    code = cp.Variable(len(atoms))
-    goal = cp.sum_squares(cp.multiply(seen, patch - code @ atoms)) / 2 + lam * cp.norm1(code)
-    cp.Problem(cp.Minimize(goal)).solve(cp.CLARABEL)
-    return code.value @ atoms
-
-
 @pytest.mark.parametrize("shape", [(9, 7), (9, 7, 3)])
 @pytest.mark.parametrize("refit", [False, True])
 def test_denoising_on_an_orthonormal_dictionary_thresholds_each_patch(shape, refit):
@@ -42,14 +35,15 @@ def test_denoising_on_an_orthonormal_dictionary_thresholds_each_patch(shape, ref
 
 
 def test_inpainting_one_patch_matches_cvxpy():
-    image, atoms = np.repeat(RNG.standard_normal((4, 1)), 3, axis=1), RNG.standard_normal((6, 12))
-    image[:, 2], image[3, 2] = 2 * image[:, 2], 9
-    image[0, 0], mask = image[0, 1], np.arange(12).reshape(4, 3) > 0
-    image[1, 0] = image[0, 0]  # both nearest neighbours agree, so the patch's mean is the true one
-    expected = lasso(image.ravel() - image.mean(), atoms, 0.3, mask.ravel())[0] + image.mean()
-    ours = inpaint(np.where(mask, image, np.nan), mask, 0.3 * sd.L1(), dictionary=atoms, patch_size=(4, 3))
-    assert image.min() < expected < image.max()
-    close(ours[0, 0], expected, 0.01)
+    image, mask = RNG.standard_normal((4, 3)), np.arange(12).reshape(4, 3) % 5 > 0
+    atoms = np.r_[np.ones((1, 12)), RNG.standard_normal((5, 12))]  # a free constant makes the centring immaterial
+    code = cp.Variable(6)
+    goal = cp.sum_squares(image[mask] - code @ atoms[:, mask.ravel()]) / 2 + 0.8 * cp.norm1(code[1:])
+    cp.Problem(cp.Minimize(goal)).solve(cp.CLARABEL)
+    expected = np.clip((code.value @ atoms).reshape(4, 3), image[mask].min(), image[mask].max())
+    penalty = 0.8 * sd.L1(weights=[0, 1, 1, 1, 1, 1])
+    ours = inpaint(np.where(mask, image, np.nan), mask, penalty, dictionary=atoms, patch_size=(4, 3))
+    close(ours, np.where(mask, image, expected), 0.01)
 
 
 @pytest.mark.parametrize("clean", [GREY, COLOUR], ids=["grey", "colour"])

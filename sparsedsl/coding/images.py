@@ -19,8 +19,10 @@ from .learner import checked_level
 
 _PATCHES_PER_CALL = 8192
 _PATCHES_PER_ATOM = 100  # to learn from
-_NOISE_LEVELS = 3.0  # the default weight of L1, in standard deviations of the noise
-_CONTRAST_SHARE = 0.1  # and for inpainting, as a share of the patches' standard deviation
+_NOISE_LEVELS = 3.5  # the default weight of L1, in standard deviations of the noise
+_CODING_SHARE, _LEARNING_SHARE = 0.1, 0.7  # and for inpainting, as shares of the patches' standard deviation
+_LEAST_SHARE_SEEN = 1 / 3  # with less, atoms learnt under the mask do worse than those of the first guess
+_BLUR = 0.7
 _TOL = 1e-3
 
 
@@ -41,7 +43,7 @@ def denoise(
     Args:
         image: `(height, width)`, or `(height, width, channels)`.
         penalty: as for `sparse_encode`, in the image's own units. By default it is that of a `DictionaryLearning`
-            given as `dictionary`, or else `3 * noise * L1()`.
+            given as `dictionary`, or else `3.5 * noise * L1()`.
         noise: its standard deviation, for the default penalty. If None, it is estimated from the finest details.
         dictionary: atoms as rows, each a patch in C order; or a `DictionaryLearning`, of which a copy is fitted to the
             image unless it is fitted already. By default, `n_atoms` atoms are learnt from the image.
@@ -88,15 +90,18 @@ def inpaint(
     patches = _Patches(known, observed, patch_size, stride)
     penalty = getattr(dictionary, "penalty", None) if penalty is None else penalty
     if penalty is None:
-        level = patches.sample(_PATCHES_PER_CALL, check_random_state(0))[0].std() or np.ptp(known[observed])
-        penalty = _CONTRAST_SHARE * level * L1() if level else None
+        contrast = patches.sample(_PATCHES_PER_CALL, check_random_state(0))[0].std() if np.ptp(known[observed]) else 0
+        penalty = _CODING_SHARE * contrast * L1() if contrast else None
+        dictionary = (
+            DictionaryLearning(n_atoms, _LEARNING_SHARE * contrast * L1()) if dictionary is None else dictionary
+        )
     atoms = _atoms(dictionary, patches, None if observed.all() else penalty, n_atoms, random_state)
     restored = patches.pixels if atoms is None else patches.restored(atoms, penalty, refit=False)
     return np.where(observed, given, _like(restored, given, given[observed]))
 
 
 class _Patches:
-    """An image's patches, each less its mean in each channel. A missing pixel counts there as its nearest known one."""
+    """An image's patches, each less its mean in each channel. Missing pixels hold a first guess."""
 
     def __init__(self, pixels: Array, observed: Array | None, size: Any, stride: Any) -> None:
         sides = [size, size] if np.ndim(size) == 0 else list(size)
@@ -115,13 +120,13 @@ class _Patches:
         self.width = self.size[0] * self.size[1] * self.pixels.shape[2]
         self.corners = pixels.shape[0] - self.size[0] + 1, pixels.shape[1] - self.size[1] + 1
         if self.observed is not None:
-            self.pixels = np.dstack([self._nearest_known(channel) for channel in range(self.pixels.shape[2])])
+            self.pixels = np.dstack(
+                list(map(_guessed, self.pixels.transpose(2, 0, 1), self.observed.transpose(2, 0, 1)))
+            )
 
-    def _nearest_known(self, channel: int) -> Array:
-        assert self.observed is not None
-        missing = ~self.observed[..., channel]
-        rows, columns = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
-        return self.pixels[rows, columns, channel]
+    @property
+    def is_mostly_missing(self) -> bool:
+        return self.observed is not None and self.observed.mean() < _LEAST_SHARE_SEEN
 
     def sample(self, count: int, random: np.random.RandomState) -> tuple[Array, Array | None]:
         chosen = random.permutation(self.corners[0] * self.corners[1])[:count]
@@ -157,6 +162,15 @@ class _Patches:
         return (values - means).reshape(len(tops), -1), seen, means
 
 
+def _guessed(pixels: Array, observed: Array) -> Array:
+    """A missing pixel takes the nearest known one's value, blurred over the usual distance to that."""
+    if observed.all():
+        return pixels
+    distances, nearest = ndimage.distance_transform_edt(~observed, return_indices=True)
+    blurred = ndimage.gaussian_filter(pixels[tuple(nearest)], _BLUR * distances[~observed].mean())
+    return np.where(observed, pixels, blurred)
+
+
 def _atoms(dictionary: Any, patches: _Patches, penalty: Any, n_atoms: Any, random_state: Any) -> Array | None:
     """With no penalty there is nothing to restore, and a given dictionary is only checked."""
     if dictionary is None or (isinstance(dictionary, DictionaryLearning) and not hasattr(dictionary, "components_")):
@@ -166,7 +180,10 @@ def _atoms(dictionary: Any, patches: _Patches, penalty: Any, n_atoms: Any, rando
         learner = DictionaryLearning(n_atoms, penalty) if dictionary is None else clone(dictionary)
         learner.random_state = random if learner.random_state is None else learner.random_state
         rows, seen = patches.sample(_PATCHES_PER_ATOM * positive_count("n_atoms", learner.n_atoms), random)
-        return learner.fit(rows, mask=seen).components_
+        learner.fit(rows)  # on the first guess: atoms that have seen only a few pixels stay full of holes
+        if seen is not None and not patches.is_mostly_missing:
+            learner.set_params(initial=learner.components_).fit(rows, mask=seen)
+        return learner.components_
     atoms = as_finite(getattr(dictionary, "components_", dictionary), "dictionary")
     if atoms.ndim != 2 or atoms.shape[1] != patches.width or not len(atoms):
         raise ModelError(
