@@ -1,6 +1,9 @@
 """Sparse topical coding."""
 
 import pickle
+import re
+import runpy
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -22,7 +25,7 @@ def corpus(documents, words, size, length, seed=0):
     return rng.poisson(length * rng.dirichlet(np.full(size, 0.2), documents) @ planted), planted
 
 
-COUNTS = corpus(30, 25, 3, 40)[0]
+COUNTS, ROOT = corpus(30, 25, 3, 40)[0], Path(__file__).parents[1]
 
 
 def objective(counts, beta, theta, S, lam, gamma, rho):
@@ -128,6 +131,23 @@ def test_empty_documents_and_unseen_words():
     new[1, -1] = 4
     assert not model.transform(new)[0].any() and np.isfinite(model.score(new))
     assert model.word_codes(new[:1]).shape == (0, 3)
+
+
+@pytest.mark.parametrize("page", ["topics", "images"])
+def test_a_page_of_the_manual_runs(page):
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)
+    assert blocks
+    exec("\n".join(blocks), {"__name__": page})
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_the_example_on_two_separate_vocabularies(has_labels, tmp_path, monkeypatch):
+    y = np.arange(50) % 2
+    X = sp.csr_array(np.random.default_rng(0).poisson(np.repeat(np.eye(2), 80, axis=1)[y]))
+    stored = {f"X_{part}": getattr(X, part) for part in ("data", "indices", "indptr", "shape")}
+    np.savez(tmp_path / "c.npz", **stored, feature_names=np.arange(160).astype(str), **({"y": y} if has_labels else {}))
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "c.npz"), "--topics=2", "--seeds=2", "--lda-passes=1"])
+    assert runpy.run_path(str(ROOT / "examples" / "topics_from_text.py"))["table"][:, 0].min() > 95
 
 
 def test_the_estimator_checks():
