@@ -17,7 +17,7 @@ from ...compiler.form import Form
 from ...errors import SolveError
 from ...kernels.stochastic import RDA, SGD
 from .learner import Learner
-from .samples import Coordinates, Samples
+from .samples import Coordinates, Samples, row_curvatures
 
 Prox = Callable[[Array, Array], Array]
 METHODS = {"rda": RDA, "sgd": SGD}
@@ -115,7 +115,7 @@ class Batch:
             raise SolveError("The steps on this batch diverge however short they are. Rescale X and y.")
         memory.x = x
         if self.method == RDA:
-            held = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * self.samples.metric[:, None]
+            held = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * learner.coordinates.metric[:, None]
             memory.slope = (held * (learner.centre - learner.state.x) - learner.state.total) / learner.seen
             memory.averaged += len(rows) * self.unit
 
@@ -132,7 +132,7 @@ class Batch:
         shares = self.weights[rows] / self.weights.sum()
         slopes = samples.gradient(rows, z[rows] - (0 if self.form.offset is None else self.form.offset[rows]))
         if loss.has("curvature"):
-            curvatures[rows] = samples.curvatures(z)[rows]
+            curvatures[rows] = row_curvatures(loss, z)[rows]
         bend = curvatures.sum() / shares.sum()
         if value > 0 and not loss.is_quadratic:  # a parabola with these slopes would fall by the loss's value
             secant = (np.square(slopes).sum(axis=1) / shares).sum() / shares.sum() / (2 * value)
