@@ -95,7 +95,7 @@ class Homotopy:
             nearness[self.missed], nearness[needed] = np.inf, -np.inf
             spare = min(_SPARE_PER_STEP * self.steps + int(np.count_nonzero(self.missed)), room, size)
             needed[np.argpartition(nearness, size - spare)[size - spare :]] = True
-            if size <= min(max(_FEW_COLUMNS, 2 * np.count_nonzero(needed)), DENSE_LIMIT):
+            if size <= min(max(_FEW_COLUMNS, 2 * int(np.count_nonzero(needed))), DENSE_LIMIT):
                 needed[:] = True
             named = rows[members]
             working.hold(needed)
