@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import networkx as nx
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -174,3 +175,18 @@ def test_verify_disagrees_with_an_unfinished_fit():
     with pytest.warns(sd.ConvergenceWarning):
         check = sd.solve(HARD, max_iter=2).verify()
     assert not check.ok and check.objective_difference > 1e-3 and check.reference.plan.solver == "cvxpy"
+
+
+@pytest.mark.parametrize("bound", [sd.NonNegative(), sd.Box(0.0, 1.5)])
+def test_the_cvxpy_solver_proves_a_fit_that_rests_on_its_bounds(bound):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 10))
+    y = X @ np.repeat([0, 1, -1, 2, 0], 2) + rng.standard_normal(40)
+    fit, w, b = (
+        sd.solve(sd.SquaredLoss(X, y) + 0.1 * sd.Fused() + bound, solver="cvxpy"),
+        cp.Variable(10),
+        cp.Variable(),
+    )
+    limits = [w >= 0, w <= 1.5] if type(bound) is sd.Box else [w >= 0]
+    best = cp.Problem(cp.Minimize(cp.sum_squares(X @ w + b - y) / 80 + 0.1 * cp.tv(w)), limits).solve(solver="CLARABEL")
+    assert fit.status == "optimal" and fit.objective - fit.gap <= best + 1e-8

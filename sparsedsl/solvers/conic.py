@@ -76,8 +76,19 @@ def _best_evaluation(form: Form, x: Array, found: Duals, is_solved: bool) -> Eva
     if found.loss is not None:
         offers.append(Duals(found.couplings, form.loss.admitted(found.loss)))
     evaluation = max((certificate.evaluate(x, duals=offer) for offer in offers), key=lambda e: e.bound)
+    if (touching := _onto_near_bounds(form, x)) is not None:  # its bound holds for x too
+        bounds = [certificate.evaluate(touching, evaluation.z, offer).bound for offer in offers]
+        evaluation.bound = max(evaluation.bound, *bounds)
     evaluation.residual = 0.0 if is_solved else np.inf
     return evaluation
+
+
+def _onto_near_bounds(form: Form, x: Array) -> Array | None:
+    """An interior point stops just short of its bounds, and the certificate would take those entries for free."""
+    moved, reach = x, 1e-6 * np.abs(x).max(initial=1.0)
+    for bound in form.penalty.bounds or ():
+        moved = np.where(np.abs(x - bound) <= reach, bound, moved)
+    return None if np.array_equal(moved, x) else moved
 
 
 def _predictions(form: Form, variable: Any) -> Any:
