@@ -201,6 +201,49 @@ def test_an_early_stop_warns_once_and_its_gaps_are_true(name):
     assert len(caught) == 1 and (found.objectives - found.gaps <= best + 1e-7).all()
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_large_mean_in_y_loosens_no_gap(masked):
+    X, Y, mask = data(k=8)
+    mask = mask if masked else np.ones(Y.shape, bool)
+    written = lambda w: (0.1 * cp.norm1(w), [])  # noqa: E731
+    best = [optimum("squared", X, y, 1.0 * m, written, intercept=True) for y, m in zip(Y.T, mask.T, strict=True)]
+    model = sd.SquaredLoss(X, Y + 1e7, reduction="sum", mask=mask if masked else None) + 0.1 * sd.L1()
+    found, fit = sd.solve_each(model), sd.solve(model, solver="batch")
+    assert_certified(found, best)
+    assert (found.gaps <= 1e-6 * found.objectives).all() and fit.gap <= 1e-6 * fit.objective
+    residuals = mask * (X @ found.coef + found.intercept - 1e7 - Y)
+    np.testing.assert_allclose(np.square(residuals).sum(axis=0) / 2 + 0.1 * np.abs(found.coef).sum(axis=0), best, 1e-5)
+    with pytest.warns(sd.ConvergenceWarning):
+        assert sd.solve(model, solver="batch", max_iter=1).status == "max_iter"
+
+
+@pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning")
+@pytest.mark.parametrize("distance", [1e-6, 1e-7, 1e-8])
+def test_columns_that_cancel_loosen_no_tolerance(distance):
+    X, Y, _ = data()
+    X, close = X[:, :3], np.c_[X[:, :2], X[:, 0] + distance * X[:, 2]]
+    coef, squares = np.linalg.lstsq(X, Y)[:2]
+    far = np.array([coef[0] - coef[2] / distance, coef[1], coef[2] / distance])
+    for share in (0.0, 0.1, 0.6):
+        found = sd.solve_each(
+            sd.SquaredLoss(close, Y, intercept=False, reduction="sum"), warm_start=share * far, max_iter=20
+        )
+        assert (found.objectives - found.gaps <= squares / 2 * (1 + 1e-6)).all()
+        assert ((found.objectives <= squares / 2 * (1 + 1e-5)) | (found.statuses != "optimal")).all()
+
+
+@pytest.mark.parametrize("level", [0.7, 1.1, 2.3])
+def test_an_unpenalised_constant_column_leaves_the_intercept_alone(level):
+    X, Y, mask = data(k=8)
+    X, weights = np.c_[X[:, :2], np.full(N, level)], np.linspace(0.5, 2, N)
+    found = sd.solve_each(sd.SquaredLoss(X, Y, sample_weight=weights, reduction="sum"), mask=mask)
+    best = [
+        optimum("squared", X[:, :2], y, weights * m, lambda w: (0, []), True) for y, m in zip(Y.T, mask.T, strict=True)
+    ]
+    assert_certified(found, best)
+    np.testing.assert_allclose(weights @ (mask * (X @ found.coef + found.intercept - Y) ** 2) / 2, best, atol=1e-6)
+
+
 def test_threads_and_sparse_designs_change_nothing():
     rng = np.random.default_rng(0)
     X, Y = rng.standard_normal((30, P)), rng.standard_normal((30, 3000))

@@ -4,8 +4,8 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import networkx as nx
 import cvxpy as cp
+import networkx as nx
 import numpy as np
 import pandas as pd
 import polars as pl

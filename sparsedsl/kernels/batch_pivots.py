@@ -13,6 +13,7 @@ from .jit import helper, kernel
 from .pivoting import Entries, add_four, append_members, is_held, solve_forwards, walk
 
 _NOISE = 32 * EPS
+_MOST_CANCELLED = 100  # times the target's length. Past it, rounding error could hide a slope that matters
 _BURST = 6  # greedy steps between Newton steps
 _PLACES = (1 << 16) - 1  # the low bits of a strength, which give way to its place
 
@@ -44,7 +45,7 @@ def pivot_each(
     """Solve the problems from `at` on, for a fraction of a second, and return the next one.
 
     Each starts from its row of X, and takes at most `most` rounds. Z gets its predictions, and `report` its
-    objective, gap, rounding error and rounds.
+    objective, gap, the part of that gap which no tolerance need cover, and rounds.
     """
     count, gram, factor, slack = X.shape[1], shared.gram, shared.factor, tol / 4
     numbers, places = np.zeros((7, count + 8)), np.zeros((4, max(count, Z.shape[1])), np.int64)
@@ -99,10 +100,13 @@ def pivot_each(
                     joins += 1
             if not moves or rounds == most:
                 _predict(shared.columns, x, listed, known, Z[b])
-                objective, gap = _certify(own, x, gradient, squares, weights, targets, Z[b], _NOISE * reach)
+                noise = _NOISE * min(reach, _MOST_CANCELLED * np.sqrt(length))
+                objective, gap = _certify(own, x, gradient, squares, weights, targets, Z[b], noise)
                 idle += 1
                 if gap <= tol * objective or idle > 2 or rounds == most:
-                    report[b, 0], report[b, 1], report[b, 2], report[b, 3] = objective, gap, _NOISE * reach**2, rounds
+                    error = _NOISE * reach**2  # the Gram matrix's, which may far exceed the objective's own
+                    report[b, 0], report[b, 1] = objective, gap + error
+                    report[b, 2], report[b, 3] = min(error, 1e-12 * length / 8), rounds
                     break
             size = append_members(gram, factor, members, size, entering[:joins], own)
             for place in range(size):

@@ -50,7 +50,9 @@ class Outputs:
         self.columns = np.ascontiguousarray(dense(form.design.columns(np.arange(form.shape[0]))).T)
         self.means = np.zeros(len(self.columns))
         if self.intercept is not None and loss.weights.any():
-            self.means = np.average(self.columns, axis=1, weights=loss.weights.sum(axis=1))
+            weights = loss.weights.sum(axis=1)
+            one_row = self.columns[:, weights.argmax()]  # from it, a constant column is centred to exact zeros
+            self.means = one_row + np.average(self.columns - one_row[:, None], axis=1, weights=weights)
             self.means[self.intercept] = 0.0
             self.columns -= self.means[:, None]
         self.rows = np.ascontiguousarray(self.columns.T)

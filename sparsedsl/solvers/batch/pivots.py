@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...arrays import Array, for_kernel
+from ...arrays import EPS, Array, for_kernel
 from ...compiler.form import Form
 from ...compiler.regulariser import Regulariser
 from ...kernels.batch_pivots import Problems, Shared, pivot_each
@@ -52,7 +52,12 @@ class Pivots:
     def solve(self, span: slice, answers: Answers) -> Iterator[None]:
         limits, rows, offset = self.limits, self.outputs.rows, self.outputs.offset_of(span)
         weights, centres, floors = as_squares(self.outputs.loss, span)
-        targets = for_kernel(centres - offset)
+        targets, intercept = for_kernel(centres - offset), self.outputs.intercept
+        if intercept is not None:  # the Gram matrix's rounding error grows with the square of the targets' means
+            totals = weights.sum(axis=1)
+            means = (weights * targets).sum(axis=1) / np.where(totals > 0, totals, 1.0)
+            targets -= means[:, None]
+            answers.x[span, intercept] = 0.0
         squares = weights @ np.square(rows) if self.gram is None else self.gram.diagonal()[None].copy()
         problems = Problems(targets, (weights * targets) @ rows, weights, squares)
         x, z, report, at = answers.x[span], answers.z[span], np.empty((len(targets), 4)), 0
@@ -60,8 +65,14 @@ class Pivots:
             most = min(limits.max_iter, _MOST_ROUNDS) if time.perf_counter() < limits.deadline else 0
             at = pivot_each(self.shared, problems, self.own, x, z, report, limits.tol, most, at)
             yield
+        if intercept is not None:
+            error = 4 * EPS * (weights * np.abs(z - targets)).sum(axis=1)  # for each unit that centring took from z
+            report[:, 1] += error * (np.abs(means) + np.abs(x) @ np.abs(self.outputs.means))
+            report[:, 2] += error * np.abs(means)
+            x[:, intercept] += means
+            z += means[:, None]
         z += offset
-        answers.objectives[span], answers.gaps[span] = report[:, 0] + floors, report[:, 1] + report[:, 2]
+        answers.objectives[span], answers.gaps[span] = report[:, 0] + floors, report[:, 1]
         answers.roundings[span], answers.iterations[span] = report[:, 2], report[:, 3]
 
 
