@@ -45,7 +45,7 @@ def times(block: Any, W: Array) -> Array:
 
 
 def transposed_times(block: Any, R: Array) -> Array:
-    return sum(tile.T @ R[span] for span, tile in tiles(block, R.shape[1]))
+    return reduce(add, (tile.T @ R[span] for span, tile in tiles(block, R.shape[1])))
 
 
 def columns(block: Any, indices: Array) -> Columns:

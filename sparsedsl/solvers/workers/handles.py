@@ -38,7 +38,7 @@ class _Handle:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any) -> Any:
         if ufunc is np.multiply:  # by a NumPy scalar on the left
-            return self * inputs[0]  # type: ignore[operator]
+            return self * inputs[0]
         return abs(self) if ufunc is np.absolute else NotImplemented  # type: ignore[arg-type]
 
 

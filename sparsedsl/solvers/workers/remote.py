@@ -67,7 +67,9 @@ def _sources(design: Design) -> tuple[Array, Array] | None:
     """Each column as a column of X, or the ones, and a factor."""
     if isinstance(design, SideBySide):
         parts = [part for part in map(_sources, design.parts) if part is not None]
-        return tuple(map(np.concatenate, zip(*parts, strict=True))) if len(parts) == len(design.parts) else None
+        if len(parts) < len(design.parts):
+            return None
+        return np.concatenate([own for own, _ in parts]), np.concatenate([own for _, own in parts])
     if isinstance(design, Scaled) and (base := _sources(design.base)):
         return base[0], base[1] * design.factors
     if isinstance(design, Repeated) and (base := _sources(design.base)):

@@ -136,7 +136,7 @@ class _Rounds:
             before - best.objective,
         )
         self.gain, self.small_steps = abs(gain), 0 if abs(gain) > monitor.target(current) else self.small_steps + 1
-        slack = 0.9 * abs(gain) + current.rounding + new.rounding + 4 * best.rounding
+        slack = 0.9 * abs(gain) + 2 * current.rounding + 4 * best.rounding
         return new, bool(new.objective <= current.objective - gain + slack)
 
     def _seems_optimal(self, window: Window, hessian: Array, at: Evaluation) -> bool:
