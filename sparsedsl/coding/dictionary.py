@@ -40,6 +40,8 @@ class DictionaryLearning(Learner):
         objectives_: the mean objective of the rows' codes in each pass of `fit`.
     """
 
+    _moments: tuple[Array, Array]
+
     def __init__(
         self,
         n_atoms: int,
@@ -131,7 +133,7 @@ class DictionaryLearning(Learner):
             raise ModelError(f"initial has shape {atoms.shape}, but {count} atoms for X need shape {count, width}.")
         project_atoms(atoms, self._domain)
         self.components_, self.n_samples_seen_ = atoms, 0
-        self._moments: tuple[Array, ...] = np.zeros((count, count)), np.zeros((count, width))
+        self._moments = np.zeros((count, count)), np.zeros((count, width))
         self._last_used = np.zeros(count, np.int64)
 
     def _as_atoms(self, directions: Array, count: int) -> Array:
@@ -172,7 +174,7 @@ class DictionaryLearning(Learner):
 
     def _own_state(self) -> None:
         self.components_ = np.array(self.components_, float, order="C")  # one that a user holds stays as it is
-        self._moments = tuple(map(for_kernel, self._moments))
+        self._moments = for_kernel(self._moments[0]), for_kernel(self._moments[1])
 
     def _batch_passes(self, rows: Array, observed: Array | None) -> Iterator[float]:
         codes, objectives, atoms = None, np.full(len(rows), np.inf), self.components_
@@ -192,7 +194,7 @@ class DictionaryLearning(Learner):
             for _ in range(_MOST_SWEEPS):
                 if update_atoms(*self._moments, atoms, self._domain) <= 1e-3 * first_gain:
                     break
-            self._replace(~codes.any(axis=0), filled, codes)
+            self._replace(np.count_nonzero(codes, axis=0) == 0, filled, codes)
             objectives += self._losses(rows, observed, codes)
             yield float(objectives.mean())
 
@@ -205,7 +207,7 @@ class DictionaryLearning(Learner):
 
     def _replace(self, unused: Array, rows: Array, codes: Array) -> None:
         """By what is left of the rows that are fitted worst."""
-        if count := np.count_nonzero(unused):
+        if count := int(unused.sum()):
             residuals = rows - codes @ self.components_
             worst = np.argsort(-np.square(residuals).sum(axis=1))[:count]
             self.components_[unused], self._last_used[unused] = (

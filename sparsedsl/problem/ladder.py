@@ -34,23 +34,33 @@ def refusal(solver: Solver, form: Form) -> str | None:
     return solver.refusal(form) or (form.design.why_not_copied() if solver.copies_design else None)
 
 
-def choose(form: Form, name: str) -> tuple[Solver, dict[str, str]]:
-    """The solver, and why each other one was passed over."""
-    refusals = {own: refusal(solver, form) for own, solver in LADDER.items()}
-    if name == "auto":
-        refusals = {own: reason or (None if LADDER[own].is_automatic else _BY_NAME) for own, reason in refusals.items()}
-    able = [own for own, reason in refusals.items() if reason is None]
-    if name != "auto" and name not in able:
-        raise ModelError(f"The {name} solver cannot solve this model: {refusals[name]}. Use solver='auto'.")
-    if not able:
-        reasons = (f"{own}: {r}" for own, r in refusals.items() if LADDER[own].is_automatic or r is _BY_NAME)
-        raise ModelError(f"No solver can solve this model. {'; '.join(reasons)}.")
-    rejected = {own: reason for own, reason in refusals.items() if reason}
+def choose(form: Form, name: str) -> Solver:
+    """It asks no more solvers than it must, since small models are solved many times."""
     if name != "auto":
-        return LADDER[name], rejected | {own: f"solver={name!r} was asked for" for own in able if own != name}
-    for name in able:
-        if (drawback := LADDER[name].drawback(form)) is None:
+        if reason := refusal(LADDER[name], form):
+            raise ModelError(f"The {name} solver cannot solve this model: {reason}. Use solver='auto'.")
+        return LADDER[name]
+    last = None
+    for solver in LADDER.values():
+        if solver.is_automatic and refusal(solver, form) is None and (last := solver).drawback(form) is None:
             break
-        rejected[name] = drawback
-    later = f"it applies too, but {name} comes first"
-    return LADDER[name], {own: rejected.get(own, later) for own in LADDER if own != name}
+    if last is None:
+        refusals = {solver: refusal(solver, form) for solver in LADDER.values()}
+        reasons = (f"{s.name}: {reason or _BY_NAME}" for s, reason in refusals.items() if s.is_automatic or not reason)
+        raise ModelError(f"No solver can solve this model. {'; '.join(reasons)}.")
+    return last
+
+
+def passed_over(form: Form, asked: str, chosen: Solver) -> dict[str, str]:
+    """The reason for each other solver."""
+    reasons, is_earlier = {}, True
+    for name, solver in LADDER.items():
+        if solver is chosen:
+            is_earlier = False
+        elif reason := refusal(solver, form):
+            reasons[name] = reason
+        elif asked != "auto" or not solver.is_automatic:
+            reasons[name] = _BY_NAME if asked == "auto" else f"solver={asked!r} was asked for"
+        else:
+            reasons[name] = (is_earlier and solver.drawback(form)) or f"it applies too, but {chosen.name} comes first"
+    return reasons

@@ -25,7 +25,7 @@ from ..solvers.separation import warn_if_unattained
 from ..solvers.start import null_fit
 from ..solvers.trail import Trail
 from ..solvers.workers.remote import fits_client
-from .ladder import choose
+from .ladder import choose, passed_over
 from .majorisation import MajorisedRoute
 from .plan import Plan
 from .settings import solver_options
@@ -41,13 +41,17 @@ class Route:
     def __init__(self, compiled: Compiled, values: Values | None, asked: str) -> None:
         self.compiled, self.values, self.asked = compiled, values, asked
         self.form = compiled.form(None) if values is None or compiled.model.budgets else self.instance.form
-        self.solver, self.rejected = choose(self.form, asked)
+        self.solver = choose(self.form, asked)
         self.name = self.solver.name
         if compiled.model.budgets and not self.solver.is_precise:
             raise ModelError(
                 f"The {self.name} solver cannot solve this model: it converges too slowly for the search on a bound's "
                 "price. Add the bounded term to the objective, or use solver='auto'."
             )
+
+    @cached_property
+    def rejected(self) -> dict[str, str]:
+        return passed_over(self.form, self.asked, self.solver)
 
     @cached_property
     def instance(self) -> Instance:
@@ -92,7 +96,7 @@ class Route:
     def _run_priced(self, options: Options, form: Form, x: Array, monitor: Monitor) -> None:
         """A price of 0 drops terms, and may suit another solver."""
         keeps = self.asked != "auto" and self.solver.refusal(form) is None
-        solver = self.solver if keeps else choose(form, "auto")[0]
+        solver = self.solver if keeps else choose(form, "auto")
         solver.run(form, x, monitor, **(options if solver is self.solver else solver.defaults))
 
 

@@ -160,7 +160,7 @@ class _SolvedProx:
     def __call__(self, V: Array, steps: Array) -> Array:
         distance = SquaredLoss(None, V, sample_weight=1 / steps.ravel())
         form = replace(self.form, design=Identity(len(V)), loss=distance._data_term())
-        solver, monitor = choose(form, "auto")[0], Monitor(_PROX_TOLERANCE, None, _PROX_STEPS, np.inf)
+        solver, monitor = choose(form, "auto"), Monitor(_PROX_TOLERANCE, None, _PROX_STEPS, np.inf)
         monitor.trusts_start = False
         solver.run(form, form.penalty.project(V if self.last is None else self.last), monitor, **solver.defaults)
         self.last = monitor.best.x

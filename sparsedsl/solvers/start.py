@@ -11,9 +11,12 @@ def null_fit(form: Form) -> tuple[Array, float]:
     """The point, and 1e-12 times its loss, or the loss's rounding error where it is fitted exactly."""
     form = within_reach(form)
     x, loss = np.zeros(form.shape), form.loss
-    if loss.distance is not None and form.ones is None and form.offset is None:
-        level, targets = loss.distance
-        return x, 1e-12 * level * inner(targets, targets) / 2
+    if loss.distance is not None and form.offset is None:
+        (level, targets), noise = loss.distance, 0.0
+        if form.ones is not None:
+            x[form.ones] = means = targets.sum(axis=0) / len(targets)
+            targets, noise = targets - means, (16 * EPS) ** 2 * len(targets) * inner(means, means)
+        return x, level * max(1e-12 * inner(targets, targets), noise) / 2
     z = np.zeros(loss.shape) if form.offset is None else form.offset
     value = loss.value(z)
     if form.ones is not None and (shift := loss.best_shift(z)).any() and (trial := loss.value(z + shift)) < value:

@@ -34,7 +34,7 @@ def solve_together(
 
 def _can_pursue(form: Form) -> bool:
     is_plain = len(form.limits) == 1 and type(form.limits[0].count) is Count
-    return is_plain and why_not_pivots(form) is None and form.penalty.free.all() and form.counted.all()
+    return is_plain and why_not_pivots(form) is None and bool((form.penalty.free & form.counted).all())
 
 
 def _pursue_all(outputs: Outputs, most: int) -> Answers:
