@@ -24,6 +24,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "solvers",
         "classical-solvers",
         "selection",
+        "large-data",
         "multitask",
         "taxonomy",
         "extending",

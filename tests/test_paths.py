@@ -12,6 +12,9 @@ from common import X4, Y4, close, regression
 from sklearn.linear_model import LassoLarsIC, QuantileRegressor, lasso_path
 
 import sparsedsl as sd
+from sparsedsl.solvers.active_set import ActiveSet
+from sparsedsl.solvers.monitor import Monitor
+from sparsedsl.solvers.working_set import WorkingSet
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solving with cvxpy")
 LAM = sd.Parameter("lam")
@@ -231,3 +234,13 @@ def test_a_path_on_a_signed_graph_with_more_features_than_samples(outputs, bound
     for level.value, fit in zip(path.values, path, strict=True):
         assert fit.status == "optimal"
         assert -1e-7 <= fit.objective - by_hand.solve("CLARABEL") <= fit.gap + 1e-7
+
+
+def test_pivots_add_entries_on_a_large_working_set():
+    X, y = regression(40, 2200)
+    problem = sd.Problem(sd.SquaredLoss(X, y, intercept=False) + 0.2 * sd.L1())
+    working = WorkingSet(form := problem._compiled.form({}))
+    working.hold(np.ones(2200, bool))
+    active = ActiveSet(working)
+    active.restart(np.zeros(form.shape), form.loss.gradient(np.zeros((40, 1))))
+    close(active.solve(Monitor(1e-9, None, 1000, np.inf)), lasso_path(X, y, alphas=[0.2], tol=1e-12, max_iter=9999)[1])

@@ -15,7 +15,9 @@ from .certificate import Evaluation
 from .linear import DENSE_LIMIT
 from .singles import Singles
 
+_NARROW = 0.5  # the cost of a pass below which X is small beside float64 copies of its columns
 _LEAST_PASSES = 8  # what a working set can be expected to take
+_PANEL = 256  # columns: enough for BLAS's full speed, and few enough to copy
 
 
 class WorkingSet:
@@ -32,6 +34,7 @@ class WorkingSet:
         self.rows, self.means = np.zeros(0, np.int64), np.zeros(0)
         self.columns: Columns = None  # None while they are too many to copy, or stay on a device
         self._on_device: DeviceColumns | None = None
+        self._is_frugal = whole.design.residence is not None or whole.design.pass_cost < _NARROW
         self.prefers_gram, self.passes = False, 0  # steppers count their passes
         self._store: Array | None = None  # dense columns, one a row, with room for more
         self.padded_gram, self._known = np.zeros((0, 0)), 0  # it has room for more, and is known for the leading rows
@@ -127,11 +130,7 @@ class WorkingSet:
     def _append_dense(self, new: Array) -> Array:
         design, count, means = self.whole.design, len(self.rows), np.zeros(len(new))
         if self._store is None or len(self._store) < count + len(new):
-            # Spare room takes memory only as it is written.
-            room = min(self._with_spare(count + len(new), 4), design.most_held)
-            if design.residence and 2 * room > design.most_held:  # a later move would hold the columns twice
-                room = design.most_held
-            old, self._store = self._store, np.empty((room, design.shape[0]))
+            old, self._store = self._store, np.empty((self._room_for(count + len(new)), design.shape[0]))
             if old is not None:
                 self._store[:count] = old[:count]
         for span, block in design.panels(new):
@@ -140,9 +139,15 @@ class WorkingSet:
         self.columns = self._store[: count + len(new)].T
         return means
 
-    def _with_spare(self, count: int, factor: int) -> int:
-        """Little is reserved beside a design of a narrow type, or one with a memory budget."""
-        return factor * count if 0.5 <= self.whole.design.pass_cost <= 1 else count + count // 2
+    def _room_for(self, count: int) -> int:
+        """Spare room takes memory only as it is written, while a move holds the columns twice.
+
+        So where memory is short, the last move comes early: to all that the budget allows, or beside a narrow
+        type to a twelfth of the columns, which in float64 still take less than X does.
+        """
+        design, room = self.whole.design, count + count // 2 if self._is_frugal else 4 * count
+        last = design.most_held if design.residence else design.shape[1] // 12 if self._is_frugal else 0
+        return min(max(room, last) if 3 * room > last else room, design.most_held)
 
     def _centred(self, block: Columns, rows: Array) -> tuple[Columns, Array]:
         means = np.zeros(len(rows))
@@ -195,7 +200,8 @@ class WorkingSet:
         """Of a fixed quadratic. Only the columns that are new since the last call are multiplied."""
         known, count = self._known, len(self.rows)
         if count > len(self.padded_gram):
-            room = min(self._with_spare(count, 3), self.whole.shape[0], max(count, DENSE_LIMIT)) if known else count
+            has_spare = known and not self._is_frugal
+            room = min(3 * count, self.whole.shape[0], max(count, DENSE_LIMIT)) if has_spare else count
             self.padded_gram, old = np.empty((room, room)), self.padded_gram
             self.padded_gram[:known, :known] = old[:known, :known]
         gram, self._known = self.padded_gram[:count, :count], count
@@ -212,7 +218,8 @@ class WorkingSet:
             for span, block in self.form.design.panels(np.arange(known, count)):
                 gram[known:][span] = self.form.design.transposed_times(self.weights[:, None] * dense(block)).T
         elif known and not sp.issparse(self.columns):
-            np.matmul(self.columns.T[known:] * self.weights, self.columns, out=gram[known:])
+            for top in range(known, count, _PANEL):
+                np.matmul(self.columns.T[top : top + _PANEL] * self.weights, self.columns, out=gram[top : top + _PANEL])
         else:
             gram[:] = weighted_gram(self.columns, self.weights)
         gram[:known, known:] = gram[known:, :known].T
