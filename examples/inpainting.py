@@ -1,8 +1,8 @@
 """Filling in missing pixels with a flat dictionary and with one whose atoms form a tree.
 
 The photographs ship inside scikit-image; the missing pixels are drawn at random. Training, validation and test
-patches come from different photographs, and are centred and scaled to length 1. The error is 100 times a patch's
-squared error. The picture is saved in the current directory.
+patches come from different photographs, and are centred and scaled to length 1 while whole. The error is 100 times a
+patch's squared error. The picture is saved in the current directory.
 """
 
 import functools
@@ -55,7 +55,8 @@ for column, (name, penalty) in enumerate(penalties.items(), 1):
         level, lam = min(trials, key=lambda t: error(validation, missing, learnt(name, t[0], 0), t[1] * penalty, 99))
         errors = [error(tests[s], missing, learnt(name, level, s), lam * penalty, s) for s in SEEDS]
         result = f"{np.mean(errors):.1f} ± {np.std(errors, ddof=1):.1f}"
-        print(f"{name:14}{missing:8.0%}{level:14g}{lam:12g}{result:>14}{100 * missing:12.1f}")
+        plain = np.mean([error(tests[s], missing, np.zeros((1, 64)), sd.L1(), s) for s in SEEDS])
+        print(f"{name:14}{missing:8.0%}{level:14g}{lam:12g}{result:>14}{plain:12.1f}")
 
         mask = np.random.default_rng(0).random(photograph.shape) >= missing
         filled = inpaint(photograph, mask, lam * penalty, dictionary=learnt(name, level, 0), stride=2)

@@ -46,6 +46,14 @@ def test_inpainting_one_patch_matches_cvxpy():
     close(ours, np.where(mask, image, expected), 0.01)
 
 
+def test_every_patch_over_a_missing_pixel_has_its_say():
+    image, mask = RNG.standard_normal((9, 9)), np.arange(81).reshape(9, 9) != 40
+    atoms = np.ones((1, 12))  # unpenalised, so a patch's fit is the mean of its observed pixels
+    patches = np.where(extract_patches_2d(1.0 * mask, (4, 3)), extract_patches_2d(image, (4, 3)), np.nan)
+    expected = np.nanmean(patches[np.isnan(patches).any(axis=(1, 2))])
+    close(inpaint(image, mask, 1e-9 * sd.L1(), dictionary=atoms, patch_size=(4, 3))[4, 4], expected)
+
+
 @pytest.mark.parametrize("clean", [GREY, COLOUR], ids=["grey", "colour"])
 def test_the_defaults_restore_stripes(clean):
     rng = np.random.default_rng(1)

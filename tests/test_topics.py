@@ -35,6 +35,7 @@ def objective(counts, beta, theta, S, lam, gamma, rho):
     return cp.sum(means) - counts @ cp.log(means) + lam * cp.sum(theta) + gamma * pull + rho * cp.sum(S)
 
 
+@pytest.mark.filterwarnings("ignore:Every document")
 @pytest.mark.parametrize("levels", [(1, 0.2, 0.01), (0, 0.05, 0.3), (2, 1, 0), (5, 0.01, 0.1), (0.1, 30, 0.1)])
 def test_codes_match_cvxpy(levels):
     options = dict(zip(("lam", "gamma", "rho"), levels, strict=True))
@@ -82,6 +83,7 @@ def test_fitted_topics_are_the_best_for_their_word_codes():
     close(loss.value, optimum, 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Every document")
 @pytest.mark.parametrize("seed", range(12))
 def test_the_objective_never_rises(seed):
     rng = np.random.default_rng(seed)
@@ -150,6 +152,12 @@ def test_the_example_on_two_separate_vocabularies(has_labels, tmp_path, monkeypa
     assert runpy.run_path(str(ROOT / "examples" / "topics_from_text.py"))["table"][:, 0].min() > 95
 
 
+def test_codes_that_are_all_zero_warn():
+    with pytest.warns(UserWarning, match="Lower lam"):
+        SparseTopicalCoding(3, random_state=0).fit(COUNTS / 1000)
+
+
+@pytest.mark.filterwarnings("ignore:Every document")
 def test_the_estimator_checks():
     results = check_estimator(SparseTopicalCoding(3), on_skip=None)
     assert [result["status"] for result in results].count("passed") > 40

@@ -108,10 +108,10 @@ class EventDetector(OutlierMixin, ReadsParts):
             found = solutions(patches, self.components_, self.penalty, None, tol=self.tol)
             return found.coef.T, found.objectives.sum()
         codes = Variable((len(self.components_), len(patches)), "codes")
-        objective = SquaredLoss(self.components_.T @ codes, patches.T, reduction="sum")
-        objective += self.smoothness * Laplacian(self.graph, codes, axis=1)
+        loss = SquaredLoss(self.components_.T @ codes, patches.T, reduction="sum")
+        tie = self.smoothness * Laplacian(self.graph, codes, axis=1)
         penalties = (applied_to(self.penalty, codes[:, patch]) for patch in range(len(patches)))
-        fit = solve(sum(penalties, objective), tol=self.tol, progress=False)
+        fit = solve(sum(penalties, loss + tie), tol=self.tol, progress=False)
         return fit[codes].T, fit.objective
 
     def _ties(self, patches: int) -> bool:

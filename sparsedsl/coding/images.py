@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from sklearn.base import clone
 from sklearn.utils import check_random_state
@@ -137,7 +136,9 @@ class _Patches:
         steps = (np.unique(np.r_[0 : count : self.stride, count - 1]) for count in self.corners)
         tops, lefts = (corners.ravel() for corners in np.meshgrid(*steps, indexing="ij"))
         if self.observed is not None:
-            is_whole = sliding_window_view(self.observed.all(axis=2), self.size).all(axis=(2, 3))[tops, lefts]
+            is_whole = ndimage.minimum_filter(self.observed.all(axis=2), self.size)[
+                tops + self.size[0] // 2, lefts + self.size[1] // 2
+            ]
             tops, lefts = tops[~is_whole], lefts[~is_whole]
         total, weight = np.zeros(self.pixels.shape), np.zeros((*self.pixels.shape[:2], 1))
         for first in range(0, len(tops), _PATCHES_PER_CALL):

@@ -76,6 +76,8 @@ class SparseTopicalCoding(Learner):
                 objectives.append(corpus.improve_codes(1))
                 if objectives[-2] - objectives[-1] < least_gain:
                     break
+        if not corpus.codes.any():
+            warn("Every document's code is zero. Lower lam or raise gamma; the defaults suit raw counts.")
         self.components_, self.objectives_ = corpus.topics.T.copy(), np.array(objectives[1:])
         self.n_iter_ = len(self.objectives_)
         return self
