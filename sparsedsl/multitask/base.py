@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, check_X_y, column_or_1d, v
 from ..arrays import Array
 from ..errors import ModelError, some
 from ..language.expressions import Variable
+from ..language.loss import Loss
 from ..selection.notices import WarningOnce
 from ..sklearn.base import Classifier, LinearModel, Regressor, _checked_weights, _gives_probabilities
 from ..storage.reading import as_array, as_number, check_in_memory, check_same_rows, column_labels, is_missing
@@ -27,16 +28,13 @@ class MultiTaskModel(LinearModel):
         - Lists of one X and one y a task; `sample_weight` is then a list too.
         - All the tasks' rows in one X and one y, with each row's task in `tasks`.
         """
-        if not (self.loss in self._losses if isinstance(self.loss, str) else callable(self.loss)):
-            raise ModelError(f"loss must be one of {some(self._losses)}, or a Loss class, not {self.loss!r}.")
+        self._check_loss()
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise ModelError(f"fit_intercept is True or False, not {self.fit_intercept!r}.")
         with WarningOnce() as notices:
             data = self._read(X, y, sample_weight, tasks)
             loss = data.loss(Variable((1, data.count)), np.ones((self.n_features_in_, 1)))
-            self._check_kind(loss.classes is not None, type(loss).__name__)
-            if loss.couples_outputs:
-                raise ModelError(f"{type(loss).__name__} ties its outputs together, so they cannot be tasks.")
+            self._check_kind(loss)
             self._loss_type = type(loss)
             coef, self.intercept_ = self._learn(data, notices.summaries)
         self.coef_ = coef.T.copy()
@@ -46,9 +44,12 @@ class MultiTaskModel(LinearModel):
         """The coefficients, one column a task, and the intercepts. `doubts` end in one ConvergenceWarning."""
         raise NotImplementedError
 
-    def _check_kind(self, has_classes: bool, name: str) -> None:
+    def _check_kind(self, loss: Loss) -> None:
+        has_classes, name = loss.classes is not None, type(loss).__name__
         if has_classes != isinstance(self, Classifier):
             raise ModelError(f"{name} is a loss for {'a classifier' if has_classes else 'a regressor'}. Use it in one.")
+        if loss.couples_outputs:
+            raise ModelError(f"{name} ties its outputs together, so they cannot be tasks.")
 
     def _read(self, X: Any, y: Any, sample_weight: Any, tasks: Any) -> Tasks:
         names = column_labels(y, "y")
@@ -146,6 +147,9 @@ class MultiTaskRegressor(MultiTaskModel, Regressor):
 
 class MultiTaskClassifier(MultiTaskModel, Classifier):
     """Each task has the same two labels. One column of more labels gives one task a class, against the rest."""
+
+    classes_: Array
+    _labels: Array | None  # the two that the tasks share, or None where each task is a class
 
     def _columns(self, y: Array, weights: Array, names: Sequence[Any] | None) -> tuple[Array, Array]:
         if y.shape[1:] not in ((), (1,)):
