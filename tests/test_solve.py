@@ -190,3 +190,17 @@ def test_the_cvxpy_solver_proves_a_fit_that_rests_on_its_bounds(bound):
     limits = [w >= 0, w <= 1.5] if type(bound) is sd.Box else [w >= 0]
     best = cp.Problem(cp.Minimize(cp.sum_squares(X @ w + b - y) / 80 + 0.1 * cp.tv(w)), limits).solve(solver="CLARABEL")
     assert fit.status == "optimal" and fit.objective - fit.gap <= best + 1e-8
+
+
+@pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning")
+@pytest.mark.parametrize("mean", [2e3, 1e5])
+def test_a_start_at_which_the_loss_is_vast_gives_no_false_bound(mean):
+    rng = np.random.default_rng(0)
+    X, y, w, b = rng.standard_normal((25, 4)), rng.poisson(2, 25), cp.Variable(4), cp.Variable()
+    deviances = cp.exp(X @ w + b) - cp.multiply(y, X @ w + b) - y + y * np.log(np.maximum(y, 1))
+    best = cp.Problem(cp.Minimize(cp.mean(deviances) + 0.1 * cp.norm1(w)), [w >= 0.05]).solve(solver="CLARABEL")
+    model = sd.PoissonLoss(X + mean, y) + 0.1 * sd.L1() + sd.Box(0.05, np.inf)
+    cold, far = sd.solve(model), sd.solve(model, warm_start=np.full(4, 0.05), max_iter=20)
+    assert cold.status == "optimal" and cold.objective == pytest.approx(best, rel=1e-5)
+    assert far.status != "optimal" or far.objective == pytest.approx(best, rel=1e-5)
+    assert not far.objective - far.gap > best + 1e-7

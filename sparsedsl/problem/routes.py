@@ -73,7 +73,13 @@ class Route:
         penalty = form.penalty
         if penalty.opaque and all(placed.atom.has("prox") for placed in penalty.opaque) and penalty.value(x) == np.inf:
             x = penalty.prox(x, 1.0)  # into the domain of a barrier
-        return penalty.project(x) if penalty.has_sets else x
+        if not penalty.has_sets:
+            return x
+        inside = penalty.project(x)
+        if not own and form.intercept is not None and not np.array_equal(inside, x) and fits_client(form):
+            # A set that leaves out 0 moves every prediction, perhaps to where the loss overflows.
+            inside += null_fit(replace(form, offset=form.predictions(inside)))[0]
+        return inside
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         """From the values given for some variables. The monitor holds the answer."""

@@ -84,6 +84,8 @@ class Orthogonaliser:
             allowed = self.lengths * np.sqrt(inner(theta, theta))
             for lengths, dual in zip(self.link_lengths, duals, strict=True):
                 allowed += lengths * np.sqrt(inner(dual, dual))
+            if not np.isfinite(allowed).all():  # a length that has overflowed would excuse any residual
+                break
             if (np.abs(residual) <= _ORTHOGONAL * allowed).all():
                 return theta, duals
             if not (worst := np.abs(residual).max()) < last or (alone and np.abs(theta).max(initial=0) > 1e6 * size):
