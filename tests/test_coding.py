@@ -130,6 +130,13 @@ def test_a_planted_dictionary_is_recovered(method, seed):
     assert np.abs(model.components_ @ dictionary.T).max(axis=0).min() > 0.99
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_repeated_rows_give_no_twin_atoms(seed):
+    X, dictionary = planted(120, atoms=6, used=1, seed=seed)
+    model = DictionaryLearning(6, 0.2 * sd.L1(), random_state=seed).fit(X)
+    assert np.abs(model.components_ @ dictionary.T).max(axis=0).min() > 0.99
+
+
 @pytest.mark.parametrize("method", ["online", "batch"])
 def test_unused_atoms_are_replaced(method):
     X, dictionary = planted(atoms=4, used=1)

@@ -19,6 +19,7 @@ from .learner import Learner, checked_level
 _DOMAINS = {"ball": BALL, "nonnegative": NONNEGATIVE, "simplex": SIMPLEX}
 _LEARNING_TOL = 1e-2  # of the codes in an online step, whose error the next steps average out
 _MOST_SWEEPS = 20
+_SPARE_ROWS, _TWINS = 256, 0.8  # candidates for the first atoms, and the cosine above which two are alike
 _HEAD_START = 30  # rows an atom. Without it, the first steps would remember too few rows to fit each atom
 _IDLE_ROWS_PER_ATOM = 20  # an atom that so many rows have not used is replaced
 
@@ -128,13 +129,21 @@ class DictionaryLearning(Learner):
         count, width = positive_count("n_atoms", self.n_atoms), rows.shape[1]
         self._random = check_random_state(self.random_state)
         if self.initial is None:
-            atoms = self._as_atoms(rows[self._random.permutation(len(rows))[:count]], count)
+            atoms = self._first_atoms(rows, count)
         elif (atoms := np.array(as_finite(self.initial, "initial"), order="C")).shape != (count, width):
             raise ModelError(f"initial has shape {atoms.shape}, but {count} atoms for X need shape {count, width}.")
         project_atoms(atoms, self._domain)
         self.components_, self.n_samples_seen_ = atoms, 0
         self._moments = np.zeros((count, count)), np.zeros((count, width))
         self._last_used = np.zeros(count, np.int64)
+
+    def _first_atoms(self, rows: Array, count: int) -> Array:
+        """Random rows. Those that are nearly an earlier one come last, since twin atoms stay twins."""
+        sample = rows[self._random.permutation(len(rows))[: count + _SPARE_ROWS]]
+        atoms = self._as_atoms(sample, max(count, len(sample)))
+        units = atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
+        likeness = np.abs(np.triu(units @ units.T, 1)).max(axis=0)
+        return atoms[np.argsort(np.maximum(likeness, _TWINS), kind="stable")[:count]]
 
     def _as_atoms(self, directions: Array, count: int) -> Array:
         """As long as their set allows. Random ones stand in for those that are missing or zero."""
