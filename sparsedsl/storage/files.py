@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import numbers
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,8 +36,6 @@ class OnDisk:
         passes: how much has been read so far, in multiples of the whole matrix.
     """
 
-    _array: Any
-
     def __init__(self, array: Any, memory: float = DEFAULT_MEMORY) -> None:
         array = array._array if isinstance(array, OnDisk) else array
         if not is_on_disk(array):
@@ -46,7 +43,8 @@ class OnDisk:
                 f"OnDisk takes an np.memmap, a Zarr array or an h5py dataset, not this {type(array).__name__}. "
                 "Pass a matrix that is in memory as it is, and open a .npy file with np.load(path, mmap_mode='r')."
             )
-        if isinstance(memory, bool) or not isinstance(memory, numbers.Real) or not 0 < float(memory) < math.inf:
+        is_number = isinstance(memory, int | float | np.integer | np.floating) and not isinstance(memory, bool)
+        if not is_number or not 0 < memory < math.inf:
             raise ModelError(f"memory is a positive number of bytes, such as 2e9, not {memory!r}.")
         self.shape, self.dtype = tuple(array.shape), np.dtype(array.dtype)
         if len(self.shape) != 2 or 0 in self.shape:
@@ -54,7 +52,7 @@ class OnDisk:
             raise ModelError(f"X must be a matrix with at least one row and column, not of shape {self.shape}.{hint}")
         if self.dtype.kind not in "biuf":
             raise ModelError(f"X must hold real numbers, not {self.dtype}.")
-        self._array, self.memory, self._entries_read = array, int(float(memory)), 0
+        self._array, self.memory, self._entries_read = array, int(memory), 0
         self._block_bytes = min(int(self.memory * READING_SHARE / _COPIES), _LARGEST_BLOCK)
         self._chunks = None if isinstance(array, np.ndarray) else array.chunks
         self._check_budget()
