@@ -36,6 +36,8 @@ class OnDisk:
         passes: how much has been read so far, in multiples of the whole matrix.
     """
 
+    _array: Any
+
     def __init__(self, array: Any, memory: float = DEFAULT_MEMORY) -> None:
         array = array._array if isinstance(array, OnDisk) else array
         if not is_on_disk(array):
