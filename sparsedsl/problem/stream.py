@@ -27,6 +27,7 @@ from .ladder import choose
 
 _RARITY = 2 / 3  # as for the stochastic solvers
 _MOSTLY = 0.9  # a column that is filled so often is centred
+_FIT_PASSES = 10  # a fit has converged, so the steps after it are as short as after so many passes over its rows
 _PROX_TOLERANCE, _PROX_STEPS = 1e-10, 2000
 
 
@@ -114,7 +115,10 @@ class Stream:
         else:  # a few rows of one class, or of zero counts, would send the intercept to infinity
             x = np.zeros(form.shape) if form.loss.has_asymptotes or loss.classes is not None else null_fit(form)[0]
         memory = Memory(form.penalty.project(x), np.zeros(form.shape), rows=self.rows, weight=self.weight)
-        if start is not None and self.memory is None and not form.couplings:  # a fit's rows keep its zeros at rest
+        if start is None or self.memory is not None:
+            return memory
+        memory.rows, memory.weight = _FIT_PASSES * self.rows, _FIT_PASSES * self.weight
+        if not form.couplings:  # a fit's rows keep its zeros at rest
             x, penalty = memory.x, form.penalty
             step = 1e-7 * (np.abs(x).max() ** 2 or 1.0) / (penalty.value(x) or 1.0)
             ridge = 0.0 if penalty.ridge is None else penalty.ridge
