@@ -84,22 +84,20 @@ def test_weights_and_standardising_on_columns_of_any_size():
 
 @pytest.mark.parametrize("solver", ["rda", "sgd"])
 def test_a_batch_counts_by_its_rows_and_their_weight(solver):
-    """The mean of y is 10 * 25 / (25 + 100), where weighing batches alike gives 5, and rows alike 0.5."""
+    """The mean of y is 10 * 2.5 / (2.5 + 10), where weighing batches alike gives 5, and rows alike 0.9."""
     model = SparseRegressor(solver=solver)
-    for _ in range(60):
-        model.partial_fit(np.zeros((100, 1)), np.zeros(100))
-        model.partial_fit(np.zeros((5, 1)), np.full(5, 10.0), sample_weight=np.full(5, 5.0))
-        after = model.intercept_
-    before = model.partial_fit(np.zeros((100, 1)), np.zeros(100)).intercept_
-    assert before < 2 < after < 5
+    for _ in range(200):
+        model.partial_fit(np.zeros((10, 1)), np.zeros(10))
+        model.partial_fit(np.zeros((1, 1)), [10.0], sample_weight=[2.5])
+    assert 1.5 < model.intercept_ < 2.5
 
 
 def test_sparse_rows_and_several_outputs():
     thin = sp.csr_array(X * (np.abs(X) > 1))
     both = np.c_[Y, X[:, 0] - Y]
-    model = streamed(SparseRegressor(alpha=0.1), thin, Y, passes=25)
+    model = streamed(SparseRegressor(alpha=0.1), thin, Y)
     assert excess(model, lambda w, b: squares(w, b, thin) + 0.1 * cp.norm1(w)) < 3e-3
-    model = streamed(SparseRegressor(sd.L21(), 0.1), thin, both, passes=25)
+    model = streamed(SparseRegressor(sd.L21(), 0.1), thin, both)
     rows = np.ones((N, 1))
     assert excess(model, lambda w, b: squares(w, rows @ b, thin, both) + 0.1 * cp.sum(cp.norm(w, axis=1))) < 3e-3
 

@@ -28,6 +28,7 @@ from .ladder import choose
 _RARITY = 2 / 3  # as for the stochastic solvers
 _MOSTLY = 0.9  # a column that is filled so often is centred
 _FIT_PASSES = 10  # a fit has converged, so the steps after it are as short as after so many passes over its rows
+_POINTS = ("x", "mean_x")  # kept on X's own scale, since the deviations change
 _PROX_TOLERANCE, _PROX_STEPS = 1e-10, 2000
 
 
@@ -80,13 +81,13 @@ class Stream:
         scale = 1.0 if compiled.layout.scale is None else compiled.layout.scale
         model = f"{method}, {form.shape}, {standardize}: {penalty!r}"
         if self.memory is not None and model == self.model:
-            memory = Memory(**self.memory | {"x": self.memory["x"] * scale})
+            memory = Memory(**self.memory | {name: self.memory[name] * scale for name in _POINTS})
         else:
             memory = self._first_memory(compiled, form, loss, start)
         prox = _SolvedProx(form) if form.couplings else None
         with np.errstate(all="ignore"):
-            Batch(form, weights, stream._coordinates(compiled, form, loss), METHODS[method], prox).learn(memory)
-        point, kept = compiled.point(memory.x + 0.0), vars(memory) | {"x": memory.x / scale}
+            x = Batch(form, weights, stream._coordinates(compiled, form, loss), METHODS[method], prox).learn(memory)
+        point, kept = compiled.point(x + 0.0), vars(memory) | {name: vars(memory)[name] / scale for name in _POINTS}
         intercept = np.zeros(loss.coef.shape[1:]) if loss.intercept is None else point[loss.intercept]
         stream = replace(stream, rows=memory.rows, weight=memory.weight, model=model, memory=kept)
         return stream, point[loss.coef], intercept - (intercept.mean() if loss.couples_outputs else 0.0)
@@ -114,15 +115,17 @@ class Stream:
             x = compiled.layout.pack({v: np.reshape(value, v.shape) for v, value in pairs if v is not None})
         else:  # a few rows of one class, or of zero counts, would send the intercept to infinity
             x = np.zeros(form.shape) if form.loss.has_asymptotes or loss.classes is not None else null_fit(form)[0]
-        memory = Memory(form.penalty.project(x), np.zeros(form.shape), rows=self.rows, weight=self.weight)
+        x, zero = form.penalty.project(x), np.zeros(form.shape)
+        memory = Memory(x, zero, x, zero, rows=self.rows, weight=self.weight)
         if start is None or self.memory is not None:
             return memory
         memory.rows, memory.weight = _FIT_PASSES * self.rows, _FIT_PASSES * self.weight
         if not form.couplings:  # a fit's rows keep its zeros at rest
-            x, penalty = memory.x, form.penalty
+            penalty = form.penalty
             step = 1e-7 * (np.abs(x).max() ** 2 or 1.0) / (penalty.value(x) or 1.0)
             ridge = 0.0 if penalty.ridge is None else penalty.ridge
-            memory.slope, memory.averaged = (x - penalty.prox(x, step)) / step + ridge * x, self.weight
+            memory.slope = memory.mean_slope = (x - penalty.prox(x, step)) / step + ridge * x
+            memory.averaged = self.weight
         return memory
 
     def _coordinates(self, compiled: Compiled, form: Form, loss: Loss) -> Coordinates:

@@ -28,15 +28,18 @@ _FOREVER = 1 << 40  # rows: a delay that keeps RDA's hold constant, and a period
 _WORK_AT_ONCE = 20_000_000  # entries, between chances for Ctrl-C
 _COSTLY_STEPS = 4  # in a stretch, where each prox is a solve
 _ATTEMPTS = 30
+_RECENCY = 4  # in RDA's answer, the point after t rows counts as t to the power of one less than this
 
 
 @dataclass
 class Memory:
-    """What a stream keeps, in plain numbers. `x` and `slope` are in the coordinates of the batch at hand."""
+    """What a stream keeps, in plain numbers. Its arrays are in the coordinates of the batch at hand."""
 
     x: Array
     slope: Array  # the penalty's subgradient at x, which is minus RDA's mean gradient
-    averaged: float = 0.0  # the weight of the rows in that mean
+    mean_x: Array  # of RDA's points, and of their subgradients
+    mean_slope: Array
+    averaged: float = 0.0  # the weight of the rows in these means
     rows: int = 0
     weight: float = 0.0
     bend: float = 0.0  # recent rows' mean curvature of the loss
@@ -88,8 +91,8 @@ class Batch:
         filled = matrix.count_nonzero() if sp.issparse(matrix) else np.count_nonzero(matrix)
         self.row_size = max(filled / len(weights), 1.0)
 
-    def learn(self, memory: Memory) -> None:
-        """Each row that has weight is taken once, in an order that depends only on the count of rows so far."""
+    def learn(self, memory: Memory) -> Array:
+        """Take each row that has weight once, in an order that depends only on the rows so far. Return the answer."""
         order = np.random.default_rng(memory.rows).permutation(np.flatnonzero(self.weights))
         learner = _Steady(self.samples, memory.x, self.method, self.prox)
         period = _LEAST_PERIOD + len(memory.x)
@@ -97,6 +100,14 @@ class Batch:
             size = max(period, memory.rows // 2)
             rows, order = np.split(order, [size if 2 * len(order) > 3 * size else len(order)])
             self._take(learner, memory, rows, (1 + (memory.rows + len(rows) / 2) / period) ** _DECAY[self.method])
+        return self._settled(learner, memory) if self.method == RDA else memory.x
+
+    def _settled(self, learner: _Steady, memory: Memory) -> Array:
+        """The mean point has far less noise than the last. A prox against the mean subgradient restores its zeros."""
+        x, steps = learner.coordinates.centred(memory.mean_x), learner.seen / learner.hold / learner.coordinates.metric
+        steps = (steps / (1 + steps * learner.ridge))[:, None]
+        ahead = x + steps * (memory.mean_slope - learner.ridge[:, None] * x)
+        return learner.coordinates.original(learner.prox(ahead, steps))
 
     def _take(self, learner: _Steady, memory: Memory, rows: Array, decay: float) -> None:
         z = self.form.predictions(memory.x)
@@ -117,7 +128,10 @@ class Batch:
         if self.method == RDA:
             held = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * learner.coordinates.metric[:, None]
             memory.slope = (held * (learner.centre - learner.state.x) - learner.state.total) / learner.seen
-            memory.averaged += len(rows) * self.unit
+            memory.averaged += (weight := self.weights[rows].sum())
+            kept = max(1 - weight / memory.averaged, 0.0) ** _RECENCY
+            memory.mean_x = x + kept * (memory.mean_x - x)
+            memory.mean_slope = memory.slope + kept * (memory.mean_slope - memory.slope)
 
     def _rows_a_step(self, learner: _Steady, count: int) -> int:
         """Enough to pay for a prox of the whole of x, and for NumPy's calls."""
