@@ -57,7 +57,7 @@ class Streaming(LinearModel):
         method = "rda" if self.solver == "auto" else self.solver
         stream, coef, intercept = stream.learn(X, loss, penalty, method, self.standardize, start)
         self._keep_point(coef, intercept, loss)
-        vars(self).pop("fit_", None)  # it describes an earlier point
+        self.__dict__.pop("fit_", None)  # it describes an earlier point
         self._stream, self.n_iter_, self.dual_gap_ = vars(stream), 1, np.inf
         return self
 
@@ -70,7 +70,7 @@ class Streaming(LinearModel):
 
 
 class StreamingLabels(Streaming):
-    classes_: Array
+    classes_: Any
     _is_multilabel: bool
     _label_values: Array
 
