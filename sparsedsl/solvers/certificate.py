@@ -157,6 +157,8 @@ class Certificate:
                 theta, duals = found
             V = self._with_couplings((yield theta), duals)
             evaluation.gradient, evaluation.refitted = V.copy(), None if theta is evaluation.theta else theta
+            # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
+            dropped = abs(inner(V * pinned, x)) if pinned.any() else 0.0
             V *= -1.0 * ~pinned
             if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
                 break
@@ -168,7 +170,7 @@ class Certificate:
         if not any(part.stray(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
             for absorbing in (False, True) if any(part.can_absorb for part in self.parts) else (False,):
                 bound = self._dual_value(theta, [V, *duals], [x, *arguments], absorbing)
-                evaluation.bound = max(evaluation.bound, bound)
+                evaluation.bound = max(evaluation.bound, bound - dropped)
         return True
 
     def _metrics(
