@@ -77,8 +77,8 @@ def learning(train: np.ndarray, test: np.ndarray) -> None:
         model = MiniBatchDictionaryLearning(ATOMS, alpha=LAM, max_iter=1, batch_size=BATCH, tol=0, random_state=0)
         return model.set_params(max_no_improvement=None).fit(train[: batches * BATCH]).components_
 
-    efforts = np.unique(np.geomspace(5, 3000, 45).astype(int))
-    for name, peer, batches in [*(("trainDL", by_spams, b) for b in (50, 200, 800)), ("scikit-learn", by_sklearn, 50)]:
+    efforts = np.unique(np.geomspace(5, 3000, 60).astype(int))
+    for name, peer, batches in [*(("trainDL", by_spams, b) for b in (50, 200, 800)), ("scikit-learn", by_sklearn, 25)]:
         seconds, atoms = timed(partial(peer, batches), 3 if peer is by_spams else 1)
         goal = held_out(atoms)
         tried = efforts[efforts >= batches / 10]
@@ -107,7 +107,7 @@ def trees(train: np.ndarray, test: np.ndarray) -> None:
         "eta_g": np.ones(ATOMS),
         "groups": sp.csc_matrix(nx.to_numpy_array(tree, range(ATOMS)).T, dtype=bool),
     }
-    lam, X = 0.04, test[:2000]
+    lam, X = 0.04, test[:1000]
     for order, name in ((2, "tree-l2"), (np.inf, "tree-linf")):
         penalty = lam * sd.GroupNorm(tree, ord=order)
         atoms = DictionaryLearning(ATOMS, penalty, max_iter=1, random_state=0).fit(train[:25_000]).components_
@@ -125,7 +125,7 @@ def trees(train: np.ndarray, test: np.ndarray) -> None:
         best = score(ours(1e-8))
         for excess in (1e-3, 1e-6):
             goal, tolerances = best * (1 + excess), np.geomspace(0.3, 3e-7, 13)
-            theirs = first_to_reach(goal, by_spams, np.geomspace(20, 5000, 20), score)
+            theirs = first_to_reach(goal, by_spams, np.geomspace(20, 5000, 16), score)
             what = f"{name} codes of {len(X):,} patches within {excess:g}, against fistaTree"
             show(what, theirs, first_to_reach(goal, ours, tolerances, score))
 

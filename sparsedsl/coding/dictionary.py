@@ -1,5 +1,6 @@
 """Learning a dictionary under any penalty on the codes."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -17,8 +18,8 @@ from .encode import observed_rows, solutions
 from .learner import Learner, checked_level
 
 _DOMAINS = {"ball": BALL, "nonnegative": NONNEGATIVE, "simplex": SIMPLEX}
-_LEARNING_TOL = 1e-2  # of the codes in an online step, whose error the next steps average out
-_MOST_SWEEPS = 20
+_LEARNING_TOL = 0.1  # of the codes in an online step, whose error the next steps average out
+_MOST_SWEEPS, _LEAST_STEPS = 20, 30
 _SPARE_ROWS, _TWINS = 256, 0.8  # candidates for the first atoms, and the cosine above which two are alike
 _HEAD_START = 30  # rows an atom. Without it, the first steps would remember too few rows to fit each atom
 _IDLE_ROWS_PER_ATOM = 20  # an atom that so many rows have not used is replaced
@@ -31,7 +32,8 @@ class DictionaryLearning(Learner):
         penalty: as for `sparse_encode`. A `GroupNorm` on a tree gives a hierarchical dictionary.
         method: how `fit` learns: "online", in shuffled batches, or "batch", which never raises the objective.
         atoms: the set that each atom lies in: the unit "ball", its "nonnegative" part, or the "simplex".
-        max_iter: the most passes over X; by default 100 for "batch", and for "online" enough to see 200 rows an atom.
+        max_iter: the most passes over X; by default 100 for "batch", and online enough for 200 rows an atom and 30
+            steps.
         tol: `fit` ends once a pass lowers the objective by less than this share.
         forgetting: online, the t-th row has a weight in proportion to `(t + 30 * n_atoms) ** forgetting`.
         initial: the first dictionary; by default, rows of X.
@@ -50,7 +52,7 @@ class DictionaryLearning(Learner):
         *,
         method: str = "online",
         atoms: str = "ball",
-        batch_size: int = 512,
+        batch_size: int = 1024,
         max_iter: int | None = None,
         tol: float = 1e-4,
         forgetting: float = 6.0,
@@ -67,7 +69,8 @@ class DictionaryLearning(Learner):
             raise ModelError(f"method is 'online' or 'batch', not {self.method!r}.")
         rows, observed = self._read(X, mask, reset=True)
         self._start(rows)
-        usual = 100 if self.method == "batch" else -(-200 * len(self.components_) // max(len(rows), self._batch_size))
+        steps = max(_LEAST_STEPS, 200 * len(self.components_) / self._batch_size)
+        usual = 100 if self.method == "batch" else math.ceil(steps / math.ceil(len(rows) / self._batch_size))
         passes = usual if self.max_iter is None else positive_count("max_iter", self.max_iter)
         tol, objectives = checked_level("tol", self.tol), []
         learn = self._batch_passes if self.method == "batch" else self._online_passes
