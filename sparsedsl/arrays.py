@@ -15,7 +15,8 @@ def inner(a: Array, b: Array) -> float:
     """The sum of a * b. For a long one BLAS would wake threads, which then spin on the cores that kernels need."""
     if a.size < 8192:
         return float(np.vdot(a, b))
-    return float(np.einsum("i,i->", a.ravel(), b.ravel()))
+    order: Any = "F" if a.shape == b.shape and a.flags.f_contiguous and b.flags.f_contiguous else "C"
+    return float(np.einsum("i,i->", a.ravel(order), b.ravel(order)))
 
 
 def offsets(sizes: Any) -> Array:

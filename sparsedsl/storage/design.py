@@ -121,6 +121,10 @@ class Design(ABC):
         """For columns that a device can make by itself; else None."""
         return None
 
+    def gram(self, weights: Array) -> Array:
+        """X.T @ diag(weights) @ X, for a design that can be held."""
+        return weighted_gram(self.columns(np.arange(self.shape[1])), weights)
+
     def squares(self, weights: Array) -> Array:
         """`column_squares`, without copying columns where that can be done."""
         return column_squares(self, weights)
@@ -409,6 +413,14 @@ class SideBySide(Design):
 
     def transposed_times(self, R: Array) -> Array:
         return np.concatenate([part.transposed_times(R) for part in self.parts])
+
+    def gram(self, weights: Array) -> Array:
+        widest = int(np.diff(self.starts).argmax())
+        own, out = slice(*self.starts[widest : widest + 2]), np.empty((self.shape[1], self.shape[1]))
+        others = np.delete(np.arange(self.shape[1]), own)
+        out[:, others] = self.transposed_times(weights[:, None] * dense(self.columns(others)))
+        out[others, own], out[own, own] = out[own, others].T, self.parts[widest].gram(weights)
+        return out
 
     def squares(self, weights: Array) -> Array:
         return np.concatenate([part.squares(weights) for part in self.parts])

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
 from ..kernels.threads import in_parallel, thread_count
-from .design import Columns, Design
+from .design import Columns, Design, weighted_gram
 
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
@@ -47,6 +47,9 @@ class DenseDesign(Design):
 
     def columns(self, indices: Array) -> Columns:
         return np.ascontiguousarray(self.array.T[indices], dtype=float).T
+
+    def gram(self, weights: Array) -> Array:
+        return weighted_gram(self.array, weights) if self.blas_ready else super().gram(weights)
 
     def squares(self, weights: Array) -> Array:
         out = np.zeros(self.shape[1])

@@ -5,7 +5,6 @@ import numpy as np
 from ...atoms.counts import Count
 from ...compiler.form import Form
 from ...kernels.pursuit import Pursuit, advance, substitute
-from ...storage.design import weighted_gram
 from .metric import Metric, free_rows
 from .refits import is_least_squares
 from .search import Point, Search
@@ -69,7 +68,7 @@ class _GramRows:
         design, p = metric.design, metric.design.shape[1]
         self.metric, self.fetched_at, self.next_slot = metric, 0, 0
         if not design.is_sparse and p <= 4 * count and design.can_hold(p):
-            self.rows, self.slots = weighted_gram(metric.columns(np.arange(p)), metric.weights[:, 0]), np.arange(p)
+            self.rows, self.slots = metric.gram(), np.arange(p)
             return
         # A dense product with a few columns costs little more than with one, so the likely next picks come along.
         room = min(_MOST_KEPT, _MOST_KEPT_ENTRIES // max(design.shape))

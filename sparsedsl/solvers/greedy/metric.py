@@ -5,7 +5,7 @@ import numpy as np
 from ...arrays import EPS, Array, Shape
 from ...compiler.form import Form
 from ...language.curvature import Curvature, row_sums
-from ...storage.design import dense
+from ...storage.design import dense, weighted_gram
 
 _MOST_FREE = 500
 _MOST_LOADS = 1 << 24
@@ -47,10 +47,18 @@ class Metric:
         squares = design.squares(self.weights[:, 0])
         squares[self.free] = 0.0
         self.lengths = np.maximum(squares - np.einsum("jr,jr->j", self.loads, self.loads), 0.0)
+        self._loses_digits = bool((self.lengths < 0.1 * squares).any())
         doubtful = np.flatnonzero(self.lengths < _DOUBTFUL * squares)
         for span, block in design.panels(doubtful):
             lengths = self.weights[:, 0] @ np.square(self.projected(dense(block)))
             self.lengths[doubtful[span]] = np.where(lengths > _LOST * squares[doubtful[span]], lengths, 0.0)
+
+    def gram(self) -> Array:
+        """Of all the columns, outside the basis. Subtracting spares a copy of them, where it leaves enough digits."""
+        weights = self.weights[:, 0]
+        if self._loses_digits:
+            return weighted_gram(self.columns(np.arange(len(self.lengths))), weights)
+        return self.design.gram(weights) - self.loads @ self.loads.T
 
     def projected(self, block: Array) -> Array:
         """The same array, less its part in the span of the basis."""
