@@ -8,7 +8,6 @@ import scipy.sparse as sp
 from sklearn.linear_model import orthogonal_mp
 
 import sparsedsl as sd
-from sparsedsl.penalties.separable import EntryPenalty
 
 N, P, K = 9, 14, 4
 TREE = nx.bfs_tree(nx.full_rary_tree(2, P), 0)
@@ -27,7 +26,7 @@ class Overshoot(sd.Penalty):
         return 0.1 * np.abs(v).sum() if np.abs(v).max() <= 1 else np.inf
 
 
-class Lopsided(EntryPenalty):
+class Lopsided(sd.EntryPenalty):
     is_norm = True
 
     @staticmethod
@@ -39,7 +38,7 @@ class Lopsided(EntryPenalty):
         return v - min(max(v, -2 * step), step)
 
 
-class Hinge(EntryPenalty):
+class Hinge(sd.EntryPenalty):
     @staticmethod
     def entry_value(x):
         return max(abs(x) - 0.1, 0.0)

@@ -32,6 +32,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "cross-checks",
         "cvxpy",
         "greedy",
+        "coding",
     ],
 )
 def test_a_page_runs(page):
