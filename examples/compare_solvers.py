@@ -5,6 +5,7 @@ compare_solvers.png, or to the path that is given.
 """
 
 import sys
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,14 +13,14 @@ from matplotlib.figure import Figure
 import sparsedsl as sd
 
 
-def compare() -> sd.CrossCheck:
+def compare() -> Any:
     rng = np.random.default_rng(0)
     X = rng.standard_normal((400, 120)) + 0.7 * rng.standard_normal((400, 1))
     y = X[:, ::12] @ rng.choice([-1.0, 1.0], 10) + rng.standard_normal(400)
     return sd.cross_check(sd.SquaredLoss(X, y) + 0.08 * sd.L1())
 
 
-def picture(check: sd.CrossCheck) -> Figure:
+def picture(check: Any) -> Figure:
     figure = Figure((13, 5), layout="constrained")
     convergence, sparsity = figure.subplots(1, 2)
     check.plot(convergence, x="iterations")

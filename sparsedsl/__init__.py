@@ -35,9 +35,9 @@ from .problem.fit import Fit
 from .problem.functions import explain, prox, solve, value
 from .problem.plan import Plan
 from .problem.problem import Problem
-from .selection.comparison import CrossCheck, cross_check
+from .selection.comparison import cross_check
 from .selection.cross_validation import CrossValidation, cross_validate
-from .selection.each import Solutions, solve_each
+from .selection.each import solve_each
 from .selection.largest import lambda_max
 from .selection.paths import Path, path
 from .selection.subsampling import Stability, stability
@@ -54,7 +54,6 @@ __all__ = [
     "Box",
     "ConvergenceWarning",
     "CoxLoss",
-    "CrossCheck",
     "CrossValidation",
     "EntryPenalty",
     "ExclusiveLasso",
@@ -86,7 +85,6 @@ __all__ = [
     "QuantileLoss",
     "Ridge",
     "Simplex",
-    "Solutions",
     "SolveError",
     "SortedL1",
     "SquaredHingeLoss",

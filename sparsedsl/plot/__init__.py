@@ -5,8 +5,7 @@ try:
 except ImportError as error:
     raise ImportError("Plots need matplotlib. Install sparsedsl's `plot` extra.") from error
 
-from .convergence import plot_cross_check
 from .fits import plot_fit
 from .selection import plot_cross_validation, plot_path, plot_stability
 
-__all__ = ["plot_cross_check", "plot_cross_validation", "plot_fit", "plot_path", "plot_stability"]
+__all__ = ["plot_cross_validation", "plot_fit", "plot_path", "plot_stability"]

@@ -7,17 +7,13 @@ import numpy as np
 from ..arrays import EPS
 from ..errors import ModelError
 from ..selection.comparison import CrossCheck
-from .drawing import COLOURS, axes, expect, legend
+from .drawing import COLOURS, axes, legend
 
 _QUANTITIES = {"error": "distance from the best objective", "gap": "proven gap"}
 
 
-def plot_cross_check(result: CrossCheck, ax: Any = None, *, x: str = "seconds", y: str = "error") -> Any:
-    """One curve a solver, on logarithmic axes, with a dot at each check, and a larger one where it ended.
-
-    `x` is "seconds" or "iterations". `y` is "gap", or "error" for the distance from the best objective found.
-    """
-    expect(result, CrossCheck, "plot_cross_check")
+def plot_cross_check(result: CrossCheck, ax: Any, x: str, y: str) -> Any:
+    """One curve a solver, with a dot at each check, and a larger one where it ended."""
     if x not in ("seconds", "iterations") or y not in tuple(_QUANTITIES):
         raise ModelError(f"x is 'seconds' or 'iterations', and y is 'error' or 'gap', not {x!r} and {y!r}.")
     if not result:

@@ -62,10 +62,13 @@ class CrossCheck(Tabular, Mapping[str, Fit]):
         return import_pandas().DataFrame(records, list(rows), _COLUMNS).rename_axis("solver")
 
     def plot(self, ax: Any = None, *, x: str = "seconds", y: str = "error") -> Any:
-        """Each solver's convergence; see `sparsedsl.plot.plot_cross_check`. It returns the axes."""
-        from ..plot import plot_cross_check
+        """One curve a solver, on logarithmic axes. It returns the axes.
 
-        return plot_cross_check(self, ax, x=x, y=y)
+        `x` is "seconds" or "iterations". `y` is "gap", or "error" for the distance from the best objective found.
+        """
+        from ..plot.convergence import plot_cross_check
+
+        return plot_cross_check(self, ax, x, y)
 
     def _table(self) -> tuple[str, list[Sequence[str]]]:
         if self.disagreements:
