@@ -45,6 +45,12 @@ class CvxpyProblem(Problem):
         self._parameters = {p.id: Parameter(name, _number(p)) for p, name in zip(scalars, _names(scalars), strict=True)}
         self._reading = self._read()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
     def _read(self) -> _Reading:
         try:
             found = Translation(reader := Reader(self._variables, self._parameters), *self._written)

@@ -32,6 +32,7 @@ from .unlocks import unlocks
 
 Params = Mapping[Any, Any] | None
 
+_STATE_VERSION = 1
 _REMEDIES = {
     "max_iter": "Raise max_iter or loosen tol.",
     "time_limit": "Raise time_limit or loosen tol.",
@@ -47,6 +48,24 @@ class Problem(Printable):
         self._compiled = Compiled(Model(objective, constraints))
         if solver != "auto" and not self._compiled.model.parameters:
             route_for(self._compiled, {}, solver)  # so that its refusal comes at once
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model as written, so that the compiler's classes are free to change."""
+        model = self._compiled.model
+        return {"version": _STATE_VERSION, "model": (model.objective, model.constraints), "_solver": self._solver}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version", 0) > _STATE_VERSION:
+            raise ModelError("This Problem was stored by a later release of sparsedsl. Upgrade to open it.")
+        if "version" not in state:  # the first release stored what it had compiled
+            state["model"] = state["_compiled"].model.objective, state["_compiled"].model.constraints
+        self._solver, self._compiled = state["_solver"], Compiled(Model(*state["model"]))
+
+    def __copy__(self) -> "Problem":
+        """It shares what was compiled."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @cached_property
     def plan(self) -> Plan:

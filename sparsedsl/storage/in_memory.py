@@ -85,6 +85,9 @@ class SparseDesign(Design):
         parts = array.indptr.astype(np.uint64), rows.view(f"u{rows.itemsize}"), np.ascontiguousarray(array.data)
         self.compressed = Compressed(*map(read_only, parts))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseDesign, (self.array,), {"labels": self.labels}  # pickle would copy the kernels' views of it
+
     @property
     def entries(self) -> int:
         return int(self.array.indptr[-1])

@@ -1,0 +1,124 @@
+"""Store what users pickle, with its answers, for later releases to open: `python record.py NAME`.
+
+Each release that changes a pickled state, or adds a class, adds a file. No file is ever made again.
+"""
+
+import gzip
+import pickle
+import sys
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import is_classifier
+
+import sparsedsl as sd
+
+X = np.sin(np.arange(1.0, 181) ** 2).reshape(30, 6)
+Y = X @ [2, 2, 0, 0, -1, 0] + 0.3 * np.cos(np.arange(30.0) ** 2)
+OUTPUTS, COUNTS = np.c_[Y, Y + X[:, 2], -Y], np.rint(3 * X**2)
+LABELS, THREE = np.where(Y > 0, "yes", "no"), np.array(["a", "b", "c"])[np.digitize(Y, [-1, 1])]
+TREE = nx.DiGraph([("all", "left"), ("all", "right"), *(("left" if j < 3 else "right", j) for j in range(6))])
+
+
+def of_the_first_release():
+    from sparsedsl import sklearn
+
+    loss, lam, w = sd.SquaredLoss(X, Y, feature_names=list("uvwxyz")), sd.Parameter("lam", 0.1), sd.Variable(6, "w")
+    losses = [
+        *(kind(X, Y) for kind in (sd.SquaredLoss, sd.HuberLoss, sd.QuantileLoss)),
+        *(kind(X, LABELS) for kind in (sd.LogisticLoss, sd.HingeLoss, sd.SquaredHingeLoss)),
+        *(sd.MultinomialLoss(X, THREE), sd.PoissonLoss(X, COUNTS[:, 0]), sd.CoxLoss(X, np.exp(Y), COUNTS[:, 0] > 0)),
+    ]
+    penalties = [
+        *(sd.L1(weights=np.arange(6.0)), sd.Norm(2), sd.GroupNorm(TREE), sd.GroupNorm(2), sd.GroupNorm(list("aabbcc"))),
+        *(sd.LatentGroupNorm([[0, 1, 2], [2, 3, 4, 5]]), sd.ExclusiveLasso(3), sd.Fused(), sd.TrendFilter(1)),
+        *(sd.Fused(nx.cycle_graph(6)), sd.Laplacian([(0, 1)]), sd.TotalVariation(), sd.SortedL1(np.arange(6.0)[::-1])),
+        *(sd.NonNegative(), sd.Box(-1, 1), sd.Simplex()),
+    ]
+    for own in losses:
+        yield f"Fit of {type(own).__name__}", sd.solve(own + 0.1 * sd.Ridge())
+    yield "Fit of a tree", sd.solve(loss + 0.1 * sd.GroupNorm(TREE))
+    yield "Fit of a chain", sd.solve(loss + 0.1 * sd.Fused())
+    yield "Path", sd.path(loss + lam * sd.L1(), lam, num=4)
+    yield "CrossValidation", sd.cross_validate(loss + lam * sd.L1(), lam, num=4, cv=2)
+    yield "Stability", sd.stability(loss + 0.1 * sd.L1(), resamples=3, seed=0)
+    yield "Plan", sd.explain(loss + 0.1 * sd.L1())
+    yield "SparseRegressor", sklearn.SparseRegressor(sd.L1() + sd.GroupNorm(TREE), 0.05).fit(X, Y)
+    yield "SparseClassifier", sklearn.SparseClassifier().fit(X, THREE)
+    yield "SparseRegressorCV", sklearn.SparseRegressorCV(alphas=3, cv=2).fit(X, Y)
+    yield "SparseClassifierCV", sklearn.SparseClassifierCV(alphas=3, eps=0.1, cv=2).fit(X, LABELS)
+    yield "every loss", [own + 0.1 * sd.Ridge() for own in losses]
+    yield "every penalty", [loss + 0.1 * own for own in penalties]
+    yield "a matrix", [sd.SquaredLoss(X, OUTPUTS, standardize=True) + 0.1 * sd.L21() + lam / 2 * sd.NuclearNorm()]
+    yield "an expression", [sd.SquaredLoss(sp.csr_array(X) @ w + 1, Y) + lam * sd.L1(sd.diff(2 * w[1:]))]
+    solved = sd.Problem(loss + lam * sd.GroupNorm(TREE) + 0.1 * sd.Fused(), [sd.L1() <= 3, loss.coef >= -1])
+    solved.solve()
+    yield "Problem", solved
+
+
+def added_in_the_second():
+    from sparsedsl import coding, multitask, sklearn
+
+    loss, atoms = sd.SquaredLoss(X, Y), (3, 0.1 * sd.L1())
+    for solver, penalty in (("lars", sd.L1()), ("newton", sd.Ridge()), ("saga", sd.L1()), ("irls", sd.L1())):
+        yield f"Fit by {solver}", sd.solve(loss + 0.1 * penalty, solver=solver)
+    yield "Fit by omp", sd.solve(loss, [sd.L0() <= 2], solver="omp")
+    related = sd.AugmentedMultinomialLoss(X, THREE, 0.9 * np.eye(3) + 0.1)
+    yield "Fit of AugmentedMultinomialLoss", sd.solve(related + 0.1 * sd.Ridge())
+    yield "Problem with GroupL0", sd.Problem(loss, [sd.GroupL0(2) <= 1])
+    yield "Problem with GraphL0", sd.Problem(loss, [sd.GraphL0(nx.path_graph(6)) <= 2])
+    yield "CrossCheck", sd.cross_check(loss + 0.1 * sd.L1(), solvers=["coordinate", "lars"])
+    yield "Solutions", sd.solve_each(sd.SquaredLoss(X, OUTPUTS) + 0.1 * sd.L1())
+    yield "RDA under way", sklearn.SparseRegressor(alpha=0.1, standardize=True).partial_fit(X, Y)
+    yield "SGD under way", sklearn.SparseClassifier(solver="sgd").partial_fit(X, LABELS, ["no", "yes"])
+    yield "DictionaryLearning under way", coding.DictionaryLearning(*atoms, random_state=0).partial_fit(X)
+    yield "EventDetector", coding.EventDetector(*atoms, random_state=0).fit(X)
+    yield "HierarchicalCoding", coding.HierarchicalCoding(*atoms, max_iter=2, random_state=0).fit(X)
+    yield "LocalityCoding", coding.LocalityCoding(4, n_neighbors=2, random_state=0).fit(X)
+    yield "SparseTopicalCoding", coding.SparseTopicalCoding(2, random_state=0).fit(COUNTS)
+    yield "MTFLRegressor", multitask.MTFLRegressor().fit(X, OUTPUTS)
+    yield "MTFLClassifier", multitask.MTFLClassifier(0.1).fit(X, OUTPUTS > 0)
+    yield "GOMTLRegressor", multitask.GOMTLRegressor(2, tol=1e-3).fit(X, OUTPUTS)
+    yield "GOMTLClassifier", multitask.GOMTLClassifier(2, tol=1e-3).fit(X, OUTPUTS > 0)
+
+
+def answers(thing):
+    """What it tells through its public interface, as plain values. A stored file lacks those added after it."""
+    if isinstance(thing, list):
+        return {i: sd.solve(objective, tol=1e-8).objective for i, objective in enumerate(thing)}
+    if isinstance(thing, sd.Problem):
+        return {"objective": thing.solve(tol=1e-8).objective}
+    found = {}
+    for name in _ATTRIBUTES:
+        if (value := getattr(thing, name, None)) is not None and not callable(value):
+            found[name] = answers(value) if name in ("best", "fit_", "knots", "cross_validation_") else value
+    for name in ("predict", "decision_function", "transform"):
+        if hasattr(thing, name):
+            found[name] = getattr(thing, name)(COUNTS)
+    if isinstance(thing, sd.Path):
+        found["last"] = answers(thing[-1])
+    return found
+
+
+_ATTRIBUTES = (
+    *("coef", "intercept", "objective", "gap", "status", "support", "active_groups", "classes", "knots", "solver"),
+    *("values", "coefs", "gaps", "losses", "best", "best_value", "features", "ok", "statuses"),
+    *("coef_", "intercept_", "classes_", "alpha_", "components_", "fit_", "cross_validation_"),
+)
+
+
+def going_on(estimator):
+    """What it has learnt after another batch."""
+    estimator.partial_fit(X[:10], *((LABELS[:10], ["no", "yes"]) if is_classifier(estimator) else (Y[:10],)))
+    return estimator.coef_ if hasattr(estimator, "coef_") else estimator.components_
+
+
+if __name__ == "__main__":
+    things = [*of_the_first_release(), *(added_in_the_second() if hasattr(sd, "L0") else ())]
+    stored = {name: (pickle.dumps(thing), answers(thing)) for name, thing in things}
+    for name, thing in things:
+        if name.endswith("under way"):
+            stored[name][1]["going on"] = going_on(thing)
+    Path(__file__).with_name(f"{sys.argv[1]}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(stored), mtime=0))
