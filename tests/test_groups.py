@@ -191,3 +191,14 @@ def test_taxonomy_tree(store):
     assert set(sd.taxonomy_tree(paths).edges) == {(animal, cat), (cat, 0), (cat, 1), (animal, 2)}
     assert (("plant",), 3) in sd.taxonomy_tree(paths, collapse=False).edges
     assert sd.value(sd.GroupNorm(sd.taxonomy_tree(paths)), np.array([3.0, 4, 12, 1])) == pytest.approx(20 + 5 + 13)
+
+
+def test_a_tree_from_a_frame_refuses_the_same_names_in_another_order():
+    w = pd.Series([3.0, 4, 12], index=["cat", "dog", "elm"])
+    table = pd.DataFrame({"kingdom": ["plant", "animal", "animal"]}, index=["elm", "cat", "dog"])
+    Y = pd.DataFrame(np.random.default_rng(0).standard_normal((9, 3)), columns=table.index)
+    for tree in (sd.taxonomy_tree(table), sd.cluster_tree(Y)):
+        with pytest.raises(sd.ModelError, match="another order"):
+            sd.value(sd.GroupNorm(tree), w)
+    assert sd.value(sd.GroupNorm(sd.taxonomy_tree(table.loc[w.index])), w) == pytest.approx(5 + 19)
+    assert sd.value(sd.GroupNorm(sd.taxonomy_tree(table.to_numpy())), w) == pytest.approx(np.hypot(4, 12) + 19)

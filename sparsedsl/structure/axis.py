@@ -54,7 +54,10 @@ class Axis:
         if not isinstance(key, str):
             return f"{key!r} is neither a position (an integer) nor a name (a string)."
         if not self._by_name:
-            return f"{key!r} is a name, but these variables have none. Pass a data frame or feature_names=."
+            return (
+                f"{key!r} is a name, but these variables have none. Pass a data frame or feature_names=, "
+                "or give positions, as in index.get_indexer(names)."
+            )
         close = difflib.get_close_matches(key, self._by_name, n=1)
         return f"no variable is named {key!r}." + (f" Did you mean {plain(close[0])!r}?" if close else "")
 

@@ -88,7 +88,7 @@ class Nodes:
         if graph.size not in (None, axis.size):
             raise ModelError(
                 f"This tree was built for {graph.size} variables, but its axis has {axis.size}. "
-                "Use axis=0 for a tree over features, and axis=1 for one over outputs."
+                "Build it for the same variables, and use axis=0 for a tree over features or axis=1 for outputs."
             )
         if graph.members is None:
             holder, positions = np.arange(len(graph.nodes)), axis.find(graph.keys)
@@ -96,7 +96,10 @@ class Nodes:
             _report_unknown(unknown, axis, drop, "A leaf of the graph must hold a variable, but")
         else:
             holder = np.repeat(np.arange(len(graph.nodes)), [len(members) for members in graph.members])
-            positions = _known(list(chain.from_iterable(graph.members)), axis, drop)
+            keys = list(chain.from_iterable(graph.members))
+            if graph.variable_names and all(map(is_position, keys)):
+                _refuse_another_order(graph.variable_names, axis)
+            positions = _known(keys, axis, drop)
             _refuse_repeats(holder[positions >= 0], positions[positions >= 0], graph.nodes, axis)
         sets, source = graph.index_sets(holder[positions >= 0], positions[positions >= 0])
         return Groups(sets, source, graph.nodes, graph.weights)
@@ -175,6 +178,15 @@ def _report_unknown(keys: list[Any], axis: Axis, drop: bool, lead: str) -> None:
     if keys:
         names = dict.fromkeys(keys)
         warn(f"Dropped {counted(len(names), 'unknown name')} from the groups: {some(names)}.")
+
+
+def _refuse_another_order(names: tuple[str, ...], axis: Axis) -> None:
+    labels = () if axis.labels is None else tuple(axis.labels)
+    if names != labels and set(names) == set(labels):
+        raise ModelError(
+            "This tree's leaves are positions, and it was built for the same names in another order. Build it in "
+            "the variables' order, as in taxonomy_tree(table.loc[X.columns]), or from an array to match by position."
+        )
 
 
 def _refuse_repeats(holder: Array, positions: Array, names: Sequence[Any], axis: Axis) -> None:

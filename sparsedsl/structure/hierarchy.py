@@ -15,6 +15,8 @@ from .index_sets import IndexSets
 class Hierarchy:
     """Nodes are numbered in the order of `graph.nodes`, and `order` lists children before their parents."""
 
+    variable_names: tuple[str, ...] = ()  # a penalty from an earlier release is pickled without them
+
     def __init__(self, graph: Any) -> None:
         if not graph.is_directed():
             raise ModelError(
@@ -25,6 +27,7 @@ class Hierarchy:
             raise ModelError("The graph has no nodes, so it defines no groups.")
         self.nodes: list[Any] = list(graph)
         self.size: int | None = graph.graph.get("size")
+        self.variable_names = tuple(graph.graph.get("names", ()))
         number = {node: place for place, node in enumerate(self.nodes)}
         successors = dict(graph.adjacency())
         children = [successors[node] for node in self.nodes]

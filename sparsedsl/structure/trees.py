@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
-from ..storage.reading import as_finite, as_frame, as_number, column_labels, is_missing
+from ..storage.reading import as_finite, as_frame, as_number, column_labels, is_missing, row_index
 
 
 def linkage_tree(Z: Any, max_height: float | None = None) -> nx.DiGraph:
@@ -61,7 +61,15 @@ def cluster_tree(Y: Any, max_height: float | None = None) -> nx.DiGraph:
 
     columns = standard_columns(Y)
     distances = squareform(np.maximum(1 - columns.T @ columns, 0), checks=False)
-    return linkage_tree(linkage(distances, "average") if len(distances) else np.empty((0, 4)), max_height)
+    tree = linkage_tree(linkage(distances, "average") if len(distances) else np.empty((0, 4)), max_height)
+    return _named(tree, column_labels(Y, "Y"))
+
+
+def _named(tree: nx.DiGraph, labels: Any) -> nx.DiGraph:
+    """Leaves are positions, so the names are kept to catch variables that come in another order."""
+    if labels is not None and all(isinstance(label, str) for label in labels):
+        tree.graph["names"] = list(labels)
+    return tree
 
 
 def taxonomy_tree(paths: Any, collapse: bool = True) -> nx.DiGraph:
@@ -86,4 +94,4 @@ def taxonomy_tree(paths: Any, collapse: bool = True) -> nx.DiGraph:
             (child,) = tree.successors(node)
             tree.add_edges_from([(parent, child) for parent in tree.predecessors(node)])
             tree.remove_node(node)
-    return tree
+    return _named(tree, row_index(paths))
