@@ -6,8 +6,8 @@ import numpy as np
 
 from .arrays import Array
 from .errors import ModelError, some
+from .options import is_position
 from .storage.reading import as_array, as_finite, as_real, check_same_rows, column_labels
-from .structure.axis import is_position
 from .structure.taxonomy import Taxonomy
 
 __all__ = ["hierarchical_error", "top_k_error"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import EPS, Array, Shape, inner
 from ..errors import ModelError
-from ..storage.reading import as_number
+from ..options import as_number
 from .base import Conic
 from .opaque import Opaque, call_checked, cvxpy_form
 

@@ -15,8 +15,9 @@ from ..language import formula
 from ..language.expressions import Expression, Variable
 from ..language.formula import Formula
 from ..language.linear_maps import Chain, Gather, LinearMap, Mix, Product, extended
-from ..storage.design import Design, Scaled
+from ..storage.design import Design
 from ..storage.reading import as_design
+from ..storage.views import Scaled
 
 FEW = 4  # more pieces than this are worth joining into one
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, inner
 from ..errors import ModelError
-from ..storage.reading import as_number
-from ..structure.axis import is_position
+from ..options import as_number, is_position
 from .search import Case, uphold
 
 Broken = tuple[str, Case] | None

@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from ..arrays import Array, for_kernel
 from ..errors import ModelError, some
 from ..kernels.dictionary import BALL, NONNEGATIVE, SIMPLEX, add_moments, project_atoms, update_atoms
-from ..problem.settings import positive_count
+from ..options import finite_non_negative, positive_count
 from ..selection.each import Solutions
 from ..storage.reading import as_finite
 from .encode import observed_rows, solutions
-from .learner import Learner, checked_level
+from .learner import Learner
 
 _DOMAINS = {"ball": BALL, "nonnegative": NONNEGATIVE, "simplex": SIMPLEX}
 _LEARNING_TOL = 0.1  # of the codes in an online step, whose error the next steps average out
@@ -72,7 +72,7 @@ class DictionaryLearning(Learner):
         steps = max(_LEAST_STEPS, 200 * len(self.components_) / self._batch_size)
         usual = 100 if self.method == "batch" else math.ceil(steps / math.ceil(len(rows) / self._batch_size))
         passes = usual if self.max_iter is None else positive_count("max_iter", self.max_iter)
-        tol, objectives = checked_level("tol", self.tol), []
+        tol, objectives = finite_non_negative("tol", self.tol), []
         learn = self._batch_passes if self.method == "batch" else self._online_passes
         for _, objective in zip(range(passes), learn(rows, observed), strict=False):
             objectives.append(objective)
@@ -174,7 +174,7 @@ class DictionaryLearning(Learner):
 
     def _learn(self, rows: Array, codes: Array, keeps_since: float = np.inf) -> None:
         """One online step on the atoms. One that was used after row `keeps_since` is not replaced."""
-        earlier, forgetting = self.n_samples_seen_, checked_level("forgetting", self.forgetting)
+        earlier, forgetting = self.n_samples_seen_, finite_non_negative("forgetting", self.forgetting)
         self.n_samples_seen_ += len(rows)
         head_start = _HEAD_START * codes.shape[1]
         keep = ((earlier + head_start) / (self.n_samples_seen_ + head_start)) ** forgetting

@@ -10,11 +10,10 @@ from ..arrays import Array, for_kernel
 from ..errors import ModelError
 from ..language.expressions import Variable
 from ..losses.squared import SquaredLoss
+from ..options import finite_non_negative, positive_count
 from ..penalties.differences import Laplacian
 from ..problem.functions import solve
-from ..problem.settings import positive_count
 from .encode import solutions
-from .learner import checked_level
 from .parts import ReadsParts, applied_to, first_dictionary
 
 
@@ -53,7 +52,7 @@ class EventDetector(OutlierMixin, ReadsParts):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the first dictionary from the patches, each by itself, and set the threshold."""
-        if not checked_level("contamination", self.contamination) <= 0.5:
+        if not finite_non_negative("contamination", self.contamination) <= 0.5:
             raise ModelError(f"contamination is the share of unusual windows, at most 0.5, not {self.contamination!r}.")
         size = positive_count("n_atoms", self.n_atoms)
         applied_to(self.penalty, Variable(size))
@@ -69,7 +68,7 @@ class EventDetector(OutlierMixin, ReadsParts):
         self._learner._own_state()
         self._learner.forgetting, self.components_ = self.forgetting, self._learner.components_
         # A usual pattern may pause for long, so an atom stays until its last use has lost half its weight.
-        forgotten = 0.5 ** (1 / self.forgetting) if checked_level("forgetting", self.forgetting) else 0.0
+        forgotten = 0.5 ** (1 / self.forgetting) if finite_non_negative("forgetting", self.forgetting) else 0.0
         costs = np.empty(len(starts) - 1)
         for window, (first, last) in enumerate(itertools.pairwise(starts)):
             codes, costs[window] = self._coded(rows[first:last])
@@ -115,4 +114,4 @@ class EventDetector(OutlierMixin, ReadsParts):
         return fit[codes].T, fit.objective
 
     def _ties(self, patches: int) -> bool:
-        return checked_level("smoothness", self.smoothness) > 0 and (patches > 1 or self.graph is not None)
+        return finite_non_negative("smoothness", self.smoothness) > 0 and (patches > 1 or self.graph is not None)

@@ -10,11 +10,11 @@ from ..arrays import Array, for_kernel
 from ..kernels.dictionary import BALL, add_moments, update_atoms
 from ..language.expressions import Variable
 from ..losses.squared import SquaredLoss
+from ..options import finite_non_negative, positive, positive_count
 from ..penalties.entrywise import L1, Ridge
 from ..problem.functions import solve
-from ..problem.settings import positive_count
 from .encode import solutions
-from .learner import Learner, checked_level
+from .learner import Learner
 from .parts import ReadsParts, applied_to, first_dictionary
 
 _ATOM_SWEEPS = 3
@@ -54,7 +54,7 @@ class HierarchicalCoding(Learner, ReadsParts):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         size, passes = positive_count("n_atoms", self.n_atoms), positive_count("max_iter", self.max_iter)
-        (gamma, rho), tol = self._levels(), checked_level("tol", self.tol)
+        (gamma, rho), tol = self._levels(), finite_non_negative("tol", self.tol)
         applied_to(self.penalty, Variable(size))
         rows, starts = self._read(X, reset=True)
         flat = first_dictionary(rows, size, rho * L1() + 2 * gamma * Ridge(), self.random_state, max_iter=1)
@@ -107,7 +107,7 @@ class HierarchicalCoding(Learner, ReadsParts):
     def _solved(self, X: Any) -> Iterator[tuple[Array, float]]:
         """For each image, its descriptors' codes with its own as the last row, and its objective."""
         (rows, starts), (gamma, rho) = self._read(X, reset=False), self._levels()
-        tol = checked_level("transform_tol", self.transform_tol)
+        tol = finite_non_negative("transform_tol", self.transform_tol)
         for first, last in itertools.pairwise(starts):
             # With theta as a masked column of the same variable, the design stays the dictionary itself.
             codes = Variable((len(self.components_), last - first + 1), "codes")
@@ -118,4 +118,4 @@ class HierarchicalCoding(Learner, ReadsParts):
             yield fit[codes].T, fit.objective
 
     def _levels(self) -> tuple[float, float]:
-        return checked_level("gamma", self.gamma, may_be_zero=False), checked_level("rho", self.rho)
+        return positive("gamma", self.gamma), finite_non_negative("rho", self.rho)

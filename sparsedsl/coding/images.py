@@ -9,12 +9,11 @@ from sklearn.utils import check_random_state
 
 from ..arrays import Array
 from ..errors import ModelError
+from ..options import finite_non_negative, positive_count
 from ..penalties.entrywise import L1
-from ..problem.settings import positive_count
 from ..storage.reading import as_array, as_finite, as_real
 from .dictionary import DictionaryLearning
 from .encode import sparse_encode
-from .learner import checked_level
 
 _PATCHES_PER_CALL = 8192
 _PATCHES_PER_ATOM = 100  # to learn from
@@ -55,7 +54,7 @@ def denoise(
     penalty = getattr(dictionary, "penalty", None) if penalty is None else penalty
     refit = penalty is None if refit is None else refit
     if penalty is None:
-        level = _noise_in(patches.pixels) if noise is None else checked_level("noise", noise)
+        level = _noise_in(patches.pixels) if noise is None else finite_non_negative("noise", noise)
         penalty = _NOISE_LEVELS * level * L1() if level else None
     elif noise is not None:
         raise ModelError("noise only sets the default penalty. Give either noise or a penalty.")

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ..arrays import Array
 from ..errors import ModelError
 from ..sklearn.base import Versioned
-from ..storage.reading import as_number, check_in_memory
+from ..storage.reading import check_in_memory
 
 
 class Validating(Versioned):
@@ -30,10 +30,3 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Validating):
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
-
-
-def checked_level(name: str, value: Any, *, may_be_zero: bool = True) -> float:
-    number = as_number(value)
-    if number is None or not 0 <= number < np.inf or (number == 0 and not may_be_zero):
-        raise ModelError(f"{name} must be a finite number {'from' if may_be_zero else 'above'} 0, not {value!r}.")
-    return number

@@ -7,9 +7,9 @@ from sklearn.cluster import KMeans
 
 from ..arrays import EPS, Array
 from ..errors import ModelError, counted
-from ..problem.settings import positive_count
+from ..options import finite_non_negative, positive, positive_count
 from ..storage.reading import as_finite
-from .learner import Learner, checked_level
+from .learner import Learner
 
 _ENTRIES_PER_BLOCK = 2_000_000
 
@@ -33,12 +33,12 @@ def locality_encode(
         )
     size, width = atoms.shape
     used = size if n_neighbors is None else min(positive_count("n_neighbors", n_neighbors), size)
-    lam = checked_level("lam", lam, may_be_zero=n_neighbors is not None)
+    lam = positive("lam", lam) if n_neighbors is None else finite_non_negative("lam", lam)
     centre = atoms.mean(axis=0)
     atoms = atoms - centre  # codes that sum to 1 ignore a shift, and distances lose fewer digits
     squares = np.einsum("kf,kf->k", atoms, atoms)
     sigma = (np.sqrt(squares.mean()) or 1.0) if sigma is None else sigma
-    sigma = np.inf if sigma == np.inf else checked_level("sigma", sigma, may_be_zero=False)
+    sigma = np.inf if sigma == np.inf else positive("sigma", sigma)
     codes, height = np.zeros((len(X), size)), max(1, _ENTRIES_PER_BLOCK // (used * width + size))
     for top in range(0, len(X), height):
         rows, block = X[top : top + height] - centre, codes[top : top + height]

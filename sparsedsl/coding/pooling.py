@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
-from ..problem.settings import positive_count
+from ..options import positive_count
 from ..storage.reading import as_finite
 
 

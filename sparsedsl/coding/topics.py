@@ -12,8 +12,8 @@ from ..arrays import Array, for_kernel
 from ..errors import ConvergenceWarning, ModelError, counted, warn
 from ..kernels.threads import in_parallel, limit_threads, thread_count
 from ..kernels.topics import Counts, Levels, code_documents, gather_words, share_counts, update_topics
-from ..problem.settings import checked_threads, positive_count
-from .learner import Learner, checked_level
+from ..options import checked_threads, finite_non_negative, positive, positive_count
+from .learner import Learner
 
 _ENTRIES_PER_CALL = 10_000_000  # counts times topics: few enough for Ctrl-C
 _START_PASSES = 40
@@ -61,8 +61,8 @@ class SparseTopicalCoding(Learner):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Alternate a Newton step on each document's code with a majorised step on the topics."""
         size, passes = positive_count("n_topics", self.n_topics), positive_count("max_iter", self.max_iter)
-        levels, tol = self._levels(), checked_level("tol", self.tol)
-        if not checked_level("smoothing", self.smoothing, may_be_zero=False) < 1:
+        levels, tol = self._levels(), finite_non_negative("tol", self.tol)
+        if not positive("smoothing", self.smoothing) < 1:
             raise ModelError(f"smoothing is a share of each topic, below 1, not {self.smoothing!r}.")
         matrix = self._read(X, reset=True)
         if not matrix.nnz:
@@ -103,7 +103,7 @@ class SparseTopicalCoding(Learner):
         return -float(self._coded(self._read(X, reset=False)).report[:, 0].mean())
 
     def _coded(self, matrix: sp.csr_array) -> "_Documents":
-        tol = checked_level("transform_tol", self.transform_tol)
+        tol = finite_non_negative("transform_tol", self.transform_tol)
         documents = _Documents(matrix, self._levels(), for_kernel(self.components_.T))
         with limit_threads(checked_threads(self.n_threads)):
             shares = np.ones_like(documents.codes)
@@ -118,10 +118,10 @@ class SparseTopicalCoding(Learner):
         return documents
 
     def _levels(self) -> Levels:
-        lam, rho = checked_level("lam", self.lam), checked_level("rho", self.rho)
+        lam, rho = finite_non_negative("lam", self.lam), finite_non_negative("rho", self.rho)
         if not lam + rho:
             raise ModelError("With lam and rho both 0, nothing limits the codes. Make one of them positive.")
-        return Levels(lam, checked_level("gamma", self.gamma, may_be_zero=False), rho)
+        return Levels(lam, positive("gamma", self.gamma), rho)
 
     def _read(self, X: Any, *, reset: bool) -> sp.csr_array:
         matrix = sp.csr_array(self._validated(X, reset=reset, accept_sparse="csr"), copy=True)

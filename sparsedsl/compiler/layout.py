@@ -12,7 +12,9 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape, offsets
 from ..language.expressions import Expression, Point, Variable
 from ..language.linear_maps import Chain, Gather, Product, through
-from ..storage.design import Columns, Design, Identity, Ones, Repeated, Scaled, SideBySide, tightest
+from ..storage.columns import Columns
+from ..storage.design import Design, Identity, Ones, tightest
+from ..storage.views import Repeated, Scaled, SideBySide
 from .latent import Parts
 from .model import Piece, standardised
 from .picks import picks_of

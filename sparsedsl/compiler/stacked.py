@@ -10,7 +10,7 @@ from ..arrays import Array, offsets
 from ..atoms.base import Conic
 from ..language.curvature import Curvature, ImplicitCurvature
 from ..language.data_term import DataTerm
-from ..storage.design import Columns, dense, pick_columns, weighted_gram
+from ..storage.columns import Columns, dense, pick_columns, weighted_gram
 
 _PANEL = 1 << 20  # entries that are made dense at a time
 

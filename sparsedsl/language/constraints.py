@@ -6,7 +6,8 @@ import numpy as np
 
 from ..atoms import Bounds
 from ..errors import ModelError
-from ..storage.reading import as_number, as_real
+from ..options import as_number
+from ..storage.reading import as_real
 from . import formula
 from .expressions import Expression, Variable, as_expression
 from .formula import Formula, Printable

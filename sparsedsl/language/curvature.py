@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..storage.design import Columns, cheapest, dense, pick_columns, weighted_gram
+from ..storage.columns import Columns, cheapest, dense, pick_columns, weighted_gram
 
 
 def row_sums(values: Array) -> Array:

@@ -11,10 +11,10 @@ import scipy.sparse as sp
 
 from ..arrays import Array, Shape, read_only
 from ..errors import ModelError
+from ..options import is_position
 from ..storage.design import Design
 from ..storage.reading import as_design, as_finite, as_real
 from ..storage.tensors import is_on_device
-from ..structure.axis import is_position
 from . import formula
 from .formula import SUM, TIGHT, Formula, Printable
 from .linear_maps import Chain, Gather, LinearMap, Mix, Product, extended, through

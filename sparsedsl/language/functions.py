@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, offsets
 from ..errors import ModelError
-from ..structure.axis import is_position
+from ..options import is_position
 from .expressions import Expression, added, as_expression, call_formula, checked_axis
 from .formula import Formula
 from .linear_maps import Gather, Mix

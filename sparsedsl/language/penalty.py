@@ -9,7 +9,8 @@ from ..arrays import Array
 from ..atoms.base import Atom
 from ..atoms.opaque import Opaque
 from ..errors import ModelError
-from ..storage.reading import as_finite, as_number
+from ..options import as_number
+from ..storage.reading import as_finite
 from ..structure.axis import Domain
 from . import formula
 from .expressions import Expression

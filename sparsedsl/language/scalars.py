@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from ..errors import ModelError, some
-from ..storage.reading import as_number
+from ..options import as_number
 from . import formula
 from .formula import Formula, Printable
 

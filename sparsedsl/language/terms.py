@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any
 
 from ..errors import ModelError
-from ..storage.reading import as_number
+from ..options import as_number
 from . import formula
 from .constraints import Budget
 from .expressions import Expression

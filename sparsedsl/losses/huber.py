@@ -9,7 +9,7 @@ from ..errors import ModelError
 from ..kernels.row_gradients import CLIPPED_RESIDUAL, RowGradient
 from ..language import formula
 from ..language.loss import Loss
-from ..storage.reading import as_number
+from ..options import as_number
 from .kinks import lowest_kink, within
 
 

@@ -10,7 +10,7 @@ from ..atoms.base import Conic
 from ..kernels.recurrence import discounted_sums
 from ..language.curvature import Curvature, ImplicitCurvature
 from ..language.data_term import DataTerm
-from ..storage.design import Columns, dense, pick_columns
+from ..storage.columns import Columns, dense, pick_columns
 
 _PANEL = 1 << 20  # entries
 _ROUNDING = 1e-13  # of a sum over all rows, relative to the events' weight

@@ -8,7 +8,7 @@ from ..arrays import Array
 from ..errors import ModelError
 from ..language import formula
 from ..language.loss import Loss
-from ..storage.reading import as_number
+from ..options import as_number
 from .kinks import lowest_kink, within
 
 

@@ -16,7 +16,7 @@ from ..language.expressions import Variable
 from ..language.loss import Loss
 from ..selection.notices import WarningOnce
 from ..sklearn.base import Classifier, LinearModel, Regressor, _checked_weights, _gives_probabilities
-from ..storage.reading import as_array, as_number, check_in_memory, check_same_rows, column_labels, is_missing
+from ..storage.reading import as_array, check_in_memory, check_same_rows, column_labels, is_missing
 from .tasks import OwnDesigns, SharedDesign, Tasks
 
 
@@ -208,13 +208,6 @@ def _share_right(y: Any, predicted: Array, sample_weight: Any) -> float:
         y = as_array(y, "y") == predicted
         predicted = np.ones_like(y)
     return accuracy_score(y, predicted, sample_weight=sample_weight)
-
-
-def positive(name: str, value: Any) -> float:
-    number = as_number(value)
-    if number is None or not 0 < number < np.inf:
-        raise ModelError(f"{name} must be a positive, finite number, not {value!r}.")
-    return number
 
 
 def _is_one_a_task(X: Any) -> bool:

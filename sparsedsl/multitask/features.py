@@ -4,13 +4,12 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import EPS, Array
-from ..errors import ModelError
 from ..language.expressions import Variable
+from ..options import finite_non_negative, positive
 from ..problem.functions import solve
 from ..selection.notices import UNFINISHED
 from ..sklearn.base import LossMaker
-from ..storage.reading import as_number
-from .base import MultiTaskClassifier, MultiTaskModel, MultiTaskRegressor, positive
+from .base import MultiTaskClassifier, MultiTaskModel, MultiTaskRegressor
 from .squared_nuclear import SquaredNuclearNorm
 from .tasks import Tasks
 
@@ -22,9 +21,7 @@ class _FeatureLearning(MultiTaskModel):
     max_iter: int | None
 
     def _learn(self, data: Tasks, doubts: list[str]) -> tuple[Array, Array]:
-        eps, W = as_number(self.eps), Variable((self.n_features_in_, data.count), "W")
-        if eps is None or not 0 <= eps < np.inf:
-            raise ModelError(f"eps must be a non-negative, finite number, not {self.eps!r}.")
+        eps, W = finite_non_negative("eps", self.eps), Variable((self.n_features_in_, data.count), "W")
         objective = data.loss(W) + positive("gamma", self.gamma) * SquaredNuclearNorm(eps, W)
         fit = solve(objective, tol=self.tol, max_iter=self.max_iter)
         if fit.status in UNFINISHED:

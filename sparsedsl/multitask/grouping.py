@@ -5,11 +5,11 @@ import numpy as np
 from ..arrays import Array
 from ..language.expressions import Variable
 from ..language.terms import Term
-from ..problem.settings import non_negative, positive_count
+from ..options import non_negative, positive, positive_count
 from ..selection.notices import UNFINISHED
 from ..sklearn.base import LossMaker
 from .alternation import Alternation, Factors
-from .base import MultiTaskClassifier, MultiTaskModel, MultiTaskRegressor, positive
+from .base import MultiTaskClassifier, MultiTaskModel, MultiTaskRegressor
 from .tasks import Tasks
 
 _LOOSEST = 1e-3  # the relative gap of the roughest step

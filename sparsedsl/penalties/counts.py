@@ -11,7 +11,8 @@ from ..atoms.counts import Count, GraphCount, GroupCount
 from ..errors import ModelError, counted
 from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
-from ..structure.axis import Domain, axis_of, is_position
+from ..options import is_position
+from ..structure.axis import Domain, axis_of
 from ..structure.graphs import read_graph
 from ..structure.groups import read_groups
 

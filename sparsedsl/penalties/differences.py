@@ -14,9 +14,10 @@ from ..atoms.base import Atom
 from ..errors import ModelError
 from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
-from ..structure.axis import Domain, axis_of, is_position
+from ..options import checked_choice, is_position
+from ..structure.axis import Domain, axis_of
 from ..structure.graphs import read_graph
-from .options import checked_axis, checked_choice
+from .options import checked_axis
 
 # Past this order the differences' coefficients are not exact in floating point.
 _HIGHEST_ORDER = 50

@@ -12,9 +12,10 @@ from ..atoms.opaque import Opaque
 from ..language.expressions import Expression
 from ..language.linear_maps import Gather
 from ..language.penalty import Penalty, refuse_expression
+from ..options import checked_choice
 from ..structure.axis import Domain, axis_of
 from ..structure.groups import read_groups
-from .options import checked_axis, checked_choice
+from .options import checked_axis
 
 
 class ExclusiveLasso(Penalty):

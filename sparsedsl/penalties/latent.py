@@ -10,10 +10,11 @@ from ..atoms.latent import LatentNorms
 from ..errors import ModelError, some
 from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
+from ..options import checked_choice
 from ..structure.axis import Domain, axis_of
 from ..structure.groups import read_groups
 from ..structure.weights import GroupWeights
-from .options import checked_axis, checked_choice
+from .options import checked_axis
 
 
 class LatentGroupNorm(Penalty):

@@ -11,11 +11,11 @@ from ..errors import ModelError
 from ..language import formula
 from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
-from ..storage.reading import as_number
+from ..options import as_number, checked_choice
 from ..structure.axis import Domain, axis_of
 from ..structure.groups import read_groups
 from ..structure.weights import EntryValues, GroupWeights
-from .options import checked_axis, checked_choice
+from .options import checked_axis
 
 
 def _checked_ord(ord: Any) -> float:

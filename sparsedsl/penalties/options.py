@@ -1,17 +1,8 @@
 """Checks of the options that several penalties share."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ..errors import ModelError, some
-
-
-def checked_choice(name: str, value: Any, choices: Sequence[Any]) -> Any:
-    if np.ndim(value) or value not in choices:
-        raise ModelError(f"{name} must be one of {some(choices)}, not {value!r}.")
-    return value
+from ..options import checked_choice
 
 
 def checked_axis(axis: Any) -> int:

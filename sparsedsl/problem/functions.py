@@ -13,12 +13,12 @@ from ..language.expressions import Variable
 from ..language.loss import Loss
 from ..language.terms import Term, leaves
 from ..losses.squared import SquaredLoss
+from ..options import non_negative
 from ..storage.reading import as_finite, column_labels, row_index
 from .fit import Fit
 from .plan import Plan
 from .points import completed, read_point
 from .problem import Params, Problem
-from .settings import non_negative
 
 
 def solve(

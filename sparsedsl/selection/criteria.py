@@ -11,7 +11,7 @@ from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
 from ..problem.fit import Fit
 from ..problem.problem import Problem
-from ..storage.design import dense
+from ..storage.columns import dense
 from .faces import MOST_FREE
 from .scores import total_over
 from .variants import sample_weights

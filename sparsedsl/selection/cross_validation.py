@@ -15,10 +15,10 @@ from ..kernels.threads import limit_threads
 from ..language.constraints import Constraint
 from ..language.scalars import Parameter, Values
 from ..language.terms import Term
+from ..options import checked_threads
 from ..problem.fit import Fit
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
-from ..problem.settings import checked_threads
 from .folds import make_folds
 from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values

@@ -14,7 +14,8 @@ from ..compiler.fusion import tied_pieces
 from ..errors import ModelError
 from ..language.curvature import Curvature
 from ..solvers.linear import unit_scales
-from ..storage.design import Identity, dense
+from ..storage.columns import dense
+from ..storage.design import Identity
 
 MOST_FREE = 3000  # each fit costs an eigendecomposition of this many rows
 

@@ -10,8 +10,8 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError, counted, some, warn
 from ..language.loss import Loss
+from ..options import is_position
 from ..storage.reading import as_array, is_missing
-from ..structure.axis import is_position
 from .variants import sample_weights
 
 

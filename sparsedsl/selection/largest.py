@@ -18,10 +18,9 @@ from ..errors import ConvergenceWarning, ModelError, warn
 from ..language.constraints import Constraint
 from ..language.scalars import Parameter, Values
 from ..language.terms import Term
+from ..options import as_number, positive_count
 from ..problem.fit import Fit
 from ..problem.problem import Params, Problem
-from ..problem.settings import positive_count
-from ..storage.reading import as_number
 from .levels import find_parameter, fixed_values
 from .notices import WarningOnce
 from .threshold import MARGIN, NoLambdaMax, Search, Threshold, is_scaled

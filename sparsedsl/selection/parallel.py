@@ -10,8 +10,8 @@ from typing import Any
 from ..compiler.layout import Layout
 from ..errors import ModelError
 from ..kernels.threads import limit_threads, thread_count
+from ..options import is_position
 from ..problem.progress import FitCounter
-from ..structure.axis import is_position
 
 Job = Callable[[], Generator[Any, None, None]]
 

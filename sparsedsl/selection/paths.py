@@ -15,10 +15,10 @@ from ..language.constraints import Constraint
 from ..language.expressions import Variable
 from ..language.scalars import Parameter
 from ..language.terms import Term
+from ..options import checked_threads
 from ..problem.fit import Fit, Origin
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
-from ..problem.settings import checked_threads
 from .criteria import checked_criterion, criterion
 from .freedom import Freedom
 from .largest import default_values

@@ -10,8 +10,8 @@ from ..arrays import Array
 from ..errors import ModelError
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
+from ..options import as_number
 from ..problem.fit import Fit
-from ..storage.reading import as_number
 from .folds import Split, targets
 from .variants import data_matrix, reweighted, sample_weights
 

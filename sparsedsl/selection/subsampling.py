@@ -15,11 +15,10 @@ from ..language.constraints import Constraint
 from ..language.expressions import Variable
 from ..language.loss import Loss
 from ..language.terms import Term
+from ..options import as_number, checked_threads, generator, positive_count
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
-from ..problem.settings import checked_threads, positive_count
 from ..problem.summaries import active_groups
-from ..storage.reading import as_number
 from ..structure.axis import Axis
 from .folds import strata
 from .notices import UNFINISHED, WarningOnce, located, unfinished
@@ -79,7 +78,8 @@ def stability(
         is_used = np.concatenate([array.reshape(len(array), -1).any(axis=1) for array in arrays])
         yield np.flatnonzero(is_used), set(active_groups(model, point)), fit.status
 
-    jobs = [partial(job, number, rng) for number, rng in enumerate(_generator(seed).spawn(count))]
+    parent = np.random.default_rng(generator(seed).integers(2**63))
+    jobs = [partial(job, number, rng) for number, rng in enumerate(parent.spawn(count))]
     with WarningOnce("resample") as notices:
         counter = FitCounter(progress, "stability", count)
         results = [result for (result,) in run_jobs(jobs, 1 if is_inexact else workers, threads, counter)]
@@ -113,13 +113,6 @@ def _row_names(model: Model, variables: Sequence[Variable]) -> list[Any]:
     titles = [variable.name or "x" for variable in variables]
     titles = [title if titles.count(title) == 1 else f"{title}{i}" for i, title in enumerate(titles)]
     return [f"{title}[{axis.name(row)}]" for title, axis in zip(titles, axes, strict=True) for row in range(axis.size)]
-
-
-def _generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(np.random.default_rng(seed).integers(2**63))
-    except (TypeError, ValueError):
-        raise ModelError(f"seed must be None, a non-negative whole number or a Generator, not {seed!r}.") from None
 
 
 def _draw(codes: Array, share: float, rng: np.random.Generator) -> Array:

@@ -6,13 +6,11 @@ from typing import Any, Self
 from ..errors import ModelError
 from ..language.scalars import Parameter
 from ..language.terms import Term
+from ..options import as_number, is_position, non_negative, positive_count
 from ..problem.functions import solve
-from ..problem.settings import non_negative, positive_count
 from ..selection.cross_validation import cross_validate
 from ..selection.levels import checked_values
 from ..selection.threshold import NoLambdaMax
-from ..storage.reading import as_number
-from ..structure.axis import is_position
 from .base import Classifier, LinearModel, LossMaker, Regressor
 from .streaming import Streaming, StreamingLabels
 

@@ -12,7 +12,7 @@ from ..errors import ModelError, some
 from ..language.loss import Loss
 from ..losses.logistic import LogisticLoss
 from ..losses.multinomial import MultinomialLoss
-from ..problem.settings import non_negative
+from ..options import non_negative
 from ..problem.stream import Stream
 from ..solvers.classical.stream import METHODS
 from ..storage.reading import as_array, as_finite, check_in_memory, column_labels

@@ -7,7 +7,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
-from ..storage.design import Identity, dense
+from ..storage.columns import dense
+from ..storage.design import Identity
 from .base import Solver, missing_any_prox, missing_loss_method
 from .certificate import Certificate, Duals, ridge_duals
 from .denoise import denoise, lone_fusion

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array, inner
 from ..compiler.form import Form
-from ..storage.design import weighted_gram
+from ..storage.columns import weighted_gram
 from .certificate import Certificate
 from .denoise import flow_duals, fused_prox, lone_fusion
 from .line_search import line_search

@@ -10,8 +10,10 @@ import scipy.sparse as sp
 from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..language.data_term import Curvature
-from ..storage.design import Design, Subset, cheapest, column_squares, dense, weighted_gram
+from ..storage.columns import cheapest, dense, weighted_gram
+from ..storage.design import Design, column_squares
 from ..storage.in_memory import held
+from ..storage.views import Subset
 from .linear import DENSE_LIMIT, MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
 from .routing import Routing
 

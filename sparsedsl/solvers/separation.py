@@ -14,7 +14,7 @@ from ..arrays import Array
 from ..compiler.form import Form
 from ..compiler.regulariser import Regulariser
 from ..errors import ConvergenceWarning, warn
-from ..storage.design import dense
+from ..storage.columns import dense
 
 # A solver drives every separated margin past this, so the smaller ones are held as they are.
 _WIDE_MARGIN = 3.0

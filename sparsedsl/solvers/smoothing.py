@@ -14,7 +14,7 @@ from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..errors import ModelError
 from ..kernels.smoothed import smoothed_gradient
-from ..storage.reading import as_number
+from ..options import as_number
 from .accelerated import Accelerated
 from .balls import balls_of, has_balls
 from .base import Solver, missing_any_prox, missing_loss_method

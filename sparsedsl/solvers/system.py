@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..language.data_term import Curvature
-from ..storage.design import column_squares, dense, weighted_gram
+from ..storage.columns import dense, weighted_gram
+from ..storage.design import column_squares
 from .linear import MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
 from .working_set import WorkingSet
 

@@ -8,9 +8,11 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..compiler.form import Coupling, Form
 from ..errors import warn
-from ..storage.design import Columns, Design, Subset, centre, dense, join_columns, pick_columns, weighted_gram
+from ..storage.columns import Columns, centre, dense, join_columns, pick_columns, weighted_gram
+from ..storage.design import Design
 from ..storage.device import DeviceColumns, device_columns
 from ..storage.in_memory import held
+from ..storage.views import Subset
 from .certificate import Evaluation
 from .linear import DENSE_LIMIT
 from .singles import Singles

@@ -10,7 +10,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ..arrays import Array
 from ..errors import ModelError
 from . import row_blocks
-from .design import Columns, Design, Residence, dense, pick_columns
+from .columns import Columns, dense, pick_columns
+from .design import Design, Residence
 
 _DEFAULT_MEMORY = 512_000_000
 _COLUMN_BYTES = 24  # an entry of a working set: as it was fetched, and in double and in single precision

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
-from .design import Columns, Design, Recipe, Residence
+from .columns import Columns
+from .design import Design, Recipe, Residence
 from .tensors import TO_HOST, check_dense, detached, to_host
 
 _PASS_COST = 0.1  # a GPU's memory is some thirty times as fast as the host's, and widening a tile triples the traffic

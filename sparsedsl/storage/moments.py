@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from .design import centre
+from .columns import centre
 
 
 class Moments:

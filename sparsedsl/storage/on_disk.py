@@ -8,8 +8,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
+from .columns import Columns
 from .compact import dense_design
-from .design import Columns, Design, Residence, RowBlocks
+from .design import Design, Residence, RowBlocks
 from .files import READING_SHARE, OnDisk
 from .in_memory import DenseDesign
 from .moments import Moments

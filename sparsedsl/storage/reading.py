@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
+from ..options import as_number  # noqa: F401
 from .cluster import BY_ROW, DaskDesign, gathered, is_dask_array
 from .compact import dense_design
 from .design import Design
@@ -137,13 +138,6 @@ def as_finite(data: Any, what: str, remedy: str = "Drop or impute such entries."
         where = f" at [{', '.join(map(str, place))}]" if place else ""
         raise ModelError(f"{what} holds {array[place]}{where}. {remedy}")
     return array
-
-
-def as_number(value: Any) -> float | None:
-    """The value of a real scalar of any type, or None for anything else."""
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
-    return float(value) if isinstance(value, numbers.Real | np.bool_) else None
 
 
 def as_design(data: Any, what: str = "X", weights: Array | None = None) -> Design:

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError
-from .design import Columns
+from .columns import Columns
 from .in_memory import SparseDesign
 
 _TILE = 1 << 19  # entries: a tile is read from memory once, however often it is used

@@ -8,8 +8,8 @@ import networkx as nx
 import numpy as np
 
 from ..errors import ModelError, counted
-from ..storage.reading import as_frame, as_number, is_missing
-from .axis import is_position
+from ..options import as_number, is_position
+from ..storage.reading import as_frame, is_missing
 from .trees import standard_columns
 
 _CORRELATIONS_AT_ONCE = 2**22

@@ -12,8 +12,9 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain
+from ..options import is_position
 from ..storage.reading import as_array, as_frame, as_real
-from .axis import UNKNOWN, Axis, is_position
+from .axis import UNKNOWN, Axis
 from .edges import Edges
 
 _HOW = "Give a networkx graph, an (m, 2) array or list of edges, or a symmetric scipy.sparse matrix of weights."

@@ -8,8 +8,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
-from ..storage.reading import as_number
-from .axis import is_position
+from ..options import is_position, non_negative
 from .hierarchy import Hierarchy
 
 
@@ -84,9 +83,6 @@ def semantic_relatedness(tree: nx.DiGraph, kappa: float) -> Array:
     D is the number of nodes that the two classes' paths from the root share, over the longer path's length. Both
     count the root and the leaf. Rows follow the leaves' sorted `members`, else their sorted names.
     """
-    decay = as_number(kappa)
-    if decay is None or not decay >= 0:
-        raise ModelError(f"kappa must be a non-negative number, not {kappa!r}.")
-    taxonomy = Taxonomy(tree)
+    decay, taxonomy = non_negative("kappa", kappa), Taxonomy(tree)
     distances = 1 - taxonomy.shared_counts() / np.maximum.outer(taxonomy.lengths, taxonomy.lengths)
     return np.exp(-np.where(distances > 0, decay, 0.0) * distances)

@@ -10,7 +10,7 @@ from ...arrays import Array
 from ...compiler.form import Form
 from ...kernels.threads import in_parallel, limit_threads, thread_count
 from ...language.data_term import RowSum
-from ...storage.design import dense
+from ...storage.columns import dense
 
 _MOST_ENTRIES = 1 << 24  # of the design, which is copied twice
 _CHUNK = 1 << 16  # entries of the unknowns that a thread takes at a time, which stay in its cache

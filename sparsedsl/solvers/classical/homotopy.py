@@ -11,7 +11,8 @@ from ...compiler.form import Form
 from ...errors import ModelError
 from ...kernels.lars import Factor, follow_path
 from ...kernels.pivoting import Entries
-from ...storage.design import Subset, column_squares
+from ...storage.design import column_squares
+from ...storage.views import Subset
 from ..active_set import entries_of
 from ..certificate import Certificate, Evaluation
 from ..linear import DENSE_LIMIT

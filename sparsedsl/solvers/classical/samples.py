@@ -14,7 +14,7 @@ from ...compiler.stacked import Stacked
 from ...kernels.descent import DenseColumns, SparseColumns
 from ...kernels.stochastic import Rows
 from ...language.data_term import DataTerm, RowSum
-from ...storage.design import centre, dense
+from ...storage.columns import centre, dense
 from .specks import block_means
 
 

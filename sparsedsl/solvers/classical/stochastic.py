@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from ...arrays import Array
 from ...compiler.form import Form
+from ...options import count_or_none, generator, positive_or_none
 from ..base import Solver, missing_loss_method, missing_prox
 from ..certificate import Certificate
 from ..monitor import Monitor
 from .learner import Learner
-from .options import count_or_none, generator, positive_or_none
 from .passes import NarrowedPasses, Passes
 from .samples import Samples, row_terms
 

@@ -7,12 +7,12 @@ import numpy as np
 from ...arrays import Array, inner
 from ...compiler.form import Form
 from ...compiler.regulariser import Regulariser
+from ...options import positive_or_none
 from ...storage.design import column_squares
 from ..base import Solver, missing_any_prox, missing_loss_method
 from ..certificate import Certificate, Duals
 from ..monitor import Monitor
 from ..working_set import WorkingSet
-from .options import positive_or_none
 from .specks import block_means
 
 _DEFAULT_STEPS = 10_000

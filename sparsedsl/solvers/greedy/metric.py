@@ -5,7 +5,7 @@ import numpy as np
 from ...arrays import EPS, Array, Shape
 from ...compiler.form import Form
 from ...language.curvature import Curvature, row_sums
-from ...storage.design import dense, weighted_gram
+from ...storage.columns import dense, weighted_gram
 
 _MOST_FREE = 500
 _MOST_LOADS = 1 << 24

@@ -4,8 +4,9 @@ import numpy as np
 
 from ...arrays import Array
 from ...compiler.form import Coupling, Form
-from ...storage.design import Subset, weighted_gram
+from ...storage.columns import weighted_gram
 from ...storage.in_memory import held
+from ...storage.views import Subset
 from ..coordinate import Coordinate
 from ..direct import Direct
 from ..linear import factorised

@@ -11,7 +11,7 @@ from ...compiler.form import Form
 from ...language.curvature import Curvature, ImplicitCurvature
 from ...language.data_term import DataTerm
 from ...losses.squared import SquaredLoss
-from ...storage.design import Columns, dense
+from ...storage.columns import Columns, dense
 from ...storage.in_memory import DenseDesign, SparseDesign
 from ..certificate import Evaluation
 from ..linear import scaled_cholesky

@@ -12,7 +12,8 @@ from ...compiler.form import Form
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
 from ...storage.cluster import RAISE_BUDGET, DaskDesign, OneHot
-from ...storage.design import Design, Ones, Repeated, Scaled, SideBySide
+from ...storage.design import Design, Ones
+from ...storage.views import Repeated, Scaled, SideBySide
 from . import tasks
 from .handles import Predictions, Slopes
 from .smooth import Smooth

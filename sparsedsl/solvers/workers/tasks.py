@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from ...arrays import Array, inner
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
-from ...storage.design import Columns, cheapest, weighted_gram
+from ...storage.columns import Columns, cheapest, weighted_gram
 from ...storage.row_blocks import tiles
 
 

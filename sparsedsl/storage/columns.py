@@ -1,0 +1,70 @@
+"""Columns that are in memory, dense or sparse: joining, picking, centring and multiplying them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array
+
+# Columns in memory, as float64: a column-major array, or a scipy.sparse.csc_array.
+Columns = Any
+_TINY = 10_000
+
+
+def join_columns(blocks: Sequence[Columns], sparse: bool) -> Columns:
+    if sparse:
+        blocks = [block if sp.issparse(block) else sp.csc_array(block) for block in blocks]
+        return blocks[0] if len(blocks) == 1 else sp.hstack(blocks, format="csc")
+    blocks = [dense(block) for block in blocks]
+    return blocks[0] if len(blocks) == 1 else np.concatenate([block.T for block in blocks]).T
+
+
+def pick_columns(block: Columns, indices: Array) -> Columns:
+    return block[:, indices] if sp.issparse(block) else np.ascontiguousarray(block.T[indices]).T
+
+
+def dense(block: Columns) -> Array:
+    return block.toarray(order="F") if sp.issparse(block) else block
+
+
+def cheapest(block: Columns) -> Columns:
+    """Dense, if it is so small or so full that sparsity saves less than SciPy's calls cost."""
+    return dense(block) if sp.issparse(block) and np.prod(block.shape) <= max(_TINY, 2 * block.nnz) else block
+
+
+def weighted_gram(block: Columns, weights: Array) -> Array:
+    """block.T @ diag(weights) @ block, for non-negative weights."""
+    if sp.issparse(block := cheapest(block)):
+        return (block.T @ block.multiply(weights[:, None]).tocsc()).toarray(order="C")
+    if len(weights) and weights.min() == weights.max():
+        return block.T @ block * weights[0]
+    scaled = block * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled  # NumPy sees that both sides are one array, and computes half
+
+
+def centre(block: Array, weights: Array) -> Array:
+    """Subtract each column's weighted mean in place, and return the means. The weights add up to 1."""
+    reference = block[np.argmax(weights)].copy()
+    block -= reference  # a constant column becomes exactly zero
+    means = weights @ block
+    block -= means
+    return reference + means
+
+
+def dense_deviations(block: Array, weights: Array) -> Array:
+    centre(block, weights)
+    return np.sqrt(weights @ np.square(block, out=block))
+
+
+def sparse_deviations(block: Columns, weights: Array) -> Array:
+    width = block.shape[1]
+    column, weight = np.repeat(np.arange(width), np.diff(block.indptr)), weights[block.indices]
+    reference = block[[np.argmax(weights)]].toarray()[0]
+    has_gaps = np.bincount(column, weight > 0, width) < np.count_nonzero(weights)
+    gap_weight = np.maximum(1 - np.bincount(column, weight, width), 0) * has_gaps
+    shifted = block.data - reference[column]
+    mean = np.bincount(column, weight * shifted, width) - gap_weight * reference
+    stored = np.bincount(column, weight * (shifted - mean[column]) ** 2, width)
+    return np.sqrt(stored + gap_weight * (reference + mean) ** 2)
