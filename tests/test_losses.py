@@ -1,8 +1,6 @@
 """Each loss's calculus and certificate, against hand-written cvxpy and closed forms."""
 
 import pickle
-import re
-from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -245,10 +243,3 @@ def test_the_cold_start_fits_the_intercept(loss, expected):
 def test_bad_input_is_named(build, message):
     with pytest.raises(sd.ModelError, match=message):
         build()
-
-
-def test_the_manual_page_runs():
-    page = (Path(__file__).parents[1] / "docs" / "losses.md").read_text()
-    names = {}
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), names)
-    assert names["hazard_ratios"][1] > 1

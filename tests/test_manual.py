@@ -6,39 +6,51 @@ from pathlib import Path
 import numpy as np
 import pytest
 from common import X4, Y4
+from matplotlib import pyplot
+from test_public_names import PUBLIC
 
 import sparsedsl as sd
 from sparsedsl.language import formula
+from sparsedsl.solvers.certificate import Certificate
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+PAGES = {str(page.relative_to(ROOT)): page.read_text("utf-8") for page in sorted(ROOT.glob("docs/**/*.md"))}
+PAGES["README.md"] = (ROOT / "README.md").read_text("utf-8")
+CODE = {name: "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)) for name, text in PAGES.items()}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "language",
-        "constraints",
-        "penalties",
-        "structures",
-        "solving",
-        "solvers",
-        "classical-solvers",
-        "selection",
-        "large-data",
-        "multitask",
-        "taxonomy",
-        "extending",
-        "tutorial",
-        "cross-checks",
-        "cvxpy",
-        "greedy",
-        "coding",
-    ],
-)
+def run(page):
+    names = {"__name__": Path(page).stem}
+    pyplot.switch_backend("agg")
+    exec(compile(CODE[page], page + " (its code alone)", "exec"), names)
+    pyplot.close("all")
+    return names
+
+
+@pytest.mark.parametrize("page", [page for page, code in CODE.items() if code])
 def test_a_page_runs(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (DOCS / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": page})
+    """The pages hold their own assertions."""
+    run(page)
+
+
+def test_the_reference_has_every_public_name_once():
+    listed = re.findall(r"^::: (\S+)", "\n".join(PAGES.values()), re.M)
+    assert sorted(listed) == sorted(f"{module}.{name}" for module, names in PUBLIC.items() for name in names.split())
+
+
+def test_the_readme_links_to_pages_that_exist():
+    links = set(re.findall(r"\]\((docs/[^)#]+)", PAGES["README.md"]))
+    assert links and links <= set(PAGES)
+
+
+def test_the_derivation_by_hand_is_the_certificate():
+    page = run("docs/certificate.md")
+    problem = sd.Problem(sd.SquaredLoss(page["X"], page["y"]) + page["norm"])
+    certificate = Certificate(problem._compiled.form({}, []))
+    coef = page["fit"].coef.round(1)
+    bound = certificate.evaluate(np.append(coef, 2.0)[:, None]).bound
+    assert 0 < bound < 0.999 * page["fit"].objective
+    assert bound == pytest.approx(page["lower_bound"](coef, 2.0), rel=1e-9)
 
 
 def test_an_enclosed_argument_has_one_pair_of_brackets():

@@ -1,7 +1,6 @@
 """Each picture shows the numbers that it stands for, and draws with any names."""
 
 import pickle
-import re
 import runpy
 from pathlib import Path
 
@@ -182,14 +181,6 @@ def test_mistakes():
     ]:
         with pytest.raises(sd.ModelError, match=message):
             call()
-
-
-def test_the_manual_runs():
-    pyplot.switch_backend("agg")
-    page, names = (ROOT / "docs" / "plots.md").read_text(), {}
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), names)
-    assert names["middle"].containers
-    pyplot.close("all")
 
 
 def test_the_example_saves_its_picture(tmp_path, monkeypatch):

@@ -1,9 +1,7 @@
 """The estimators give scikit-learn's own answers, and work inside its tools."""
 
 import pickle
-import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -154,9 +152,3 @@ def test_a_pickle_predicts_holds_no_data_and_has_a_version():
 def test_a_mistake(estimator, target, message):
     with pytest.raises(sd.ModelError, match=message):
         estimator.fit(X, target)
-
-
-def test_the_manual_runs():
-    page, names = (Path(__file__).parents[1] / "docs" / "scikit-learn.md").read_text(), {}
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), names)
-    assert names["selector"].get_support().sum() == 8

@@ -1,7 +1,6 @@
 """Sparse topical coding."""
 
 import pickle
-import re
 import runpy
 from pathlib import Path
 
@@ -133,13 +132,6 @@ def test_empty_documents_and_unseen_words():
     new[1, -1] = 4
     assert not model.transform(new)[0].any() and np.isfinite(model.score(new))
     assert model.word_codes(new[:1]).shape == (0, 3)
-
-
-@pytest.mark.parametrize("page", ["topics", "images"])
-def test_a_page_of_the_manual_runs(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": page})
 
 
 @pytest.mark.parametrize("has_labels", [False, True])
