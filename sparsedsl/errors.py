@@ -43,3 +43,11 @@ def some(values: Iterable[Any], limit: int = 5) -> str:
 
 def counted(count: Any, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def check_version(stored: Any, version: int, latest: int) -> None:
+    """Of the state that an object is being unpickled from."""
+    if version > latest:
+        raise ModelError(
+            f"This {type(stored).__name__} was stored by a later release of sparsedsl. Upgrade to open it."
+        )

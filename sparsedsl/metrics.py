@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from . import ModelError
 from .arrays import Array
-from .errors import ModelError, some
+from .errors import some
 from .options import is_position
 from .storage.reading import as_array, as_finite, as_real, check_same_rows, column_labels
 from .structure.taxonomy import Taxonomy

@@ -117,11 +117,11 @@ def test_the_estimator_checks(estimator):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: HierarchicalCoding(4, 0.1).fit(SAMPLES), "sum of penalties"),
+        (lambda: HierarchicalCoding(4, 0.1).fit(SAMPLES), "sum of sparsedsl penalties"),
         (lambda: HierarchicalCoding(4, sd.L1(), gamma=0).fit(SAMPLES), "gamma must"),
         (lambda: HierarchicalCoding(4, sd.L1()).fit([SAMPLES[0], SAMPLES[0].T]), "Sample 1 has shape"),
         (lambda: HierarchicalCoding(4, sd.L1()).fit(SAMPLES * np.nan), "nan"),
-        (lambda: EventDetector(4, sd.L0() <= 2).fit(SAMPLES), "sum of penalties"),
+        (lambda: EventDetector(4, sd.L0() <= 2).fit(SAMPLES), "sum of sparsedsl penalties"),
         (lambda: EventDetector(4, sd.L1(), contamination=0.9).fit(SAMPLES), "at most 0.5"),
         (lambda: EventDetector(4, sd.L1(), graph=[(0, 9)]).fit(SAMPLES), "9"),
         (lambda: EventDetector(4, sd.L1()).fit(SAMPLES[:2]).watch(SAMPLES[..., :3]), "3 features"),

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from .. import ModelError
 from ..arrays import Array, for_kernel
-from ..errors import ModelError, some
+from ..errors import some
 from ..kernels.dictionary import BALL, NONNEGATIVE, SIMPLEX, add_moments, project_atoms, update_atoms
 from ..options import finite_non_negative, positive_count
 from ..selection.each import Solutions

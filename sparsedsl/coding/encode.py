@@ -4,15 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import LogisticLoss, Loss, ModelError, PoissonLoss, SquaredLoss, solve_each
 from ..arrays import Array
-from ..errors import ModelError, some
+from ..errors import some
 from ..language.constraints import Constraint
-from ..language.loss import Loss
 from ..language.terms import Term
-from ..losses.logistic import LogisticLoss
-from ..losses.poisson import PoissonLoss
-from ..losses.squared import SquaredLoss
-from ..selection.each import Solutions, solve_each
+from ..selection.each import Solutions
 from ..storage.reading import as_array, as_finite, as_real, check_same_rows, column_labels
 
 

@@ -6,15 +6,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from .. import Laplacian, ModelError, SquaredLoss, Variable, solve
 from ..arrays import Array, for_kernel
-from ..errors import ModelError
-from ..language.expressions import Variable
-from ..losses.squared import SquaredLoss
+from ..language.penalty import applied_to
 from ..options import finite_non_negative, positive_count
-from ..penalties.differences import Laplacian
-from ..problem.functions import solve
 from .encode import solutions
-from .parts import ReadsParts, applied_to, first_dictionary
+from .parts import ReadsParts, first_dictionary
 
 
 class EventDetector(OutlierMixin, ReadsParts):

@@ -6,16 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from .. import L1, Ridge, SquaredLoss, Variable, solve
 from ..arrays import Array, for_kernel
 from ..kernels.dictionary import BALL, add_moments, update_atoms
-from ..language.expressions import Variable
-from ..losses.squared import SquaredLoss
+from ..language.penalty import applied_to
 from ..options import finite_non_negative, positive, positive_count
-from ..penalties.entrywise import L1, Ridge
-from ..problem.functions import solve
 from .encode import solutions
 from .learner import Learner
-from .parts import ReadsParts, applied_to, first_dictionary
+from .parts import ReadsParts, first_dictionary
 
 _ATOM_SWEEPS = 3
 

@@ -7,10 +7,9 @@ from scipy import ndimage
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
+from .. import L1, ModelError
 from ..arrays import Array
-from ..errors import ModelError
 from ..options import finite_non_negative, positive_count
-from ..penalties.entrywise import L1
 from ..storage.reading import as_array, as_finite, as_real
 from .dictionary import DictionaryLearning
 from .encode import sparse_encode

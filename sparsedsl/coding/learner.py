@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .. import ModelError
 from ..arrays import Array
-from ..errors import ModelError
 from ..sklearn.base import Versioned
 from ..storage.reading import check_in_memory
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.cluster import KMeans
 
+from .. import ModelError
 from ..arrays import EPS, Array
-from ..errors import ModelError, counted
+from ..errors import counted
 from ..options import finite_non_negative, positive, positive_count
 from ..storage.reading import as_finite
 from .learner import Learner

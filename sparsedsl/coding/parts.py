@@ -1,6 +1,5 @@
 """Samples that are made of parts: an image's descriptors, or the patches in a window of a stream."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,8 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn.preprocessing import normalize
 from sklearn.utils import check_random_state
 
+from .. import ModelError
 from ..arrays import Array, for_kernel, offsets
-from ..errors import ModelError
-from ..language.expressions import Expression
-from ..language.penalty import Penalty
-from ..language.terms import Sum, Term, leaves
 from ..storage.reading import as_array, as_finite
 from .dictionary import DictionaryLearning
 from .learner import Validating
@@ -58,16 +54,3 @@ def first_dictionary(rows: Array, size: int, penalty: Any, random_state: Any, **
     if len(sample := sample[sample.any(axis=1)]) >= size:
         initial = kmeans_plusplus(normalize(sample), size, random_state=random)[0]
     return DictionaryLearning(size, penalty, initial=initial, random_state=random, **options).fit(rows)
-
-
-def applied_to(penalty: Any, code: Expression) -> Term:
-    """A sum of penalties without an expression, with `code` as their expression."""
-    terms = list(leaves(penalty)) if isinstance(penalty, Term) else []
-    if not terms or not all(isinstance(term, Penalty) and term.x is None for _, term in terms):
-        raise ModelError(
-            f"penalty must be a sum of penalties without an expression, such as 0.1 * GroupNorm(4), not {penalty!r}."
-        )
-    copies: list[Any] = [(multiplier, copy.copy(term)) for multiplier, term in terms]
-    for _, term in copies:
-        term._x = code
-    return Sum(copies)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import ModelError
 from ..arrays import Array
-from ..errors import ModelError
 from ..options import positive_count
 from ..storage.reading import as_finite
 

@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
+from .. import ConvergenceWarning, ModelError
 from ..arrays import Array, for_kernel
-from ..errors import ConvergenceWarning, ModelError, counted, warn
+from ..errors import counted, warn
 from ..kernels.threads import in_parallel, limit_threads, thread_count
 from ..kernels.topics import Counts, Levels, code_documents, gather_words, share_counts, update_topics
 from ..options import checked_threads, finite_non_negative, positive, positive_count

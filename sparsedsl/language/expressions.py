@@ -296,3 +296,9 @@ def _index_text(key: Any) -> str:
         parts = ["" if part is None else str(part) for part in (key.start, key.stop, key.step)]
         return ":".join(parts if key.step else parts[:2])
     return str(key) if key is None or is_position(key) else "..." if key is Ellipsis else "g"
+
+
+def only_picks(x: Expression) -> bool:
+    """Whether each of its entries is an entry of one and the same variable."""
+    (_, chain), *others = x._parts
+    return not others and x._constant is None and all(isinstance(step, Gather) for step in chain)

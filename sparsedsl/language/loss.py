@@ -90,7 +90,7 @@ class Loss(Term):
         shape, rows = targets.shape, len(targets) if targets.ndim else 1
         self._targets = targets.reshape(rows, -1)
         self._is_mean = (reduction or ("sum" if X is None else "mean")) == "mean"
-        self._sample_weight = _sample_weights(sample_weight, rows)
+        self._sample_weight = _checked_weights(sample_weight, rows)
         outputs = self.classes.tolist() if self.couples_outputs and self.classes is not None else column_labels(y, "y")
         self._coef: Variable | None = None
         self._intercept: Variable | None = None
@@ -104,10 +104,8 @@ class Loss(Term):
             labels = _feature_labels(feature_names, None if index is None else list(index), rows)
             z = self._coef = _coefficients(shape, labels, outputs)
         else:
-            weights = np.ones(rows) if self._sample_weight is None else self._sample_weight
-            z = self._short(
-                as_design(X, weights=weights if standardize else None), shape, intercept, feature_names, outputs
-            )
+            design = as_design(X, weights=sample_weights(self) if standardize else None)
+            z = self._short(design, shape, intercept, feature_names, outputs)
         self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
 
     def _read_targets(self, X: Any, y: Any) -> Array:
@@ -136,9 +134,8 @@ class Loss(Term):
             raise ModelError(f"X has {n} rows, but y has shape {shape}. Give one value or one row of y for each.")
         self._coef = _coefficients((p, *shape[1:]), _feature_labels(names, design.labels, p), outputs)
         if self._standardize:
-            weights = np.ones(n) if self._sample_weight is None else self._sample_weight
-            deviations = design.deviations(weights / weights.sum())
-            self._coef._scale = read_only(np.where(deviations > 0, deviations, 1.0))
+            weights = sample_weights(self)
+            self._coef._scale = scale_from(design.deviations(weights / weights.sum()))
         z = multiplied(design, self._coef, "X")
         if not intercept:
             return z
@@ -243,7 +240,7 @@ def _feature_labels(names: Any, default: Sequence[Any] | None, count: int) -> Se
     return labels
 
 
-def _sample_weights(weights: Any, rows: int) -> Array | None:
+def _checked_weights(weights: Any, rows: int) -> Array | None:
     if weights is None:
         return None
     values = as_finite(weights, "sample_weight")
@@ -252,3 +249,12 @@ def _sample_weights(weights: Any, rows: int) -> Array | None:
     if (values < 0).any() or not values.any():
         raise ModelError("sample_weight must not be negative, and at least one weight must be positive.")
     return np.broadcast_to(values.ravel(), rows).copy()
+
+
+def sample_weights(loss: Loss) -> Array:
+    return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
+
+
+def scale_from(deviations: Array) -> Array:
+    """What standardising multiplies by. A constant column is left as it is."""
+    return read_only(np.where(deviations > 0, deviations, 1.0))

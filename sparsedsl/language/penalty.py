@@ -1,5 +1,6 @@
 """The protocol that built-in penalties and users' own share."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..structure.axis import Domain
 from . import formula
 from .expressions import Expression
 from .formula import PRODUCT, TIGHT, Formula
-from .terms import Term
+from .terms import Sum, Term, leaves
 
 
 class Penalty(Term):
@@ -91,3 +92,20 @@ def refuse_expression(structure: Any, call: str) -> None:
     """Catch an expression in the place of the structure that comes before it."""
     if isinstance(structure, Expression):
         raise ModelError(f"The structure comes first, then the expression: write {call}.")
+
+
+def checked_unapplied(penalty: Any) -> Term:
+    if not isinstance(penalty, Term) or not all(isinstance(t, Penalty) and t.x is None for _, t in leaves(penalty)):
+        raise ModelError(
+            "penalty must be a sum of sparsedsl penalties without an expression, such as "
+            f"L1() + 0.5 * GroupNorm(groups), not {penalty!r}."
+        )
+    return penalty
+
+
+def applied_to(penalty: Any, x: Expression) -> Term:
+    """A sum of penalties without an expression, with x as their expression."""
+    copies: list[Any] = [(multiplier, copy.copy(term)) for multiplier, term in leaves(checked_unapplied(penalty))]
+    for _, term in copies:
+        term._x = x
+    return Sum(copies)

@@ -8,7 +8,7 @@ from ..arrays import Array
 from ..errors import ModelError, some
 from ..language.data_term import DataTerm
 from ..language.expressions import Expression
-from ..language.loss import Loss
+from ..language.loss import Loss, sample_weights
 from ..storage.reading import as_finite, check_same_rows
 from .partial_likelihood import PartialLikelihood, RiskSets
 
@@ -47,8 +47,7 @@ class CoxLoss(Loss):
             raise ModelError("Every row that has a weight is censored, so there is nothing to fit. Check event.")
 
     def _risk_sets(self) -> RiskSets:
-        weights = np.ones(len(self._events)) if self._sample_weight is None else self._sample_weight
-        return RiskSets(self._targets[:, 0], self._events, weights)
+        return RiskSets(self._targets[:, 0], self._events, sample_weights(self))
 
     def _data_term(self) -> DataTerm:
         sets = self._risk_sets()

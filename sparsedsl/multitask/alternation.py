@@ -1,6 +1,5 @@
 """The two convex steps of GO-MTL, and the start that they go from."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import qr
 
+from .. import Fit, ModelError, Ridge, SquaredLoss, Variable, solve, value
 from ..arrays import EPS, Array, inner
-from ..errors import ModelError
-from ..language.expressions import Variable
-from ..language.terms import Sum, Term, leaves
-from ..losses.squared import SquaredLoss
-from ..penalties.entrywise import Ridge
-from ..problem.fit import Fit
-from ..problem.functions import solve, value
+from ..language.penalty import applied_to
+from ..language.terms import Term
 from .tasks import SharedDesign, Tasks
 
 _MOST_ENTRIES = 250_000_000
@@ -35,7 +30,7 @@ class Alternation:
     """For the sum of the tasks' losses at W = L @ S, plus `penalty(S) + lam * |L|^2`."""
 
     def __init__(self, data: Tasks, S: Variable, penalty: Term, lam: float) -> None:
-        self.data, self.S, self.penalty, self.lam = data, S, _applied_to(S, penalty), lam
+        self.data, self.S, self.penalty, self.lam = data, S, applied_to(penalty, S), lam
         self.is_rotatable = isinstance(data, SharedDesign) and data.make is SquaredLoss
         entries = (data.X.nnz if sp.issparse(data.X) else data.X.size) * (data.y.size // len(data.y)) * S.shape[0]
         if entries > _MOST_ENTRIES and not self.is_rotatable:
@@ -80,13 +75,6 @@ class Alternation:
         loss = SquaredLoss(data.X, (data.y - offsets) @ right[:rank].T, sample_weight=data.weights, intercept=False)
         ridge = Ridge(weights=np.broadcast_to(2 * self.lam / values[:rank] ** 2, loss.coef.shape))
         return solve(loss + ridge, tol=tol, progress=False).coef / values[:rank] @ left[:, :rank].T
-
-
-def _applied_to(variable: Variable, penalty: Term) -> Term:
-    terms = [(multiplier, copy.copy(term)) for multiplier, term in leaves(penalty)]
-    for _, term in terms:
-        vars(term)["_x"] = variable
-    return Sum(terms)
 
 
 def _row_products(weights: Array, X: Any) -> Any:

@@ -10,12 +10,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, column_or_1d, validate_data
 
+from .. import Loss, ModelError, Variable
 from ..arrays import Array
-from ..errors import ModelError, some
-from ..language.expressions import Variable
-from ..language.loss import Loss
+from ..errors import some
 from ..selection.notices import WarningOnce
-from ..sklearn.base import Classifier, LinearModel, Regressor, _checked_weights, _gives_probabilities
+from ..sklearn.base import Classifier, LinearModel, Regressor, checked_weights, gives_probabilities
 from ..storage.reading import as_array, check_in_memory, check_same_rows, column_labels, is_missing
 from .tasks import OwnDesigns, SharedDesign, Tasks
 
@@ -66,7 +65,7 @@ class MultiTaskModel(LinearModel):
             check_in_memory(X, type(self).__name__)
             X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float, multi_output=True)
         X, y = sp.csr_array(X) if sp.issparse(X) else X, as_array(y, "y")
-        weights = np.ones(len(y)) if sample_weight is None else _checked_weights(sample_weight, len(y))
+        weights = np.ones(len(y)) if sample_weight is None else checked_weights(sample_weight, len(y))
         if tasks is None:
             y, self.tasks_ = self._columns(y, weights, names)
             return SharedDesign(X, y, weights, self._loss_maker(), self.fit_intercept)
@@ -186,7 +185,7 @@ class MultiTaskClassifier(MultiTaskModel, Classifier):
 
         return self._for_tasks(X, tasks, labels)
 
-    @available_if(_gives_probabilities)
+    @available_if(gives_probabilities)
     def predict_proba(self, X: Any, tasks: Any = None) -> Any:
         """One column for each of `classes_`; for several tasks a row, each one's probability of the greater label."""
 

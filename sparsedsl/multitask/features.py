@@ -3,10 +3,9 @@
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .. import Variable, solve
 from ..arrays import EPS, Array
-from ..language.expressions import Variable
 from ..options import finite_non_negative, positive
-from ..problem.functions import solve
 from ..selection.notices import UNFINISHED
 from ..sklearn.base import LossMaker
 from .base import MultiTaskClassifier, MultiTaskModel, MultiTaskRegressor

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .. import Variable
 from ..arrays import Array
-from ..language.expressions import Variable
 from ..language.terms import Term
 from ..options import non_negative, positive, positive_count
 from ..selection.notices import UNFINISHED

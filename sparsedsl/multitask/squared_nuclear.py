@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import brentq
 
+from .. import Penalty
 from ..arrays import Array
 from ..language.expressions import Expression
-from ..language.penalty import Penalty
 
 _MOST_NEWTON_STEPS = 100
 

@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .. import Fit, Loss, Variable, solve
 from ..arrays import Array
-from ..language.expressions import Variable
-from ..language.loss import Loss
-from ..problem.fit import Fit
-from ..problem.functions import solve
 from ..sklearn.base import LossMaker
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import ModelError
 from ..arrays import EPS
-from ..errors import ModelError
 from ..selection.comparison import CrossCheck
 from .drawing import COLOURS, axes, legend
 

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from .. import ModelError
 from ..arrays import Array
-from ..errors import ModelError
 from ..structure.axis import Axis
 
 COLOURS = np.delete(colormaps["tab10"](np.arange(10)), 7, axis=0)  # grey is kept for what is zero or unnamed

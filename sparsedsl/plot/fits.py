@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import Fit, Loss, TotalVariation, TrendFilter
 from ..arrays import Array
 from ..compiler.model import Piece
-from ..language.loss import Loss
-from ..penalties.differences import TotalVariation, TrendFilter
-from ..problem.fit import Fit
 from .drawing import (
     AS_TEXT,
     COLOURS,

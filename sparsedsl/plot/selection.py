@@ -6,12 +6,9 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import LogLocator
 
+from .. import CrossValidation, Fit, ModelError, Path, Stability
 from ..arrays import Array
-from ..errors import ModelError
-from ..problem.fit import Fit
-from ..selection.cross_validation import CrossValidation, standard_error
-from ..selection.paths import Path
-from ..selection.subsampling import Stability
+from ..selection.cross_validation import standard_error
 from .drawing import AS_TEXT, COLOURS, GREY, axes, colour_by_group, expect, label, legend, name_of, name_ticks
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
 

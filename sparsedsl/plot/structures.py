@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .. import Fit
 from ..arrays import Array
 from ..atoms import Differences, IndexSets
 from ..compiler.model import Piece
-from ..problem.fit import Fit
 from ..structure.axis import Axis
 from ..structure.forest import Forest, as_forest
 

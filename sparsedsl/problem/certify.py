@@ -21,9 +21,9 @@ from ..solvers.monitor import Monitor
 from ..storage.reading import as_finite
 from .fit import Fit, Origin
 from .plan import Plan
-from .points import completed, read_point
+from .points import completed, point_of_fit, read_point
 from .predictor import predictor_of
-from .problem import Params, Problem, _as_start
+from .problem import Params, Problem
 from .routes import route_for
 from .settings import Settings
 
@@ -120,7 +120,7 @@ def _violation(model: Model, point: Point, values: Values) -> float:
 def _read(model: Model, x: Any) -> dict[Variable, Array]:
     """A private copy of the point."""
     if isinstance(x, Fit):
-        x = _as_start(model, x)
+        x = point_of_fit(model, x)
     elif not isinstance(x, Mapping):
         x = _by_variable(model, x)
     point = completed(model, read_point(model, x, "x"))

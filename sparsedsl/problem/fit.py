@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import no_default
-from ..errors import ModelError, counted, some, warn
+from ..errors import ModelError, check_version, counted, some, warn
 from ..language.expressions import Expression, Point
 from ..language.scalars import Values
 from ..language.terms import Term
@@ -222,8 +222,7 @@ class Fit:
         return {"version": _STATE_VERSION, "plan": vars(self.plan), "_predictor": predictor, **state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > _STATE_VERSION:
-            raise ModelError("This Fit was stored by a later release of sparsedsl. Upgrade to open it.")
+        check_version(self, state["version"], _STATE_VERSION)
         predictor = None if state["_predictor"] is None else Predictor(**state["_predictor"])
         vars(self).update({name: state[name] for name in (*_STORED, "_summaries")})
         vars(self).update(plan=Plan(**state["plan"]), _predictor=predictor, _origin=None)

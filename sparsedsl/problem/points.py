@@ -11,6 +11,7 @@ from ..errors import ModelError, some
 from ..language.expressions import Variable
 from ..storage.reading import as_finite, row_index
 from ..structure.weights import EntryValues
+from .fit import Fit
 
 
 def read_point(model: Model, given: Any, what: str) -> dict[Variable, Array]:
@@ -42,3 +43,14 @@ def completed(model: Model, point: dict[Variable, Array]) -> dict[Variable, Arra
     if missing := [variable for variable in model.variables if variable not in point]:
         raise ModelError(f"x gives no value for {some(missing)}. Pass a mapping from each variable to its array.")
     return point
+
+
+def point_of_fit(model: Model, fit: Fit) -> dict[Any, Array]:
+    """A fit's values for the same variables, or else for this model's coefficients and intercept."""
+    point = {variable: fit[variable] for variable in model.variables if variable._id in fit._values}
+    if point or model.main is None:
+        return point
+    intercepts = [loss.intercept for loss in model.losses if loss._coef is model.main and loss.intercept is not None]
+    return {model.main: fit.coef} | {
+        b: np.broadcast_to(fit.intercept, b.shape) for b in intercepts if fit.coef.shape == model.main.shape
+    }

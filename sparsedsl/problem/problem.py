@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
 from ..compiler.compiled import Compiled
 from ..compiler.model import Model
-from ..errors import ConvergenceWarning, ModelError, counted, warn
+from ..errors import ConvergenceWarning, ModelError, check_version, counted, warn
 from ..kernels.threads import limit_threads
 from ..language import formula
 from ..language.constraints import Constraint
@@ -24,7 +23,7 @@ from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
 from .ladder import checked_name
 from .plan import Plan
-from .points import read_point
+from .points import point_of_fit, read_point
 from .progress import ProgressLine
 from .routes import AnyRoute, route_for
 from .settings import Settings
@@ -55,8 +54,7 @@ class Problem(Printable):
         return {"version": _STATE_VERSION, "model": (model.objective, model.constraints), "_solver": self._solver}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version", 0) > _STATE_VERSION:
-            raise ModelError("This Problem was stored by a later release of sparsedsl. Upgrade to open it.")
+        check_version(self, state.get("version", 0), _STATE_VERSION)
         if "version" not in state:  # the first release stored what it had compiled
             state["model"] = state["_compiled"].model.objective, state["_compiled"].model.constraints
         self._solver, self._compiled = state["_solver"], Compiled(Model(*state["model"]))
@@ -149,7 +147,7 @@ class Problem(Printable):
         model = self._compiled.model
         monitor.trusts_start = isinstance(given, Fit) and "cvxpy" not in given._solver
         monitor.prices = getattr(given, "_prices", None)
-        point = read_point(model, _as_start(model, given) if isinstance(given, Fit) else given, "warm_start")
+        point = read_point(model, point_of_fit(model, given) if isinstance(given, Fit) else given, "warm_start")
         if not point:
             raise ModelError("warm_start shares no variable with this model. Pass {variable: array}.")
         return point
@@ -187,14 +185,3 @@ class Problem(Printable):
             text += "\nsubject to " + ", ".join(constraint.text for constraint in shown)
             latex += r"\quad \text{subject to } " + r",\ ".join(constraint.latex for constraint in shown)
         return Formula(text, latex)
-
-
-def _as_start(model: Model, fit: Fit) -> dict[Any, Array]:
-    """A fit's values for the same variables, or else for this model's coefficients and intercept."""
-    point = {variable: fit[variable] for variable in model.variables if variable._id in fit._values}
-    if point or model.main is None:
-        return point
-    intercepts = [loss.intercept for loss in model.losses if loss._coef is model.main and loss.intercept is not None]
-    return {model.main: fit.coef} | {
-        b: np.broadcast_to(fit.intercept, b.shape) for b in intercepts if fit.coef.shape == model.main.shape
-    }

@@ -12,7 +12,7 @@ from ..atoms.base import Atom
 from ..compiler.model import Model, Piece, standardised
 from ..errors import ModelError
 from ..language.constraints import AffineConstraint, Budget, Constraint
-from ..language.expressions import Expression, Point
+from ..language.expressions import Expression, Point, only_picks
 from ..language.linear_maps import Gather, Mix
 from ..language.loss import Loss
 from ..language.penalty import Penalty
@@ -71,9 +71,9 @@ def _total(terms: list[Term]) -> Term:
 
 def _picked(expression: Expression) -> Array | None:
     """Flat positions in one variable, if the expression only picks its entries."""
-    (variable, chain), *rest = expression._parts
-    if rest or expression._constant is not None or not all(isinstance(step, Gather) for step in chain):
+    if not only_picks(expression):
         return None
+    variable = expression._parts[0][0]
     return expression._evaluate({variable: np.arange(variable.size)}).astype(np.int64)
 
 
@@ -91,7 +91,7 @@ def _can_zero(piece: Piece) -> Any:
 
 def _vanishing(piece: Piece, point: Point, zeros: Point) -> Any:
     """A matrix that is to keep taking a penalty's flat argument to zero. It leaves out what `zeros` sees to."""
-    x, is_picked = piece.argument(point), _picked(piece.expression) is not None
+    x, is_picked = piece.argument(point), only_picks(piece.expression)
     ties: Ties = (np.zeros(0, int),) * 3
     if isinstance(piece.function, Differences):
         ties = independent(x.size, *piece.function.ties(x))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array, read_only
+from ..arrays import Array
 from ..compiler.compiled import Compiled
 from ..compiler.form import Form
 from ..compiler.model import Model
 from ..errors import ModelError
-from ..language.loss import Loss
+from ..language.loss import Loss, sample_weights, scale_from
 from ..language.terms import Term
 from ..losses.squared import SquaredLoss
 from ..solvers.base import missing_any_prox
@@ -30,6 +30,7 @@ _MOSTLY = 0.9  # a column that is filled so often is centred
 _FIT_PASSES = 10  # a fit has converged, so the steps after it are as short as after so many passes over its rows
 _POINTS = ("x", "mean_x")  # kept on X's own scale, since the deviations change
 _PROX_TOLERANCE, _PROX_STEPS = 1e-10, 2000
+STREAM_SOLVERS = tuple(METHODS)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Stream:
     @classmethod
     def after_fit(cls, loss: Loss) -> "Stream":
         """As if the loss's rows had come first. It costs no pass over X, unless the loss is standardised."""
-        weights = _weights_of(loss)
+        weights = sample_weights(loss)
         stream = cls(int(np.count_nonzero(weights)), float(weights.sum()))
         if not loss._standardize:
             return stream
@@ -69,10 +70,10 @@ class Stream:
         self, X: Any, loss: Loss, penalty: Term, method: str, standardize: bool, start: Sequence[Array] | None
     ) -> tuple["Stream", Array, Array]:
         """The next state, coefficients and intercept. `loss` is on X, and `start` has the last of the latter two."""
-        weights = _weights_of(loss)
+        weights = sample_weights(loss)
         stream = self._surveyed(X, weights)
         if standardize:
-            loss.coef._scale = read_only(np.where(stream.deviations > 0, stream.deviations, 1.0))
+            loss.coef._scale = scale_from(stream.deviations)
         compiled = Compiled(Model(loss + penalty))
         compiled.check_bounds()
         form = compiled.form(compiled.model.values(None))
@@ -143,10 +144,6 @@ class Stream:
         all_means[layout.rows[coef]] = (means / loss.scale)[sources]
         all_metric[layout.rows[coef]] = (metric / loss.scale**2)[sources]
         return Coordinates(all_means, block_means(form.penalty, all_metric), form.intercept)
-
-
-def _weights_of(loss: Loss) -> Array:
-    return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
 
 
 def _refusal(loss: Loss, form: Form) -> str | None:

@@ -1,1 +1,1 @@
-"""Choosing the penalty level: lambda_max, paths, cross-validation and stability selection."""
+"""Many solves of one model: at several penalty levels, on several folds or outputs, or by several solvers."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError, SolveError, counted, some
+from ..errors import ModelError, SolveError, check_version, counted, some
 from ..language.constraints import Constraint
 from ..language.scalars import Values
 from ..language.terms import Term
@@ -16,7 +16,7 @@ from ..problem.problem import Params, Problem
 from ..problem.routes import route_for
 from ..problem.settings import Settings
 from .notices import WarningOnce
-from .reports import Tabular, check_version
+from .reports import Tabular
 
 _STATE_VERSION = 1
 _VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {"gradient descent": ("proximal", {"accelerate": False})}
@@ -88,7 +88,7 @@ class CrossCheck(Tabular, Mapping[str, Fit]):
         return {"version": _STATE_VERSION, **vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state, _STATE_VERSION)
+        check_version(self, state["version"], _STATE_VERSION)
         vars(self).update({name: value for name, value in state.items() if name != "version"})
 
 

@@ -8,13 +8,12 @@ from ..arrays import Array
 from ..compiler.model import Model
 from ..errors import ModelError
 from ..language.data_term import DataTerm, RowSum
-from ..language.loss import Loss
+from ..language.loss import Loss, sample_weights
 from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..storage.columns import dense
 from .faces import MOST_FREE
 from .scores import total_over
-from .variants import sample_weights
 
 
 def checked_criterion(name: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import Model
-from ..errors import ModelError, SolveError, counted, some
+from ..errors import ModelError, SolveError, check_version, counted, some
 from ..kernels.threads import limit_threads
 from ..language.constraints import Constraint
 from ..language.scalars import Parameter, Values
@@ -24,7 +24,7 @@ from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
 from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .parallel import job_count, run_jobs
-from .reports import Tabular, check_version
+from .reports import Tabular
 from .scores import held_out_loss, held_out_metric
 from .sequence import solve_sequence
 from .variants import on_rows
@@ -199,7 +199,7 @@ class CrossValidation(Tabular):
         return {"version": _STATE_VERSION, **_with_mappings_as(dict, state)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state, _STATE_VERSION)
+        check_version(self, state["version"], _STATE_VERSION)
         state = _with_mappings_as(ByParameter, state)
         vars(self).update({field.name: state[field.name] for field in fields(self)})
 

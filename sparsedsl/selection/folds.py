@@ -9,10 +9,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, counted, some, warn
-from ..language.loss import Loss
+from ..language.loss import Loss, sample_weights
 from ..options import is_position
 from ..storage.reading import as_array, is_missing
-from .variants import sample_weights
 
 
 @dataclass(frozen=True)

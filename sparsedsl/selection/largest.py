@@ -16,6 +16,7 @@ from ..atoms.opaque import Opaque
 from ..compiler.model import Model, Piece
 from ..errors import ConvergenceWarning, ModelError, warn
 from ..language.constraints import Constraint
+from ..language.loss import sample_weights
 from ..language.scalars import Parameter, Values
 from ..language.terms import Term
 from ..options import as_number, positive_count
@@ -24,7 +25,7 @@ from ..problem.problem import Params, Problem
 from .levels import find_parameter, fixed_values
 from .notices import WarningOnce
 from .threshold import MARGIN, NoLambdaMax, Search, Threshold, is_scaled
-from .variants import boosted, sample_weights
+from .variants import boosted
 
 _LEVELS = np.array([0.3, 1.0, 7.0])  # at which multipliers are tried, to see how they grow
 _LOG_RANGE = 50.0

@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from ..arrays import Array, Shape, read_only
-from ..errors import ModelError, counted, some
+from ..errors import ModelError, check_version, counted, some
 from ..kernels.threads import limit_threads
 from ..language.constraints import Constraint
 from ..language.expressions import Variable
@@ -25,7 +25,7 @@ from .largest import default_values
 from .levels import checked_values, descending, find_parameter, fixed_values
 from .notices import UNFINISHED, WarningOnce, unfinished
 from .parallel import run_jobs
-from .reports import Tabular, check_version
+from .reports import Tabular
 from .sequence import solve_sequence
 
 _STATE_VERSION = 1
@@ -195,6 +195,6 @@ class Path(Tabular, Sequence[Fit]):
         return {"version": _STATE_VERSION, "parameter": self.parameter, "values": self.values, "points": points}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state, _STATE_VERSION)
+        check_version(self, state["version"], _STATE_VERSION)
         self.parameter, self.values = state["parameter"], read_only(state["values"])
         self._points = [_Point(arrays, report, _stored_fit) for arrays, report in state["points"]]

@@ -1,10 +1,7 @@
-"""What the results of many solves share: one short table, and a stored state's version."""
+"""What the results of many solves share: one short table."""
 
 import html
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from ..errors import ModelError
+from collections.abc import Sequence
 
 
 class Tabular:
@@ -31,10 +28,3 @@ class Tabular:
 def _as_text(text: str) -> str:
     """A notebook would typeset what lies between two dollar signs of one element."""
     return html.escape(text).replace("$", "<span>$</span>")
-
-
-def check_version(result: Any, state: Mapping[str, Any], latest: int) -> None:
-    if state["version"] > latest:
-        raise ModelError(
-            f"This {type(result).__name__} was stored by a later release of sparsedsl. Upgrade to open it."
-        )

@@ -9,11 +9,11 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..errors import ModelError
 from ..language.data_term import DataTerm, RowSum
-from ..language.loss import Loss
+from ..language.loss import Loss, sample_weights
 from ..options import as_number
 from ..problem.fit import Fit
 from .folds import Split, targets
-from .variants import data_matrix, reweighted, sample_weights
+from .variants import data_matrix, reweighted
 
 Score = Callable[[Fit], float]
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import Model
-from ..errors import ModelError, counted, some
+from ..errors import ModelError, check_version, counted, some
 from ..language.constraints import Constraint
 from ..language.expressions import Variable
-from ..language.loss import Loss
+from ..language.loss import Loss, sample_weights
 from ..language.terms import Term
 from ..options import as_number, checked_threads, generator, positive_count
 from ..problem.problem import Params, Problem
@@ -23,8 +23,8 @@ from ..structure.axis import Axis
 from .folds import strata
 from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .parallel import job_count, run_jobs
-from .reports import Tabular, check_version
-from .variants import on_rows, sample_weights
+from .reports import Tabular
+from .variants import on_rows
 
 _STATE_VERSION = 1
 _MOST_PRINTED = 5
@@ -157,5 +157,5 @@ class Stability(Tabular):
         return {"version": _STATE_VERSION, **{field.name: getattr(self, field.name) for field in fields(self)}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state, _STATE_VERSION)
+        check_version(self, state["version"], _STATE_VERSION)
         vars(self).update({field.name: state[field.name] for field in fields(self)})

@@ -10,8 +10,7 @@ from ..atoms import Bounds, Differences, Squares
 from ..compiler.model import Piece
 from ..errors import ModelError
 from ..language.data_term import DataTerm
-from ..language.expressions import Expression, Point
-from ..language.linear_maps import Gather
+from ..language.expressions import Expression, Point, only_picks
 from ..language.scalars import Parameter, Values
 from ..problem.fit import Fit
 from ..problem.problem import Problem
@@ -68,7 +67,7 @@ class Search:
         form, penalty = self.form, self.form.penalty
         if form.couplings or self.compiled.model.budgets or not (form.loss.shape[0] and form.loss.has("gradient")):
             return False
-        direct = all(_only_picks(p.expression) and not isinstance(p.function, Differences) for p in self.norms)
+        direct = all(only_picks(p.expression) and not isinstance(p.function, Differences) for p in self.norms)
         smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
         return direct and smooth and all(o.atom.has("prox") for o in penalty.opaque)
 
@@ -193,11 +192,6 @@ class Search:
 def is_scaled(piece: Piece, parameter: Parameter) -> bool:
     symbol = piece.multiplier.symbol
     return not piece.is_set and symbol is not None and parameter in symbol.parameters
-
-
-def _only_picks(expression: Expression) -> bool:
-    (_, chain), *others = expression._parts
-    return not others and expression._constant is None and all(isinstance(step, Gather) for step in chain)
 
 
 def _without_constant(piece: Piece) -> Expression:

@@ -4,14 +4,12 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from ..arrays import Array, read_only
+from ..arrays import Array
 from ..compiler.compiled import Compiled
 from ..compiler.model import Model, Piece
 from ..language.expressions import Expression, Variable
 from ..language.linear_maps import Product
-from ..language.loss import Loss
+from ..language.loss import Loss, sample_weights, scale_from
 from ..language.scalars import Multiplier, Parameter
 from ..problem.problem import Problem
 from ..storage.design import Design, Ones
@@ -44,10 +42,6 @@ def reweighted(loss: Loss, counts: Array) -> Loss:
     return twin
 
 
-def sample_weights(loss: Loss) -> Array:
-    return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
-
-
 def data_matrix(loss: Loss) -> Design | None:
     """X, if the loss's predictions have exactly one."""
     last = [chain[-1] for _, chain in loss._z._parts if chain]
@@ -59,8 +53,7 @@ def _rescaled(loss: Loss) -> Variable:
     """The same variable, by its id, with the scale of the rows that count."""
     coef, design, weights = copy.copy(loss.coef), data_matrix(loss), sample_weights(loss)
     assert design is not None
-    deviations = design.deviations(weights / weights.sum())
-    coef._scale = read_only(np.where(deviations > 0, deviations, 1.0))
+    coef._scale = scale_from(design.deviations(weights / weights.sum()))
     return coef
 
 

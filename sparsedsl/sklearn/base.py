@@ -9,26 +9,30 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from .. import (
+    L1,
+    Fit,
+    HingeLoss,
+    HuberLoss,
+    LogisticLoss,
+    Loss,
+    ModelError,
+    MultinomialLoss,
+    PoissonLoss,
+    QuantileLoss,
+    SquaredHingeLoss,
+    SquaredLoss,
+)
 from ..arrays import Array
-from ..errors import ModelError, some
-from ..language.loss import Loss
-from ..language.penalty import Penalty
-from ..language.terms import Term, leaves
-from ..losses.hinge import HingeLoss, SquaredHingeLoss
-from ..losses.huber import HuberLoss
-from ..losses.logistic import LogisticLoss
-from ..losses.multinomial import MultinomialLoss
-from ..losses.poisson import PoissonLoss
-from ..losses.quantile import QuantileLoss
-from ..losses.squared import SquaredLoss
-from ..penalties.entrywise import L1
-from ..problem.fit import Fit
+from ..errors import check_version, some
+from ..language.penalty import checked_unapplied
+from ..language.terms import Term
 from ..storage.reading import as_array, as_design, as_finite, as_frame, is_outside_memory
 from ..storage.tensors import is_on_device, shared
 
 LossMaker = Callable[..., Loss]
 _STATE_VERSION = 2
-_SPARSE_FORMATS = ("csc", "csr")
+SPARSE_FORMATS = ("csc", "csr")
 
 
 class Versioned(BaseEstimator):
@@ -39,8 +43,7 @@ class Versioned(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if state.pop("_state_version") > _STATE_VERSION:
-            raise ModelError("This estimator was stored by a later release of sparsedsl. Upgrade to open it.")
+        check_version(self, state.pop("_state_version"), _STATE_VERSION)
         super().__setstate__(state)
 
 
@@ -52,13 +55,7 @@ class LinearModel(Versioned):
     standardize: bool
 
     def _checked_penalty(self) -> Term:
-        penalty = L1() if self.penalty is None else self.penalty
-        if not isinstance(penalty, Term) or not all(isinstance(t, Penalty) and t.x is None for _, t in leaves(penalty)):
-            raise ModelError(
-                "penalty must be a sum of sparsedsl penalties without an expression, such as "
-                f"L1() + 0.5 * GroupNorm(groups), not {penalty!r}."
-            )
-        return penalty
+        return checked_unapplied(L1() if self.penalty is None else self.penalty)
 
     def _check_loss(self) -> None:
         if not (self.loss in self._losses if isinstance(self.loss, str) else callable(self.loss)):
@@ -72,9 +69,9 @@ class LinearModel(Versioned):
             validate_data(self, X, skip_check_array=True)
         else:
             X, values = validate_data(
-                self, X, y, accept_sparse=_SPARSE_FORMATS, multi_output=True, ensure_min_samples=least_rows
+                self, X, y, accept_sparse=SPARSE_FORMATS, multi_output=True, ensure_min_samples=least_rows
             )
-        weights = None if sample_weight is None else _checked_weights(sample_weight, X.shape[0])
+        weights = None if sample_weight is None else checked_weights(sample_weight, X.shape[0])
         make, values = self._read_targets(values, weights)
         has_named_outputs = values.ndim == 2 and as_frame(y, "y") is not None
         return make(
@@ -107,7 +104,7 @@ class LinearModel(Versioned):
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self, "coef_")
         is_outside, coef = is_outside_memory(X), self.coef_.T
-        X = validate_data(self, shared(X), accept_sparse=_SPARSE_FORMATS, reset=False, skip_check_array=is_outside)
+        X = validate_data(self, shared(X), accept_sparse=SPARSE_FORMATS, reset=False, skip_check_array=is_outside)
         if is_outside or (isinstance(X, np.ndarray) and X.dtype != float):  # NumPy would widen all of it
             return as_design(X).times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:]) + self.intercept_
         return X @ coef + self.intercept_
@@ -123,7 +120,7 @@ def readable(X: Any, y: Any) -> tuple[Any, Any]:
     return shared(X), as_array(y, "y") if is_on_device(y) else shared(y)
 
 
-def _checked_weights(sample_weight: Any, rows: int) -> Array:
+def checked_weights(sample_weight: Any, rows: int) -> Array:
     weights = as_finite(sample_weight, "sample_weight")
     if weights.shape not in ((), (rows,)):
         raise ModelError(f"sample_weight has shape {weights.shape}, but there are {rows} rows. Give one weight a row.")
@@ -150,7 +147,7 @@ class Regressor(RegressorMixin, LinearModel):
         return tags
 
 
-def _gives_probabilities(estimator: "Classifier") -> bool:
+def gives_probabilities(estimator: "Classifier") -> bool:
     make = estimator._loss_maker()
     return hasattr(getattr(make, "func", make), "predict_proba")
 
@@ -199,7 +196,7 @@ class Classifier(ClassifierMixin, LinearModel):
         z = self.decision_function(X)
         return self._loss_type.predict(z, self._label_values)
 
-    @available_if(_gives_probabilities)
+    @available_if(gives_probabilities)
     def predict_proba(self, X: Any) -> Array:
         """One column for each of `classes_`; for several outputs, the probability that each is on."""
         z = self.decision_function(X)

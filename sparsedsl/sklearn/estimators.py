@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from ..errors import ModelError
-from ..language.scalars import Parameter
+from .. import ModelError, Parameter, cross_validate, solve
 from ..language.terms import Term
 from ..options import as_number, is_position, non_negative, positive_count
-from ..problem.functions import solve
-from ..selection.cross_validation import cross_validate
 from ..selection.levels import checked_values
 from ..selection.threshold import NoLambdaMax
 from .base import Classifier, LinearModel, LossMaker, Regressor

@@ -7,16 +7,13 @@ import scipy.sparse as sp
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import column_or_1d, validate_data
 
+from .. import LogisticLoss, Loss, ModelError, MultinomialLoss
 from ..arrays import Array
-from ..errors import ModelError, some
-from ..language.loss import Loss
-from ..losses.logistic import LogisticLoss
-from ..losses.multinomial import MultinomialLoss
+from ..errors import some
 from ..options import non_negative
-from ..problem.stream import Stream
-from ..solvers.classical.stream import METHODS
+from ..problem.stream import STREAM_SOLVERS, Stream
 from ..storage.reading import as_array, as_finite, check_in_memory, column_labels
-from .base import _SPARSE_FORMATS, LinearModel, _checked_weights, readable
+from .base import SPARSE_FORMATS, LinearModel, checked_weights, readable
 
 # Of an estimator that an earlier release fitted and stored, which did not count its rows.
 _UNCOUNTED = {"rows": 1000, "weight": 1000.0}
@@ -30,15 +27,15 @@ class Streaming(LinearModel):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """A batch that is refused leaves the model as it was."""
         penalty = non_negative("alpha", self.alpha) * self._checked_penalty()
-        if self.solver not in ("auto", *METHODS):
+        if self.solver not in ("auto", *STREAM_SOLVERS):
             raise ModelError(f"partial_fit takes solver='rda', 'sgd' or 'auto', which is RDA; not {self.solver!r}.")
         self._check_loss()
         check_in_memory(X, "partial_fit")
         is_first, outputs = not hasattr(self, "coef_"), column_labels(y, "y")
-        X, y = validate_data(self, *readable(X, y), accept_sparse=_SPARSE_FORMATS, multi_output=True, reset=is_first)
+        X, y = validate_data(self, *readable(X, y), accept_sparse=SPARSE_FORMATS, multi_output=True, reset=is_first)
         X = sp.csr_array(X) if sp.issparse(X) else X
         is_void = not is_first and sample_weight is not None and not as_finite(sample_weight, "sample_weight").any()
-        weights = _checked_weights(1.0 if sample_weight is None or is_void else sample_weight, X.shape[0])
+        weights = checked_weights(1.0 if sample_weight is None or is_void else sample_weight, X.shape[0])
         make, y, absent = self._batch_targets(y, classes, is_first)
         if len(absent):  # rows of no weight, so that the loss knows every class
             X = X[np.r_[np.arange(len(y)), np.zeros(len(absent), int)]]

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
 from ..kernels.threads import in_parallel, thread_count
-from .design import Columns, Design, weighted_gram
+from .columns import Columns, weighted_gram
+from .design import Design
 
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17

@@ -11,13 +11,10 @@ import numpy as np
 
 from ..arrays import Array, Shape
 from ..errors import ModelError, plain
+from ..options import is_position
 
 UNKNOWN = -1
 _AMBIGUOUS = -2
-
-
-def is_position(key: Any) -> bool:
-    return isinstance(key, int | np.integer) and not isinstance(key, bool)
 
 
 @dataclass

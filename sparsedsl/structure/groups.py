@@ -10,8 +10,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, counted, plain, some, warn
+from ..options import is_position
 from ..storage.reading import as_frame, is_missing, row_index
-from .axis import UNKNOWN, Axis, is_position
+from .axis import UNKNOWN, Axis
 from .hierarchy import Hierarchy
 from .index_sets import IndexSets
 

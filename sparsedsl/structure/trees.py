@@ -8,7 +8,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
-from ..storage.reading import as_finite, as_frame, as_number, column_labels, is_missing, row_index
+from ..options import as_number
+from ..storage.reading import as_finite, as_frame, column_labels, is_missing, row_index
 
 
 def linkage_tree(Z: Any, max_height: float | None = None) -> nx.DiGraph:

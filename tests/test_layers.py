@@ -1,0 +1,136 @@
+"""Imports point one way. Those inside functions count too."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import NamedTuple
+
+import sparsedsl
+
+# Each may import those before it. `__init__` is the public interface, on which the rest are built.
+CORE = "arrays errors options kernels storage structure atoms language losses penalties compiler solvers problem"
+ORDER = [
+    *CORE.split(),
+    "selection",
+    "checks",
+    "bridge",
+    "__init__",
+    "metrics",
+    "sklearn",
+    "coding",
+    "multitask",
+    "plot",
+]
+
+# What may point back, from inside a function.
+BACKWARDS = {
+    ("problem.fit", "plot"),  # the plot() methods
+    ("selection.comparison", "plot.convergence"),
+    ("selection.cross_validation", "plot"),
+    ("selection.paths", "plot"),
+    ("selection.subsampling", "plot"),
+    ("language.expressions", "language.constraints"),  # `<=` makes a constraint on expressions
+    ("problem.fit", "problem.verify"),  # verify() makes a second Fit
+    ("storage.design", "storage.views"),  # for old pickles
+}
+
+# What lies above the public interface may also read input, and tell the language's objects apart.
+SHARED = (
+    "arrays errors options storage.reading language.constraints language.expressions language.penalty language.terms"
+)
+BEYOND_THE_INTERFACE = {
+    "metrics": "structure.taxonomy",
+    "sklearn": "problem.stream selection.levels selection.threshold storage.tensors",
+    "coding": "kernels.dictionary kernels.threads kernels.topics selection.each sklearn.base",
+    "multitask": "selection.notices sklearn.base",
+    "plot": """
+        atoms compiler.model selection.comparison selection.cross_validation
+        structure.axis structure.forest structure.ties
+    """,
+}
+
+
+class Import(NamedTuple):
+    """Modules are named from within the package. `when` is "load", "call" or "typing"."""
+
+    source: str
+    target: str
+    name: str
+    when: str
+
+
+def statements(node, when="load"):
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import | ast.ImportFrom):
+            yield child, when
+        elif isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING":
+            yield from statements(child, "typing")
+        elif not isinstance(child, ast.expr):
+            yield from statements(child, "call" if isinstance(child, ast.FunctionDef) else when)
+
+
+def short(module):
+    return module.removesuffix(".__init__").partition(".")[2] or "__init__"
+
+
+def read_imports():
+    root = Path(sparsedsl.__file__).parent
+    files = {".".join(file.relative_to(root.parent).with_suffix("").parts): file for file in root.rglob("*.py")}
+    found = []
+    for module, file in files.items():
+        for statement, when in statements(ast.parse(file.read_text("utf-8"))):
+            for name in (alias.name for alias in statement.names):
+                target = name
+                if isinstance(statement, ast.ImportFrom):
+                    target = resolve_name("." * statement.level + (statement.module or ""), module.rpartition(".")[0])
+                    target = f"{target}.{name}" if f"{target}.{name}" in files else target
+                if target.partition(".")[0] == "sparsedsl":
+                    found.append(Import(short(module), short(target), name, when))
+    return {short(module) for module in files}, found
+
+
+MODULES, IMPORTS = read_imports()
+FORWARDS = [own for own in IMPORTS if own.when != "call" or own[:2] not in BACKWARDS]
+
+
+def layer(module):
+    return module.partition(".")[0]
+
+
+def test_each_part_of_the_package_has_a_place():
+    assert {layer(module) for module in MODULES} == set(ORDER)
+
+
+def test_a_layer_imports_only_earlier_ones():
+    assert [own for own in FORWARDS if ORDER.index(layer(own.target)) > ORDER.index(layer(own.source))] == []
+
+
+def test_each_exception_is_needed():
+    assert BACKWARDS - {own[:2] for own in IMPORTS} == set()
+
+
+def test_no_modules_import_each_other():
+    needs = {module: set() for module in MODULES}
+    for own in FORWARDS:
+        if own.when != "typing":
+            needs[own.source].add(own.target)
+    assert set(TopologicalSorter(needs).static_order()) == MODULES
+
+
+def test_the_compiler_and_the_solvers_know_no_built_in_term():
+    """So a user's own loss or penalty can do all that a built-in one can."""
+    inner = [own for own in IMPORTS if layer(own.source) in ("compiler", "solvers")]
+    named = {(own.source, own.name) for own in inner if layer(own.target) in ("losses", "penalties")}
+    assert named == {("solvers.workers.local", "SquaredLoss")}  # it builds a local problem, and asks about no class
+
+
+def test_estimators_and_plots_are_built_on_the_public_interface():
+    for part, allowed in BEYOND_THE_INTERFACE.items():
+        inside = [own for own in IMPORTS if layer(own.source) == part and layer(own.target) not in (part, "__init__")]
+        assert {own.target for own in inside} - set(SHARED.split()) == set(allowed.split())
+        assert [own for own in inside if own.name in sparsedsl.__all__] == []
+
+
+def test_no_module_imports_another_ones_private_name():
+    assert [own for own in IMPORTS if own.name.startswith("_")] == []
