@@ -5,6 +5,14 @@ import numpy as np
 from ..arrays import Array, inner
 
 
+def mixing_weights(steps: Array) -> Array:
+    """The weights, with sum 1, under which the rows most nearly cancel."""
+    products = np.einsum("ik,jk->ij", steps, steps)
+    products.flat[:: len(steps) + 1] += 1e-12 * products.trace() + 1e-300
+    weights = np.linalg.solve(products / products.trace(), np.ones(len(steps)))
+    return weights / weights.sum()
+
+
 class Anderson:
     """An extrapolated point is given up if its step is longer than the plain iteration's would have been."""
 

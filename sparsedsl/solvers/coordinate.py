@@ -1,5 +1,6 @@
 """The coordinate solver."""
 
+from functools import partial
 from typing import Any
 
 from ..arrays import Array
@@ -10,6 +11,7 @@ from .descent import Descent
 from .lookahead import solve_on_working_sets
 from .monitor import Monitor
 from .rounds import Stepper
+from .sample_space import SampleSpace
 from .working_set import WorkingSet
 
 _TALLEST_BLOCK = 2000
@@ -34,12 +36,12 @@ class Coordinate(Solver):
         return descent if form.loss.is_quadratic else f"proximal Newton steps, each by {descent}"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        solve_on_working_sets(form, x, monitor, _stepper_for, pivots=True)
+        solve_on_working_sets(form, x, monitor, partial(_stepper_for, SampleSpace()), pivots=True)
 
 
-def _stepper_for(working: WorkingSet, monitor: Monitor) -> Stepper:
+def _stepper_for(sample_space: SampleSpace, working: WorkingSet, monitor: Monitor) -> Stepper:
     has_columns = working.columns is not None or working.prefers_gram
-    return Descent(working, monitor) if has_columns else Accelerated(working, monitor)
+    return Descent(working, monitor, sample_space) if has_columns else Accelerated(working, monitor)
 
 
 def _too_tall(form: Form, limit: int) -> str | None:

@@ -5,10 +5,12 @@ import numpy as np
 from ..arrays import Array, inner
 from ..language.data_term import Curvature
 from ..storage.design import dense, weighted_gram
+from .anderson import mixing_weights
 from .certificate import Evaluation
 from .monitor import Monitor
 from .on_columns import ColumnPanels, Majorised, OnColumns
 from .quadratic import PANEL, GramPanels, OnGram, Quadratic
+from .sample_space import SampleSpace
 from .working_set import WorkingSet
 
 _MEMORY = 5  # passes between extrapolations
@@ -19,8 +21,9 @@ _LEAST_PANEL_OUTPUTS = 4
 
 
 class Descent:
-    def __init__(self, working: WorkingSet, monitor: Monitor) -> None:
+    def __init__(self, working: WorkingSet, monitor: Monitor, sample_space: SampleSpace) -> None:
         self.working, self.form, self.monitor, self.work = working, working.form, monitor, 0.0
+        self.sample_space = sample_space
         self.quadratic: Quadratic | None = None
         self.damping = 0.1  # falls while whole Newton steps succeed
         self.random = np.random.default_rng(0)
@@ -33,11 +36,7 @@ class Descent:
         form, is_quadratic = self.form, self.form.loss.is_quadratic
         if start.objective == np.inf and not is_quadratic:  # a warm start has overflowed, and gives no quadratic
             return self._shrunk(start.x)
-        if self.quadratic is None or not is_quadratic:
-            self.quadratic = quadratic_at(self.working, start, self.damping)
-        self.quadratic.restart(start)
-        reduction = max(reduction, self.quadratic.precision if is_quadratic else 0.1)
-        x = self._descend(self.quadratic, start.x.copy(), reduction, budget)
+        x = self._minimise_model(start, reduction if is_quadratic else max(reduction, 0.1), budget)
         z = form.predictions(x)
         if is_quadratic:
             return x, z
@@ -48,6 +47,21 @@ class Descent:
             trial, predictions = start.x + length * (x - start.x), start.z + length * (z - start.z)
         self.damping = self.damping / 4 if length == 1 else min(max(self.damping, 1e-6) / length, 1.0)
         return form.penalty.project(trial), predictions
+
+    def _minimise_model(self, start: Evaluation, reduction: float, budget: float) -> Array:
+        working, space, is_quadratic = self.working, self.sample_space, self.form.loss.is_quadratic
+        if not space.wait(working, start.x) and (exact := self.form.loss.curvature(start.z)).is_diagonal:
+            floor = 0.0 if is_quadratic else _least_curvature(working, start, exact, self.damping)
+            x = space.solve(working, start, np.maximum(exact.diagonal, floor)[:, 0], reduction, self.monitor)
+            if x is not None:
+                return x
+        if self.quadratic is None or not is_quadratic:
+            self.quadratic = quadratic_at(working, start, self.damping)
+        self.quadratic.restart(start)
+        before, budget = self.work, min(budget, space.wait(working, start.x) or np.inf)
+        x = self._descend(self.quadratic, start.x.copy(), max(reduction, self.quadratic.precision), budget)
+        space.descended += self.work - before
+        return x
 
     def _shrunk(self, x: Array) -> tuple[Array, Array]:
         """The best of some points on the way to zero."""
@@ -76,11 +90,8 @@ class Descent:
 
     def _extrapolate(self, quadratic: Quadratic, x: Array, trail: Array) -> None:
         """Move to the combination of the last points whose steps nearly cancel, if it is better."""
-        penalty, steps = self.form.penalty, np.diff(trail, axis=0)
-        products = np.einsum("ik,jk->ij", steps, steps)
-        products.flat[:: _MEMORY + 1] += 1e-12 * products.trace() + 1e-300
-        mix = np.linalg.solve(products / products.trace(), np.ones(_MEMORY))
-        shift = np.einsum("i,ik->k", mix / mix.sum(), trail[1:] - trail[-1]).reshape(x.shape)
+        penalty = self.form.penalty
+        shift = np.einsum("i,ik->k", mixing_weights(np.diff(trail, axis=0)), trail[1:] - trail[-1]).reshape(x.shape)
         candidate = penalty.project(x + shift * (x != 0))
         change, state_change = quadratic.along(candidate - x)
         if change + penalty.value(candidate) < penalty.value(x):

@@ -48,6 +48,18 @@ def scaled_cholesky(matrix: Array, damping: float = 1e-13) -> tuple[Array, Array
             damping *= 100
 
 
+def inverse_cholesky(matrix: Array) -> Array:
+    """The inverse of the lower factor, in the matrix's own precision. NumPy has no triangular solve, so halve it."""
+    if len(matrix) <= 48:
+        return np.linalg.inv(np.linalg.cholesky(matrix))
+    half, inverse = len(matrix) // 2, np.zeros(matrix.shape, matrix.dtype)
+    first = inverse[:half, :half] = inverse_cholesky(matrix[:half, :half])
+    below = matrix[half:, :half] @ first.T
+    second = inverse[half:, half:] = inverse_cholesky(matrix[half:, half:] - below @ below.T)
+    inverse[half:, :half] = -(second @ (below @ first))
+    return inverse
+
+
 def factorised(matrix: Any, damping: float = 1e-13) -> Solve:
     """A solver for columns of right sides. It is slightly damped, so refine its answer where digits matter."""
     if sp.issparse(matrix):

@@ -1,0 +1,230 @@
+"""Newton's method on the dual of a group lasso, for supports with more columns than there are samples.
+
+There coordinate descent crawls along the null space of the columns. But at the optimum each group is a multiple of
+its own correlations with the residual, x_g = (length_g / weight_g) X_g' residual, so the residual and the lengths say
+everything. Their equations have the matrix I + sum of (length_g / weight_g) X_g X_g', which has a row a sample and
+changes slowly. An old factor of it serves many steps, and extrapolation makes up for its age.
+"""
+
+from collections import deque
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, inner
+from ..compiler.regulariser import Regulariser
+from ..kernels.blocks import Scalars
+from ..kernels.descent import Gram, Local, sweep
+from ..kernels.stages import Clip
+from .anderson import mixing_weights
+from .certificate import Evaluation
+from .linear import DENSE_LIMIT, inverse_cholesky
+from .monitor import Monitor
+from .working_set import WorkingSet
+
+_LEAST_SUPPORT = 0.7  # in columns a sample
+_MOST_STEPS, _MEMORY = 16, 6
+_PRECISION = 1e-4  # the share of an error that single precision can remove
+_PANEL = 1024
+
+
+class Units:
+    """Disjoint groups under the 2-norm, with magnitudes inside them. Each other entry is a unit, free at weight 0."""
+
+    def __init__(self, penalty: Regulariser) -> None:
+        layer = penalty.layers[0].flat
+        alone = layer.forest.owner < 0
+        l1 = np.zeros(len(alone)) if penalty.l1 is None else penalty.l1[:, 0]
+        self.of = np.where(alone, len(layer.forest) + np.cumsum(alone) - 1, layer.forest.owner)
+        self.weights, self.thresholds = np.r_[layer.weights, l1[alone]], l1 * ~alone
+        self.free = self.weights == 0
+
+    @staticmethod
+    def describe(penalty: Regulariser) -> bool:
+        if penalty.shape[1] > 1 or len(penalty.layers) != 1 or penalty.opaque or penalty.has_sets:
+            return False
+        layer = penalty.layers[0].flat
+        return penalty.ridge is None and layer.ord == 2 and (layer.forest.parent < 0).all() and layer.weights.all()
+
+    def lengths(self, values: Array) -> Array:
+        """Signed for a free unit."""
+        count = len(self.weights)
+        norms = np.sqrt(np.bincount(self.of, values * values, count))
+        return np.where(self.free, np.bincount(self.of, values, count), norms)
+
+    def shrunk(self, correlations: Array) -> Array:
+        return correlations - np.clip(correlations, -self.thresholds, self.thresholds)
+
+    def point(self, lengths: Array, shrunk: Array) -> Array:
+        return np.where(self.free[self.of], lengths[self.of], self.multiples(lengths)[self.of] * shrunk)
+
+    def multiples(self, lengths: Array) -> Array:
+        return lengths / np.where(self.free, np.inf, self.weights)
+
+    def violation(self, excess: Array, lengths: Array) -> float:
+        """The largest, of the conditions that a norm of correlations is its weight, or less at length 0."""
+        return float(self.multiples(np.where(lengths > 0, np.abs(excess), excess)).max(initial=0))
+
+
+class _Columns:
+    """The working set's columns in single precision, with each sample scaled by the root of its curvature."""
+
+    def __init__(self, working: WorkingSet, curvature: Array) -> None:
+        columns, sizes = working.singles.of(working.form.design)
+        self.roots = np.sqrt(curvature)
+        self.values, self.sizes = columns.values, sizes * self.roots.max()
+        self.shares = (self.roots / self.roots.max()).astype(np.float32)
+
+    def times(self, x: Array) -> Array:
+        return _product(self.values.T, x * self.sizes) * self.shares
+
+    def transposed_times(self, residual: Array) -> Array:
+        return _product(self.values, residual * self.shares) * self.sizes
+
+    def whitener(self, multiples: Array) -> Array:
+        """The inverse of the lower factor of I + the sum of the columns' outer products, times their multiples."""
+        factors, used = (np.sqrt(multiples) * self.sizes).astype(np.float32), np.flatnonzero(multiples)
+        matrix = np.zeros((len(self.shares),) * 2, np.float32)
+        for top in range(0, len(used), _PANEL):
+            panel = self.values[used[top : top + _PANEL]]
+            panel *= factors[used[top : top + _PANEL], None]
+            matrix += panel.T @ panel
+        matrix *= np.outer(self.shares, self.shares)
+        matrix.flat[:: len(matrix) + 1] += 1
+        return inverse_cholesky(matrix)
+
+
+def _product(matrix: Array, vector: Array) -> Array:
+    size = np.abs(vector).max() or 1.0
+    return (matrix @ (vector / size).astype(np.float32)).astype(float) * size
+
+
+class _Normals:
+    """How the units' norms of correlations change with the residual. Each row is divided by its scale."""
+
+    def __init__(self, columns: _Columns, units: Units, correlations: Array, whitener: Array) -> None:
+        shrunk = units.shrunk(correlations)
+        along = np.where((units.lengths(shrunk) != 0)[units.of], shrunk, correlations)
+        along = np.where((units.lengths(along) != 0)[units.of], along, 1.0)
+        lengths = units.lengths(along)
+        entries = along / lengths[units.of] * columns.sizes
+        self.scales = np.bincount(units.of, np.abs(entries), len(lengths))
+        entries = (entries / self.scales[units.of]).astype(np.float32)
+        summing = sp.csr_array((entries, (units.of, np.arange(len(entries)))), (len(lengths), len(entries)))
+        self.plain = (summing @ columns.values) * columns.shares
+        self.whitened = self.plain @ whitener.T
+        self.gram = (self.whitened @ self.whitened.T).astype(float)
+        self.bends = np.maximum(self.gram.diagonal(), 1e-12 * self.gram.diagonal().max())
+
+    def move(self, excess: Array, lowest: Array) -> Array:
+        """The change of the scaled lengths that removes a scaled excess, as far as their lower bounds allow."""
+        count = len(excess)
+        quadratic, bounds = Gram(self.gram, -excess[None], 0), Clip(lowest, np.full(count, np.inf))
+        local, order = Local(self.bends, np.zeros(1, np.int64), np.zeros(0), 1), np.arange(count)
+        ridge, change, scratch, first = np.zeros((count, 1)), np.zeros((count, 1)), np.zeros((4, 1)), None
+        for _ in range(100):
+            moved = sweep(quadratic, bounds, Scalars(count), local, ridge, change, order, scratch)
+            first = moved if first is None else first
+            if not moved > 1e-4 * first:
+                break
+        return change[:, 0]
+
+
+class SampleSpace:
+    """It outlives working sets, and steps in once coordinate descent has done as much work as a factor costs."""
+
+    def __init__(self) -> None:
+        self.whitener: Array | None = None
+        self.normals: _Normals | None = None
+        self.rows: Array | None = None  # those of the normals
+        self.descended, self.reluctance = 0.0, 1.0  # descent's work, and how many factors' worth it must be
+        self.work, self.factored_at = 0.0, 0.0
+
+    def wait(self, working: WorkingSet, x: Array) -> float:
+        """How much more work descent should do first."""
+        design, penalty, support = working.form.design, working.form.penalty, np.count_nonzero(x)
+        n = design.shape[0]
+        if support < _LEAST_SUPPORT * n or n > DENSE_LIMIT or working.columns is None or design.is_sparse:
+            return np.inf
+        if not Units.describe(penalty) or len(penalty.heights) > min(2 * n, len(x) // 2, DENSE_LIMIT):
+            return np.inf
+        return max(self.reluctance * _factor_cost(n, support) - self.descended, 0.0)
+
+    def solve(
+        self, working: WorkingSet, start: Evaluation, curvature: Array, reduction: float, monitor: Monitor
+    ) -> Array | None:
+        """A point that lowers the loss's quadratic model plus the penalty, or None."""
+        attempt = _Attempt(working, start, curvature)
+        (n, count), units = working.form.design.shape, attempt.units
+        cost = _factor_cost(n, np.count_nonzero(start.x))
+        for is_fresh in (True,) if self.whitener is None or self.work > self.factored_at + cost else (False, True):
+            if is_fresh:
+                try:
+                    self.whitener = attempt.columns.whitener(units.multiples(attempt.lengths)[units.of])
+                except np.linalg.LinAlgError:  # too ill-conditioned for single precision
+                    break
+                self.factored_at = self.work = self.work + cost
+            assert self.whitener is not None
+            if is_fresh or self.normals is None or self.rows is not working.rows:
+                self.normals = _Normals(attempt.columns, units, attempt.correlations, self.whitener)
+                self.rows, self.work = working.rows, self.work + n * (count + n * len(units.weights) / 20)
+            before = monitor.iterations
+            x = attempt.run(self.whitener, self.normals, max(reduction, _PRECISION), monitor)
+            self.work += (monitor.iterations - before) * (500_000 + n * (count + n) / 3)
+            if x is not None:
+                return x
+        self.whitener, self.descended, self.reluctance = None, 0.0, 2 * self.reluctance
+        return None
+
+
+def _factor_cost(n: int, support: int) -> float:
+    return 2e6 + n * n * (support + 1.5 * n + 500) / 80
+
+
+class _Attempt:
+    """The unknowns are the units' lengths, and the scaled residual's change since the start."""
+
+    def __init__(self, working: WorkingSet, start: Evaluation, curvature: Array) -> None:
+        self.start, self.penalty, self.columns = start, working.form.penalty, _Columns(working, curvature)
+        self.units, self.correlations = Units(self.penalty), -start.gradient[:, 0]
+        self.lengths = self.units.lengths(start.x[:, 0])
+
+    @cached_property
+    def offset(self) -> Array:
+        """From the residual whose correlations are known to the start's own."""
+        start, roots = self.start, self.columns.roots
+        if start.refitted is None:
+            return np.zeros(len(roots))
+        return (start.refitted - start.theta)[:, 0] / np.where(roots > 0, roots, np.inf)
+
+    def run(self, whitener: Array, normals: _Normals, reduction: float, monitor: Monitor) -> Array | None:
+        units, columns, n = self.units, self.columns, len(whitener)
+        residual, lengths, shrunk = np.zeros(n), self.lengths, units.shrunk(self.correlations)
+        enough = reduction * units.violation(units.lengths(shrunk) - units.weights, lengths)
+        points: deque[Array] = deque(maxlen=_MEMORY)
+        steps: deque[Array] = deque(maxlen=_MEMORY)
+        for done in range(_MOST_STEPS + 1):
+            x = units.point(lengths, shrunk)
+            image = columns.times(x - self.start.x[:, 0])
+            mismatch, excess = self.offset - image - residual, units.lengths(shrunk) - units.weights
+            violation = units.violation(excess + normals.scales * _product(normals.plain, mismatch), lengths)
+            if done and violation <= enough and self._is_lower(x, image):
+                return x[:, None]
+            if done == _MOST_STEPS or not monitor.steps_left or not np.isfinite(violation):
+                break
+            monitor.iterations += 1
+            mismatch, lowest = _product(whitener, mismatch), np.where(units.free, -np.inf, -lengths * normals.scales)
+            move = normals.move(excess / normals.scales + _product(normals.whitened, mismatch), lowest)
+            change = _product(whitener.T, mismatch - _product(normals.whitened.T, move))
+            points.append(np.r_[residual + change, lengths + move / normals.scales])
+            steps.append(np.r_[change, move * np.sqrt(normals.bends)])
+            mixed = mixing_weights(np.array(steps)) @ np.array(points)
+            residual, lengths = mixed[:n], np.where(units.free | (mixed[n:] > 0) & (move > lowest), mixed[n:], 0.0)
+            shrunk = units.shrunk(self.correlations + columns.transposed_times(residual))
+        return None
+
+    def _is_lower(self, x: Array, image: Array) -> bool:
+        start = self.start
+        loss = inner(start.gradient[:, 0], x - start.x[:, 0]) + inner(image / 2 - self.offset, image)
+        return loss + self.penalty.value(x[:, None]) <= self.penalty.value(start.x) + start.rounding
