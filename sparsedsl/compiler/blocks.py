@@ -34,4 +34,4 @@ def _split(model: Model) -> list[Model]:
     for variable in model.variables:
         blocks.get(joined[variable._id], first).append(variable)
     is_shared = any(joined[price] not in blocks for price in model.budgets)
-    return [] if len(blocks) < 2 or is_shared else [model.restricted(variables) for variables in blocks.values()]
+    return [] if len(blocks) < 2 or is_shared else model.split(list(blocks.values()))

@@ -1,8 +1,10 @@
 """A model lowered and merged once. Only multipliers change from one solve to the next."""
 
 import copy
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from .fusion import Graph, is_difference, recognised
 from .latent import hidden_parts, lowered
 from .layout import Layout, constant_of
 from .limits import placed_limits
-from .links import Mapped, loose_links, mapped_links
+from .links import MOST_APART, Mapped, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
 from .picks import without_factors
@@ -40,12 +42,13 @@ class Compiled:
         mapped: list[Mapped] = []
         self.graphs: list[Graph] = []
         size = layout.shape[0] * layout.shape[1]
+        has_many_graphs = sum(isinstance(piece.function, Differences) for piece in pieces) > MOST_APART
         for piece in pieces:
             if isinstance(piece.function, DataTerm):
                 continue
             atom, expression, weight = piece.function, piece.expression, self._weight(piece)
             if isinstance(atom, Differences):
-                if (placement := layout.placement(expression)) is not None:
+                if (atom.joint or not has_many_graphs) and (placement := layout.placement(expression)) is not None:
                     self.graphs += [Graph.declared(weight, atom, placement, size)] * bool(len(atom.edges))
                     continue
                 atom, expression = unwrapped(atom.composed(expression.shape), expression)
@@ -76,9 +79,13 @@ class Compiled:
         twin.model, twin._losses = model, [changed.get(piece, piece) for piece in self._losses]
         return twin
 
+    @cached_property
+    def _uses(self) -> Counter[Variable]:
+        return Counter(variable for piece in self.model.pieces for variable in piece.expression._variables())
+
     def only_in_loss(self, variable: Variable) -> bool:
         """Whether one term alone uses a variable."""
-        return sum(variable in piece.expression._variables() for piece in self.model.pieces) == 1
+        return self._uses[variable] == 1
 
     def check_bounds(self) -> None:
         if self.merged.bounds is not None:

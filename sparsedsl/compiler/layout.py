@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, Shape, offsets
 from ..language.expressions import Expression, Point, Variable
-from ..language.linear_maps import Chain, Gather, Product, through
+from ..language.linear_maps import Chain, Gather, Mix, Product, entries_of, summed, through
 from ..storage.columns import Columns
 from ..storage.design import Design, Identity, Ones, tightest
 from ..storage.views import Repeated, Scaled, SideBySide
@@ -128,18 +128,16 @@ class Layout:
 
     def matrix(self, expression: Expression, sees_scale: bool) -> Any:
         """The sparse matrix that takes the flat x to an expression's linear part."""
-        size, k = math.prod(self.shape), self.shape[1]
-        total = sp.csr_array((expression.size, size))
+        parts, k = [], self.shape[1]
         for variable, chain in expression._parts:
-            own = Gather(np.arange(self.rows[variable].start * k, self.rows[variable].stop * k), size).matrix
-            if variable._scale is not None and not sees_scale:
-                own.data /= np.repeat(self._scale_of(variable), k)
             if variable in self.hidden:
-                own = Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T @ own
-            total = total + through(chain, "after", own)
-        total = sp.csr_array(total)
-        total.eliminate_zeros()
-        return total
+                chain = (Mix(Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T), *chain)
+            rows, columns, values = entries_of(chain, variable.size)
+            columns = columns.astype(np.int64) + self.rows[variable].start * k
+            if self.scale is not None and not sees_scale:
+                values = values / self.scale[columns // k, 0]
+            parts.append((rows, columns, values))
+        return summed(parts, (expression.size, math.prod(self.shape)))
 
 
 def _in_whole_rows(positions: Array, k: int) -> bool:
@@ -181,22 +179,27 @@ class _Chains(Design):
         return sum(self.shape) + sum(step.design.entries * step.outputs for step in products)
 
     def times(self, W: Array) -> Array:
-        out = np.zeros((self.shape[0], W.shape[1]))
+        self.add_times(W, out := np.zeros((self.shape[0], W.shape[1])))
+        return out
+
+    def add_times(self, W: Array, out: Array) -> None:
         for rows, chain in self.uses:
             for column in range(W.shape[1]):
                 out[rows, column] += through(chain, "apply", W[:, column])
-        return out
 
     def transposed_times(self, R: Array) -> Array:
         out = np.zeros((self.shape[1], R.shape[1]))
         for rows, chain in self.uses:
             for column in range(R.shape[1]):
-                out[:, column] += through(chain[::-1], "adjoint", R[rows, column])
+                if chain and isinstance(first := chain[0], Gather):  # it may be one of many tasks' slices
+                    np.add.at(out[:, column], first.positions, through(chain[:0:-1], "adjoint", R[rows, column]))
+                else:
+                    out[:, column] += through(chain[::-1], "adjoint", R[rows, column])
         return out
 
     def columns(self, indices: Array) -> Columns:
-        total, chosen = sp.csc_array((self.shape[0], len(indices))), Gather(indices, self.shape[1]).matrix.T
-        for rows, chain in self.uses:
-            spread = Gather(np.arange(rows.start, rows.stop), self.shape[0]).matrix.T
-            total = total + spread @ through(chain, "after", chosen)
-        return sp.csc_array(total)
+        parts, chosen = [], Gather(indices, self.shape[1]).matrix.T.tocsr()
+        for span, chain in self.uses:
+            rows, columns, values = Mix(through(chain, "after", chosen)).entries()
+            parts.append((rows + span.start, columns, values))
+        return summed(parts, (self.shape[0], len(indices)), sp.csc_array)

@@ -16,6 +16,9 @@ from .layout import Placement
 from .merge import Direct, Merged
 from .merge_groups import Family
 
+# Each coupling costs a step as much as all of x does, so more terms of a kind than this share one.
+MOST_APART = 16
+
 
 @dataclass(frozen=True)
 class Mapped:
@@ -69,16 +72,16 @@ def loose_links(merged: Merged) -> list[Link]:
     """Links for what a merge set aside, on copies of the entries."""
     size = merged.shape[0] * merged.shape[1]
     links = [_on_copies(family, merged.shape, reason) for family, reason in merged.loose_groups]
-    for term in merged.loose_atoms:
+    alike: dict[Any, list[Mapped]] = {}
+    for number, term in enumerate(merged.loose_atoms):
         positions = term.placement.positions
-        copy = Mapped(
-            term.multiplier,
-            term.atom,
-            positions.shape,
-            Gather(positions.ravel(), size).matrix,
-            np.zeros(positions.size),
+        matrix = Gather(positions.ravel(), size).matrix
+        key = (term.atom.name, term.atom.is_set) if len(merged.loose_atoms) > MOST_APART else number
+        alike.setdefault(key, []).append(
+            Mapped(term.multiplier, term.atom, positions.shape, matrix, np.zeros(positions.size))
         )
-        links += stacked_links([copy], f"{term.atom.name} shares entries with another penalty or set")
+    for copies in alike.values():
+        links += stacked_links(copies, f"{copies[0].atom.name} shares entries with another penalty or set")
     return links
 
 

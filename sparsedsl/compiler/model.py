@@ -46,9 +46,15 @@ class Piece:
         return isinstance(self.function, Atom) and not self.is_set
 
     def argument(self, point: Point) -> Array:
-        if self.sees_scale:
-            point = {variable: standardised(variable, point[variable]) for variable, _ in self.expression._parts}
-        value = self.expression._evaluate(point)
+        expression = self.expression
+        if self.sees_scale and any(variable._scale is not None for variable, _ in expression._parts):
+            (variable, chain), *rest = expression._parts
+            if not rest and len(chain) == 1 and isinstance(chain[0], Gather) and expression._constant is None:
+                assert variable._scale is not None
+                rows = chain[0].positions // (variable.size // variable.shape[0])  # it may be one of many groups
+                return expression._evaluate(point) * variable._scale[rows].reshape(expression.shape)
+            point = {variable: standardised(variable, point[variable]) for variable, _ in expression._parts}
+        value = expression._evaluate(point)
         return value.reshape(self.function.shape) if isinstance(self.function, DataTerm) else value
 
 
@@ -122,14 +128,17 @@ class Model:
                     )
                     del self.budgets[price]
 
-    def restricted(self, variables: Sequence[Variable]) -> "Model":
-        """The pieces and budgets of some variables that share none with the others."""
-        block, own = copy.copy(self), set(variables)
-        block.variables = list(variables)
-        block.pieces = [piece for piece in self.pieces if piece.expression._parts[0][0] in own]
-        prices = {piece.price for piece in block.pieces}
-        block.budgets = {price: budget for price, budget in self.budgets.items() if price in prices}
-        return block
+    def split(self, sets: Sequence[Sequence[Variable]]) -> list["Model"]:
+        """One model for each set of variables, which share no piece and no budget with the other sets."""
+        blocks, block_of = [copy.copy(self) for _ in sets], dict[Variable, Model]()
+        for block, variables in zip(blocks, sets, strict=True):
+            block.variables, block.pieces = list(variables), []
+            block_of |= dict.fromkeys(variables, block)
+        for piece in self.pieces:
+            block_of[piece.expression._parts[0][0]].pieces.append(piece)
+        for block in blocks:
+            block.budgets = {p.price: self.budgets[p.price] for p in block.pieces if p.price in self.budgets}
+        return blocks
 
     @property
     def nonconvex(self) -> list[Piece]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from ..arrays import Array
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.entrywise import flat
 from ..language.expressions import Expression, Variable
-from ..language.linear_maps import Gather, Mix, Product
+from ..language.linear_maps import Entries, Mix, entries_of, is_simple, mix_of
 from .model import Piece
 
 
@@ -27,13 +26,17 @@ class Pick:
 
 def picks_of(expression: Expression) -> list[Pick] | None:
     """None unless each place of the linear part holds at most one entry, and each entry is in at most one place."""
-    matrices: dict[Variable, Any] = {}
+    found: dict[Variable, list[Entries]] = {}
     for variable, chain in expression._parts:
-        step = chain[0] if chain else Gather(np.arange(variable.size), variable.size)
-        if len(chain) > 1 or isinstance(step, Product) or step.matrix.nnz > expression.size:
+        if not is_simple(chain) or (chain and isinstance(chain[0], Mix) and chain[0].matrix.nnz > expression.size):
             return None
-        matrices[variable] = matrices[variable] + step.matrix if variable in matrices else step.matrix
-    picks = [Pick(variable, *sp.find(matrix)) for variable, matrix in matrices.items()]
+        found.setdefault(variable, []).append(entries_of(chain, variable.size))
+    picks = []
+    for variable, own in found.items():
+        places, entries, factors = map(np.concatenate, zip(*own, strict=True))
+        kept = np.flatnonzero(factors)
+        kept = kept[np.argsort(places[kept], kind="stable")]
+        picks.append(Pick(variable, places[kept], entries[kept], factors[kept]))
     lists = [np.concatenate([np.zeros(0, int), *(pick.places for pick in picks)]), *(pick.entries for pick in picks)]
     return picks if all(len(np.unique(own)) == len(own) for own in lists) else None
 
@@ -60,10 +63,10 @@ def _without_factors(piece: Piece) -> list[Piece] | None:
     sizes = np.unique(np.abs(np.concatenate([pick.factors for pick in picks])))
     if len(sizes) > 1:
         return None
-    signless = [
-        sp.csr_array((np.ones(len(p.places)), (p.places, p.entries)), (expression.size, p.variable.size)) for p in picks
-    ]
-    parts = tuple((pick.variable, (Mix(matrix),)) for pick, matrix in zip(picks, signless, strict=True))
+    parts = tuple(
+        (p.variable, (mix_of([(p.places, p.entries, np.ones(len(p.places)))], (expression.size, p.variable.size)),))
+        for p in picks
+    )
     plain = Expression(expression.shape, parts, None, expression._formula())
     return [replace(piece, function=replace(atom, weights=sizes[0] * atom.weights), expression=plain)]
 

@@ -17,10 +17,11 @@ from ..storage.reading import as_design, as_finite, as_real
 from ..storage.tensors import is_on_device
 from . import formula
 from .formula import SUM, TIGHT, Formula, Printable
-from .linear_maps import Chain, Gather, LinearMap, Mix, Product, extended, through
+from .linear_maps import Chain, Gather, LinearMap, Mix, Product, entries_of, extended, is_simple, mix_of, through
 from .scalars import Scalar
 
 Point = Mapping["Variable", Array]
+Parts = tuple[tuple["Variable", Chain], ...]
 
 
 class Expression(Printable):
@@ -29,9 +30,7 @@ class Expression(Printable):
     __array_ufunc__ = None  # NumPy and pandas then hand their operators over
     __pandas_priority__ = 5000
 
-    def __init__(
-        self, shape: Shape, parts: tuple[tuple["Variable", Chain], ...], constant: Array | None, text: Formula
-    ) -> None:
+    def __init__(self, shape: Shape, parts: Parts, constant: Array | None, text: Formula) -> None:
         self._shape, self._parts, self._constant, self._text = shape, parts, constant, formula.abridged(text)
 
     @property
@@ -73,6 +72,8 @@ class Expression(Printable):
         return self._mapped(Gather(positions.flatten(), self.size), positions.shape, text)
 
     def _broadcast(self, shape: Shape) -> "Expression":
+        if shape == self._shape:
+            return self
         if self.size == math.prod(shape):
             return self._retitled(self._text, shape)
         return self._gathered(np.broadcast_to(self._positions, shape), self._text)
@@ -118,7 +119,9 @@ class Expression(Printable):
 
     def _scaled(self, factors: Array, text: Formula) -> "Expression":
         shape = _common_shape(self._shape, factors.shape)
-        diagonal = sp.diags_array(np.broadcast_to(factors, shape).flatten(), format="csr")
+        values = np.broadcast_to(factors, shape).flatten()
+        diagonal = sp.csr_array((values, np.arange(len(values)), np.arange(len(values) + 1)), (len(values),) * 2)
+        diagonal.eliminate_zeros()
         return self._broadcast(shape)._mapped(Mix(diagonal), shape, text)
 
     def __neg__(self) -> "Expression":
@@ -214,7 +217,7 @@ class Variable(Expression):
         self._text = formula.name(name or ("w" if sizes else "b"))
 
     @property
-    def _parts(self) -> tuple[tuple["Variable", Chain], ...]:  # type: ignore[override]
+    def _parts(self) -> Parts:  # type: ignore[override]
         return ((self, ()),)
 
     @property
@@ -228,6 +231,43 @@ class Variable(Expression):
         return {key: value for key, value in vars(self).items() if key != "_positions"}
 
 
+class _Total(Expression):
+    """Adding links two sums without copying them, so that sum() of n expressions takes time linear in n."""
+
+    def __init__(self, terms: Sequence[Expression], constant: Array | None, text: Formula) -> None:
+        self._shape, self._constant, self._text = terms[0].shape, constant, formula.abridged(text)
+        self._links: list[Any] | Parts = [term._links if isinstance(term, _Total) else term._parts for term in terms]
+
+    @property
+    def _parts(self) -> Parts:  # type: ignore[override]
+        if isinstance(links := self._links, list):
+            stack, parts = [links], list[Any]()
+            while stack:
+                if isinstance(link := stack.pop(), list):
+                    stack += reversed(link)
+                else:
+                    parts += link
+            links = self._links = _merged(parts, self.size)
+        return links
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self._shape, self._parts, self._constant, self._text)  # pickle would recurse down the links
+
+
+def _merged(parts: Sequence[tuple[Variable, Chain]], size: int) -> Parts:
+    """The sparse maps of one variable become one."""
+    alike: dict[Any, list[tuple[Variable, Chain]]] = {}
+    for number, (variable, chain) in enumerate(parts):
+        alike.setdefault((variable._id,) if is_simple(chain) else number, []).append((variable, chain))
+    merged = []
+    for (variable, chain), *rest in alike.values():
+        if rest:
+            entries = [entries_of(own, variable.size) for own in (chain, *(own for _, own in rest))]
+            chain = (mix_of(entries, (size, variable.size)),)
+        merged.append((variable, chain))
+    return tuple(merged)
+
+
 def as_expression(value: Any) -> Expression:
     if isinstance(value, Expression):
         return value
@@ -239,8 +279,7 @@ def added(terms: Sequence[Expression], text: Formula) -> Expression:
     shape = _common_shape(*(term.shape for term in terms))
     terms = [term._broadcast(shape) for term in terms]
     constants = [term._constant for term in terms if term._constant is not None]
-    parts = tuple(part for term in terms for part in term._parts)
-    return Expression(shape, parts, sum(constants[1:], constants[0]) if constants else None, text)
+    return _Total(terms, sum(constants[1:], constants[0]) if constants else None, text)
 
 
 def matmul(A: Any, x: Expression) -> Expression:

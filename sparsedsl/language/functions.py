@@ -8,9 +8,9 @@ import numpy as np
 from ..arrays import Array, offsets
 from ..errors import ModelError
 from ..options import is_position
-from .expressions import Expression, added, as_expression, call_formula, checked_axis
+from .expressions import Expression, Variable, as_expression, call_formula, checked_axis
 from .formula import Formula
-from .linear_maps import Gather, Mix
+from .linear_maps import Entries, Gather, Mix, entries_of, extended, is_simple, mix_of
 
 
 def diff(x: Expression, n: int = 1, *, axis: int = 0) -> Expression:
@@ -46,8 +46,17 @@ def _stack(join: Callable[[list[Array]], Array], items: Iterable[Any]) -> Expres
     places = np.split(np.argsort(layout.ravel()), starts[1:-1])
     listing = Formula(*(", ".join(piece._text[i] for piece in pieces) for i in (0, 1)))  # type: ignore[arg-type, misc]
     text = call_formula(join.__name__, listing)
-    spread = [
-        piece._mapped(Mix(Gather(place, layout.size).matrix.T), layout.shape, text)
-        for piece, place in zip(pieces, places, strict=True)
-    ]
-    return added(spread, text)
+    constant, parts, simple = None, list[Any](), dict[Variable, list[Entries]]()
+    for piece, place in zip(pieces, places, strict=True):
+        if piece._constant is not None:
+            constant = np.zeros(layout.size) if constant is None else constant
+            constant[place] = piece._constant
+        for variable, chain in piece._parts:
+            if not is_simple(chain):
+                parts.append((variable, extended(chain, Mix(Gather(place, layout.size).matrix.T))))
+                continue
+            rows, columns, values = entries_of(chain, variable.size)
+            parts += [] if variable in simple else [(variable, None)]
+            simple.setdefault(variable, []).append((place[rows], columns, values))
+    parts = [(v, chain or (mix_of(simple[v], (layout.size, v.size)),)) for v, chain in parts]
+    return Expression(layout.shape, tuple(parts), constant, text)

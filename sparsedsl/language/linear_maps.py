@@ -10,6 +10,9 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..storage.design import Design
 
+Entries = tuple[Array, Array, Array]  # a sparse matrix's rows, columns and values
+_WIDE = 20_000  # columns, past which SciPy's scratch row costs more than a small product does
+
 
 @dataclass(frozen=True, eq=False)
 class Gather:
@@ -23,6 +26,9 @@ class Gather:
 
     def adjoint(self, y: Array) -> Array:
         return np.bincount(self.positions, y, self.width)
+
+    def entries(self) -> Entries:
+        return np.arange(len(self.positions)), self.positions, np.ones(len(self.positions))
 
     def after(self, matrix: Any) -> Any:
         return matrix.tocsr()[self.positions]
@@ -47,6 +53,13 @@ class Mix:
 
     def adjoint(self, y: Array) -> Array:
         return self.matrix.T @ y
+
+    def entries(self) -> Entries:
+        if self.matrix.format != "csr":
+            listed = self.matrix.tocoo()
+            return listed.row, listed.col, listed.data
+        counts = np.diff(self.matrix.indptr)
+        return np.repeat(np.arange(len(counts)), counts), self.matrix.indices, self.matrix.data
 
     after = to_cvxpy = apply
 
@@ -94,7 +107,44 @@ def extended(chain: Chain, step: LinearMap) -> Chain:
         return (*chain, step)
     if isinstance(last, Gather) and isinstance(step, Gather):
         return (*chain[:-1], Gather(last.positions[step.positions], last.width))
-    return (*chain[:-1], Mix(step.after(last.matrix)))
+    return (*chain[:-1], Mix(_product(step, last.matrix)))
+
+
+def _product(step: Gather | Mix, matrix: Any) -> Any:
+    """In a time that does not depend on the width of a few rows, which a loop may make for each entry of a variable."""
+    if matrix.format != "csr" or matrix.shape[1] < _WIDE + 100 * matrix.nnz:
+        return step.after(matrix)
+    used, columns = np.unique(matrix.indices, return_inverse=True)
+    narrow = step.after(sp.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(used)))).tocsr()
+    return sp.csr_array((narrow.data, used[narrow.indices], narrow.indptr), (narrow.shape[0], matrix.shape[1]))
+
+
+def is_simple(chain: Chain) -> bool:
+    """Whether it is at most one sparse matrix."""
+    return not chain or (len(chain) == 1 and not isinstance(chain[0], Product))
+
+
+def entries_of(chain: Chain, width: int) -> Entries:
+    """Of a chain's matrix, for a variable of this size."""
+    if chain and not isinstance(first := chain[0], Product):
+        return first.entries() if len(chain) == 1 else Mix(through(chain[1:], "after", first.matrix)).entries()
+    whole = Gather(np.arange(width), width)
+    return Mix(through(chain, "after", whole.matrix)).entries() if chain else whole.entries()
+
+
+def summed(parts: Sequence[Entries], shape: tuple[int, int], kind: Any = sp.csr_array) -> Any:
+    """One sparse matrix, in time linear in the entries, where adding them in turn would be quadratic."""
+    if not parts:
+        return kind(shape)
+    rows, columns, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    matrix = kind((values, (rows, columns)), shape)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def mix_of(parts: Sequence[Entries], shape: tuple[int, int]) -> Mix:
+    """It is compressed along its shorter side, so that a small variable's share of a long stack stays small."""
+    return Mix(summed(parts, shape, sp.csr_array if shape[0] <= shape[1] else sp.csc_array))
 
 
 def through(chain: Sequence[LinearMap], method: str, operand: Any) -> Any:

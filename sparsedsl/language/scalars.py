@@ -156,7 +156,8 @@ def parameter_values(parameters: Iterable[Parameter], params: Mapping[Any, Any] 
         raise ModelError(f"params must be a mapping such as {{'lam': 0.1}}, not {params!r}.")
     given, parameters = params or {}, list(parameters)
     names = [parameter.name for parameter in parameters]
-    if unknown := [key for key in given if key not in (names if isinstance(key, str) else parameters)]:
+    known = {*names, *parameters}
+    if unknown := [key for key in given if key not in known]:
         raise ModelError(f"params gives {some(unknown)}, but the model's parameters are: {some(names) or 'none'}.")
     values = {}
     for parameter, name in zip(parameters, names, strict=True):

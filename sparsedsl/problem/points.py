@@ -19,8 +19,12 @@ def read_point(model: Model, given: Any, what: str) -> dict[Variable, Array]:
     if not isinstance(given, Mapping):
         given = {model.default(f"{what} is one array"): given}
     point: dict[Variable, Array] = {}
+    known: dict[Any, list[Variable]] = {}
+    for variable in model.variables:
+        for label in (variable.name, hash(variable)):
+            known.setdefault(label, []).append(variable)
     for key, value in given.items():
-        matches = [v for v in model.variables if (v.name == key if isinstance(key, str) else hash(v) == hash(key))]
+        matches = known.get(key if isinstance(key, str) else hash(key), [])
         if len(matches) > 1 or (not matches and not isinstance(key, Variable)):
             raise ModelError(f"{what} gives {key!r}, which does not pick one of the variables {some(model.variables)}.")
         point |= {variable: _shaped(model, variable, value, what) for variable in matches}

@@ -63,6 +63,10 @@ class Design(ABC):
     def columns(self, indices: Array) -> Columns:
         """A copy of some columns, which the caller may change."""
 
+    def add_times(self, W: Array, out: Array) -> None:
+        """out += X @ W."""
+        out += self.times(W)
+
     @property
     def entries(self) -> int:
         """How many numbers one product reads."""

@@ -201,8 +201,11 @@ class SideBySide(Design):
         return np.concatenate(means), np.concatenate(deviations)
 
     def times(self, W: Array) -> Array:
-        first, *rest = (part.times(W[self.starts[i] : self.starts[i + 1]]) for i, part in enumerate(self.parts))
-        return sum(rest, first)
+        first, *rest = (part.times(W[self.starts[i] : self.starts[i + 1]]) for i, part in enumerate(self.parts[:2]))
+        out = sum(rest, first)
+        for i, part in enumerate(self.parts[2:], 2):
+            part.add_times(W[self.starts[i] : self.starts[i + 1]], out)
+        return out
 
     def transposed_times(self, R: Array) -> Array:
         return np.concatenate([part.transposed_times(R) for part in self.parts])
