@@ -30,7 +30,7 @@ plugins:
       handlers:
         python:
           options:
-            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            docstring_options: { warn_missing_types: false }
             docstring_section_style: list
             filters: ["!^_"]
             members_order: source

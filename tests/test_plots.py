@@ -41,6 +41,11 @@ def branches(ax):
     return {lines.get_label(): len(lines.get_segments()) for lines in ax.collections}
 
 
+def test_a_shared_variable_takes_the_colour_of_the_latent_group_that_was_selected():
+    fit = denoised(np.array([0.0, 4, 4]), sd.LatentGroupNorm({"idle": [0, 1], "selected": [1, 2]}))
+    assert legend(drawn(fit)) == ["selected"]
+
+
 def test_a_path_draws_the_soft_threshold_from_the_largest_value():
     X = pd.DataFrame(X4, columns=["a", "b"])
     ax = drawn(sd.path(sd.SquaredLoss(X, Y4) + LAM * sd.L1(), LAM, values=[0.5, 4, 2]))

@@ -51,6 +51,7 @@ class HierarchicalCoding(Learner, ReadsParts):
         self.max_iter, self.tol, self.transform_tol, self.random_state = max_iter, tol, transform_tol, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn `components_`, in turns with both layers of codes."""
         size, passes = positive_count("n_atoms", self.n_atoms), positive_count("max_iter", self.max_iter)
         (gamma, rho), tol = self._levels(), finite_non_negative("tol", self.tol)
         applied_to(self.penalty, Variable(size))

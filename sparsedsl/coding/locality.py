@@ -90,6 +90,7 @@ class LocalityCoding(Learner):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the codebook by k-means."""
         size, X = positive_count("n_atoms", self.n_atoms), self._validated(X, reset=True)
         if len(X) < size:
             raise ModelError(f"X has {counted(len(X), 'sample')}, too few for {size} atoms. Lower n_atoms.")
@@ -98,6 +99,7 @@ class LocalityCoding(Learner):
         return self
 
     def transform(self, X: Any) -> Array:
+        """Each row's code, which sums to 1."""
         return self._encode(self._validated(X, reset=False), self.components_)
 
     def _encode(self, X: Array, atoms: Array) -> Array:

@@ -32,7 +32,8 @@ class SparseTopicalCoding(Learner):
     summed over the documents, where theta is the document's code and `s_n` the word's.
 
     Args:
-        lam, gamma, rho: a larger `lam / rho` gives sparser document codes, and a smaller `gamma` sparser word codes.
+        lam: a larger `lam / rho` gives sparser document codes.
+        gamma: a smaller one gives sparser word codes.
         smoothing: the share of each topic that is spread evenly over the vocabulary, so that no word is impossible.
         max_iter: the most passes that update both codes and topics.
         tol: fitting stops once a pass lowers the objective by less than this for each word counted.

@@ -22,8 +22,9 @@ from .terms import Term
 class Loss(Term):
     """The weighted mean or sum of `value(z, y)`, where `z = X @ coef + intercept + offset`.
 
-    `X` is a data matrix, None for the identity, or an affine expression that is z itself. `standardize` lets
-    penalties see `scale * coef`; `reduction` is "mean" or "sum".
+    `X` is a data matrix, None for the identity, or an affine expression that is z itself. `sample_weight` has one
+    non-negative weight a row, and the intercept is unpenalised. `standardize` lets penalties see `scale * coef`;
+    `reduction` is "mean" or "sum"; and groups may refer to X's columns by `feature_names`.
 
     A subclass defines `value(z, y)`, entry by entry on n x k arrays, and may add:
 

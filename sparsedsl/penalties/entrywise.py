@@ -16,7 +16,11 @@ from ..structure.weights import EntryValues
 
 
 class L1(Penalty):
-    """The sum of weights * abs(x)."""
+    """The sum of weights * abs(x): the lasso.
+
+    `weights` is a scalar, an array of x's shape, one value a row, or a mapping or `Series` by name, in which a
+    missing name has weight 1. A weight of 0 frees an entry, and inf fixes it at 0.
+    """
 
     def __init__(self, x: Expression | None = None, *, weights: Any = 1) -> None:
         super().__init__(x)
@@ -29,7 +33,7 @@ class L1(Penalty):
 
 
 class Ridge(Penalty):
-    """The sum of weights * x^2 / 2."""
+    """The sum of weights * x^2 / 2. It shrinks, and gives no zeros. `weights` is as for `L1`."""
 
     def __init__(self, x: Expression | None = None, *, weights: Any = 1) -> None:
         super().__init__(x)
@@ -52,7 +56,7 @@ class NonNegative(Penalty):
 
 
 class Box(Penalty):
-    """The set lower <= x <= upper. Either side may be infinite."""
+    """The set lower <= x <= upper. Either side may be infinite, and takes any form of `L1`'s weights."""
 
     is_set = True
 

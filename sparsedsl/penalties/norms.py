@@ -59,11 +59,15 @@ class L21(Penalty):
 
 
 class GroupNorm(Penalty):
-    """The sum over groups of weight * norm(x[group], ord).
+    """The sum over groups of weight * norm(x[group], ord). Its zeros are a union of groups, which may overlap.
 
-    `groups` is a block size, one label a variable, lists or a mapping of members, or a networkx DiGraph in which
-    each node is the group of its own and its descendants' variables. On a matrix, `axis` is the one that the groups
-    index; `joint=True` takes one norm across the other axis, and `joint=False` one for each slice.
+    Args:
+        groups: a block size, one label a variable, lists or a mapping of members, or a networkx DiGraph in which
+            each node is the group of its own and its descendants' variables.
+        weights: a scalar, "sqrt_size", a mapping by group name, or an array. By default the tree's own, or 1.
+        axis: the axis of a matrix that the groups index: 0 for features, 1 for outputs.
+        joint: True takes one norm across the other axis, and False one for each slice.
+        missing: "drop" skips unknown names with a warning, where "raise" refuses them.
     """
 
     def __init__(

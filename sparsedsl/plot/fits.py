@@ -32,7 +32,7 @@ def plot_fit(fit: Fit, ax: Any = None) -> Any:
     table = table_of(fit, piece)
     ax = axes(ax)
     if piece is not None and has_groups(piece):
-        _draw_groups(ax, table, Groups.of(piece))
+        _draw_groups(ax, fit, table, Groups.of(piece))
     elif piece is not None:
         _draw_fused(ax, fit, table, piece)
     elif table.columns.size > 1:
@@ -44,14 +44,14 @@ def plot_fit(fit: Fit, ax: Any = None) -> Any:
     return ax
 
 
-def _draw_groups(ax: Any, table: Table, groups: Groups) -> None:
+def _draw_groups(ax: Any, fit: Fit, table: Table, groups: Groups) -> None:
     forest = groups.forest
     if forest is not None and (forest.parent.max() >= 0 or table.columns.size > 1):
         draw_tree(ax, table, forest, groups.names)
     elif table.columns.size > 1:
         _draw_matrix(ax, table)
     else:
-        codes, names = groups.for_colouring(table.rows.size)
+        codes, names = groups.for_colouring(table.rows.size, set(fit.active_groups))
         _draw_stems(ax, table, colour_by_group(ax, codes, np.abs(table.values[:, 0]), names))
 
 

@@ -1,6 +1,6 @@
 """What a fit's penalties say about how to draw it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,17 +94,18 @@ class Groups:
             sets, rank = forest.as_sets(), rank[first]
         return cls(sets, [atom.names[i] for i in rank.tolist()], rank, forest, atom.axis)
 
-    def for_colouring(self, size: int) -> tuple[Array, list[Any]]:
+    def for_colouring(self, size: int, active: Collection[Any] = ()) -> tuple[Array, list[Any]]:
         """Each variable's position in the names, or -1; and the names, in the user's order."""
         order = np.argsort(self.rank)
-        return np.append(np.argsort(order), -1)[self._main_branches(size)], [self.names[i] for i in order]
+        return np.append(np.argsort(order), -1)[self._main_branches(size, active)], [self.names[i] for i in order]
 
-    def _main_branches(self, size: int) -> Array:
-        """Each variable's group, or -1: in a tree, its branch at the first fork, else its first group."""
+    def _main_branches(self, size: int, active: Collection[Any]) -> Array:
+        """Each variable's group, or -1: in a tree, its branch at the first fork, else its first active group."""
         if self.forest is None:
             sets, codes = self.sets.in_full(), np.full(size, -1)
             proper = np.flatnonzero(sets.sizes[sets.holder] < size)
-            order = proper[np.argsort(self.rank[sets.holder[proper]], kind="stable")]
+            is_idle, holders = np.array([name not in active for name in self.names]), sets.holder[proper]
+            order = proper[np.lexsort((self.rank[holders], is_idle[holders]))]
             members, first = np.unique(sets.members[order], return_index=True)
             codes[members] = sets.holder[order][first]
             return codes

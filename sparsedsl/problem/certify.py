@@ -51,7 +51,8 @@ def certify(
 
     Args:
         x: as for `value`, a pair `(coef, intercept)`, or a `Fit`. Coefficients are on the original scale.
-        max_iter, time_limit: limits on the search for a bound. A search that is cut short leaves a looser gap.
+        max_iter: a limit on the search for a bound. A search that is cut short leaves a looser gap.
+        time_limit: the same, in seconds.
     """
     started, problem = time.perf_counter(), Problem(objective, constraints)
     settings = Settings(tol=tol, atol=atol, max_iter=max_iter, time_limit=time_limit)

@@ -40,14 +40,24 @@ class Origin:
 
 
 class Fit:
-    """A point, and what is proved about it: `objective - optimum <= gap`."""
+    """A point, and what is proved about it: `objective - optimum <= gap`.
+
+    `fit[e]` is the value of an affine expression, or of the variable with a name. `classes` has a classifier's
+    sorted labels. A pickled fit predicts, and leaves the training data out.
+    """
 
     objective: float
+    """The losses and penalties at the point, without the sets."""
     gap: float
+    """An upper bound on `objective - optimum`; inf where none was found."""
     violation: float
+    """The most by which a constraint is missed, over `max(1, size of its right side)`."""
     status: str
+    """It is "optimal" if the gap and the violation meet `tol`. Otherwise it says why the solve ended."""
     iterations: int
+    """Gradient steps or coordinate passes."""
     seconds: float
+    """How long the solve took."""
     history: list[dict[str, float]]
     """The iterations, seconds, objective and gap at each check of the whole problem."""
     _summaries: dict[str, Any]  # what a pickled Fit keeps in place of its model
@@ -70,6 +80,7 @@ class Fit:
 
     @cached_property
     def plan(self) -> Plan:
+        """What the compiler found, and the solver that ran."""
         return self._make_plan()
 
     @cached_property
@@ -181,7 +192,7 @@ class Fit:
         return self._predictor.decision_function(self._values, X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """z for regression, and a label for a classifier."""
+        """z for regression, e^z for Poisson, and a label for a classifier."""
         z = self.decision_function(X, offset)
         return self._predictor.loss.predict(z, self.classes)  # type: ignore[union-attr]
 
@@ -193,7 +204,10 @@ class Fit:
         return loss.predict_proba(z)
 
     def verify(self) -> "Verification":
-        """Solve the model as written through cvxpy, and compare."""
+        """Solve the model as written through cvxpy, and compare.
+
+        The result has `ok`, `objective_difference`, `coef_difference` and `reference`, which is cvxpy's `Fit`.
+        """
         from .verify import verify
 
         return verify(self, self._solved("verify()"))

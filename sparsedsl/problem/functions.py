@@ -40,7 +40,11 @@ def solve(
     """Minimise the objective. The status is "optimal" once `gap <= tol * objective + atol`.
 
     Args:
+        objective: a sum of losses and penalties.
+        constraints: comparisons of affine expressions, and bounds on terms such as `L1() <= t`.
         params: values by `Parameter` or by its name.
+        solver: a solver's name. "auto" takes the first on the ladder that suits the model.
+        tol: the gap to reach, relative to the objective; also the largest violation.
         atol: by default 1e-12 times the loss with only the intercept fitted, and at least the rounding error.
         max_iter: counts gradient steps or coordinate passes.
         time_limit: in seconds.

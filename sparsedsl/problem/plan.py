@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """`solver` is the chosen solver's name, and `rejected` gives each other solver's reason.
+    """What the compiler made of a model: the `structure` that it found, and its `rewrites`. It prints as a report.
 
+    `solver` is the chosen solver's name, and `rejected` gives each other solver's reason.
     `unlocks` says what each method that a user's own penalty or loss lacks would give.
     """
 

@@ -112,6 +112,9 @@ def cross_check(
 ) -> CrossCheck:
     """Solve from a cold start with every solver that applies, and compare. None warns that it stopped early.
 
+    The result maps each solver's name to its `Fit`, and has `ok`, `disagreements`, `failures`, `skipped`,
+    `to_pandas()` and `plot()`.
+
     Args:
         solvers: the names to try, by default all. "gradient descent" is "proximal" with `accelerate=False`.
         max_iter: for each solver. By default 20,000, but 2,000 for "subgradient", and 200 for "sgd" and "rda".

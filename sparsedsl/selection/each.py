@@ -55,11 +55,12 @@ def solve_each(
 ) -> Solutions:
     """Solve `Loss(X, y) + penalties` for each column of a matrix y, to a tolerance of its own.
 
-    Penalties and bounds on them name no expression, and see one column's coefficients, a vector.
+    Penalties and bounds on them name no expression, and see one column's coefficients, a vector. The result has
+    `coef`, `intercept`, `objectives`, `gaps` and `statuses`.
 
     Args:
         mask: of y's shape, True where an entry counts.
-        warm_start: `Solutions`, or an array of coefficients with one column for each of y's.
+        warm_start: an earlier result, or an array of coefficients with one column for each of y's.
     """
     settings = Settings(tol=tol, max_iter=max_iter, n_threads=n_threads)
     family = _Family(objective, constraints, mask, params)

@@ -151,6 +151,7 @@ class Path(Tabular, Sequence[Fit]):
 
     @property
     def gaps(self) -> Array:
+        """Each fit's bound on `objective - optimum`."""
         return np.array([point.report["gap"] for point in self._points])
 
     @cached_property
