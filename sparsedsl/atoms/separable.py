@@ -24,7 +24,8 @@ from ..kernels.own_stages import (
     whole_value,
 )
 from .base import Conic
-from .opaque import Opaque, cvxpy_form
+from .calls import cvxpy_form
+from .opaque import Opaque
 
 
 class Functions:

@@ -9,7 +9,8 @@ from ..arrays import EPS, Array, Shape, inner
 from ..errors import ModelError
 from ..options import as_number
 from .base import Conic
-from .opaque import Opaque, call_checked, cvxpy_form
+from .calls import call_checked, cvxpy_form
+from .opaque import Opaque
 
 # Lengths of projected ascent steps, in radii. The first all but reaches the maximum, and the rest undo its rounding.
 _STRIDES = 1e12, 1e8, 1e4, 1.0

@@ -8,7 +8,7 @@ from sklearn.base import OutlierMixin
 
 from .. import Laplacian, ModelError, SquaredLoss, Variable, solve
 from ..arrays import Array, for_kernel
-from ..language.penalty import applied_to
+from ..language.penalty import applied_to, checked_unapplied
 from ..options import finite_non_negative, positive_count
 from .encode import solutions
 from .parts import ReadsParts, first_dictionary
@@ -52,7 +52,7 @@ class EventDetector(OutlierMixin, ReadsParts):
         if not finite_non_negative("contamination", self.contamination) <= 0.5:
             raise ModelError(f"contamination is the share of unusual windows, at most 0.5, not {self.contamination!r}.")
         size = positive_count("n_atoms", self.n_atoms)
-        applied_to(self.penalty, Variable(size))
+        checked_unapplied(self.penalty)
         rows, starts = self._read(X, reset=True)
         self._learner = first_dictionary(rows, size, self.penalty, self.random_state)
         self.components_ = self._learner.components_

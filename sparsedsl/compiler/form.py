@@ -25,6 +25,10 @@ class Coupling:
     def argument(self, x: Array) -> Array:
         return (self.matrix @ x.ravel() + self.offset)[:, None]
 
+    def on_entries(self, entries: Array) -> "Coupling":
+        """For an x that has only these flat entries, the others being zero."""
+        return Coupling(self.matrix[:, entries], self.offset, self.penalty, self.reason)
+
     @cached_property
     def transposed(self) -> Any:
         return self.matrix.T.tocsr()
@@ -66,6 +70,17 @@ class Form:
             return None
         entries = slice(self.ones * self.shape[1], (self.ones + 1) * self.shape[1])
         return None if any(coupling.transposed[entries].nnz for coupling in self.couplings) else self.ones
+
+    @property
+    def penalties(self) -> list[Regulariser]:
+        """The direct one, then each coupling's."""
+        return [self.penalty, *(coupling.penalty for coupling in self.couplings)]
+
+    def add_pulls(self, gradient: Array, duals: Sequence[Array]) -> Array:
+        """The same array, plus each coupling's dual as it acts on x. With no duals it stays as it is."""
+        for coupling, dual in zip(self.couplings, duals, strict=False):
+            gradient += (coupling.transposed @ dual).reshape(gradient.shape)
+        return gradient
 
     def predictions(self, x: Array) -> Array:
         z = self.design.times(x)

@@ -1,6 +1,6 @@
 """Magnitudes of differences between entries of x, held as a graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ from .layout import Placement
 from .links import Mapped
 from .merge_groups import stacked_weights
 from .regulariser import Regulariser
+from .ties import pairs_of
 from .weighted import Weighted
 
 
@@ -168,29 +169,6 @@ class Fusion(Coupling):
             return False
         scales = all(layer.ord == 2 or (owner < 0).all() for layer, owner in zip(penalty.layers, owners, strict=True))
         return scales and all((values == values[0]).all() for values in maps + owners)
-
-
-def pairs_of(matrix: Any) -> tuple[Array, Array, Array, Array]:
-    """The rows that hold two entries of one magnitude, their two columns, and the sign with which they compare."""
-    rows = np.flatnonzero(np.diff(matrix.indptr) == 2)
-    first = matrix.indptr[rows]
-    alike = (np.abs(matrix.data[first]) == np.abs(matrix.data[first + 1])) & (matrix.data[first] != 0)
-    rows, first = rows[alike], first[alike]
-    tails, heads = (matrix.indices[place].astype(np.int64) for place in (first, first + 1))
-    return rows, tails, heads, -np.sign(matrix.data[first]) * np.sign(matrix.data[first + 1])
-
-
-def tied_pieces(size: int, ties: Iterable[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
-    """Each entry's piece and its sign there, which is 0 if it is tied to minus itself.
-
-    Each item of `ties` has tails, heads, and whether they are opposed rather than equal.
-    """
-    # Entry j is node j and its negative is node j + size, so that opposed entries need no case of their own.
-    link = np.arange(2 * size)
-    for tails, heads, opposed in ties:
-        ends = heads + size * opposed
-        connect(link, np.r_[tails, tails + size], np.r_[ends, (ends + size) % (2 * size)])
-    return np.minimum(link[:size], link[size:]), np.sign(link[size:] - link[:size]).astype(float)
 
 
 def is_difference(term: Mapped) -> bool:

@@ -118,6 +118,11 @@ class Regulariser:
     def has_sets(self) -> bool:
         return self.bounds is not None or any(placed.atom.is_set for placed in self.opaque)
 
+    @property
+    def bounds_are_signs(self) -> bool:
+        """Whether every bound is 0 or infinite, as it is where there are none."""
+        return all((np.isinf(bound) | (bound == 0)).all() for bound in self.bounds or ())
+
     def sets_alone(self) -> "Regulariser":
         return Regulariser(self.shape, bounds=self.bounds, opaque=[o for o in self.opaque if o.atom.is_set])
 
@@ -196,6 +201,17 @@ class Regulariser:
             connect(link, np.concatenate(tails), np.concatenate(heads))
         return link
 
+    def block_scales(self, values: Array) -> Array:
+        """The blocks' means: one positive value a row, equal within each block, as a prox needs of its steps."""
+        means = block_means(values, self.block_of)
+        return np.where(means > 0, means, means.max() or 1.0)
+
+    def block_maxima(self, values: Array) -> Array:
+        """For each row, the largest of its block's non-negative values."""
+        largest = np.zeros(len(values))
+        np.maximum.at(largest, self.block_of, values)
+        return largest[self.block_of]
+
     @cached_property
     def heights(self) -> Array:
         """How many rows each block has."""
@@ -268,7 +284,7 @@ class Regulariser:
         """The whole penalty but the ridge, and but bounds other than signs, as a kernel. None unless that is a norm."""
         if not all(placed.separable is not None and placed.atom.has("dual_norm") for placed in self.opaque):
             return None
-        if self.bounds is None or all((np.isinf(bound) | (bound == 0)).all() for bound in self.bounds):
+        if self.bounds_are_signs:
             return self.kernel
         stages = self._norm_stages + self._own_stages
         return reduce(Then, stages) if stages else None
@@ -315,3 +331,8 @@ class Regulariser:
         forms = [(1.0, atom.to_cvxpy(x, self.shape)) for atom in atoms]
         forms += [(o.weight, o.atom.to_cvxpy(x[o.positions.ravel()], o.positions.shape)) for o in self.opaque]
         return sum(weight * value for weight, (value, _) in forms), [c for _, (_, cs) in forms for c in cs]
+
+
+def block_means(values: Array, block: Array) -> Array:
+    """For each value, the mean of those with the same label in `block`."""
+    return np.bincount(block, values)[block] / np.bincount(block)[block]

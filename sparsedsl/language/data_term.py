@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..atoms.base import Conic
-from ..atoms.opaque import call_checked, call_named, checked_result, cvxpy_form
+from ..atoms.calls import call_checked, call_named, checked_result, cvxpy_form
 from ..errors import ModelError
 from .curvature import ContrastCurvature, Curvature, row_sums
 from .newton_prox import newton_prox

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from ..arrays import Shape
 from ..atoms import Composed
 from ..atoms.base import Atom
-from ..atoms.opaque import call_named
+from ..atoms.calls import call_named
 from ..atoms.support import Support
 from ..errors import ModelError
 from ..language.penalty import Penalty

@@ -17,7 +17,6 @@ from ..language.terms import Term
 from ..losses.squared import SquaredLoss
 from ..solvers.base import missing_any_prox
 from ..solvers.classical.samples import Coordinates, row_terms
-from ..solvers.classical.specks import block_means
 from ..solvers.classical.stream import METHODS, Batch, Memory
 from ..solvers.monitor import Monitor
 from ..solvers.start import null_fit
@@ -143,7 +142,7 @@ class Stream:
         all_means, all_metric = np.zeros(form.shape[0]), np.ones(form.shape[0])
         all_means[layout.rows[coef]] = (means / loss.scale)[sources]
         all_metric[layout.rows[coef]] = (metric / loss.scale**2)[sources]
-        return Coordinates(all_means, block_means(form.penalty, all_metric), form.intercept)
+        return Coordinates(all_means, form.penalty.block_scales(all_metric), form.intercept)
 
 
 def _refusal(loss: Loss, form: Form) -> str | None:

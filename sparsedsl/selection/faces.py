@@ -10,7 +10,7 @@ from ..atoms import Bounds, Magnitudes, Squares
 from ..atoms.entrywise import flat
 from ..atoms.opaque import Opaque
 from ..compiler.form import Form
-from ..compiler.fusion import tied_pieces
+from ..compiler.ties import tied_basis
 from ..errors import ModelError
 from ..language.curvature import Curvature
 from ..solvers.linear import unit_scales
@@ -102,7 +102,9 @@ class Face:
         self.roots.append((1.0, sp.csr_array(rows[along].multiply(np.sqrt(stiffness)[:, None]))))
 
     def trace(self, form: Form, curvature: Curvature) -> float:
-        basis, rest = _tied_basis(sp.vstack(self.held, format="csr"))
+        basis, others = tied_basis(held := sp.vstack(self.held, format="csr"))
+        rest = held[others] @ basis
+        rest = rest[abs(rest).sum(axis=1) > 1e-12 * abs(held[others]).sum(axis=1)]
         if isinstance(form.design, Identity) and curvature.is_diagonal and not self.roots and not rest.shape[0]:
             return float(np.count_nonzero(abs(basis).T @ flat(curvature.diagonal, form.loss.shape)))
         entries = np.flatnonzero(np.diff(basis.indptr))
@@ -123,25 +125,6 @@ class Face:
         stiffness, directions = np.linalg.eigh(total)
         seen = stiffness > 1e-12 * stiffness.max(initial=1.0)
         return float(np.sum(np.einsum("ij,ij->j", directions, loss @ directions)[seen] / stiffness[seen]))
-
-
-def _tied_basis(held: Any) -> tuple[Any, Any]:
-    """Sparse columns that span what the rows x[i] = 0 and x[i] = +-x[j] leave; and the other rows, in that basis."""
-    held.eliminate_zeros()
-    size, counts = held.shape[1], np.diff(held.indptr)
-    short = np.flatnonzero((counts == 1) | (counts == 2))
-    first, last = held.indptr[short], held.indptr[short + 1] - 1
-    is_tie = np.abs(held.data[first]) == np.abs(held.data[last])
-    first, last = first[is_tie], last[is_tie]
-    tails, heads = (held.indices[place].astype(np.int64) for place in (first, last))
-    labels, signs = tied_pieces(size, [(tails, heads, held.data[first] == held.data[last])])
-    free = np.flatnonzero(signs)
-    pieces, piece = np.unique(labels[free], return_inverse=True)
-    basis = sp.csr_array((signs[free], (free, piece)), (size, len(pieces)))
-    others = np.ones(len(counts), bool)
-    others[short[is_tie]] = False
-    rest = held[others] @ basis
-    return basis, rest[abs(rest).sum(axis=1) > 1e-12 * abs(held[others]).sum(axis=1)]
 
 
 def _loss_hessian(form: Form, curvature: Any, entries: Array, basis: Any) -> Array:

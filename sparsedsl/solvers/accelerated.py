@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..arrays import Array, inner
+from ..compiler.regulariser import block_means
 from ..storage.design import column_squares
 from .certificate import Evaluation
 from .monitor import Monitor
@@ -83,7 +84,7 @@ class Accelerated:
         squares = (
             self.smooth.squares + self.extra / max(self.stiffness, 1) + (0 if ridge is None else ridge.max(axis=1))
         )
-        scales = np.bincount(block, squares)[block] / np.bincount(block)[block]
+        scales = block_means(squares, block)
         self.scales = np.where(scales > 0, scales, 1e-12 * scales.max() or 1.0)[:, None]
 
     def improve(self, start: Evaluation, reduction: float, budget: float) -> tuple[Array, Array]:

@@ -112,7 +112,7 @@ class Certificate:
         rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals)
         if not (self.can_bound and (yield from self._raise_bound(evaluation, duals))):
-            evaluation.gradient = self._with_couplings((yield theta), duals.couplings)
+            evaluation.gradient = form.add_pulls((yield theta), duals.couplings)
         if form.couplings:
             evaluation.violation = self._violation(evaluation, duals.couplings)
         if evaluation.bound == -np.inf and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque):
@@ -135,11 +135,6 @@ class Certificate:
                 saved += inner(beyond_rounding, np.abs(duals[number])) if duals else 0.0
         return max(worst, min(saved / abs(evaluation.objective), 1.0) if evaluation.objective else 0.0)
 
-    def _with_couplings(self, total: Array, duals: Sequence[Array]) -> Array:
-        for coupling, dual in zip(self.form.couplings, duals, strict=False):
-            total += (coupling.transposed @ dual).reshape(total.shape)
-        return total
-
     def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> Generator[Array, Array, bool]:
         """Set the bound and the gradient, if an orthogonal dual point is found."""
         x, theta = evaluation.x, evaluation.theta
@@ -155,7 +150,7 @@ class Certificate:
                 if found is None:
                     return False
                 theta, duals = found
-            V = self._with_couplings((yield theta), duals)
+            V = self.form.add_pulls((yield theta), duals)
             evaluation.gradient, evaluation.refitted = V.copy(), None if theta is evaluation.theta else theta
             # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
             dropped = abs(inner(V * pinned, x)) if pinned.any() else 0.0

@@ -142,8 +142,7 @@ def order_of_proxes(form: Form) -> str:
     if isinstance(rough[0], Fusion):
         return "after" if rough[0].precedes(penalty) else "among"
     # A sum of 2-norms only shrinks entries, which changes no subgradient of a magnitude or of a bound at zero.
-    signs_only = all(np.isin(bound, (0, -np.inf, np.inf)).all() for bound in penalty.bounds or ())
-    return "before" if signs_only and not penalty.layers and not penalty.opaque else "among"
+    return "before" if penalty.bounds_are_signs and penalty.is_entrywise else "among"
 
 
 class CoupledProx:

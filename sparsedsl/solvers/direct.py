@@ -69,9 +69,7 @@ class Direct(Solver):
         ridge, z = 0.0 if centred.penalty.ridge is None else centred.penalty.ridge, centred.predictions(part)
         for _ in range(_MOST_REFINEMENTS):
             gradient = centred.design.transposed_times(centred.loss.gradient(z)) + ridge * part
-            for coupling, dual in zip(form.couplings, ridge_duals(form, part), strict=True):
-                gradient += (coupling.transposed @ dual).reshape(part.shape)
-            part = part - solve(gradient)
+            part = part - solve(form.add_pulls(gradient, ridge_duals(form, part)))
             z = centred.predictions(part)
             monitor.iterations += 1
             if monitor.record(certificate.evaluate(working.expand(part), z, Duals(ridge_duals(form, part)))):
@@ -113,7 +111,7 @@ def _linear_method(form: Form) -> Callable[[WorkingSet], Solve] | None:
 
 
 def _by_system(working: WorkingSet) -> Solve:
-    penalties = [working.form.penalty, *(coupling.penalty for coupling in working.form.couplings)]
+    penalties = working.form.penalties
     direct, *coupled = (np.broadcast_to(0.0 if p.ridge is None else p.ridge, p.shape).ravel() for p in penalties)
     return System(working).solver(None, direct, coupled)
 

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..compiler.form import Form
-from ..compiler.fusion import Fusion, pairs_of
+from ..compiler.fusion import Fusion
+from ..compiler.ties import pairs_of
 from ..kernels.forests import connect
 from .linear import factorised
 from .working_set import WorkingSet

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, offsets
 from ..compiler.form import Coupling
-from ..compiler.fusion import pairs_of
+from ..compiler.ties import pairs_of
 from ..kernels.spanning import carry, span
 
 

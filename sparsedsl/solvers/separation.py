@@ -13,7 +13,9 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..compiler.form import Form
 from ..compiler.regulariser import Regulariser
+from ..compiler.ties import tied_basis
 from ..errors import ConvergenceWarning, warn
+from ..language.linear_maps import Gather
 from ..storage.columns import dense
 
 # A solver drives every separated margin past this, so the smaller ones are held as they are.
@@ -89,25 +91,8 @@ def _limits(form: Form, x: Array, budgets: Sequence[Form]) -> tuple[Any, Any]:
 
 def _tied_entries(zero: Any, free: Array) -> tuple[Any, Any]:
     """A basis for the free entries under the rows that fix one of them or tie two; and the other rows."""
-    own, count = zero[:, free], len(free)
-    own.eliminate_zeros()
-    sizes = np.diff(own.indptr)
-    first, last = own.indptr[:-1][sizes > 0], own.indptr[1:][sizes > 0] - 1
-    simple = (last - first < 2) & (np.abs(own.data[first]) == np.abs(own.data[last]))
-    first, last = first[simple], last[simple]
-    labels = np.arange(2 * count)  # of each entry, then of its negative
-    if len(first):
-        from scipy.sparse.csgraph import connected_components
-
-        tails, heads = own.indices[first], own.indices[last] + count * (own.data[first] * own.data[last] > 0)
-        ends = np.r_[tails, tails + count], np.r_[heads, (heads + count) % (2 * count)]
-        labels = connected_components(sp.coo_array((np.ones(len(ends[0])), ends), (2 * count,) * 2), directed=False)[1]
-    plus, minus = labels[:count], labels[count:]
-    moving = plus != minus
-    names, columns = np.unique(np.minimum(plus, minus)[moving], return_inverse=True)
-    signs = np.sign(minus - plus)[moving].astype(float)
-    basis = sp.csr_array((signs, (free[moving], columns)), shape=(zero.shape[1], len(names)))
-    return basis, zero[np.flatnonzero(sizes)[~simple]]
+    basis, others = tied_basis(zero[:, free])
+    return sp.csr_array(Gather(free, zero.shape[1]).matrix.T @ basis), zero[others]
 
 
 def _unit_moves(form: Form, basis: Any) -> tuple[Any, Array]:

@@ -12,9 +12,8 @@ import numpy as np
 
 from ..arrays import Array, inner
 from ..compiler.form import Form
-from ..errors import ModelError
 from ..kernels.smoothed import smoothed_gradient
-from ..options import as_number
+from ..options import positive_or_none
 from .accelerated import Accelerated
 from .balls import balls_of, has_balls
 from .base import Solver, missing_any_prox, missing_loss_method
@@ -38,9 +37,7 @@ class Smoothing(Solver):
         return "accelerated proximal gradient on smoothed couplings, with the smoothing recentred as it goes"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        mu = as_number(options["mu"])
-        if options["mu"] is not None and not (mu is not None and 0 < mu < np.inf):
-            raise ModelError(f"mu must be a positive number, or None to let it adapt, not {options['mu']!r}.")
+        mu = positive_or_none("mu", options["mu"])
         solve_coupled(form, x, monitor, lambda engine, x, duals: Smoothed(engine, x, duals, mu), finishes=mu is None)
 
 
@@ -152,6 +149,5 @@ def _squared_radii(term: Term) -> Array:
     radii = np.zeros(penalty.shape) if penalty.l1 is None else penalty.l1.copy()
     for layer in penalty.layers:
         radii[:, 0] += layer.forest.path_sums(layer.weights)
-    largest = np.zeros(len(radii))
-    np.maximum.at(largest, penalty.block_of, radii[:, 0])
-    return np.where(largest > 0, largest, 1.0)[penalty.block_of, None] ** 2
+    largest = penalty.block_maxima(radii[:, 0])
+    return np.where(largest > 0, largest, 1.0)[:, None] ** 2

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
-from ..compiler.fusion import pairs_of, tied_pieces
 from ..compiler.regulariser import Regulariser
+from ..compiler.ties import pairs_of, tied_pieces
 from ..structure.forest import Forest
 
 NOISE = 1e-6  # a share so small that removing it is worth any loss within the tolerance

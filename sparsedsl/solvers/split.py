@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from ..arrays import EPS, Array, offsets
 from ..compiler.form import Coupling, Form
-from ..compiler.regulariser import Regulariser
+from ..compiler.regulariser import Regulariser, block_means
 from ..compiler.stacked import Stacked
 from ..language.data_term import DataTerm
 from ..storage.design import column_squares
@@ -101,9 +101,8 @@ class Split:
         usual = float(np.exp(np.log(squares[squares > 0]).mean())) if squares.any() else 1.0
         self.squares = np.where(squares > 1e-24 * usual, squares, usual)[:, None]
         penalty = form.penalty
-        stiffness = (
-            _block_means(self.squares, penalty.block_of) * np.where(penalty.free.all(axis=1), 1e-6, 1.0)[:, None]
-        )
+        stiffness = block_means(self.squares[:, 0], penalty.block_of)[:, None]
+        stiffness[penalty.free.all(axis=1)] *= 1e-6
         self.direct = Term(_same, _same, 0.0, penalty.prox, stiffness, _blocks(penalty), penalty.ridge)
         self.coupled = [self._coupled(coupling, np.repeat(1 / self.squares, k)) for coupling in form.couplings]
         offset, level = 0.0 if form.offset is None else form.offset, typical.mean() if typical.any() else 1.0
@@ -112,8 +111,7 @@ class Split:
 
     def _coupled(self, coupling: Coupling, softness: Array) -> Term:
         matrix, transposed, penalty, shape = coupling.matrix, coupling.transposed, coupling.penalty, self.form.shape
-        reach = _block_means((matrix.power(2) @ softness)[:, None], penalty.block_of)
-        stiffness = 1 / np.where(reach > 0, reach, reach.max() or 1.0)
+        stiffness = 1 / penalty.block_scales(matrix.power(2) @ softness)[:, None]
         if penalty.bounds is not None:
             stiffness[(penalty.bounds[0] == penalty.bounds[1]) & ~penalty.joint] *= _EQUALITY_STIFFNESS
         return Term(
@@ -173,10 +171,6 @@ def _typical_curvature(form: Form, x: Array) -> Array:
 
 def _same(x: Array) -> Array:
     return x
-
-
-def _block_means(values: Array, block: Array) -> Array:
-    return (np.bincount(block, values[:, 0])[block] / np.bincount(block)[block])[:, None]
 
 
 def _blocks(penalty: Regulariser) -> Array:

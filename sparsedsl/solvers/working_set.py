@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..compiler.form import Coupling, Form
+from ..compiler.form import Form
 from ..errors import warn
 from ..storage.columns import Columns, centre, dense, join_columns, pick_columns, weighted_gram
 from ..storage.design import Design
@@ -104,8 +104,9 @@ class WorkingSet:
         if not len(self.rows):
             return
         if not self._is_whole:
-            entries = (self.rows[:, None] * whole.shape[1] + np.arange(whole.shape[1])).ravel() if couplings else None
-            couplings = [Coupling(c.matrix[:, entries], c.offset, c.penalty, c.reason) for c in couplings]
+            if couplings:
+                entries = (self.rows[:, None] * whole.shape[1] + np.arange(whole.shape[1])).ravel()
+                couplings = [coupling.on_entries(entries) for coupling in couplings]
             penalty = penalty.on_rows(self.rows)
         self.form = replace(self.form, penalty=penalty, couplings=couplings)
 

@@ -1,6 +1,6 @@
 """An array on a GPU as a design. Every sum is taken on its device, in float64, over a few rows at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import wraps
@@ -12,6 +12,7 @@ from ..arrays import Array
 from ..errors import ModelError
 from .columns import Columns
 from .design import Design, Recipe, Residence
+from .moments import RemembersMoments
 from .tensors import TO_HOST, check_dense, detached, to_host
 
 _PASS_COST = 0.1  # a GPU's memory is some thirty times as fast as the host's, and widening a tile triples the traffic
@@ -35,7 +36,7 @@ def _on_its_device(method: Method) -> Method:
     return cast(Method, wrapped)
 
 
-class DeviceDesign(Design):
+class DeviceDesign(RemembersMoments):
     """A dense array of any real type and layout. It is only read."""
 
     residence: Residence
@@ -59,7 +60,6 @@ class DeviceDesign(Design):
         self.shape = n, p = int(shape[0]), int(shape[1])
         remedy = f"The host never takes more than half of it or 1 GB, so move it there yourself, {TO_HOST}"
         self.residence = Residence(f"on the device {self.device}", min(_ROOM, n * (p // 2)), remedy, _PASS_COST)
-        self._known_moments: Sequence[tuple[Array, Array, Array]] = ()
         if xp.isdtype(array.dtype, "real floating"):
             self._check_finite(what)
 
@@ -135,25 +135,14 @@ class DeviceDesign(Design):
     def recipe(self, indices: Array) -> Recipe:
         return Recipe(self, indices, np.ones(len(indices)), np.zeros(len(indices)))
 
-    def moments(self, weights: Array) -> tuple[Array, Array]:
-        for known, means, deviations in self._known_moments:
-            if np.allclose(known, weights, rtol=1e-14, atol=0):
-                return means.copy(), deviations.copy()
-        means, deviations = self._moments(weights)
-        self._known_moments = (weights.copy(), means, deviations), *self._known_moments[:2]
-        return means.copy(), deviations.copy()
-
     @_on_its_device
-    def _moments(self, weights: Array) -> tuple[Array, Array]:
+    def _find_moments(self, weights: Array) -> tuple[Array, Array]:
         """About a row that counts, so that a constant column gives exactly 0."""
         xp, shares = self.xp, self._sent(weights)
         reference = xp.astype(self.array[int(np.argmax(weights)), :], xp.float64)
         means = reference + _total(shares[rows] @ (tile - reference) for rows, tile in self._tiles())
         variances = _total(shares[rows] @ xp.square(tile - means) for rows, tile in self._tiles())
         return to_host(means), np.sqrt(to_host(variances))
-
-    def deviations(self, weights: Array) -> Array:
-        return self.moments(weights)[1]
 
 
 def _total(parts: Iterator[Any]) -> Any:

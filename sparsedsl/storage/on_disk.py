@@ -1,7 +1,6 @@
 """A design on disk. A product is one pass over the file, and what a pass has found is kept."""
 
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,17 @@ from ..arrays import Array
 from ..errors import ModelError
 from .columns import Columns
 from .compact import dense_design
-from .design import Design, Residence, RowBlocks
+from .design import Residence, RowBlocks
 from .files import READING_SHARE, OnDisk
 from .in_memory import DenseDesign
-from .moments import Moments
+from .moments import Moments, RemembersMoments
 
 _PASS_COST = 20.0  # a disk gives about 1 GB/s, and memory 20
 _SOLVER_BYTES = 20  # an entry of a working set: in double and in single precision, and in one scratch copy
 _ROW_BLOCK = 1 << 21  # entries
 
 
-class DiskDesign(Design):
+class DiskDesign(RemembersMoments):
     """It checks a file of floats in one pass, which also finds the moments under `weights` if they are given."""
 
     residence: Residence
@@ -32,7 +31,6 @@ class DiskDesign(Design):
         self.residence = Residence("on disk", room, remedy, _PASS_COST)
         self._held = HeldColumns(file, max(1, self.most_held))
         self._last_product: tuple[Array, Array] | None = None
-        self._known_moments: Sequence[tuple[Array, Array, Array]] = ()
         self._is_checked = file.dtype.kind != "f"
         if weights is not None and len(weights) == self.shape[0]:
             self.moments(weights / weights.sum())
@@ -94,10 +92,7 @@ class DiskDesign(Design):
                 out[rows.start - top : rows.stop - top, span] = block[:, used[span] - columns.start]
             yield stretch, out.take(places, axis=1)
 
-    def moments(self, weights: Array) -> tuple[Array, Array]:
-        for known, means, deviations in self._known_moments:
-            if np.allclose(known, weights, rtol=1e-14, atol=0):
-                return means.copy(), deviations.copy()
+    def _find_moments(self, weights: Array) -> tuple[Array, Array]:
         found = Moments(self.shape[1])
         for rows, columns, block in self.file._blocks():
             if not self._is_checked:
@@ -106,11 +101,7 @@ class DiskDesign(Design):
                 left = columns.start + across.start
                 found.add(slice(left, left + tile.shape[1]), tile, weights[rows][down])
         self._is_checked = True
-        self._known_moments = (weights.copy(), found.means, found.deviations), *self._known_moments[:2]
-        return found.means.copy(), found.deviations
-
-    def deviations(self, weights: Array) -> Array:
-        return self.moments(weights)[1]
+        return found.means, found.deviations
 
 
 class HeldColumns:

@@ -15,7 +15,7 @@ from ..certificate import Certificate, Duals, Evaluation
 from ..monitor import Monitor
 from ..polish import polish, polish_cost
 from ..snap import Snap
-from .newton import NewtonSteps, penalties_of, ridge_of
+from .newton import NewtonSteps, ridge_of
 from .progress import Progress
 from .specks import without_specks
 
@@ -44,7 +44,7 @@ class Irls(Solver):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         steps, certificate, progress = NewtonSteps(form), Certificate(form), Progress()
-        penalties, exact = penalties_of(form), _Exact(steps, certificate)
+        penalties, exact = form.penalties, _Exact(steps, certificate)
         if monitor.record(current := certificate.evaluate(x)):
             return
         part, z, blur, doubts = steps.working.restrict(x), current.z, abs(current.objective) or 1.0, 0

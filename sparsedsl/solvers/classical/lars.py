@@ -29,7 +29,7 @@ class Lars(Solver):
         if penalty.bounds is None:
             return None
         lower, upper = penalty.bounds
-        if not all((np.isinf(bound) | (bound == 0)).all() for bound in penalty.bounds):
+        if not penalty.bounds_are_signs:
             return "it takes no bounds but signs"
         is_signed = (lower < upper) & ((lower == 0) | (upper == 0))
         return "an entry with a sign limit has no L1 weight" if (is_signed & (weights_of(form) == 0)).any() else None

@@ -31,9 +31,7 @@ class Learner(ABC):
         self.prox: Callable[[Array, Array], Array] = self.penalty.prox
         self.period, self.seen, self.stiffness = len(samples.gains), 0, 1.0
         penalty, ridge = self.penalty, np.zeros(x.shape) + (0 if self.penalty.ridge is None else self.penalty.ridge)
-        largest = np.zeros(len(x))
-        np.maximum.at(largest, penalty.block_of, ridge.max(axis=1))
-        self.ridge = largest[penalty.block_of]
+        self.ridge = penalty.block_maxima(ridge.max(axis=1))
         self.rest = ridge - self.ridge[:, None]
         self.is_compiled = samples.loss_kernel is not None and not penalty.uncompiled
         self.can_be_lazy = self.is_compiled and penalty.is_entrywise and not (self.method == RDA and self.rest.any())

@@ -36,7 +36,7 @@ class Newton(Solver):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         steps, certificate, progress = NewtonSteps(form), Certificate(form), Progress()
-        weights = [ridge_of(penalty) for penalty in penalties_of(form)]
+        weights = [ridge_of(penalty) for penalty in form.penalties]
         part, z = steps.working.restrict(x), form.predictions(x)
         while not monitor.record(current := certificate.evaluate(x, z, Duals(ridge_duals(form, x)))):
             progress.note(current)
@@ -45,11 +45,6 @@ class Newton(Solver):
             part, z = steps.take(part, z, weights)
             x = steps.working.expand(part)
             monitor.iterations += 1
-
-
-def penalties_of(form: Form) -> list[Regulariser]:
-    """The direct one, then each coupling's."""
-    return [form.penalty, *(coupling.penalty for coupling in form.couplings)]
 
 
 def ridge_of(penalty: Regulariser) -> Array:
@@ -69,12 +64,10 @@ class NewtonSteps:
         return [x, *(coupling.argument(x) for coupling in self.working.form.couplings)]
 
     def take(self, x: Array, z: Array, weights: Sequence[Array]) -> tuple[Array, Array]:
-        """The next point and its predictions. `weights` follow `penalties_of`."""
+        """The next point and its predictions. `weights` follow the form's `penalties`."""
         form, loss = self.working.form, self.working.form.loss
         pulls = [weight * argument for weight, argument in zip(weights, self.arguments(x), strict=True)]
-        gradient = form.design.transposed_times(loss.gradient(z)) + pulls[0]
-        for coupling, pull in zip(form.couplings, pulls[1:], strict=True):
-            gradient += (coupling.transposed @ pull).reshape(x.shape)
+        gradient = form.add_pulls(form.design.transposed_times(loss.gradient(z)) + pulls[0], pulls[1:])
         direct = (weights[0] + self.damping * self.squares[:, None]).ravel()
         curvature = None if loss.is_quadratic else loss.curvature(z)
         move = -self.system.solver(curvature, direct, [weight.ravel() for weight in weights[1:]])(gradient)

@@ -8,14 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array, for_kernel, inner
-from ...atoms.opaque import call_checked
+from ...atoms.calls import call_checked
 from ...compiler.form import Form
 from ...compiler.stacked import Stacked
 from ...kernels.descent import DenseColumns, SparseColumns
 from ...kernels.stochastic import Rows
 from ...language.data_term import DataTerm, RowSum
 from ...storage.columns import centre, dense
-from .specks import block_means
 
 
 def row_terms(loss: DataTerm) -> list[RowSum] | None:
@@ -84,7 +83,7 @@ class Samples:
             self.matrix = self.matrix - sp.csr_array(np.ones((count, 1))) @ sp.csr_array(means[None])
         if coordinates is None:
             metric = self.column_squares(self.shares) / np.maximum(filled, 1 / count) ** rarity
-            coordinates = Coordinates(means, block_means(form.penalty, metric), form.intercept)
+            coordinates = Coordinates(means, form.penalty.block_scales(metric), form.intercept)
         self.coordinates, self.gains = coordinates, np.full(count, float(count))
         self._rates: Array | None = None
         self._steepest = np.cos(np.arange(size))

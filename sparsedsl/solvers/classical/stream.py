@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array
-from ...atoms.opaque import call_checked
+from ...atoms.calls import call_checked
 from ...compiler.form import Form
 from ...errors import SolveError
 from ...kernels.stochastic import RDA, SGD

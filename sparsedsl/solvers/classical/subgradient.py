@@ -13,7 +13,6 @@ from ..base import Solver, missing_any_prox, missing_loss_method
 from ..certificate import Certificate, Duals
 from ..monitor import Monitor
 from ..working_set import WorkingSet
-from .specks import block_means
 
 _DEFAULT_STEPS = 10_000
 _FIRST_ROUND = 10
@@ -53,7 +52,7 @@ class _Walk:
         if step is None:
             self.working.hold(np.ones(len(x), bool))
             self.form, x = self.working.form, self.working.restrict(x)
-            self.metric = block_means(whole.penalty, column_squares(self.form.design, self.working.weights))[:, None]
+            self.metric = whole.penalty.block_scales(column_squares(self.form.design, self.working.weights))[:, None]
         self.x = self.best = x
         self.lowest = self.form.objective(x, self.form.predictions(x))
         self.patience, self.waited, self.level = float(_FIRST_ROUND), 0, self.lowest
@@ -92,9 +91,7 @@ class _Walk:
             nudge = _nudge(z, level)
             theta = (z - form.loss.prox(z, np.full((len(z), 1), nudge))) / nudge
         duals = [_subgradient(coupling.penalty, coupling.argument(x), level) for coupling in form.couplings]
-        gradient = form.design.transposed_times(theta)
-        for coupling, dual in zip(form.couplings, duals, strict=True):
-            gradient += (coupling.transposed @ dual).reshape(x.shape)
+        gradient = form.add_pulls(form.design.transposed_times(theta), duals)
         gradient += _subgradient(form.penalty, x, level, gradient)
         direction = gradient / self.metric
         size = inner(gradient, direction)

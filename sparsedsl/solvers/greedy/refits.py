@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.form import Coupling, Form
+from ...compiler.form import Form
 from ...storage.columns import weighted_gram
 from ...storage.in_memory import held
 from ...storage.views import Subset
@@ -65,7 +65,7 @@ def solve_on(form: Form, allowed: Array, start: Array, monitor: Monitor) -> tupl
     penalty = form.penalty.on_rows(rows)
     penalty = penalty if allowed[rows].all() else penalty.zero_where(~allowed[rows])
     entries = (rows[:, None] * k + np.arange(k)).ravel()
-    couplings = [Coupling(c.matrix[:, entries], c.offset, c.penalty, c.reason) for c in form.couplings]
+    couplings = [coupling.on_entries(entries) for coupling in form.couplings]
     ones = next(iter(np.flatnonzero(rows == form.ones).tolist()), None)
     small = Form(design, form.offset, form.loss, penalty, couplings, ones)
     able = (own for own in (Direct(), Coordinate()) if not (own.refusal(small) or own.drawback(small)))

@@ -59,11 +59,7 @@ class Search:
             if coupling.penalty.ridge is not None:
                 diagonal = coupling.transposed.power(2) @ coupling.penalty.ridge
                 values = values + diagonal.reshape(self.form.shape).max(axis=1)
-        if penalty.layers:
-            highest = np.zeros(len(values))
-            np.maximum.at(highest, penalty.block_of, values)
-            values = highest[penalty.block_of]
-        return values[:, None]
+        return (penalty.block_maxima(values) if penalty.layers else values)[:, None]
 
     @cached_property
     def supports(self) -> list[Supports]:
@@ -104,9 +100,7 @@ class Search:
         gradient[self.metric.lengths == 0] = 0.0
         if form.penalty.ridge is not None:
             gradient += form.penalty.ridge * x
-        for coupling, dual in zip(form.couplings, ridge_duals(form, x), strict=True):
-            gradient += (coupling.transposed @ dual).reshape(x.shape)
-        return Slope(gradient, along)
+        return Slope(form.add_pulls(gradient, ridge_duals(form, x)), along)
 
     def stepped(self, point: Point, slope: Slope, size: float = 1.0) -> tuple[Array, Array]:
         """A proximal gradient step, and its entries' `worth`. For least squares a size of 1 is best for each alone."""

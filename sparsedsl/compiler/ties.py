@@ -1,0 +1,53 @@
+"""The rows of a sparse matrix that compare two entries, and the pieces that they tie together."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array
+from ..kernels.forests import connect
+
+
+def pairs_of(matrix: Any) -> tuple[Array, Array, Array, Array]:
+    """The rows that hold two entries of one magnitude, their two columns, and the sign with which they compare."""
+    rows = np.flatnonzero(np.diff(matrix.indptr) == 2)
+    first = matrix.indptr[rows]
+    alike = (np.abs(matrix.data[first]) == np.abs(matrix.data[first + 1])) & (matrix.data[first] != 0)
+    rows, first = rows[alike], first[alike]
+    tails, heads = (matrix.indices[place].astype(np.int64) for place in (first, first + 1))
+    return rows, tails, heads, -np.sign(matrix.data[first]) * np.sign(matrix.data[first + 1])
+
+
+def tied_pieces(size: int, ties: Iterable[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
+    """Each entry's piece and its sign there, which is 0 if it is tied to minus itself.
+
+    Each item of `ties` has tails, heads, and whether they are opposed rather than equal.
+    """
+    # Entry j is node j and its negative is node j + size, so that opposed entries need no case of their own.
+    link = np.arange(2 * size)
+    for tails, heads, opposed in ties:
+        ends = heads + size * opposed
+        connect(link, np.r_[tails, tails + size], np.r_[ends, (ends + size) % (2 * size)])
+    return np.minimum(link[:size], link[size:]), np.sign(link[size:] - link[:size]).astype(float)
+
+
+def tied_basis(held: Any) -> tuple[Any, Array]:
+    """For `held @ x = 0`: sparse columns that span what its rows x[i] = 0 and x[i] = +-x[j] leave; and its other rows.
+
+    The matrix loses its stored zeros.
+    """
+    held.eliminate_zeros()
+    size, counts = held.shape[1], np.diff(held.indptr)
+    short = np.flatnonzero((counts == 1) | (counts == 2))
+    first, last = held.indptr[short], held.indptr[short + 1] - 1
+    is_tie = np.abs(held.data[first]) == np.abs(held.data[last])
+    first, last = first[is_tie], last[is_tie]
+    tails, heads = (held.indices[place].astype(np.int64) for place in (first, last))
+    labels, signs = tied_pieces(size, [(tails, heads, held.data[first] == held.data[last])])
+    free = np.flatnonzero(signs)
+    pieces, piece = np.unique(labels[free], return_inverse=True)
+    others = counts > 0
+    others[short[is_tie]] = False
+    return sp.csr_array((signs[free], (free, piece)), (size, len(pieces))), np.flatnonzero(others)
