@@ -1,13 +1,12 @@
 """The fused lasso's prox kernels, against cvxpy, closed forms and the optimality conditions."""
 
 import cvxpy as cp
-import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sparsedsl.kernels import graph_cuts
-from sparsedsl.kernels.chain import SCRATCH_PER_NODE, chain_gap, chain_prox, chain_prox_in_place
+from sparsedsl.kernels.chain import chain_gap, chain_prox
 from sparsedsl.kernels.graph_flow import FlowGraph
 from sparsedsl.kernels.threads import limit_threads
 
@@ -73,19 +72,6 @@ def test_long_chains(shape, step, threads):
     assert_chain_optimal(v, x, step * weights)
     assert value == pytest.approx(objective(v, x, *grid(1, size), step * weights))
     assert 0 <= gap <= 1e-10 * value
-
-
-def test_chain_in_place_inside_a_kernel():
-    @numba.njit
-    def each_row(matrix, weights, step, scratch):
-        for row in matrix:
-            chain_prox_in_place(row, weights, step, scratch)
-
-    rows = np.array([np.random.default_rng(2).normal(size=2000), np.linspace(0, 1, 2000) ** 2])
-    solved = rows.copy()
-    each_row(solved, UNIFORM, 30.0, np.empty(SCRATCH_PER_NODE * 2000))
-    for v, x in zip(rows, solved, strict=True):
-        assert_chain_optimal(v, x, np.full(1999, 30.0))
 
 
 @pytest.mark.parametrize("error", [1e-6, 1e-2, 10])

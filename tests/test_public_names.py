@@ -2,11 +2,13 @@
 
 import ast
 import importlib
+import inspect
 from pathlib import Path
 
 import pytest
 
 import sparsedsl
+from sparsedsl.problem.settings import Settings
 
 PUBLIC = {
     "sparsedsl": """
@@ -49,3 +51,14 @@ def test_no_other_module_makes_promises():
         and any(isinstance(node, ast.Name) and node.id == "__all__" for node in ast.walk(ast.parse(text)))
     }
     assert promising == set(PUBLIC)
+
+
+def test_every_way_to_solve_has_the_same_options():
+    """Each spells them out, so that editors and the reference show them."""
+
+    def options(function, *left_out):
+        parameters = inspect.signature(function).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in left_out}
+
+    assert options(sparsedsl.solve, "solver") == options(sparsedsl.Problem.solve)
+    assert options(sparsedsl.Problem.solve, "params", "warm_start") == options(Settings)

@@ -42,6 +42,7 @@ class DictionaryLearning(Learner):
     Attributes:
         components_: the dictionary, one row an atom.
         objectives_: the mean objective of the rows' codes in each pass of `fit`.
+        n_samples_seen_: the rows learnt from so far. Online, a row counts once in each pass.
     """
 
     _moments: tuple[Array, Array]

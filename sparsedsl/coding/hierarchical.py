@@ -9,7 +9,7 @@ import numpy as np
 from .. import L1, Ridge, SquaredLoss, Variable, solve
 from ..arrays import Array, for_kernel
 from ..kernels.dictionary import BALL, add_moments, update_atoms
-from ..language.penalty import applied_to
+from ..language.penalty import applied_to, checked_unapplied
 from ..options import finite_non_negative, positive, positive_count
 from .encode import solutions
 from .learner import Learner
@@ -54,7 +54,7 @@ class HierarchicalCoding(Learner, ReadsParts):
         """Learn `components_`, in turns with both layers of codes."""
         size, passes = positive_count("n_atoms", self.n_atoms), positive_count("max_iter", self.max_iter)
         (gamma, rho), tol = self._levels(), finite_non_negative("tol", self.tol)
-        applied_to(self.penalty, Variable(size))
+        checked_unapplied(self.penalty)
         rows, starts = self._read(X, reset=True)
         flat = first_dictionary(rows, size, rho * L1() + 2 * gamma * Ridge(), self.random_state, max_iter=1)
         atoms, sizes, tie = flat.components_, np.diff(starts), np.sqrt(2 * gamma)

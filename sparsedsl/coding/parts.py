@@ -48,7 +48,7 @@ def _stacked(X: Any) -> tuple[Any, Array | None]:
 
 
 def first_dictionary(rows: Array, size: int, penalty: Any, random_state: Any, **options: Any) -> DictionaryLearning:
-    """Fitted to the parts, each by itself. A sample's parts are alike, so random ones would give twin atoms."""
+    """Fitted to the parts, each by itself. A sample's parts are alike, so k-means++ starts it better than chance."""
     random, initial = check_random_state(random_state), None
     sample = rows[random.permutation(len(rows))[: _ROWS_PER_ATOM * size]]
     if len(sample := sample[sample.any(axis=1)]) >= size:

@@ -13,7 +13,7 @@ from ..arrays import EPS, Array
 from .jit import helper, kernel
 from .threads import in_parallel, thread_count
 
-SCRATCH_PER_NODE = 4
+_SCRATCH_PER_NODE = 4
 # Scanning reads a node about this many times in the time that the hulls take over it.
 _READS_PER_NODE = 12
 _GAP_BLOCK = 512
@@ -46,21 +46,13 @@ def chain_gap(v: Array, x: Array, weights: Array, step: float) -> tuple[float, f
     return sum(objective for objective, _ in sums), sum(gap for _, gap in sums)
 
 
-@helper
-def chain_prox_in_place(x: Array, weights: Array, step: float, scratch: Array) -> None:
-    """Replace x by its prox. `scratch` holds at least SCRATCH_PER_NODE * len(x) floats."""
-    start, inflow = _scan(x, weights, step, 0, 0.0, len(x), 0.0, x)
-    if start < len(x):
-        _follow_hulls(x, weights, step, start, inflow, len(x), 0.0, x, scratch)
-
-
 @kernel
 def _solve_part(
     v: Array, weights: Array, step: float, start: int, inflow: float, stop: int, outflow: float, x: Array
 ) -> None:
     start, inflow = _scan(v, weights, step, start, inflow, stop, outflow, x)
     if start < stop:
-        _follow_hulls(v, weights, step, start, inflow, stop, outflow, x, np.empty(SCRATCH_PER_NODE * (stop - start)))
+        _follow_hulls(v, weights, step, start, inflow, stop, outflow, x, np.empty(_SCRATCH_PER_NODE * (stop - start)))
 
 
 @kernel

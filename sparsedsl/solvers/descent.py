@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Array, inner
 from ..language.data_term import Curvature
-from ..storage.design import dense, weighted_gram
+from ..storage.columns import dense, weighted_gram
 from .anderson import mixing_weights
 from .certificate import Evaluation
 from .monitor import Monitor

@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..errors import ModelError
 from . import row_blocks
 from .columns import Columns, dense, pick_columns
-from .design import Design, Residence
+from .design import Design, Residence, matrix_shape
 
 _DEFAULT_MEMORY = 512_000_000
 _COLUMN_BYTES = 24  # an entry of a working set: as it was fetched, and in double and in single precision
@@ -70,9 +70,7 @@ def _check_chunks(array: Any, what: str) -> None:
 
 def _in_whole_rows(array: Any, what: str) -> Any:
     _check_chunks(array, what)
-    if array.ndim != 2 or 0 in array.shape:
-        hint = " For one feature, use .reshape(-1, 1)." if array.ndim == 1 else ""
-        raise ModelError(f"{what} must be a matrix with at least one row and column, not of shape {array.shape}.{hint}")
+    matrix_shape(array.shape, what)
     if array.numblocks[1] == 1:
         return array
     if (size := max(array.chunks[0]) * array.shape[1] * array.itemsize) > _LARGEST_JOINED_BLOCK:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError
-from .columns import Columns, cheapest, dense, dense_deviations, pick_columns, sparse_deviations, weighted_gram  # noqa: F401
+from .columns import Columns, dense_deviations, sparse_deviations, weighted_gram
 
 # Some columns, a stretch of rows at a time, as float64 arrays that the caller may change.
 RowBlocks = Iterator[tuple[slice, Array]]
@@ -37,6 +37,16 @@ class Recipe:
     sources: Array
     factors: Array
     shifts: Array
+
+
+def matrix_shape(shape: Sequence[int], what: str, as_column: str = "use .reshape(-1, 1)") -> tuple[int, int]:
+    """The shape of something that is to be a design. `as_column` says how to make one of a vector."""
+    if len(shape) != 2 or 0 in shape:
+        hint = f" For one feature, {as_column}." if len(shape) == 1 else ""
+        raise ModelError(
+            f"{what} must be a matrix with at least one row and column, not of shape {tuple(shape)}.{hint}"
+        )
+    return int(shape[0]), int(shape[1])
 
 
 def tightest(designs: Iterable["Design"]) -> Residence | None:

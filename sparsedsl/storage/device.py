@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError
 from .columns import Columns
-from .design import Design, Recipe, Residence
+from .design import Design, Recipe, Residence, matrix_shape
 from .moments import RemembersMoments
 from .tensors import TO_HOST, check_dense, detached, to_host
 
@@ -45,11 +45,9 @@ class DeviceDesign(RemembersMoments):
         from array_api_compat import device
 
         check_dense(array, what)
-        self.array, self.device, shape = detached(array), device(array), tuple(array.shape)
+        self.array, self.device = detached(array), device(array)
+        self.shape = n, p = matrix_shape(array.shape, what)
         xp = self.xp
-        if len(shape) != 2 or 0 in shape:
-            hint = " For one feature, use .reshape(-1, 1)." if len(shape) == 1 else ""
-            raise ModelError(f"{what} must be a matrix with at least one row and column, not of shape {shape}.{hint}")
         if not xp.isdtype(array.dtype, ("bool", "integral", "real floating")):
             raise ModelError(f"{what} must hold real numbers, not {array.dtype}.")
         if "float64" not in xp.__array_namespace_info__().dtypes(device=self.device):
@@ -57,7 +55,6 @@ class DeviceDesign(RemembersMoments):
                 f"{what} is on the device {self.device}, which has no float64, and a true gap needs sums in float64. "
                 f"Move it to a device that has, or to the host, {TO_HOST}."
             )
-        self.shape = n, p = int(shape[0]), int(shape[1])
         remedy = f"The host never takes more than half of it or 1 GB, so move it there yourself, {TO_HOST}"
         self.residence = Residence(f"on the device {self.device}", min(_ROOM, n * (p // 2)), remedy, _PASS_COST)
         if xp.isdtype(array.dtype, "real floating"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array, read_only
 from ..errors import ModelError
+from .design import matrix_shape
 
 DEFAULT_MEMORY = 600_000_000
 # Reading takes this share of the budget: a block, its decoding and the copies made of it.
@@ -48,10 +49,7 @@ class OnDisk:
         is_number = isinstance(memory, int | float | np.integer | np.floating) and not isinstance(memory, bool)
         if not is_number or not 0 < memory < math.inf:
             raise ModelError(f"memory is a positive number of bytes, such as 2e9, not {memory!r}.")
-        self.shape, self.dtype = tuple(array.shape), np.dtype(array.dtype)
-        if len(self.shape) != 2 or 0 in self.shape:
-            hint = " For one feature, store it in shape (n, 1)." if len(self.shape) == 1 else ""
-            raise ModelError(f"X must be a matrix with at least one row and column, not of shape {self.shape}.{hint}")
+        self.shape, self.dtype = matrix_shape(array.shape, "X", "store it in shape (n, 1)"), np.dtype(array.dtype)
         if self.dtype.kind not in "biuf":
             raise ModelError(f"X must hold real numbers, not {self.dtype}.")
         self._array, self.memory, self._entries_read = array, int(memory), 0

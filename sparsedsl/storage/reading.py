@@ -9,10 +9,9 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
-from ..options import as_number  # noqa: F401
 from .cluster import BY_ROW, DaskDesign, gathered, is_dask_array
 from .compact import dense_design
-from .design import Design
+from .design import Design, matrix_shape
 from .device import DeviceDesign
 from .files import DEFAULT_MEMORY, OnDisk, is_on_disk
 from .in_memory import DenseDesign, OperatorDesign, SparseDesign
@@ -157,11 +156,7 @@ def as_design(data: Any, what: str = "X", weights: Array | None = None) -> Desig
     if labels and hasattr(data, "sparse") and all(getattr(kind, "fill_value", 1) == 0 for kind in data.dtypes):
         data = data.sparse.to_coo()
     matrix = data if sp.issparse(data) else as_real(data, what)
-    if matrix.ndim != 2 or 0 in matrix.shape:
-        hint = " For one feature, use .reshape(-1, 1)." if matrix.ndim == 1 else ""
-        raise ModelError(
-            f"{what} must be a matrix with at least one row and column, not of shape {matrix.shape}.{hint}"
-        )
+    matrix_shape(matrix.shape, what)
     design = SparseDesign(_canonical(matrix, what)) if sp.issparse(matrix) else dense_design(matrix)
     design.labels = labels
     if matrix.dtype.kind == "f":
