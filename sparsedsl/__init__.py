@@ -41,6 +41,7 @@ from .selection.each import solve_each
 from .selection.largest import lambda_max
 from .selection.paths import Path, path
 from .selection.subsampling import Stability, stability
+from .size_limits import limits
 from .storage.files import OnDisk
 from .structure.builders import chain_graph, contiguous_groups, correlation_graph
 from .structure.taxonomy import semantic_relatedness
@@ -107,6 +108,7 @@ __all__ = [
     "from_cvxpy",
     "hstack",
     "lambda_max",
+    "limits",
     "linkage_tree",
     "matmul",
     "path",

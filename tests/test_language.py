@@ -60,6 +60,12 @@ def test_matmul_and_the_explicit_form(wrap):
     close(fit.predict(X4), 10 + X4 @ [2.5, 0.5])
 
 
+@pytest.mark.parametrize("matrix", [pd.DataFrame(X4), pd.Series([1.0, 2.0]), aslinearoperator(X4)])
+def test_what_does_not_hand_over_a_product_is_told_of_matmul(matrix):
+    with pytest.raises(sd.ModelError, match=r"sparsedsl\.matmul\(X, w\)"):
+        matrix @ sd.Variable(2)
+
+
 def test_the_two_forms_mix_and_names_follow_indexing():
     loss = sd.SquaredLoss(X4, Y4, feature_names=["a", "b"])
     close(sd.solve(loss + sd.L1(loss.coef[::-1], weights={"a": 2, "b": 0})).coef, [1, 1])

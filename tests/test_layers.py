@@ -9,7 +9,9 @@ from typing import NamedTuple
 import sparsedsl
 
 # Each may import those before it. `__init__` is the public interface, on which the rest are built.
-CORE = "arrays errors options kernels storage structure atoms language losses penalties compiler solvers problem"
+CORE = """
+    arrays errors options size_limits kernels storage structure atoms language losses penalties compiler solvers problem
+"""
 ORDER = [
     *CORE.split(),
     "selection",
@@ -36,9 +38,10 @@ BACKWARDS = {
 }
 
 # What lies above the public interface may also read input, and tell the language's objects apart.
-SHARED = (
-    "arrays errors options storage.reading language.constraints language.expressions language.penalty language.terms"
-)
+SHARED = """
+    arrays errors options size_limits storage.reading
+    language.constraints language.expressions language.penalty language.terms
+"""
 BEYOND_THE_INTERFACE = {
     "metrics": "structure.taxonomy",
     "sklearn": "problem.stream selection.levels selection.threshold storage.tensors",

@@ -21,7 +21,7 @@ PUBLIC = {
         linkage_tree cluster_tree taxonomy_tree correlation_graph chain_graph contiguous_groups semantic_relatedness
         solve solve_each Problem Fit explain Plan value prox certify cross_check
         lambda_max path Path cross_validate CrossValidation stability Stability
-        from_cvxpy register_cvxpy ModelError SolveError ConvergenceWarning
+        limits from_cvxpy register_cvxpy ModelError SolveError ConvergenceWarning
     """,
     "sparsedsl.atoms": "Bounds Composed Differences Edges GroupNorms IndexSets Magnitudes Squares",
     "sparsedsl.coding": """

@@ -16,6 +16,7 @@ from ..penalties.exclusive import ExclusiveLasso
 from ..penalties.norms import GroupNorm, Norm
 from ..penalties.nuclear import NuclearNorm
 from ..penalties.sorted_l1 import SortedL1
+from ..size_limits import why_too_large
 from .affine import Affine, compact
 from .nodes import dense, kind, reduced_axes, spread, unknown
 from .reader import Reader
@@ -24,7 +25,6 @@ from .summands import Summands
 Rest = list[tuple[Any, Array]] | None
 NOT_CONVEX = "It is subtracted, or has a negative weight, which is not convex"
 _CANCELLED = "Its variables cancel. Write its value as a number"
-_MOST_FACTORED = 5000
 
 
 def _argument(reader: Reader, node: Any, argument: Any = None) -> Affine:
@@ -158,8 +158,9 @@ def _by_edges(matrix: Any) -> tuple[Any, Array] | None:
 
 
 def _by_eigenvectors(node: Any, matrix: Any) -> tuple[Any, Array]:
-    if matrix.shape[0] > _MOST_FACTORED:
-        raise unknown(node, f"Its matrix has over {_MOST_FACTORED:,} rows. Write sum_squares(R @ x), with a factor R")
+    remedy = "Write sum_squares(R @ x) with a factor R"
+    if reason := why_too_large("factor_rows", matrix.shape[0], "Its matrix's eigendecomposition", remedy):
+        raise unknown(node, reason)
     scale = np.sqrt(np.abs(matrix.diagonal()))  # or a direction in small units would pass for rounding error
     scale[scale == 0] = 1.0
     values, vectors = np.linalg.eigh(dense(matrix + matrix.T) / 2 / np.outer(scale, scale))

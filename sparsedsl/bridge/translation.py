@@ -114,9 +114,8 @@ class Translation:
 
     def _budgets(self, constraint: Any) -> Iterator[Constraint]:
         if constraint.size > _MOST_BUDGETS:
-            raise unknown(
-                constraint, f"It bounds {constraint.size:,} convex functions, and the limit is {_MOST_BUDGETS}"
-            )
+            reason = f"It bounds {constraint.size:,} convex functions, and the limit is {_MOST_BUDGETS}"
+            raise unknown(constraint, f"{reason}. Write one constraint for each")
         left, right = _sides(constraint)
         for entry in range(constraint.size):
             roots = []

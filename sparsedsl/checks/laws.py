@@ -156,11 +156,14 @@ class Laws:
             return near, np.array((v - near) / step), 100 * self.tol
         if not np.isfinite(middle := self.value(v)) or not v.any():
             return None
-        moves = 1e-7 * np.abs(v).max() * np.eye(v.size).reshape(-1, *v.shape)
-        ahead, behind = (np.array([self.value(np.array(v + s * move)) - middle for move in moves]) for s in (1, -1))
+        nudge, entries = 1e-7 * np.abs(v).max(), np.arange(v.size).reshape(v.shape)
+        ahead, behind = (
+            np.array([self.value(np.array(v + step * (entries == entry))) - middle for entry in range(v.size)])
+            for step in (nudge, -nudge)
+        )
         if not np.abs(ahead + behind).max() + 1e-15 * abs(middle) <= 1e-5 * np.abs(ahead).max():
             return None
-        return v, ((ahead - behind) / (2 * moves.max())).reshape(v.shape), max(1e-4, self.tol)
+        return v, ((ahead - behind) / (2 * nudge)).reshape(v.shape), max(1e-4, self.tol)
 
     def norm_scales(self, x: Array, c: float) -> Broken:
         verdict = f"{self.label('dual_norm')} is for norms, but {self.label('value')} is not one:"

@@ -14,6 +14,7 @@ from ..errors import some
 from ..kernels.dictionary import BALL, NONNEGATIVE, SIMPLEX, add_moments, project_atoms, update_atoms
 from ..options import finite_non_negative, positive_count
 from ..selection.each import Solutions
+from ..size_limits import check_size
 from ..storage.reading import as_finite
 from .encode import observed_rows, solutions
 from .learner import Learner
@@ -132,6 +133,7 @@ class DictionaryLearning(Learner):
 
     def _start(self, rows: Array) -> None:
         count, width = positive_count("n_atoms", self.n_atoms), rows.shape[1]
+        check_size("memory", 24 * count**2, f"Learning {count:,} atoms", "Lower n_atoms")
         self._random = check_random_state(self.random_state)
         if self.initial is None:
             atoms = self._first_atoms(rows, count)

@@ -1,6 +1,7 @@
 """A model lowered and merged once. Only multipliers change from one solve to the next."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ..errors import SolveError, counted, some
 from ..language.data_term import DataTerm
 from ..language.expressions import Variable
 from ..language.scalars import Multiplier, Parameter, Values
+from ..size_limits import check_size
 from .form import Coupling, Form
 from .fusion import Graph, is_difference, recognised
 from .latent import hidden_parts, lowered
@@ -36,6 +38,7 @@ class Compiled:
         self._losses = [piece for piece in model.pieces if isinstance(piece.function, DataTerm)]
         pieces = without_factors(model.pieces)
         self.layout = layout = Layout(model.variables, self._losses, hidden_parts(pieces))
+        _check_weights(model, layout)
         self.limits = placed_limits(model, layout)
         pieces, on_parts = lowered([piece for piece in pieces if piece.price not in model.counts], layout.hidden)
         direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
@@ -184,12 +187,22 @@ class Compiled:
         return lines + self.merged.rewrites
 
 
+def _check_weights(model: Model, layout: Layout) -> None:
+    """Each formula in the parameters, and each budget, has weights of its own for all of x."""
+    if (count := len(model.multipliers) + len(model.budgets)) > MOST_APART:
+        what = f"Holding the weights of {count:,} distinct multipliers and budgets"
+        check_size("memory", 8 * count * math.prod(layout.shape), what, "Use fewer, with weights= for their ratios")
+
+
 class Instance:
     """A compiled model at given parameters. `form` is its objective and sets, with every budget's price at 0."""
 
     def __init__(self, compiled: Compiled, values: Values, form: Form | None = None) -> None:
         self.compiled, self.values = compiled, values
         self.limits = np.array([budget.bound.evaluate(values) for budget in compiled.model.budgets.values()])
+        if (count := len(self.limits)) > MOST_APART:
+            need = 64 * count * math.prod(compiled.layout.shape)
+            check_size("memory", need, f"A form for each of {count:,} budgets", "Move those terms into the objective")
         self.form = form or self.priced(np.zeros(len(self.limits)))
         self.budgets = [self.priced(prices, objective=0.0) for prices in np.eye(len(self.limits))]
 

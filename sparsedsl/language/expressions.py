@@ -1,6 +1,7 @@
 """Variables and affine expressions."""
 
 import math
+import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -164,6 +165,15 @@ class Expression(Printable):
 
     def __abs__(self) -> "Expression":
         raise ModelError(f"abs({self}) is not affine. For a sum of magnitudes, use L1(x).")
+
+    @property
+    def __array_interface__(self) -> Any:
+        """A frame's `dot` converts its operand and fails obscurely. A sparse `@` needs that conversion to pass."""
+        if sys._getframe(1).f_code.co_name == "dot":
+            raise ModelError(
+                f"A data frame, a series or a LinearOperator does not hand @ over. Write sparsedsl.matmul(X, {self})."
+            )
+        raise AttributeError("__array_interface__")
 
     def __rmatmul__(self, other: Any) -> "Expression":
         return matmul(other, self)

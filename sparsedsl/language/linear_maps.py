@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
+from ..size_limits import check_size
 from ..storage.design import Design
 
 Entries = tuple[Array, Array, Array]  # a sparse matrix's rows, columns and values
@@ -83,6 +84,8 @@ class Product:
         self.design.check_copy("Writing an expression in X as a matrix", len(used) * self.design.shape[0])
         columns = sp.csr_array(self.design.columns(used))
         if k > 1:
+            what = f"Repeating a matrix for each of {k:,} outputs"
+            check_size("memory", 16 * columns.nnz * k, what, "Penalise or constrain fewer outputs of the product")
             columns = sp.kron(columns, sp.eye_array(k), format="csr")
         return columns @ matrix[(used[:, None] * k + np.arange(k)).ravel()]
 
@@ -115,7 +118,8 @@ def _product(step: Gather | Mix, matrix: Any) -> Any:
     if matrix.format != "csr" or matrix.shape[1] < _WIDE + 100 * matrix.nnz:
         return step.after(matrix)
     used, columns = np.unique(matrix.indices, return_inverse=True)
-    narrow = step.after(sp.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(used)))).tocsr()
+    narrow = sp.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(used)))
+    narrow = sp.csr_array(step.after(narrow))
     return sp.csr_array((narrow.data, used[narrow.indices], narrow.indptr), (narrow.shape[0], matrix.shape[1]))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, some
+from ..size_limits import check_size
 from ..storage.reading import as_array, is_missing
 
 
@@ -37,6 +38,8 @@ def one_hot(classes: Array, codes: Array) -> Array:
     """One row a sample, and one column a class."""
     if codes.shape[1:] not in ((), (1,)):
         raise ModelError(f"y must hold one label a row, not shape {codes.shape}. For one-hot y, pass y.argmax(axis=1).")
+    what = f"Scoring {len(codes):,} rows in {len(classes):,} classes"
+    check_size("memory", 16 * len(codes) * len(classes), what, "If y is continuous, use a regression loss")
     return (codes.reshape(-1, 1) == np.arange(len(classes))).astype(float)
 
 

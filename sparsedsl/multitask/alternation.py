@@ -7,13 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import qr
 
-from .. import Fit, ModelError, Ridge, SquaredLoss, Variable, solve, value
+from .. import Fit, Ridge, SquaredLoss, Variable, solve, value
 from ..arrays import EPS, Array, inner
 from ..language.penalty import applied_to
 from ..language.terms import Term
+from ..size_limits import check_size
 from .tasks import SharedDesign, Tasks
-
-_MOST_ENTRIES = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,9 @@ class Alternation:
         self.data, self.S, self.penalty, self.lam = data, S, applied_to(penalty, S), lam
         self.is_rotatable = isinstance(data, SharedDesign) and data.make is SquaredLoss
         entries = (data.X.nnz if sp.issparse(data.X) else data.X.size) * (data.y.size // len(data.y)) * S.shape[0]
-        if entries > _MOST_ENTRIES and not self.is_rotatable:
-            raise ModelError(
-                f"The step in L needs a design of {entries:,} entries, and the limit is {_MOST_ENTRIES:,}. "
-                "Use fewer components, features or rows."
-            )
+        if not self.is_rotatable:
+            what = f"The step in L, on a design of {entries:,} entries,"
+            check_size("memory", 32 * entries, what, "Use fewer components, features or rows")
 
     def start(self, tol: float) -> Factors:
         """The basis is made of the tasks that differ most when each is fitted alone."""

@@ -7,6 +7,7 @@ from .. import Variable, solve
 from ..arrays import EPS, Array
 from ..options import finite_non_negative, positive
 from ..selection.notices import UNFINISHED
+from ..size_limits import check_size
 from ..sklearn.base import LossMaker
 from .base import MultiTaskClassifier, MultiTaskModel, MultiTaskRegressor
 from .squared_nuclear import SquaredNuclearNorm
@@ -43,8 +44,10 @@ class _FeatureLearning(MultiTaskModel):
     def omega_(self) -> Array:
         """The best Omega for `coef_`. It has a row and a column for each feature, so it is built on demand."""
         check_is_fitted(self, "coef_")
+        check_size("memory", 8 * self.n_features_in_**2, "omega_", "Use components_ and component_weights_")
         learnt = (self.components_.T * (self.component_weights_ - self._other_weight)) @ self.components_
-        return learnt + self._other_weight * np.eye(len(learnt))
+        learnt.flat[:: len(learnt) + 1] += self._other_weight
+        return learnt
 
 
 class MTFLRegressor(_FeatureLearning, MultiTaskRegressor):

@@ -110,9 +110,9 @@ class Groups:
             codes[members] = sets.holder[order][first]
             return codes
         parent, keep = self.forest.parent, np.zeros(len(self.forest), bool)
-        level = np.flatnonzero(parent < 0)
-        while len(level) == 1:
-            keep[level] = True
-            level = np.flatnonzero(parent == level[0])
-        keep[level] = True
+        counts, child = np.bincount(parent + 1, minlength=len(parent) + 1), np.empty(len(parent) + 1, np.int64)
+        child[parent + 1], node = np.arange(len(parent)), -1
+        while counts[node + 1] == 1:
+            keep[node := child[node + 1]] = True
+        keep[parent == node] = True
         return np.append(np.flatnonzero(keep), -1)[self.forest.keeping(keep).owner]

@@ -100,5 +100,5 @@ def _draw_values(ax: Any, table: Table, order: Array) -> None:
         ax.set_ylabel(f"{np.count_nonzero(values.any(axis=1)):,} of {len(order):,} leaves are non-zero")
         return
     name_ticks(ax.yaxis, [name_of(table.rows, position) for position in order])
-    for text, row in zip(ax.get_yticklabels(), values, strict=True):
-        text.set_color("black" if row.any() else "grey")
+    for text, row in zip(ax.get_yticklabels(), ax.get_yticks().astype(int), strict=True):
+        text.set_color("black" if values[row : row + 1].any() else "grey")

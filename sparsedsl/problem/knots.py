@@ -13,6 +13,7 @@ from ..compiler.compiled import Compiled
 from ..errors import ModelError, counted
 from ..language.expressions import Variable
 from ..language.scalars import Values
+from ..size_limits import check_size
 
 # Some consecutive knots: their levels, the rows of x that are not zero throughout, and those rows' values at each.
 Stretch = tuple[Array, Array, Array]
@@ -48,6 +49,8 @@ class Knots:
 
     def _of(self, identity: int) -> Array:
         start, stop, shape = self._parts["places"][identity]
+        what = f"A table of {stop - start:,} coefficients at {len(self):,} knots"
+        check_size("memory", 8 * len(self) * (stop - start), what, "Pass the knots that you need to path as values=")
         out, top = np.zeros((len(self), stop - start)), 0
         for levels, rows, points in self._parts["stretches"]:
             own = (start <= rows) & (rows < stop)

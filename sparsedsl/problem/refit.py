@@ -13,7 +13,7 @@ from ..compiler.model import Model, Piece, standardised
 from ..errors import ModelError
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.expressions import Expression, Point, only_picks
-from ..language.linear_maps import Gather, Mix
+from ..language.linear_maps import Gather, Mix, through
 from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.scalars import Values
@@ -56,7 +56,9 @@ def unpenalised(model: Model, point: Point, values: Values) -> tuple[Term, list[
             forced = (piece.argument(point) == 0) & _can_zero(piece)
             zeros[piece.expression._parts[0][0]].flat[positions[forced]] = True
     terms += [_Kept(Bounds.zero_where(flags), variable, _ZEROS) for variable, flags in zeros.items() if flags.any()]
-    rows = [(piece, _vanishing(piece, point, zeros)) for piece in shaping if not piece.is_set]
+    rng = np.random.default_rng(0)
+    flipped = {variable: value * rng.choice([-1, 1], value.shape) for variable, value in point.items()}
+    rows = [(piece, _vanishing(piece, point, zeros, flipped)) for piece in shaping if not piece.is_set]
     constraints += [matrix @ _as_seen(piece.expression) == 0 for piece, matrix in rows if matrix.shape[0]]
     return _total(terms), constraints
 
@@ -74,7 +76,9 @@ def _picked(expression: Expression) -> Array | None:
     if not only_picks(expression):
         return None
     variable = expression._parts[0][0]
-    return expression._evaluate({variable: np.arange(variable.size)}).astype(np.int64)
+    steps: Any = expression._parts[0][1]
+    positions = through(steps[1:], "apply", steps[0].positions) if steps else np.arange(variable.size)
+    return positions.reshape(expression.shape)
 
 
 def _can_zero(piece: Piece) -> Any:
@@ -89,8 +93,11 @@ def _can_zero(piece: Piece) -> Any:
     return not isinstance(atom, Squares | Differences)
 
 
-def _vanishing(piece: Piece, point: Point, zeros: Point) -> Any:
-    """A matrix that is to keep taking a penalty's flat argument to zero. It leaves out what `zeros` sees to."""
+def _vanishing(piece: Piece, point: Point, zeros: Point, flipped: Point) -> Any:
+    """A matrix that is to keep taking a penalty's flat argument to zero. It leaves out what `zeros` sees to.
+
+    `flipped` is the point with random signs, at which nothing cancels.
+    """
     x, is_picked = piece.argument(point), only_picks(piece.expression)
     ties: Ties = (np.zeros(0, int),) * 3
     if isinstance(piece.function, Differences):
@@ -101,8 +108,7 @@ def _vanishing(piece: Piece, point: Point, zeros: Point) -> Any:
     matrix = Gather(tails, x.size).matrix - sp.diags_array(signs, dtype=float) @ Gather(heads, x.size).matrix
     if is_picked:
         return matrix[np.flatnonzero(abs(matrix) @ (1 - piece.expression._evaluate(zeros).ravel()))]
-    rng = np.random.default_rng(0)
-    uncancelled = piece.argument({v: value * rng.choice([-1, 1], value.shape) for v, value in point.items()})
+    uncancelled = piece.argument(flipped)
     small = np.abs(x) <= max(_OF_LARGEST * np.abs(x).max(), _OF_CANCELLED * np.abs(uncancelled).max())
     return sp.vstack([matrix, Gather(np.flatnonzero(small & _can_zero(piece)), x.size).matrix], format="csr")
 

@@ -16,6 +16,7 @@ from ..errors import ModelError, warn
 from ..kernels.jit import has_compiled
 from ..language.expressions import Point
 from ..language.scalars import Values
+from ..size_limits import why_too_large
 from ..solvers.budgets import BudgetSearch
 from ..solvers.certificate import Evaluation
 from ..solvers.conic import solve_conic
@@ -25,7 +26,7 @@ from ..solvers.separation import warn_if_unattained
 from ..solvers.start import null_fit
 from ..solvers.trail import Trail
 from ..solvers.workers.remote import fits_client
-from .ladder import choose, passed_over
+from .ladder import LADDER, choose, passed_over, refusal
 from .majorisation import MajorisedRoute
 from .plan import Plan
 from .settings import solver_options
@@ -41,7 +42,11 @@ class Route:
     def __init__(self, compiled: Compiled, values: Values | None, asked: str) -> None:
         self.compiled, self.values, self.asked = compiled, values, asked
         self.form = compiled.form(None) if values is None or compiled.model.budgets else self.instance.form
-        self.solver = choose(self.form, asked)
+        remedy = "Move some bounded terms into the objective"
+        self._crowded = why_too_large("budgets", len(compiled.model.budgets), "the search on prices", remedy)
+        if self._crowded and asked != "cvxpy" and (asked != "auto" or refusal(LADDER["cvxpy"], self.form)):
+            raise ModelError(f"Only cvxpy could solve this model: {self._crowded}.")
+        self.solver = choose(self.form, "cvxpy" if self._crowded else asked)
         self.name = self.solver.name
         if compiled.model.budgets and not self.solver.is_precise:
             raise ModelError(
@@ -51,7 +56,8 @@ class Route:
 
     @cached_property
     def rejected(self) -> dict[str, str]:
-        return passed_over(self.form, self.asked, self.solver)
+        reasons = passed_over(self.form, self.asked, self.solver)
+        return dict.fromkeys(reasons, self._crowded) if self._crowded else reasons
 
     @cached_property
     def instance(self) -> Instance:

@@ -96,9 +96,10 @@ def group_table(model: Model, point: Point, given: Any) -> GroupTable:
 def segments(model: Model, point: Point, given: Any) -> Array:
     penalties = _penalties(model, given)
     pieces = [piece for piece in _pieces(model, penalties) if isinstance(piece.function, Differences)]
+    declaring = {id(piece.source) for piece in pieces}
     for term in penalties:
         # An isotropic penalty, or one on a graph with no edge, declares no differences.
-        if isinstance(term, Fused | TotalVariation) and not any(piece.source is term for piece in pieces):
+        if isinstance(term, Fused | TotalVariation) and id(term) not in declaring:
             expression = model.default("segments() names no expression") if term.x is None else term.x
             pieces.append(Piece(term._differences(model.domain(expression)), expression, term, Multiplier()))
     if not pieces:

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import SolveError
+from ..size_limits import check_size
 from ..solvers.certificate import Certificate
 from ..solvers.conic import solve_with_clarabel
+from ..solvers.conic_size import conic_bytes, least_bytes
 from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
 from .routes import Route
 
 # What an interior-point method's objective is good to, relative to its size.
+_WITHOUT_CVXPY = "Rely on fit.gap, verify a smaller instance of the model"
 _REFERENCE_ACCURACY = 1e-6
 
 
@@ -42,11 +45,13 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     started, problem = time.perf_counter(), origin.problem
     problem._compiled.model.require_convex("verify()", "Compare the objectives of other solvers or starts.")
     problem._compiled.layout.design.check_copy("verify()")
+    check_size("memory", least_bytes(problem._compiled.form(None)), "verify()", _WITHOUT_CVXPY)
     route = Route(problem._compiled, origin.values, "cvxpy")
     compiled, instance = route.compiled, route.instance
     written, variables = as_cvxpy(compiled.model, origin.values)
     size = abs(fit.objective) if origin.tolerance < abs(fit.objective) < 1 else 1.0
     written = cp.Problem(cp.Minimize(written.objective.expr / size), written.constraints)
+    check_size("memory", conic_bytes(written), "verify()", _WITHOUT_CVXPY)
     monitor = Monitor(_REFERENCE_ACCURACY, None, DEFAULT_MAX_ITER, np.inf)
     try:
         solved = solve_with_clarabel(written, monitor)

@@ -12,8 +12,9 @@ from ..language.loss import Loss, sample_weights
 from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..storage.columns import dense
-from .faces import MOST_FREE
 from .scores import total_over
+
+_MOST_FEATURES = 3000  # of a plain least-squares fit for the noise
 
 
 def checked_criterion(name: str) -> str:
@@ -66,7 +67,7 @@ def _unpenalised_variance(problem: Problem, terms: list[DataTerm], count: int) -
     """From plain least squares, where that leaves a residual and is small enough to do."""
     layout, term = problem._compiled.layout, terms[0]
     (n, p), k = layout.design.shape, layout.shape[1]
-    if len(terms) > 1 or count <= p * k or p > MOST_FREE or n * p > 1 << 26:
+    if len(terms) > 1 or count <= p * k or p > _MOST_FEATURES or n * p > 1 << 26:
         return None
     layout.design.check_copy("Estimating the noise by least squares")
     zero = np.zeros(term.shape)

@@ -13,19 +13,20 @@ from ..compiler.form import Form
 from ..compiler.ties import tied_basis
 from ..errors import ModelError
 from ..language.curvature import Curvature
+from ..size_limits import check_size
 from ..solvers.linear import unit_scales
 from ..storage.columns import dense
 from ..storage.design import Identity
 
-MOST_FREE = 3000  # each fit costs an eigendecomposition of this many rows
+_REMEDY = "Choose the level with cross_validate"
 
 
 def unknown(reason: str) -> ModelError:
-    return ModelError(f"The degrees of freedom are not known: {reason}. Choose the level with cross_validate.")
+    return ModelError(f"The degrees of freedom are not known: {reason}. {_REMEDY}.")
 
 
-def _too_many(count: int) -> ModelError:
-    return unknown(f"a fit has {count:,} free coefficients, and the limit is {MOST_FREE:,}")
+def _check_free(count: int) -> None:
+    check_size("factor_rows", count, "The eigendecomposition for a fit's degrees of freedom", _REMEDY)
 
 
 class Face:
@@ -91,8 +92,7 @@ class Face:
         if not np.any(np.abs(u) > 1e-6 * typical) and atom.has("dual_norm"):  # as at lambda_max, on the prox's kink
             moves[:] = False
         self.held.append(matrix[~moves])
-        if (count := int(moves.sum())) > MOST_FREE:
-            raise _too_many(count)
+        _check_free(count := int(moves.sum()))
         columns = [change(1.0 * (np.arange(len(u)) == entry))[moves] for entry in np.flatnonzero(moves)]
         jacobian = np.reshape(columns, (count, count))
         rates, directions = np.linalg.eigh((jacobian + jacobian.T) / 2)
@@ -110,8 +110,9 @@ class Face:
         entries = np.flatnonzero(np.diff(basis.indptr))
         if not len(entries):
             return 0.0
-        if (count := basis.shape[1] if form.shape[1] == 1 else len(entries)) > MOST_FREE:
-            raise _too_many(count)
+        _check_free(basis.shape[1] if form.shape[1] == 1 else len(entries))
+        what = f"Counting degrees of freedom under {rest.shape[0]:,} equalities"
+        check_size("memory", 32 * rest.shape[0] * rest.shape[1], what, _REMEDY)
         loss = _loss_hessian(form, curvature, entries, basis[entries])
         total = loss + sum(sign * dense((root @ basis).T @ (root @ basis)) for sign, root in self.roots)
         scales = unit_scales(total.diagonal())

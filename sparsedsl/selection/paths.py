@@ -19,6 +19,7 @@ from ..options import checked_threads
 from ..problem.fit import Fit, Origin
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
+from ..size_limits import check_size
 from .criteria import checked_criterion, criterion
 from .freedom import Freedom
 from .largest import default_values
@@ -144,7 +145,9 @@ class Path(Tabular, Sequence[Fit]):
     @cached_property
     def coefs(self) -> Array:
         """One dense array, in which `coefs[i]` is `path[i].coef`."""
-        coefs = np.zeros((len(self), *(self[0].coef.shape if self else ())))
+        shape = (len(self), *(self[0].coef.shape if self else ()))
+        check_size("memory", 8 * math.prod(shape), f"coefs, of shape {shape},", "Take path[i].coef one at a time")
+        coefs = np.zeros(shape)
         for i, fit in enumerate(self):
             coefs[i] = fit.coef
         return coefs

@@ -7,12 +7,13 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.form import Form
+from ..size_limits import limits
 from ..storage.columns import dense
 from ..storage.design import Identity
 from .base import Solver, missing_any_prox, missing_loss_method
 from .certificate import Certificate, Duals, ridge_duals
 from .denoise import denoise, lone_fusion
-from .linear import DENSE_LIMIT, Solve, factorised
+from .linear import Solve, factorised
 from .monitor import Monitor
 from .system import MOST_DENSE, MOST_SPARSE, System
 from .working_set import WorkingSet
@@ -34,7 +35,11 @@ class Direct(Solver):
             return rough[0].reason
         if form.penalty.has_prox_part:
             return "the penalty is not quadratic, and the loss is not a plain distance"
-        return None if _linear_method(form) else f"its linear system would have more than {DENSE_LIMIT:,} rows"
+        if _linear_method(form):
+            return None
+        if form.couplings or form.shape[0] <= limits.factor_rows:
+            return "its linear system is too large to hold"
+        return f"its linear system would have more than {limits.factor_rows:,.0f} rows (sparsedsl.limits.factor_rows)"
 
     def drawback(self, form: Form) -> str | None:
         if (
@@ -104,10 +109,10 @@ def _linear_method(form: Form) -> Callable[[WorkingSet], Solve] | None:
             else None
         )
     if not form.loss.curvature(np.zeros(form.loss.shape)).is_shared or (ridge is not None and ridge.shape[1] > 1):
-        return _by_outputs if rows <= DENSE_LIMIT and form.design.can_hold(rows) else None
+        return _by_outputs if rows <= limits.factor_rows and form.design.can_hold(rows) else None
     if n < rows and ridge is not None and np.count_nonzero(ridge) == rows - (form.intercept is not None):
-        return _by_samples if n <= DENSE_LIMIT else None
-    return _by_features if rows <= DENSE_LIMIT else None
+        return _by_samples if n <= limits.factor_rows else None
+    return _by_features if rows <= limits.factor_rows else None
 
 
 def _by_system(working: WorkingSet) -> Solve:

@@ -18,6 +18,7 @@ from .linear import factorised
 from .monitor import Monitor
 
 _MOST_COVARIATES = 30
+_MOST_UNKNOWNS = 2000  # covariates times outputs, over which the inverse Hessian is dense
 
 
 def covariates_of(form: Form) -> tuple[Array, float] | None:
@@ -29,7 +30,7 @@ def covariates_of(form: Form) -> tuple[Array, float] | None:
         return None
     is_free = np.array(penalty.free.all(axis=1))
     is_free[fusion.graph.positions // form.shape[1]] = False
-    if not 0 < np.count_nonzero(is_free) <= _MOST_COVARIATES:
+    if not 0 < np.count_nonzero(is_free) <= min(_MOST_COVARIATES, _MOST_UNKNOWNS // form.shape[1]):
         return None
     columns, curvature = design.columns(np.flatnonzero(~is_free)), loss.curvature(np.zeros(loss.shape))
     if (np.diff(columns.indptr) != 1).any() or np.bincount(columns.indices).max() > 1 or not curvature.is_shared:

@@ -8,10 +8,12 @@ import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..kernels.triangular import cholesky_solve
+from ..size_limits import limits
+from .fill import dense_core
 
 Solve = Callable[[Array], Array]
 
-# The largest dense matrix that is ever factorised has this many rows: 200 MB, and about a second.
+# A solver that has a choice factorises a dense matrix of at most this many rows: 200 MB, and about a second.
 DENSE_LIMIT = 5000
 MOST_SPARSE_FILL = 20_000_000
 
@@ -67,6 +69,9 @@ def factorised(matrix: Any, damping: float = 1e-13) -> Solve:
 
         scales = unit_scales(matrix.diagonal())[:, None]
         scaled = matrix.multiply(scales).multiply(scales.T) + sp.diags_array(damping + (scales[:, 0] == 0))
+        if matrix.shape[0] > 4 * limits.factor_rows and dense_core(scaled) > limits.factor_rows / 2:
+            iterate = conjugate_gradients(scaled.tocsr().dot, np.copy, 1e-10, 1000)
+            return lambda B: scales * iterate(scales * B)
         factor = splu(scaled.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         return lambda B: scales * factor.solve(scales * B)
     if len(matrix) == 1:

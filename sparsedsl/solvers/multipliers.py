@@ -16,6 +16,7 @@ from .split import Split
 from .system import System, plus_diagonal
 
 _MOST_STEPS = 25
+_MOST_RESISTANCE = 50_000_000  # entries of one block's Jacobian, which is dense
 _STIFFEST = 1e6  # beyond it, rounding in the arguments swamps the duals
 
 
@@ -24,6 +25,8 @@ def newton_cost(split: Split, system: System, x: Array) -> float:
     terms = split.terms(not split.form.loss.has("curvature"))
     colours = [term.largest_block for term in terms]
     colours[0] = min(colours[0], int(np.count_nonzero(x)) + 1)
+    if any(count * term.largest_block > _MOST_RESISTANCE for count, term in zip(colours, terms, strict=True)):
+        return np.inf
     work = sum((count + 6) * (40_000 + 20 * len(term.blocks)) for count, term in zip(colours, terms, strict=True))
     return system.factor_cost + work + 150 * sum(count * len(t.blocks) for count, t in zip(colours, terms, strict=True))
 

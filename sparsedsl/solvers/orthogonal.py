@@ -20,6 +20,7 @@ from .routing import Routing
 # The cosine between the dual point and a free column that counts as rounding.
 _ORTHOGONAL = 2e-14
 _FEW = 300  # entries, whose dense system costs about as much as setting up any other
+_MANY = 1000  # entries, from which a sparse factor that fills in costs far more than a dense one
 
 _Move = Callable[[Array, Array, list[Array]], tuple[Array, list[Array]]]
 
@@ -50,11 +51,16 @@ class Orthogonaliser:
         self.lengths = np.sqrt(column_squares(self.design, np.ones(self.design.shape[0])))[self.places[0]]
         self.link_lengths = [np.sqrt(link.multiply(link).sum(axis=1)) for link in self.links]
         self.is_linked = any(link.nnz for link in self.links)
-        self.is_thin = sp.issparse(self.columns) and fill(self.columns.T) * form.shape[1] < MOST_SPARSE_FILL
+        self.is_thin = sp.issparse(self.columns) and self._is_sparse_system()
         self.factorises = self.is_thin and not is_close
         # Moving theta costs the bound a second-order amount, and moving the other duals a first-order one.
         self.tries_alone = not self.is_linked or (len(self.rows) <= self.design.shape[0] and self._is_cheap_alone())
         self._moves: dict[bool, _Move] = {}
+
+    def _is_sparse_system(self) -> bool:
+        products, count = fill(self.columns.T) * self.form.shape[1], len(self.places[0])
+        is_better_dense = _MANY < count <= DENSE_LIMIT and products > 0.1 * count**2
+        return products < MOST_SPARSE_FILL and not is_better_dense
 
     def _is_cheap_alone(self) -> bool:
         return self.form.loss.has("curvature") and (
@@ -102,7 +108,14 @@ class Orthogonaliser:
         return Routing(self.form.couplings, self.links)
 
     def _move(self, curvature: Curvature, metrics: Sequence[Array]) -> _Move:
-        routing = self._routing if metrics and len(self.places[0]) > _FEW and not self.factorises else None
+        routing = None
+        # A long row, as of a sum, would make the system dense.
+        if (
+            metrics
+            and len(self.places[0]) > _FEW
+            and (not self.factorises or sum(map(fill, self.links)) > MOST_SPARSE_FILL)
+        ):
+            routing = self._routing
         solve = (
             self._solver(curvature, metrics) if routing is None else self._reduced(curvature, metrics, routing.basis)
         )

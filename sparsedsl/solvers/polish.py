@@ -24,6 +24,8 @@ def polish_cost(working: WorkingSet, x: Array) -> float:
         return np.inf
     if any(placed.atom.is_set for placed in form.penalty.opaque):
         return np.inf
+    if any(o.separable is not None and o.separable.sizes.max(initial=0) > _MOST_ENTRIES for o in form.penalty.opaque):
+        return np.inf  # a group's Hessian is over its zeros too
     n, density = form.design.shape[0], form.design.entries / (form.design.shape[0] * len(x))
     per_pair = 0 if working.prefers_gram else 4 * n * density**2 if form.design.is_sparse else n / 40
     return 150_000 + size**3 / 100 + size**2 * (15 + per_pair) + 20 * groups * size

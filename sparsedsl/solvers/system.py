@@ -27,7 +27,8 @@ class System:
         self.working, self.form = working, working.form
         (n, count), k, columns = self.form.design.shape, self.form.shape[1], working.columns
         self.size = size = count * k
-        coupled = sum(fill(coupling.matrix) for coupling in self.form.couplings)
+        # A long row, as of a sum, makes the system dense, and a long column makes its factor so.
+        coupled = sum(max(fill(c.transposed), fill(c.matrix)) for c in self.form.couplings)
         own = fill(columns.T) * k if sp.issparse(columns) or not n else np.inf
         loss = self.form.loss
         is_diagonal = not loss.has("curvature") or loss.curvature(np.zeros(loss.shape)).is_diagonal

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
 from ..kernels.threads import in_parallel, thread_count
+from ..size_limits import check_size, limits
 from .columns import Columns, weighted_gram
 from .design import Design
 
@@ -130,7 +131,14 @@ class OperatorDesign(Design):
     def transposed_times(self, R: Array) -> Array:
         return np.array(self.operator.rmatmat(R), float, order="C")
 
+    @property
+    def most_held(self) -> int:
+        """It takes no memory itself, so a share of its entries may be far too many."""
+        return int(min(super().most_held, limits.memory / (32 * max(self.shape[0], 1))))
+
     def columns(self, indices: Array) -> Columns:
+        what = f"Writing out {len(indices):,} columns of a LinearOperator"
+        check_size("memory", 8 * self.shape[0] * len(indices), what, "Pass a sparse matrix in its place")
         out = np.empty((self.shape[0], len(indices)), order="F")
         for place, index in enumerate(indices):
             out[:, place] = self.operator.matvec(np.eye(1, self.shape[1], index)[0])

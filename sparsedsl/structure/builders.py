@@ -7,13 +7,15 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from ..errors import ModelError, counted
+from ..errors import ModelError
 from ..options import as_number, is_position
+from ..size_limits import check_size
 from ..storage.reading import as_frame, is_missing
+from .index_sets import check_listing
 from .trees import standard_columns
 
 _CORRELATIONS_AT_ONCE = 2**22
-_MOST_MEMBERS = 10**8
+_BYTES_PER_EDGE = 400  # in networkx
 
 
 def correlation_graph(Y: Any, threshold: float) -> nx.Graph:
@@ -26,12 +28,16 @@ def correlation_graph(Y: Any, threshold: float) -> nx.Graph:
         raise ModelError(f"threshold is an absolute correlation, from 0 to 1, not {threshold!r}.")
     columns = standard_columns(Y)
     k = columns.shape[1]
-    graph, height = _unlinked(k), max(1, _CORRELATIONS_AT_ONCE // k)
+    found, count, height = [], 0, max(1, _CORRELATIONS_AT_ONCE // k)
     for start in range(0, k, height):
         block = np.clip(np.triu(columns[:, start : start + height].T @ columns[:, start:], 1), -1, 1)
         u, v = np.nonzero(np.abs(block) > cut)
-        edges = zip((u + start).tolist(), (v + start).tolist(), block[u, v].tolist(), strict=True)
-        graph.add_weighted_edges_from(edges)
+        found.append((u + start, v + start, block[u, v]))
+        count += len(u)
+        check_size("memory", _BYTES_PER_EDGE * count, f"A graph of {count:,} edges or more", "Use a higher threshold")
+    graph = _unlinked(k)
+    for edges in found:
+        graph.add_weighted_edges_from(zip(*(values.tolist() for values in edges), strict=True))
     return graph
 
 
@@ -64,11 +70,8 @@ def contiguous_groups(shape: Any) -> list[list[int]]:
     if not all(is_position(size) and size > 0 for size in sizes) or max(sizes, default=1) < 2:
         raise ModelError(f"shape is a positive integer or a tuple of them, with two entries or more, not {shape!r}.")
     sizes = tuple(map(int, sizes))
-    if (members := math.prod(sizes) * (sum(sizes) - len(sizes))) > _MOST_MEMBERS:
-        raise ModelError(
-            f"The groups of shape {sizes} would list {counted(members, 'member')}, and the limit is "
-            f"{_MOST_MEMBERS:,}. For contiguous supports at this size, use L1() + TotalVariation()."
-        )
+    members = math.prod(sizes) * (sum(sizes) - len(sizes))
+    check_listing(members, f"Listing the groups of shape {sizes}", "Use L1() + TotalVariation()")
     positions, groups = np.arange(math.prod(sizes)).astype(object).reshape(sizes), []  # the lists share their integers
     for axis, size in enumerate(sizes):
         spans = [range(length) for length in range(1, size)] + [range(size - length, size) for length in range(1, size)]

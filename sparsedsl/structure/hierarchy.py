@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array, offsets
 from ..errors import ModelError, plain
-from .index_sets import IndexSets
+from .index_sets import IndexSets, check_listing
 
 
 class Hierarchy:
@@ -86,13 +86,29 @@ class Hierarchy:
         number = np.append(np.cumsum(keep) - 1, -1)
         return IndexSets(offsets(own[keep]), sets.members, number[parent[keep]]), self.order[keep]
 
+    def _least_members(self, holder: Array, positions: Array) -> int:
+        """Those of a tree that keeps one parent for each node, and one holder for each variable."""
+        parent = np.full(len(self.nodes), -1)
+        parent[self.children] = np.repeat(np.arange(len(parent)), np.diff(self.starts))
+        own = holder[np.unique(positions, return_index=True)[1]]
+        sizes, parents = np.bincount(own, minlength=len(parent) + 1).tolist(), parent.tolist()
+        for node in self.order.tolist():
+            sizes[parents[node]] += sizes[node]
+        return sum(sizes[:-1])
+
     def _listed(self, holder: Array, positions: Array) -> tuple[IndexSets, Array]:
         """A variable that is reached along two paths must count once, so each group is spelled out."""
-        held: list[set[int]] = [set() for _ in self.nodes]
+        _check_listing(self._least_members(holder, positions))
+        held, count = [set[int]() for _ in self.nodes], 0
         for node, position in zip(holder.tolist(), positions.tolist(), strict=True):
             held[node].add(position)
         for node in self.order.tolist():
             held[node].update(*(held[child] for child in self.children[self.starts[node] : self.starts[node + 1]]))
+            _check_listing(count := count + len(held[node]))
         sizes = np.array([len(members) for members in held])
         members = np.fromiter(chain.from_iterable(map(sorted, held)), np.int64)
         return IndexSets.listed(sizes[sizes > 0], members), np.flatnonzero(sizes)
+
+
+def _check_listing(members: int) -> None:
+    check_listing(members, "Listing the groups of a DAG", "Give each node one parent, and each variable one node")

@@ -8,6 +8,14 @@ import numpy as np
 
 from ..arrays import Array, for_kernel, offsets
 from ..kernels.forests import add_upwards, subtree_norms
+from ..size_limits import check_size
+
+_BYTES_PER_MEMBER = 80  # while groups are listed, and in what is made of the lists
+_USE_NESTING = "Make the tree shallower (GroupNorm solves at any depth if no other group cuts across it)"
+
+
+def check_listing(members: int, what: str, remedy: str) -> None:
+    check_size("memory", _BYTES_PER_MEMBER * members, f"{what}, with {members:,} members in all,", remedy)
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,8 @@ class IndexSets:
 
     def in_full(self) -> "IndexSets":
         """The same sets, each listed whole. Only overlapping groups need this."""
+        if self.parent.max(initial=-1) >= 0:
+            check_listing(int(self.sizes.sum()), "Listing each nested group in full", _USE_NESTING)
         holders, members = [self.holder], [self.members]
         while len(holders[-1]):
             above = self.parent[holders[-1]]

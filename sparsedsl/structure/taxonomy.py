@@ -1,5 +1,6 @@
 """A tree whose leaves are classes, and how closely it relates them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import networkx as nx
@@ -9,7 +10,10 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..errors import ModelError, plain, some
 from ..options import is_position, non_negative
+from ..size_limits import check_size
 from .hierarchy import Hierarchy
+
+_PAIRS_AT_ONCE = 1 << 20
 
 
 class Taxonomy:
@@ -30,6 +34,11 @@ class Taxonomy:
         parents = np.full(len(graph.nodes), -1)
         parents[graph.children] = np.repeat(np.arange(len(parents)), np.diff(graph.starts))
         members = graph.members or [(node,) * int(leaf) for node, leaf in zip(graph.nodes, graph.is_leaf, strict=True)]
+        depths, above = [0] * (len(parents) + 1), parents.tolist()
+        for node in graph.order[::-1].tolist():
+            depths[node] = depths[above[node]] + 1
+        what = f"A table of the paths in a taxonomy {max(depths):,} deep"
+        check_size("memory", 48 * sum(map(len, members)) * max(depths), what, "Merge some of its levels")
         routes: dict[Any, list[int]] = {}
         for node, own in enumerate(members):
             for member in map(plain, own):
@@ -60,11 +69,13 @@ class Taxonomy:
             f"Name them by the labels, or number them from 0 to {len(labels) - 1} in the labels' sorted order."
         )
 
-    def shared_counts(self) -> Array:
-        """For each pair of classes, how many nodes lie on both their paths."""
+    def shared_counts(self) -> Iterator[tuple[slice, Array]]:
+        """For each pair of classes, how many nodes lie on both their paths. It yields a few rows at a time."""
         rows, depths = np.nonzero(self.paths >= 0)
         on_path = sp.csr_array((np.ones(len(rows)), (rows, self.paths[rows, depths])))
-        return (on_path @ on_path.T).toarray()
+        holders, height = on_path.T.tocsr(), max(1, _PAIRS_AT_ONCE // len(self.paths))
+        for top in range(0, len(self.paths), height):
+            yield slice(top, top + height), (on_path[top : top + height] @ holders).toarray()
 
     def ancestor_heights(self, first: Array, second: Array) -> Array:
         """The most edges from the lowest common ancestor down to a leaf. A forest's trees meet above its roots."""
@@ -84,5 +95,10 @@ def semantic_relatedness(tree: nx.DiGraph, kappa: float) -> Array:
     count the root and the leaf. Rows follow the leaves' sorted `members`, else their sorted names.
     """
     decay, taxonomy = non_negative("kappa", kappa), Taxonomy(tree)
-    distances = 1 - taxonomy.shared_counts() / np.maximum.outer(taxonomy.lengths, taxonomy.lengths)
-    return np.exp(-np.where(distances > 0, decay, 0.0) * distances)
+    k, lengths = len(taxonomy.classes), taxonomy.lengths
+    check_size("memory", 8 * k**2, f"A matrix over {k:,} classes", "Use GroupNorm(tree, axis=1), which needs none")
+    related = np.empty((k, k))
+    for rows, shared in taxonomy.shared_counts():
+        distances = 1 - shared / np.maximum.outer(lengths[rows], lengths)
+        related[rows] = np.exp(-np.where(distances > 0, decay, 0.0) * distances)
+    return related

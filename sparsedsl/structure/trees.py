@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError, plain, some
 from ..options import as_number
+from ..size_limits import check_size
 from ..storage.reading import as_finite, as_frame, column_labels, is_missing, row_index
 
 
@@ -61,7 +62,10 @@ def cluster_tree(Y: Any, max_height: float | None = None) -> nx.DiGraph:
     from scipy.spatial.distance import squareform
 
     columns = standard_columns(Y)
-    distances = squareform(np.maximum(1 - columns.T @ columns, 0), checks=False)
+    k = columns.shape[1]
+    check_size("memory", 12 * k**2, f"Clustering {k:,} columns", "Pass a linkage of your own to linkage_tree")
+    distances = squareform(columns.T @ columns, checks=False)
+    np.maximum(np.subtract(1, distances, out=distances), 0, out=distances)
     tree = linkage_tree(linkage(distances, "average") if len(distances) else np.empty((0, 4)), max_height)
     return _named(tree, column_labels(Y, "Y"))
 

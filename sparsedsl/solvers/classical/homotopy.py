@@ -8,18 +8,18 @@ import numpy as np
 
 from ...arrays import Array, inner
 from ...compiler.form import Form
-from ...errors import ModelError
 from ...kernels.lars import Factor, follow_path
 from ...kernels.pivoting import Entries
+from ...size_limits import check_size, limits
 from ...storage.design import column_squares
 from ...storage.views import Subset
 from ..active_set import entries_of
 from ..certificate import Certificate, Evaluation
-from ..linear import DENSE_LIMIT
 from ..working_set import WorkingSet
 
 _FEW_COLUMNS = 100  # which are all held from the start
 _SPARE_PER_STEP = 4
+_LEAST_SPARE = 16
 _MOST_CHECKED = 4_000_000  # pulls at once
 _MOST_WORK = 5e8  # multiply-adds in one stretch
 _NOISE = 1e-14
@@ -86,17 +86,15 @@ class Homotopy:
         if len(rows) < size:
             needed = (self.x[:, 0] != 0) | ((own.l1 == 0) & (own.lower < own.upper))
             needed[rows if self.is_stuck else rows[members]] = True  # a set that only grows cannot cycle
-            if (room := DENSE_LIMIT - int(np.count_nonzero(needed))) < 16:
-                raise ModelError(
-                    f"The lars solver holds at most {DENSE_LIMIT:,} coefficients that are free or not zero. "
-                    "Raise the penalty, or use solver='auto'."
-                )
+            count, most = int(np.count_nonzero(needed)), int(min(limits.factor_rows, size + _LEAST_SPARE))
+            check_size("factor_rows", count + _LEAST_SPARE, "The lars solver's factor", "Use solver='auto'")
+            room = most - count
             self.steps = min(self.steps, max(_MOST_CHECKED // max(self.form.design.shape), 16))
             nearness = self._reach(-current.gradient)[:, 0] / np.where(own.l1 > 0, own.l1, np.inf)
             nearness[self.missed], nearness[needed] = np.inf, -np.inf
             spare = min(_SPARE_PER_STEP * self.steps + int(np.count_nonzero(self.missed)), room, size)
             needed[np.argpartition(nearness, size - spare)[size - spare :]] = True
-            if size <= min(max(_FEW_COLUMNS, 2 * int(np.count_nonzero(needed))), DENSE_LIMIT):
+            if size <= min(max(_FEW_COLUMNS, 2 * int(np.count_nonzero(needed))), most):
                 needed[:] = True
             named = rows[members]
             working.hold(needed)
@@ -115,7 +113,7 @@ class Homotopy:
     def _make_room(self, needed: int) -> None:
         old, members, signs, size = self.factor
         if (needed := min(needed, len(self.working.rows)) + 1) > len(old):
-            room = min(needed + needed // 2, len(self.x) + 1, DENSE_LIMIT + 1)
+            room = int(min(needed + needed // 2, len(self.x) + 1, max(limits.factor_rows + 1, needed)))
             self.factor = Factor(np.empty((room, room)), np.resize(members, room), np.resize(signs, room), size)
             self.factor.upper[: size[0], : size[0]] = old[: size[0], : size[0]]
 

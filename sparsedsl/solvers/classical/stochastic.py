@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from ...arrays import Array
 from ...compiler.form import Form
 from ...options import count_or_none, generator, positive_or_none
+from ...size_limits import why_too_large
 from ..base import Solver, missing_loss_method, missing_prox
 from ..certificate import Certificate
 from ..monitor import Monitor
@@ -13,7 +14,6 @@ from .learner import Learner
 from .passes import NarrowedPasses, Passes
 from .samples import Samples, row_terms
 
-_MOST_ENTRIES = 500_000_000
 _DEFAULT_PASSES = 1000  # for a method that is not precise
 
 
@@ -27,8 +27,7 @@ class Stochastic(Solver):
             return reason
         if row_terms(form.loss) is None:
             return f"{form.loss.name} is not a sum over the design's rows"
-        is_large = form.design.entries > _MOST_ENTRIES
-        return f"it copies X by rows, and takes at most {_MOST_ENTRIES:,} entries" if is_large else None
+        return why_too_large("memory", 16 * form.design.entries, "its copy of X by rows", "Use partial_fit")
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         given = positive_or_none(self.constant, options[self.constant])
