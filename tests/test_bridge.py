@@ -87,7 +87,7 @@ SMOOTH = [
 @pytest.mark.parametrize("objective", SMOOTH)
 def test_a_smooth_loss_keeps_its_design(objective):
     plan = assert_same_answer(written(objective)).plan
-    assert plan.solver == "coordinate" and " on a dense 24 x " in plan.structure[0]
+    assert plan.solver in ("batch", "coordinate") and " on a dense 24 x " in plan.structure[0]
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_scalar_parameters_stay_parameters():
     w, problem = lasso(2 * lam * (1 - share))
     ours = sd.from_cvxpy(problem)
     compiled = ours._compiled
-    assert ours.plan.solver == "coordinate"
+    assert ours.plan.solver == "batch"
     with pytest.raises(sd.ModelError, match="'lam' has no value"):
         ours.solve()
     for level in (0.5, 2.0):

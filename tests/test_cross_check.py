@@ -45,7 +45,7 @@ def test_the_table(check):
 def test_the_plot_has_a_curve_a_solver(check, x, y):
     ax = check.plot(Figure().subplots(), x=x, y=y)
     assert [line.get_label() for line in ax.lines] == list(check)
-    assert ax.lines[0].get_xdata()[-1] == max(getattr(check["coordinate"], x), x == "iterations")
+    assert ax.lines[0].get_xdata()[-1] == max(getattr(check[next(iter(check))], x), x == "iterations")
 
 
 def test_constraints_parameters_and_a_choice_of_solvers():

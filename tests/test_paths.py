@@ -39,7 +39,7 @@ def test_it_is_a_sequence_in_the_given_order():
     assert path.values.tolist() == [0.5, 2, 0, 2] and path[1:3].values.tolist() == [2, 0]
     path[-1].coef[0] = 7
     close(path[-1].predict(X4), [11, 11, 9, 9])
-    assert path[0].verify().ok and path[0].plan.solver == "coordinate"
+    assert path[0].verify().ok and path[0].plan.solver == "batch"
     assert len(sd.path(LASSO, LAM, values=1.0)) == len(sd.path(LASSO, LAM, num=1)) == 1
 
 

@@ -52,7 +52,7 @@ def test_declared_atoms_give_everything():
             return [Magnitudes(np.arange(domain.size))]
 
     fit = sd.solve(LOSS + 0.5 * Ramp(), tol=1e-12)
-    assert fit.plan.solver == "coordinate" and Ramp().value(np.ones(3)) == 3
+    assert fit.plan.solver == "batch" and Ramp().value(np.ones(3)) == 3
     close(fit.coef, [3, 0.5])
 
 

@@ -25,7 +25,7 @@ def assert_true_gap(fit, optimum):
 def test_the_gap_is_true_at_every_stage(seed):
     model, optimum = solved(seed)
     automatic = sd.explain(model.objective).solver
-    for solver in {automatic, "proximal" if automatic == "coordinate" else automatic, "cvxpy"}:
+    for solver in {automatic, *{"batch": ["coordinate"], "coordinate": ["proximal"]}.get(automatic, []), "cvxpy"}:
         fit = sd.solve(model.objective, solver=solver)
         assert fit.status == "optimal" or solver == "cvxpy"
         assert fit.objective == pytest.approx(optimum, rel=2e-6)

@@ -74,7 +74,7 @@ def test_independent_blocks_get_their_own_solvers():
     problem = sd.Problem(sum(blocks), budget)
     fit = problem.solve()
     assert fit.status == "optimal"
-    assert fit.plan.solver == "direct + coordinate"
+    assert fit.plan.solver == "direct + coordinate + batch"
     assert "split independent blocks: 3" in repr(problem.plan)
     assert fit.objective == pytest.approx(sum(own.objective for own in apart), rel=1e-12)
     for loss, own in zip(losses, apart, strict=True):

@@ -76,7 +76,7 @@ def test_least_squares_with_duplicates_and_more_columns_than_rows(columns):
 def test_non_negative_least_squares():
     loss = sd.SquaredLoss(X[:, :90], Y, intercept=False, reduction="sum")
     fit = sd.solve(loss, [loss.coef >= 0], tol=1e-10)
-    assert fit.status == "optimal" and fit.plan.solver == "coordinate"
+    assert fit.status == "optimal" and fit.plan.solver == "batch"
     close(fit.coef, nnls(X[:, :90], Y)[0])
 
 

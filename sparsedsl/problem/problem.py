@@ -128,7 +128,7 @@ class Problem(Printable):
             line.show(history[-1])
             return callback is not None and bool(callback(self._fit(route, monitor, started, history)))
 
-        monitor.on_record = on_record
+        monitor.on_record, monitor.is_watched = on_record, callback is not None
         with limit_threads(settings.threads), np.errstate(all="ignore"), contextlib.closing(line):
             route.run(self._start(warm_start, monitor), monitor, settings.options)
         monitor.status = "stalled" if monitor.status == "running" else monitor.status

@@ -33,6 +33,7 @@ class Monitor:
     trail: Trail | None = None  # where this solve is one of a sequence
     knots: Any = None  # the levels and points at which the path bends, from a solver that follows it
     has_default_limit: bool = False  # on iterations
+    is_watched: bool = False  # by a user's callback
     best: Evaluation = field(init=False)
     _recorded_at: float = field(default_factory=time.perf_counter)
     _has_best: bool = False

@@ -9,8 +9,10 @@ from ..compiler.form import Form
 from ..kernels.jit import has_compiled
 from ..structure.forest import as_forest
 from ..structure.index_sets import IndexSets
+from .batch.solver import Batch
 from .certificate import Certificate
 from .coordinate import Coordinate
+from .monitor import Monitor
 from .on_columns import OnColumns
 from .polish import boxed_newton
 from .quadratic import GramPanels, OnGram
@@ -21,7 +23,8 @@ def rehearse(form: Form, solver: str) -> None:
     if form.penalty.layers:
         forest, _ = as_forest(IndexSets.listed([1, 2], np.array([0, 0, 1])), 2)  # type: ignore[misc]
         forest.path_sums(forest.sizes())
-    if solver in ("coordinate", "proximal") and not form.penalty.uncompiled and not form.couplings:
+    is_by_size = solver in ("batch", "coordinate") and form.shape[1] == 1  # other data could go to the other
+    if (is_by_size or solver in ("coordinate", "proximal")) and not form.penalty.uncompiled and not form.couplings:
         working = WorkingSet(form)
         block = form.penalty.block_of if form.penalty.has_rigid_groups else np.arange(form.shape[0])
         working.hold(np.isin(block, block[[0, form.intercept or 0]]))
@@ -29,6 +32,8 @@ def rehearse(form: Form, solver: str) -> None:
         x = penalty.prox(np.zeros(small.shape), 1.0)
         z = Certificate(small).evaluate(x).z
         boxed_newton(np.eye(1), np.ones(1), np.zeros(1), np.ones(1))
+        if is_by_size and Batch().refusal(small) is None:
+            Batch().run(small, x, Monitor(1.0, None, 1, np.inf))
         if Coordinate().refusal(small) is None:
             curvature = small.loss.curvature(z)
             quadratics = [] if working.columns is None else [OnColumns(working, curvature)]

@@ -45,7 +45,8 @@ class Units:
         if penalty.shape[1] > 1 or len(penalty.layers) != 1 or penalty.opaque or penalty.has_sets:
             return False
         layer = penalty.layers[0].flat
-        return penalty.ridge is None and layer.ord == 2 and (layer.forest.parent < 0).all() and layer.weights.all()
+        is_flat = bool((layer.forest.parent < 0).all() and layer.weights.all())
+        return penalty.ridge is None and layer.ord == 2 and is_flat
 
     def lengths(self, values: Array) -> Array:
         """Signed for a free unit."""
@@ -143,7 +144,7 @@ class SampleSpace:
 
     def wait(self, working: WorkingSet, x: Array) -> float:
         """How much more work descent should do first."""
-        design, penalty, support = working.form.design, working.form.penalty, np.count_nonzero(x)
+        design, penalty, support = working.form.design, working.form.penalty, int(np.count_nonzero(x))
         n = design.shape[0]
         if support < _LEAST_SUPPORT * n or n > DENSE_LIMIT or working.columns is None or design.is_sparse:
             return np.inf
@@ -157,7 +158,7 @@ class SampleSpace:
         """A point that lowers the loss's quadratic model plus the penalty, or None."""
         attempt = _Attempt(working, start, curvature)
         (n, count), units = working.form.design.shape, attempt.units
-        cost = _factor_cost(n, np.count_nonzero(start.x))
+        cost = _factor_cost(n, int(np.count_nonzero(start.x)))
         for is_fresh in (True,) if self.whitener is None or self.work > self.factored_at + cost else (False, True):
             if is_fresh:
                 try:

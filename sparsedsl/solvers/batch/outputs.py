@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -52,10 +53,19 @@ class Outputs:
         if self.intercept is not None and loss.weights.any():
             weights = loss.weights.sum(axis=1)
             one_row = self.columns[:, weights.argmax()]  # from it, a constant column is centred to exact zeros
-            self.means = one_row + np.average(self.columns - one_row[:, None], axis=1, weights=weights)
+            self.means = one_row + (self.columns - one_row[:, None]) @ (weights / weights.sum())
             self.means[self.intercept] = 0.0
             self.columns -= self.means[:, None]
         self.rows = np.ascontiguousarray(self.columns.T)
+
+    @cached_property
+    def gram(self) -> Array | None:
+        """Of a quadratic loss, if the outputs share it."""
+        n, k = self.loss.shape
+        if self.loss.distance is not None:
+            return self.loss.distance[0] * (self.columns @ self.columns.T)
+        bends = self.loss.on_outputs(slice(0, 2)).curvature(np.zeros((n, min(2, k)))).diagonal
+        return (scaled := self.columns * np.sqrt(bends.T)) @ scaled.T if bends.shape[1] == 1 else None
 
     def offset_of(self, span: slice) -> Array:
         """One row an output."""

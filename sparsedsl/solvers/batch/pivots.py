@@ -15,7 +15,7 @@ from ..monitor import Monitor
 from .outputs import Answers, Outputs
 
 WIDEST = 3000  # each thread holds a Cholesky factor of this size
-_MOST_ROUNDS = 500
+MOST_ROUNDS = 500
 
 
 def why_not_pivots(form: Form) -> str | None:
@@ -29,22 +29,19 @@ def why_not_pivots(form: Form) -> str | None:
     return f"there are over {WIDEST:,} features" if form.shape[0] > WIDEST else None
 
 
-def pivot_all(outputs: Outputs, penalty: Regulariser, x: Array, limits: Monitor) -> Answers:
-    loss = outputs.loss
-    gram = None
-    bends = loss.on_outputs(slice(0, 2)).curvature(np.zeros((loss.shape[0], min(2, loss.shape[1])))).diagonal
-    if bends.shape[1] == 1:
-        scaled = outputs.columns * np.sqrt(bends.T)
-        gram = scaled @ scaled.T
-    return outputs.solve(x, lambda: Pivots(outputs, penalty, gram, limits))
+def pivot_all(outputs: Outputs, penalty: Regulariser, x: Array, limits: Monitor, most: int = MOST_ROUNDS) -> Answers:
+    """With at most so many rounds for each output."""
+    gram, most = outputs.gram, min(most, limits.steps_left)
+    return outputs.solve(x, lambda: Pivots(outputs, penalty, gram, limits, most))
 
 
 class Pivots:
     """Without a Gram matrix, each output has weights of its own and builds the rows that it needs."""
 
-    def __init__(self, outputs: Outputs, penalty: Regulariser, gram: Array | None, limits: Monitor) -> None:
+    def __init__(self, outputs: Outputs, penalty: Regulariser, gram: Array | None, limits: Monitor, most: int) -> None:
         n, p = outputs.rows.shape
-        self.outputs, self.own, self.gram, self.limits = outputs, entries_of(penalty), gram, limits
+        self.outputs, self.own, self.gram = outputs, entries_of(penalty), gram
+        self.limits, self.most = limits, most
         factor = np.empty((p, p | 8))  # rows that are a power of two apart would evict each other from the cache
         scratch = np.zeros((p, p)) if gram is None else gram
         self.shared = Shared(outputs.rows, outputs.columns, scratch, factor, np.empty(n), gram is None)
@@ -62,7 +59,7 @@ class Pivots:
         problems = Problems(targets, (weights * targets) @ rows, weights, squares)
         x, z, report, at = answers.x[span], answers.z[span], np.empty((len(targets), 4)), 0
         while at < len(x):
-            most = min(limits.max_iter, _MOST_ROUNDS) if time.perf_counter() < limits.deadline else 0
+            most = self.most if time.perf_counter() < limits.deadline else 0
             at = pivot_each(self.shared, problems, self.own, x, z, report, limits.tol, most, at)
             yield
         if intercept is not None:

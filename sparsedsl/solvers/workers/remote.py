@@ -57,6 +57,8 @@ def fits_client(form: Form) -> bool:
 
 def _matrices(design: Design) -> list[DaskDesign]:
     """The Dask arrays that a design is a view of."""
+    if design.residence is None:
+        return []
     if isinstance(design, SideBySide):
         return [matrix for part in design.parts for matrix in _matrices(part)]
     if isinstance(design, Scaled | Repeated):
