@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Array, inner, offsets
+from ..compiler.form import Form
 from .anderson import Anderson
 from .certificate import Duals
 from .monitor import Monitor
@@ -11,6 +12,14 @@ from .system import System, plus_diagonal
 
 _RELAXATION = 1.6
 _MEMORY = 8
+
+
+def _prox_work(form: Form) -> float:
+    """A smooth loss's prox takes Newton steps, which are dearer where its entries interact."""
+    if not form.loss.has("gradient"):
+        return 0.0
+    is_diagonal = not form.loss.has("curvature") or form.loss.curvature(np.zeros(form.loss.shape)).is_diagonal
+    return 3e5 if is_diagonal else 3e6
 
 
 class Admm:
@@ -30,7 +39,7 @@ class Admm:
         for term in split.coupled:
             self.pull -= 0.0 if term.ridge is None else term.pulled(term.ridge * term.offset)
         self.step_work = 40_000 * len(self.terms) + 40 * self.starts[-1] + system.solve_cost
-        self.step_work += self.splits_loss * (form.design.entries + 300_000 * form.loss.has("gradient"))
+        self.step_work += self.splits_loss * (form.design.entries + _prox_work(form))
         self.steps, self.adapts_at = 0, 10
         self._factorise()
 

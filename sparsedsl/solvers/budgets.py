@@ -5,6 +5,7 @@ At any prices, a bound on `objective + prices @ used` less `prices @ limits` is 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class BudgetSearch:
         self.points: list[Evaluation] = []  # with the model's objective, and the violation of its sets alone
         self.estimate = -np.inf  # the bound, or what stands in for it where a conjugate is unknown
         self.doubts = 0
+        self.relay: list[Any] = []
         self._measured: tuple[Array | None, Array] = None, self.limits
 
     def solve(self, x: Array) -> None:
@@ -113,6 +115,7 @@ class BudgetSearch:
         steps = min(monitor.max_iter - monitor.iterations, max(_LEAST_STEPS, monitor.iterations))
         inner = _Aimed(monitor.tol / 2, goal, steps, monitor.deadline, on_record, 0.1 * monitor.least_atol)
         inner.trusts_start, before = monitor.trusts_start or bool(self.points), monitor.iterations
+        inner.relay = self.relay if goal else None
         if monitor.atol is not None:
             inner.least_atol = 0.1 * monitor.atol
         self.run(form, x, inner)

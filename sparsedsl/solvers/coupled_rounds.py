@@ -59,6 +59,10 @@ def solve_coupled(
         if working.hold(wanted) or engine is None:
             engine = Engine(working, monitor, finishes, certificate if wanted.all() else None)
             engine.start(method_for, current, duals, is_warm=earlier is not None)
+            if monitor.relay is not None and selection is None:
+                for other in monitor.relay:
+                    engine.take_over(other)
+                monitor.relay[:] = [engine]
         elif engine.has_stalled:
             return
         goal = max(0.5 * monitor.target(current), (0.01 if complete else 0.2) * min(current.error, 1e300))
@@ -102,7 +106,7 @@ class Engine:
         self.certificate, self.snap = whole or Certificate(working.form), Snap(working.form)
         self.is_whole, self.has_stalled = whole is not None, False
         self.newton: Multipliers | None = None
-        self.reluctance, self.idle, self.least = 1.0, 0, (np.inf, np.inf, np.inf)
+        self.reluctance, self.idle, self.least = 1.0, 0.0, (np.inf, np.inf, np.inf)
         self._system: System | None = None
         form = self.form
         self.check_cost = 6e5 + 2 * form.design.entries + 60 * sum(c.matrix.nnz for c in form.couplings)
@@ -118,6 +122,13 @@ class Engine:
         self.split, self.x, self.duals = Split(self.form, x), x, duals
         self.method = method_for(self, x, duals)
 
+    def take_over(self, other: "Engine") -> None:
+        """From the same rows at other prices. If Newton steps were needed there, they start at once."""
+        if other.newton is not None and other.latest.violation <= self.monitor.tol:
+            theta = other.duals.loss
+            self.duals = Duals(other.duals.couplings, None if theta is None else self.form.loss.admitted(theta))
+            self.newton = Multipliers(self.split, self.system, self.x, self.duals, self.monitor, other.newton)
+
     def advance(self) -> tuple[Evaluation, Duals]:
         """The evaluation is of the whole problem if the working set is, and else of the working set's."""
         method, earlier = self.method, self.duals
@@ -125,7 +136,7 @@ class Engine:
             cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
             if method.work > self.reluctance * cost:
                 self.newton, self.idle = (
-                    Multipliers(self.split, self.system, self.x, earlier, self.monitor, 10 * method.rho),
+                    Multipliers(self.split, self.system, self.x, earlier, self.monitor, min(10 * method.rho, 1e6)),
                     0,
                 )
         budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
@@ -137,14 +148,16 @@ class Engine:
         return evaluation, self.duals
 
     def _evaluated(self) -> Evaluation:
-        x, rho, monitor = self.x, (self.newton or self.method).rho, self.monitor
-        images = []
-        for term, dual in zip(self.split.coupled, self.duals.couplings, strict=True):
+        x, monitor, images = self.x, self.monitor, []
+        terms, rho = (self.newton.terms[1:], 1.0) if self.newton else (self.split.coupled, self.method.rho)
+        for term, dual in zip(terms, self.duals.couplings, strict=False):
             argument = term.argument(x)
             images.append(
                 term.multiplier(argument, dual if term.ridge is None else dual - term.ridge * argument, rho)[1]
             )
         best = self._evaluate(self.snap(x, images))
+        if self.newton is not None:
+            self.newton.tighten(best, self.certificate)
         bound = max(best.bound, monitor.bound)
         if best.objective - bound <= monitor.target(best) and best.violation <= monitor.tol:
             target, unit = monitor.target(best), np.sqrt(abs(best.objective) / self.split.squares.max())
@@ -170,7 +183,7 @@ class Engine:
             or now[1] < self.least[1]
             or now[2] < self.least[2]
         )
-        self.idle = 0 if gained else self.idle + 1
+        self.idle = 0 if gained else self.idle + (0.25 if self.newton and self.newton.is_adapting else 1)
         feasible = evaluation.violation <= self.monitor.tol
         reached = (
             evaluation.objective if feasible else np.inf,

@@ -15,6 +15,7 @@ from .certificate import Certificate, Duals, ridge_duals
 from .denoise import denoise, lone_fusion
 from .linear import Solve, factorised
 from .monitor import Monitor
+from .rescue import rescue, rescue_cost
 from .system import MOST_DENSE, MOST_SPARSE, System
 from .working_set import WorkingSet
 
@@ -79,6 +80,10 @@ class Direct(Solver):
             monitor.iterations += 1
             if monitor.record(certificate.evaluate(working.expand(part), z, Duals(ridge_duals(form, part)))):
                 return
+        if rescue_cost(working, start := working.restricted(monitor.best)) < np.inf:
+            best = rescue(working, start, 0.5 * monitor.target(start), monitor)
+            monitor.bound = max(monitor.bound, best.bound)
+            monitor.record(certificate.evaluate(working.expand(best.x), best.z, best.duals))
 
 
 def _prox_curvature(form: Form) -> Array | None:

@@ -16,6 +16,8 @@ Solve = Callable[[Array], Array]
 # A solver that has a choice factorises a dense matrix of at most this many rows: 200 MB, and about a second.
 DENSE_LIMIT = 5000
 MOST_SPARSE_FILL = 20_000_000
+_SMALL_PIVOT = 1e-5
+_SECOND_DAMPING = 1e-7  # times the first
 
 
 def fill(matrix: Any) -> float:
@@ -62,8 +64,12 @@ def inverse_cholesky(matrix: Array) -> Array:
     return inverse
 
 
-def factorised(matrix: Any, damping: float = 1e-13) -> Solve:
-    """A solver for columns of right sides. It is slightly damped, so refine its answer where digits matter."""
+def factorised(matrix: Any, damping: float = 1e-13, in_basis: Solve | None = None) -> Solve:
+    """A solver for columns of right sides. It is slightly damped, so refine its answer where digits matter.
+
+    A Gram matrix loses the directions that are 1e-7 of its columns. `in_basis` brings them back: given a basis B, it
+    computes `B.T @ matrix @ B` from the columns themselves. It is called only if a pivot is small.
+    """
     if sp.issparse(matrix):
         from scipy.sparse.linalg import splu
 
@@ -77,6 +83,12 @@ def factorised(matrix: Any, damping: float = 1e-13) -> Solve:
     if len(matrix) == 1:
         return lambda B: B / matrix[0, 0] if matrix[0, 0] > 0 else 0 * B
     row_scales, lower = scaled_cholesky(matrix, damping)
+    if in_basis is not None and lower.diagonal().min() < _SMALL_PIVOT:
+        basis = np.linalg.inv(lower).T * row_scales[:, None]
+        if np.isfinite(within := in_basis(basis)).all():
+            values, vectors = np.linalg.eigh(within)  # errors in a matrix from differences may leave some negative
+            root = basis @ vectors / np.sqrt(np.abs(values) + _SECOND_DAMPING)
+            return lambda B: root @ (root.T @ B)
 
     def solve(B: Array) -> Array:
         rows = np.ascontiguousarray(B.T * row_scales)

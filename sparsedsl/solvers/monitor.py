@@ -31,6 +31,7 @@ class Monitor:
     status: str = "running"
     prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
     trail: Trail | None = None  # where this solve is one of a sequence
+    relay: list[Any] | None = None  # where a solve at other prices left its state, for this one to take and replace
     knots: Any = None  # the levels and points at which the path bends, from a solver that follows it
     has_default_limit: bool = False  # on iterations
     is_watched: bool = False  # by a user's callback

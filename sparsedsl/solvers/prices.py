@@ -22,6 +22,7 @@ class Prices:
         self._negligible = _NEGLIGIBLE * first * may_vanish
         self.tried, self.objectives, self.excesses = np.zeros((0, count)), np.zeros(0), np.zeros((0, count))
         self._pairs: list[tuple[Array, Array]] = []  # each move from the centre, and the excesses' fall along it
+        self._edges = 0  # full rises in a row, which lengthen the next
         self._took_secant, self._failures, self._least_miss = False, 0, np.inf
 
     def planes(self, prices: Array) -> Array:
@@ -42,8 +43,10 @@ class Prices:
         self.centre: Array = centre
         self._slope: Array = self.excesses[best]
         least = np.where(self.tried > 0, self.tried, np.inf).min(axis=0)
+        is_at_edge = best > 0 and best == len(duals) - 1 and (centre >= 0.999 * self.upper).any()
+        self._edges = self._edges + 1 if is_at_edge else 0
         self.lower = np.where(centre < self._negligible, 0.0, centre / _REACH)
-        self.upper = np.where(centre > 0, centre * _REACH, least)
+        self.upper: Array = np.where(centre > 0, centre * _REACH ** min(max(self._edges, 1), 3), least)
         errors = self.planes(centre) - duals.max()
         self.shares, move = _best_mixture(
             errors, self.excesses * self.upper, (centre - self.lower) / self.upper, 1 - centre / self.upper

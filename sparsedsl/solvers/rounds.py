@@ -11,6 +11,7 @@ from ..compiler.form import Form
 from .certificate import Certificate, Evaluation
 from .monitor import Monitor
 from .polish import polish, polish_cost
+from .rescue import rescue, rescue_cost
 from .selection import Selection
 from .shortlist import Shortlist, has_costly_passes
 from .working_set import WorkingSet
@@ -18,6 +19,8 @@ from .working_set import WorkingSet
 _SECONDS_BETWEEN_RECORDS = 2.0
 _PATIENCE = 4
 _MOST_WORK = 5e8
+_ROUND_WORK = 1e6  # of the checks and Newton step around the stepper's own
+_FIRST_RESCUE = 2e7  # the work before a rescue is considered
 
 
 class Stepper(Protocol):
@@ -86,10 +89,12 @@ class Inner:
         self.certificate, self.polishes = Certificate(working.form), polishes
         self.polished_at, self.reluctance = 0.0, 1.0
         self.last: Evaluation | None = None
+        self.crept, self.crept_from, self.tolerated = 0.0, np.inf, _FIRST_RESCUE
 
     def resume(self, monitor: Monitor) -> None:
         self.monitor, self.certificate = monitor, Certificate(self.working.form, self.certificate)
         self.polished_at, self.last = self.stepper.work, None
+        self.crept_from = np.inf
         self.stepper.resume(monitor)
 
     def solve(self, current: Evaluation, goal: float, follows_target: bool = False) -> tuple[Evaluation, bool]:
@@ -103,7 +108,9 @@ class Inner:
             goal = min(goal, 0.5 * current.error)
         lowest, least_error, idle = current.objective, current.error, 0
         while self.monitor.steps_left and idle < _PATIENCE:
-            current = self._round(current, goal)
+            before, current = self.stepper.work, self._round(current, goal)
+            if self.polishes and current.error > goal:
+                current = self._rescued(current, self.stepper.work - before, is_last=idle == _PATIENCE - 1)
             goal = min(goal, 0.5 * self.monitor.target(current)) if follows_target else goal
             advanced = current.objective < lowest - current.rounding or current.error < 0.9 * least_error
             lowest, least_error = min(lowest, current.objective), min(least_error, current.error)
@@ -114,11 +121,29 @@ class Inner:
         self.last = current
         return current, stuck
 
+    def _rescued(self, current: Evaluation, work: float, is_last: bool) -> Evaluation:
+        """Hand over if the rounds are about to give up, or have cost as much as that would without gaining a digit."""
+        self.crept += work + _ROUND_WORK
+        if current.error < 0.1 * self.crept_from:
+            self.crept, self.crept_from = 0.0, current.error
+        if self.crept < self.tolerated and not is_last:
+            return current
+        cost = rescue_cost(self.working, current)
+        if cost > max(self.crept, _MOST_WORK * is_last):
+            self.tolerated = cost
+            return current
+        self.crept, self.tolerated = 0.0, 4 * max(self.tolerated, cost)
+        best = rescue(self.working, current, 0.5 * self.monitor.target(current), self.monitor)
+        if len(self.rows) == self.working.whole.shape[0]:  # the whole problem's own check may find a looser one
+            self.monitor.bound = max(self.monitor.bound, best.bound)
+        return best
+
     def _round(self, start: Evaluation, goal: float) -> Evaluation:
         """First-order steps; then a Newton step, if those since the last one have cost as much."""
         cost = self.reluctance * polish_cost(self.working, start.x) if self.polishes else np.inf
         reduction = min(0.3, 0.5 * goal / start.error) if 0 < start.error < np.inf else 0.1
-        x, z = self.stepper.improve(start, reduction, min(max(cost, 1e6), _MOST_WORK))
+        most = min(_FIRST_RESCUE + 1000 * self.working.form.design.entries, _MOST_WORK)
+        x, z = self.stepper.improve(start, reduction, min(max(cost, 1e6), most))
         current = self.certificate.evaluate(x, z)
         if current.error <= goal or not self.polishes or not self.monitor.steps_left:
             return current

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from ..arrays import EPS, Array, offsets
+from ..arrays import Array
 from ..compiler.form import Coupling, Form
 from ..compiler.regulariser import Regulariser, block_means
 from ..compiler.stacked import Stacked
-from ..language.data_term import DataTerm
+from ..language.data_term import DataTerm, RowSum
 from ..storage.design import column_squares
 from .certificate import Duals
 
@@ -39,6 +37,12 @@ class Term:
     def argument(self, x: Array) -> Array:
         return self.linear(x) + self.offset
 
+    def spread(self, x: Array) -> Array:
+        """The size of the numbers that add up to the argument, and so of its rounding error."""
+        if self.coupling is None:
+            return np.abs(self.linear(x)) + np.abs(self.offset)
+        return abs(self.coupling.matrix) @ np.abs(x).reshape(-1, 1) + np.abs(self.offset)
+
     def multiplier(self, argument: Array, dual: Array, rho: float) -> tuple[Array, Array]:
         """The augmented Lagrangian's next dual, and the prox at which that is a subgradient."""
         steps = 1 / (rho * self.stiffness)
@@ -47,47 +51,8 @@ class Term:
         return (ahead - near) / steps, near
 
     @cached_property
-    def _order(self) -> Array:
-        return np.argsort(self.blocks, kind="stable")
-
-    @cached_property
     def largest_block(self) -> int:
         return int(np.bincount(self.blocks).max())
-
-    def resistance(self, argument: Array, dual: Array, rho: float) -> Any:
-        """The Jacobian of `multiplier`, over the flat entries: a vector if it is diagonal, else a sparse matrix.
-
-        Differences of the prox give it, so any prox will do. One difference serves an entry of every block, and
-        entries that the prox sets to zero need none.
-        """
-        steps = 1 / (rho * self.stiffness)
-        ahead = argument + steps * dual
-        near = self.prox(ahead, steps)
-        moved, stiffness = (ahead - near).ravel(), np.broadcast_to(1 / steps, ahead.shape).ravel()
-        size, shift = (np.sqrt(np.bincount(self.blocks, a * a))[self.blocks] for a in (ahead.ravel(), moved))
-        width = np.clip(0.01 * shift, 1e-10 * size, 1e-6 * size) + 1e-100
-
-        def differences(entries: Array | slice) -> Array:
-            nudged = ahead.copy()
-            nudged.reshape(-1)[entries] += width[entries]
-            change = (nudged - self.prox(nudged, steps)).ravel() - moved
-            return np.where(np.abs(change) > 4 * EPS * size, change, 0.0) / width * stiffness
-
-        if self.largest_block == 1:
-            return np.clip(differences(slice(None)), 0, stiffness)
-        is_live = (near.ravel() != 0) | (size == 0)
-        live, dead = self._order[is_live[self._order]], np.flatnonzero(~is_live)
-        counts = np.bincount(self.blocks[live])
-        first, height = offsets(counts)[self.blocks[live]], counts[self.blocks[live]]
-        rank = np.arange(len(live)) - first
-        rows, columns, values = [dead], [dead], [stiffness[dead] / 2]
-        for colour in range(counts.max(initial=0)):
-            reached = height > colour
-            rows.append(live[reached])
-            columns.append(live[first[reached] + colour])
-            values.append(differences(live[rank == colour])[rows[-1]] / 2)
-        row, column, value = (np.concatenate(parts) for parts in (rows, columns, values))
-        return sp.csr_array((np.r_[value, value], (np.r_[row, column], np.r_[column, row])), shape=(near.size,) * 2)
 
 
 class Split:
@@ -180,7 +145,10 @@ def _blocks(penalty: Regulariser) -> Array:
 
 
 def _loss_blocks(loss: DataTerm) -> Array:
-    """One block a sample."""
-    shapes = [term.shape for term in loss.terms] if isinstance(loss, Stacked) else [loss.shape]
-    widths = np.repeat([k for _, k in shapes], [n for n, _ in shapes]).astype(np.int64)
-    return np.repeat(np.arange(len(widths)), widths)
+    """One block a sample, or an entry where the outputs are independent."""
+    widths = []
+    for term in loss.terms if isinstance(loss, Stacked) else [loss]:
+        (n, k), is_entrywise = term.shape, isinstance(term, RowSum) and not term.loss.couples_outputs
+        widths.append(np.ones(n * k, np.int64) if is_entrywise else np.full(n, k))
+    sizes = np.concatenate([np.zeros(0, np.int64), *widths])
+    return np.repeat(np.arange(len(sizes)), sizes)

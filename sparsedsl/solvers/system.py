@@ -1,7 +1,7 @@
 """The linear system of a splitting step: the loss's curvature, plus each term's resistance through its map."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from .working_set import WorkingSet
 MOST_DENSE = 3000
 _LEAST_SPARSE = 300
 MOST_SPARSE = 500_000
+_MOST_IMAGES = 10_000_000
 _SMALL_MAP = 30_000  # entries, below which SciPy's overhead outweighs what sparsity saves
 
 
@@ -48,7 +49,7 @@ class System:
         is_small = self.kind == "dense" and sum(m.shape[0] for m in matrices) * self.size < _SMALL_MAP
         return [matrix.toarray() for matrix in matrices] if is_small else matrices
 
-    def solver(self, loss: Any, direct: Any, coupled: Sequence[Any]) -> Solve:
+    def solver(self, loss: Any, direct: Any, coupled: Sequence[Any], is_exact: bool = False) -> Solve:
         """For right sides of x's shape. `loss` is a Curvature or a weight, or None for a quadratic's own."""
         form = self.form
         if loss is None and not (self.kind == "dense" and self.working.is_fixed_quadratic):
@@ -67,8 +68,23 @@ class System:
                 matrix += direct.toarray()
             else:
                 matrix.flat[:: self.size + 1] += direct
-            solve = factorised(matrix)
+            can_refine = is_exact and form.loss.shape[0] * form.loss.shape[1] * self.size <= _MOST_IMAGES
+            solve = factorised(matrix, in_basis=partial(self._in_basis, loss, direct, coupled) if can_refine else None)
         return lambda right: solve(right.reshape(-1, 1)).reshape(right.shape)
+
+    def _in_basis(self, loss: Any, direct: Any, coupled: Sequence[Any], basis: Array) -> Array:
+        form, size = self.form, self.size
+        loss = form.loss.curvature(np.zeros(form.loss.shape)) if loss is None else loss
+        images = (self.working.columns @ basis.reshape(form.shape[0], -1)).reshape(*form.loss.shape, size)
+        flat = images.reshape(-1, size)
+        if not isinstance(loss, Curvature):
+            pushed = loss @ flat
+        elif loss.is_diagonal:
+            pushed = loss.diagonal[:, :, None] * images
+        else:
+            pushed = np.stack([loss.times(images[:, :, j]) for j in range(size)], axis=2)
+        pairs = zip([basis, *(m @ basis for m in self._maps)], [direct, *coupled], strict=True)
+        return sum((image.T @ _weighted(weight, image) for image, weight in pairs), flat.T @ pushed.reshape(-1, size))
 
     def _sparse(self, loss: Any) -> Any:
         columns, k = sp.csc_array(self.working.columns), self.form.shape[1]
