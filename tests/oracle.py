@@ -96,8 +96,41 @@ class RandomModel:
         return value if value is not None and value > 1e-6 and self.seems_attained() else None
 
 
-def random_model(seed, losses=LOSSES, penalties=PENALTIES, constraints=(), most_terms=3):
-    rng = np.random.default_rng(seed)
+@dataclass
+class Data:
+    """A loss's arguments, and `pointwise`, its formula in cvxpy. `weights` and `offset` are also among the options."""
+
+    name: str
+    kind: object
+    X: np.ndarray
+    y: np.ndarray
+    options: dict
+    pointwise: object
+    weights: np.ndarray
+    offset: np.ndarray
+    is_sparse: bool
+
+    def loss(self):
+        return self.kind(sp.csr_array(self.X) if self.is_sparse else self.X, self.y, **self.options)
+
+    def mean_loss(self, Z):
+        return cp.sum(self.weights @ self.pointwise(Z)) / self.weights.sum()
+
+    def centred(self):
+        X = self.X - self.X[0]  # exact for a column with a huge mean, or a constant one
+        return X - np.average(X, 0, self.weights)
+
+    def scale(self):
+        """What penalties multiply each row of the coefficients by."""
+        deviation = np.sqrt(np.average(self.centred() ** 2, 0, self.weights))
+        return np.where((deviation > 0) & self.options["standardize"], deviation, 1)
+
+    def names(self):
+        plain = {name: value for name, value in self.options.items() if np.ndim(value) == 0}
+        return [self.name, (*self.X.shape, self.offset.shape[1]), plain]
+
+
+def random_data(rng, losses):
     make_loss = pick(rng, *losses)
     n, p, k = pick(rng, 12, 30, 60), pick(rng, 4, 9, 20), pick(rng, *OUTPUTS.get(make_loss, (1, 1, 3)))
     X = (rng.standard_normal((n, p)) + 0.7 * rng.standard_normal((n, 1))) * rng.uniform(0.3, 3, p) + pick(rng, 0, 0, 2)
@@ -113,16 +146,18 @@ def random_model(seed, losses=LOSSES, penalties=PENALTIES, constraints=(), most_
         options["offset"] = offset if k > 1 else offset[:, 0]
     options = {"intercept": rng.random() < 0.7, "standardize": rng.random() < 0.3, **options}
     y = y[:, 0] if k == 1 and y.ndim == 2 else y
-    loss = kind(sp.csr_array(X) if is_sparse else X, y, **options)
+    return Data(make_loss.__name__, kind, X, y, options, pointwise, weights, offset, is_sparse)
 
-    W, b = cp.Variable((p, k)), cp.Variable((1, k)) if options["intercept"] else np.zeros((1, k))
-    values = pointwise(X @ W + np.ones((n, 1)) @ b + offset)
-    total, sets = cp.sum(weights @ values) / weights.sum(), []
-    deviation = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
-    scale = np.where((deviation > 1e-12) & options["standardize"], deviation, 1)
-    scaled = cp.multiply(scale[:, None], W) if options["standardize"] else W
+
+def random_model(seed, losses=LOSSES, penalties=PENALTIES, constraints=(), most_terms=3):
+    rng = np.random.default_rng(seed)
+    data = random_data(rng, losses)
+    (n, p), k, loss, scale = data.X.shape, data.offset.shape[1], data.loss(), data.scale()
+    W, b = cp.Variable((p, k)), cp.Variable((1, k)) if data.options["intercept"] else np.zeros((1, k))
+    total, sets = data.mean_loss(data.X @ W + np.ones((n, 1)) @ b + data.offset), []
+    scaled = cp.multiply(scale[:, None], W) if data.options["standardize"] else W
     loss_value, zeros, ties = total, np.zeros((p, k), bool), []
-    objective, names = loss, [make_loss.__name__, (n, p, k), {k: v for k, v in options.items() if np.ndim(v) == 0}]
+    objective, names = loss, data.names()
     for _ in range(rng.integers(1, most_terms + 1)):
         make = pick(rng, *penalties)
         twin, level = make(rng, p, k), 10 ** rng.uniform(-2.3, -0.3)

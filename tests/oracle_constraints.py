@@ -17,7 +17,7 @@ class Setting:
     """The short-form `loss`; and in cvxpy its coefficients, plain and scaled, its value, the objective and sets."""
 
     loss: sd.Loss
-    W: cp.Variable
+    W: cp.Expression
     scaled: cp.Expression
     loss_value: cp.Expression
     total: cp.Expression
@@ -28,7 +28,7 @@ class Setting:
         problem = cp.Problem(cp.Minimize(value + 0 * cp.sum(self.W)), [*self.sets, *constraints])
         with warnings.catch_warnings(), contextlib.suppress(cp.SolverError):
             warnings.simplefilter("ignore")
-            problem.solve("CLARABEL")
+            problem.solve("CLARABEL", ignore_dpp=True)
         return problem.value if problem.status in ("optimal", "optimal_inaccurate") else None
 
     def anchor(self, rng):
