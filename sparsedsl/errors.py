@@ -1,9 +1,11 @@
 """What the library raises and warns with."""
 
+import contextlib
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -28,6 +30,37 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+class _SharedFilters:
+    """`warnings.catch_warnings` for threads, whose own would overlap and undo each other's changes out of order."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.undo = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.users += 1
+            if self.users == 1:
+                self.undo.enter_context(warnings.catch_warnings())
+
+    def __exit__(self, *error: Any) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.undo.close()
+
+
+shared_filters = _SharedFilters()
+
+
+@contextlib.contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the import of an optional package, which may be missing or too old."""
+    try:
+        yield
+    except ImportError as error:
+        raise type(error)(f"{error}. Install sparsedsl's `{extra}` extra.", name=error.name) from error
 
 
 def plain(value: Any) -> Any:

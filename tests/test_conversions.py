@@ -106,6 +106,7 @@ def test_grpreg_orthonormalises_each_group(case, loss, target, lam, weights):
 
 
 TIGHT = {"tol": 1e-12, "max_iter": 100_000}
+MIXED = {"penalty": "elasticnet"} if lm.LogisticRegression().l1_ratio is None else {}  # before scikit-learn 1.8
 
 
 @pytest.mark.parametrize(
@@ -117,7 +118,7 @@ TIGHT = {"tol": 1e-12, "max_iter": 100_000}
         (lm.Ridge(5.0), sd.SquaredLoss, y, 5 / weight.sum() * sd.Ridge()),
         *[
             (
-                lm.LogisticRegression(C=0.5, l1_ratio=0.4, solver="saga", random_state=0, **TIGHT),
+                lm.LogisticRegression(C=0.5, l1_ratio=0.4, solver="saga", random_state=0, **TIGHT, **MIXED),
                 loss,
                 target,
                 net(1 / (0.5 * weight.sum()), 0.4),

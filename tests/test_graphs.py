@@ -63,6 +63,10 @@ def test_every_spelling_of_pairs(spell):
     assert sd.value(sd.Fused(spell([(0, 1), (2, 1), (3, 0), (1, 0), (4, 4)])), X) == PLAIN
 
 
+def test_the_keys_of_a_multigraph_are_no_weights():
+    assert sd.value(sd.Fused(nx.MultiGraph([(0, 1), (1, 2)]).edges), [0, 1, 3]) == 3
+
+
 def test_three_weighted_edges_are_no_matrix():
     assert sd.value(sd.Fused([(0, 1, 2), (1, 2, 3), (2, 3, 4)]), X) == 2 * 3 + 3 * 6 + 4 * 10
 

@@ -25,7 +25,9 @@ LASSO = sd.SquaredLoss(X4, Y4) + LAM * sd.L1()
 def test_the_default_path_is_scikit_learns(n, p, ratio):
     X, y = regression(n, p)
     path = sd.path(sd.SquaredLoss(X, y) + LAM * sd.L1(), LAM, num=12, tol=1e-12)
-    values, coefs, _ = lasso_path(X - X.mean(axis=0), y - y.mean(), alphas=12, eps=ratio, tol=1e-13, max_iter=10**5)
+    centred = X - X.mean(axis=0), y - y.mean()
+    values = lasso_path(*centred, eps=ratio, tol=0.1)[0][::9]  # 12 of its 100, with both ends
+    coefs = lasso_path(*centred, alphas=values, tol=1e-13, max_iter=10**5)[1]
     np.testing.assert_allclose(path.values, values, rtol=1e-6)
     close(path.coefs, coefs.T, 1e-5)
     assert not path.coefs[0].any() and (path.gaps < 1e-10).all()

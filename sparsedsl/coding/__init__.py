@@ -1,5 +1,10 @@
 """Sparse codes, and the dictionaries and topics that they use. They need the `sklearn` extra."""
 
+from ..errors import needing
+
+with needing("sklearn"):
+    from sklearn.utils.validation import validate_data  # noqa: F401
+
 from .dictionary import DictionaryLearning
 from .encode import sparse_encode
 from .events import EventDetector

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import no_default
-from ..errors import ModelError, check_version, counted, some, warn
+from ..errors import ModelError, check_version, counted, needing, some, warn
 from ..language.expressions import Expression, Point
 from ..language.scalars import Values
 from ..language.terms import Term
@@ -255,8 +255,6 @@ def _unwrapped(value: Array) -> Any:
 
 
 def import_pandas() -> Any:
-    try:
+    with needing("pandas"):
         import pandas
-    except ImportError:
-        raise ImportError("Tables need pandas. Install sparsedsl's `pandas` extra.") from None
     return pandas

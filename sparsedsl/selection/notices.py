@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from ..errors import ConvergenceWarning, ModelError, SolveError, some, warn
+from ..errors import ConvergenceWarning, ModelError, SolveError, shared_filters, some, warn
 
 UNFINISHED = ("max_iter", "time_limit", "stalled", "interrupted")
 
@@ -60,20 +60,17 @@ class _Diversion:
     """The warning filters belong to the process, so all threads share one change to them, which the last undoes."""
 
     def __init__(self) -> None:
-        self.lock, self.users, self.undo = threading.Lock(), 0, contextlib.ExitStack()
+        self.lock = threading.Lock()
 
     def join(self) -> None:
+        shared_filters.__enter__()
         with self.lock:
-            self.users += 1
-            if self.users == 1:
-                self.undo.enter_context(warnings.catch_warnings(action="always", category=UserWarning))
+            if warnings.showwarning != self._show:
+                warnings.simplefilter("always", UserWarning)
                 self.show_directly, warnings.showwarning = warnings.showwarning, self._show
 
     def leave(self) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.undo.close()
+        shared_filters.__exit__()
 
     def _show(self, message: Any, category: type[Warning], *where: Any, **stream: Any) -> None:
         if (notices := _notices.get()) is None:

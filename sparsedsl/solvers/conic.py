@@ -1,8 +1,12 @@
 """The fallback: cvxpy solves the normal form, and the shared certificate checks its answer."""
 
+import contextvars
+import threading
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.compiled import Instance
 from ..compiler.form import Form
-from ..errors import ModelError, SolveError
+from ..errors import ModelError, SolveError, shared_filters
 from ..language.linear_maps import Product
 from .base import Solver, atoms_without
 from .certificate import Certificate, Duals, Evaluation
@@ -122,10 +126,10 @@ def solve_with_clarabel(problem: Any, monitor: Monitor) -> bool:
     settings = {"tol_gap_abs": 1e-4 * accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy, "accept_unknown": True}
     settings |= {"max_iter": min(monitor.max_iter, 300), "time_limit": max(monitor.deadline - time.perf_counter(), 0.0)}
     try:
-        with warnings.catch_warnings():
+        with shared_filters:
             warnings.filterwarnings("ignore", module="cvxpy")  # the certificate judges the accuracy
             warnings.filterwarnings("ignore", message="Solution may be inaccurate")
-            problem.solve(solver=cp.CLARABEL, **settings)
+            _interruptibly(partial(problem.solve, solver=cp.CLARABEL, **settings))
     except cp.SolverError:
         return False
     monitor.iterations += problem.solver_stats.num_iters or 0
@@ -134,3 +138,17 @@ def solve_with_clarabel(problem: Any, monitor: Monitor) -> bool:
     if problem.status == cp.UNBOUNDED:
         raise SolveError("The model is unbounded: its objective falls without end. Add a penalty or a constraint.")
     return problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
+
+
+def _interruptibly(work: Callable[[], Any]) -> Any:
+    """Clarabel never looks for Ctrl-C, so this thread only waits for it. A pool's thread would hold up the exit."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="sparsedsl-cvxpy", daemon=True).start()
+    return outcome.result()

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..arrays import Array
-from ..errors import ModelError
+from ..errors import ModelError, needing
 from . import row_blocks
 from .columns import Columns, dense, pick_columns
 from .design import Design, Residence, matrix_shape
@@ -87,7 +87,8 @@ class DaskDesign(Design):
     residence: Residence
 
     def __init__(self, array: Any, what: str, weights: Array | None = None) -> None:
-        from .map_reduce import MapReduce
+        with needing("dask"):
+            from .map_reduce import MapReduce
 
         array, self.memory = _in_whole_rows(array, what), client_memory()
         self.shape = n, p = int(array.shape[0]), int(array.shape[1])

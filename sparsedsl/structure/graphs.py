@@ -88,8 +88,8 @@ def read_graph(graph: Any, edge_attr: Any) -> Graph:
         return _read_list(list(frame[:, ends + [c for c in frame.columns if c not in ends]].iter_rows()), edge_attr)
     if isinstance(graph, np.ndarray):
         return _read_array(as_array(graph, "The array of edges"))
-    if isinstance(graph, nx.reportviews.OutEdgeView):  # a mapping too, but it iterates over pairs
-        return _read_list(list(graph), edge_attr)
+    if isinstance(graph, nx.reportviews.OutEdgeView):  # a mapping too. Uncalled, a multigraph's adds keys to its pairs
+        return _read_list(list(graph()), edge_attr)
     if isinstance(graph, str | Mapping) or not isinstance(graph, Iterable):
         raise ModelError(f"A {type(graph).__name__} does not define a graph. {_HOW} To scale a term, multiply it.")
     return _read_list(list(graph), edge_attr)
