@@ -6,7 +6,7 @@ from .errors import ModelError
 from .options import non_negative
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Limits:
     memory: float = 8e9
     factor_rows: float = 5000

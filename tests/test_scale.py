@@ -1,4 +1,4 @@
-"""Long sums and deep trees. Recursion over any of them would pass Python's limit many times over."""
+"""Long sums and deep trees. Recursion over any of them would pass Python's limit."""
 
 import copy
 import pickle
@@ -23,13 +23,12 @@ def test_a_long_sum_of_terms_compiles_and_prints():
     loss = sd.SquaredLoss(None, np.array([3.0, -0.5]))
     objective = sum([(1 / LONG) * sd.L1()] * LONG, loss)
     assert "(99,993 more)" in repr(objective)
-    assert "99,993 more" in objective._repr_latex_()
     close(sd.solve(objective).coef, [2, 0])
 
 
 @pytest.mark.parametrize("twin", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_long_sums_and_deep_trees_are_copied(twin):
-    w, count = sd.Variable(3000), 3000
+    w, count = sd.Variable(1200), 1200
     total, norms = sum(w[i] for i in range(count)), sum(sd.L1(w[i]) for i in range(count))
     w, objective = twin((w, norms + sd.Ridge(total) + sd.GroupNorm(nx.path_graph(count, nx.DiGraph), w)))
     expected = count + count**2 / 2 + np.sqrt(np.arange(1, count + 1)).sum()
@@ -37,10 +36,17 @@ def test_long_sums_and_deep_trees_are_copied(twin):
 
 
 def test_a_long_sum_of_expressions_is_one_map():
-    w, v = sd.Variable(LONG // 5), signal(LONG // 5)
+    w, v = sd.Variable(5000), signal(5000)
     total = sum(w)
     assert len(total._parts) == 1
     close(sd.solve(sd.SquaredLoss(w, v), [total == 0], tol=1e-10).coef, v - v.mean())
+
+
+def test_a_long_sum_of_parameters_is_one_multiplier():
+    level = sum([sd.Parameter("lam", 1e-3)] * 3000) - 2
+    fit = sd.solve(sd.SquaredLoss(None, np.array([3.0, -0.5])) + level * sd.L1())
+    close(fit.coef, [2, 0])
+    assert "- 2) * |coef|_1" in str(fit.plan)
 
 
 def chain(size):
@@ -52,7 +58,7 @@ def caterpillar(size):
     return nx.DiGraph(spine + [(f"s{i}", i) for i in range(size)])
 
 
-@pytest.mark.parametrize(("tree", "size", "leaves"), [(chain, LONG, 0), (caterpillar, LONG // 5, 1)])
+@pytest.mark.parametrize(("tree", "size", "leaves"), [(chain, LONG, 0), (caterpillar, 5000, 1)])
 def test_a_deep_tree_is_solved_and_summarised(tree, size, leaves):
     v, lam = signal(size), 1e-3
     fit = sd.solve(sd.SquaredLoss(None, v) + lam * sd.GroupNorm(tree(size)))

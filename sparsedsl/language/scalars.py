@@ -1,5 +1,6 @@
 """Parameters, and arithmetic on them."""
 
+import hashlib
 import math
 import operator
 import uuid
@@ -88,18 +89,38 @@ class Parameter(Scalar):
 class Arithmetic(Scalar):
     def __init__(self, left: Scalar | float, symbol: str, right: Scalar | float) -> None:
         self.left, self.symbol, self.right = left, symbol, right
-        self.key = (getattr(left, "key", left), symbol, getattr(right, "key", right))
+        parts = (getattr(left, "key", left), symbol, getattr(right, "key", right))
+        self.key = hashlib.sha256(repr(parts).encode()).digest()  # nested keys would be compared by recursion
         self.parameters = frozenset().union(*(getattr(side, "parameters", ()) for side in (left, right)))
 
     def evaluate(self, values: Values) -> float:
-        left, right = (side.evaluate(values) if isinstance(side, Scalar) else side for side in (self.left, self.right))
+        return self._folded(lambda leaf: leaf.evaluate(values) if isinstance(leaf, Scalar) else leaf, Arithmetic._value)
+
+    def _value(self, left: float, right: float) -> float:
         try:
             return _OPERATIONS[self.symbol](left, right)
         except (ArithmeticError, ValueError):
             raise ModelError(f"{self} has no value: it comes to {left:g} {self.symbol} {right:g}.") from None
 
     def _formula(self) -> Formula:
-        return formula.binary(scalar_formula(self.left), self.symbol, scalar_formula(self.right))
+        return self._folded(scalar_formula, Arithmetic._joined)
+
+    def _joined(self, left: Formula, right: Formula) -> Formula:
+        return formula.binary(formula.abridged(left), self.symbol, formula.abridged(right))
+
+    def _folded(self, of_leaf: Callable[[Any], Any], of_node: Callable[["Arithmetic", Any, Any], Any]) -> Any:
+        """From the leaves up, without recursion, since sum() makes a formula as deep as it is long."""
+        nodes, stack, results = [], list[Any]([self]), list[Any]()
+        while stack:
+            nodes.append(node := stack.pop())
+            if type(node) is Arithmetic:
+                stack += node.left, node.right
+        for node in reversed(nodes):
+            if type(node) is Arithmetic:
+                results[-2:] = [of_node(node, *results[-2:])]
+            else:
+                results.append(of_leaf(node))
+        return results[0]
 
 
 def scalar_formula(value: Scalar | float) -> Formula:
