@@ -85,13 +85,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="ANALYSIS", help=f"any of {', '.join(ANALYSES)}")
     add_data_option(parser, required=True)
     parser.add_argument("--patience", type=float, default=3, help="a named solver's limit, in multiples of auto's time")
-    parser.add_argument("--cvxpy", type=float, default=10, metavar="SECONDS", help="cvxpy's limit; 0 leaves it out")
+    parser.add_argument("--cvxpy", type=float, default=10, metavar="SECONDS", help="limit after set-up; 0 omits it")
     options = parser.parse_args()
     if unknown := set(options.names) - set(ANALYSES):
         parser.error(f"There is no analysis {', '.join(sorted(unknown))}. --help lists them.")
     if not (options.patience >= 1 and options.cvxpy >= 0):
         parser.error("--patience must be at least 1, and --cvxpy at least 0.")
     warnings.simplefilter("ignore", sd.ConvergenceWarning)  # slow solvers are cut off on purpose
+    sd.solve(sd.SquaredLoss(None, [1.0, 2.0]) + sd.L1(), solver="cvxpy")  # so that importing cvxpy is not timed
     print_machine("cvxpy", "clarabel")
     titles = ["auto, s", "Named, s", f"Not optimal in {options.patience:g} times auto's time", "auto over the best"]
     print_head("Analysis", *titles, *(["cvxpy, s", "cvxpy over auto"] if options.cvxpy else []))
