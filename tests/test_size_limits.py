@@ -64,6 +64,8 @@ def on_each_entry(term):
         lambda: sd.Problem(denoising(20_000) + sd.LatentGroupNorm(chain(20_000))),
         lambda: sd.Problem(sd.L1(sd.matmul(aslinearoperator(sp.eye_array(100_000)), sd.Variable(100_000)))),
         lambda: sd.solve(denoising((150, 150)) + sd.NuclearNorm()).verify(),
+        lambda: sd.solve(denoising(3000) + sd.SortedL1(np.linspace(1, 0, 3000)), solver="cvxpy"),
+        lambda: sd.solve(sd.SquaredLoss(np.broadcast_to(1.0, (20_000, 2000)), normal(20_000)), solver="cvxpy"),
         lambda: DictionaryLearning(100_000, sd.L1()).fit(X),
     ],
 )

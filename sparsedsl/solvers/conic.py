@@ -16,9 +16,13 @@ from ..compiler.compiled import Instance
 from ..compiler.form import Form
 from ..errors import ModelError, SolveError, shared_filters
 from ..language.linear_maps import Product
+from ..size_limits import check_size, why_too_large
 from .base import Solver, atoms_without
 from .certificate import Certificate, Duals, Evaluation
+from .conic_size import conic_bytes, least_bytes
 from .monitor import Monitor
+
+_SMALLER = "Give cvxpy a smaller instance of the model"
 
 
 class Conic(Solver):
@@ -28,7 +32,9 @@ class Conic(Solver):
     def refusal(self, form: Form) -> str | None:
         lacking = atoms_without(form, "to_cvxpy")
         lacking += [] if form.loss.has("to_cvxpy") else [form.loss.name]
-        return f"{lacking[0]} has no to_cvxpy method" if lacking else None
+        if lacking:
+            return f"{lacking[0]} has no to_cvxpy method"
+        return form.design.why_not_copied() or why_too_large("memory", least_bytes(form), "the conic form", _SMALLER)
 
     def method(self, form: Form) -> str:
         return "an interior-point method, which gives no exact zeros"
@@ -67,6 +73,7 @@ def _solve(
     constraints += [c for _, own in spent for c in own] + caps + [tie for tie in ties if tie is not None]
     size = objective_size(form, x)
     problem = cp.Problem(cp.Minimize(objective / size), constraints)
+    check_size("memory", conic_bytes(problem), "Solving with cvxpy", _SMALLER)
     if not solve_with_clarabel(problem, monitor) or variable.value is None:
         return x, np.zeros(len(caps)), Duals(), False
     prices = np.array([max(size * np.ravel(cap.dual_value)[0], 0.0) for cap in caps])
