@@ -5,6 +5,7 @@ import oracle
 import pytest
 
 import sparsedsl as sd
+from sparsedsl.solvers.linear import factorised
 
 pytestmark = pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning", "ignore:Solving with cvxpy")
 
@@ -65,3 +66,9 @@ def test_a_coupled_model_with_no_minimiser_ends_by_itself(seed):
         fit = sd.solve(model.objective, model.constraints)
     assert any("no minimiser" in str(warning.message) for warning in caught)
     assert fit.status in ("optimal", "stalled")
+
+
+def test_a_hessian_whose_diagonal_is_lost_in_rounding_still_gives_a_descent_direction():
+    gradient = np.array([[1.0], [-2.0], [0.5]])
+    hessian = np.array([[1e-40, 1e-17, 0], [1e-17, 1, 0.5], [0, 0.5, 1]])
+    assert 0 < np.vdot(gradient, factorised(hessian)(gradient)) < np.inf

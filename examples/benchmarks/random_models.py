@@ -16,13 +16,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=10_000, help="the first seed")
-    parser.add_argument("--max-iter", type=int, help="for each model, in place of the default")
+    parser.add_argument("--time-limit", type=float, default=20.0, help="seconds for each model")
     asked = parser.parse_args()
     outcomes: Counter[tuple[str, str]] = Counter()
     faults, matched = Counter(dict.fromkeys(["crash", "false gap", "false objective"], 0)), 0
     for seed in range(asked.first, asked.first + asked.count):
         model = oracle_hard.hard_model(seed)
-        trial = oracle_hard.trial(model, max_iter=asked.max_iter)
+        trial = oracle_hard.trial(model, time_limit=asked.time_limit)
         outcomes[trial.kind, trial.status] += 1
         faults.update(trial.faults.keys())
         matched += trial.is_matched

@@ -47,8 +47,8 @@ def scaled_cholesky(matrix: Array, damping: float = 1e-13) -> tuple[Array, Array
         try:
             return scales, np.linalg.cholesky(scaled)
         except np.linalg.LinAlgError:
-            if damping > len(matrix):
-                raise
+            # Beside a diagonal entry that is only rounding, others can be past 1. Within 1, enough damping must do.
+            np.clip(np.nan_to_num(scaled, copy=False), -1, 1, out=scaled)
             damping *= 100
 
 
