@@ -69,3 +69,14 @@ def test_int8_is_never_widened_whole():
     tracemalloc.stop()
     assert np.corrcoef(found, y)[0, 1] > 0.9
     assert X.nbytes + peak < 8 * X.size / 4
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_float64_array_times_a_few_columns(order):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.standard_normal((701, 1203)), order=order)
+    for k, threads in [(2, 1), (3, 3), (10, 2), (11, 2)]:
+        W, R = rng.standard_normal((1203, k)), rng.standard_normal((k, 701)).T
+        with limit_threads(threads):
+            close(as_design(X).times(W), X @ W, 1e-10)
+            close(as_design(X).transposed_times(R), X.T @ R, 1e-10)

@@ -16,6 +16,7 @@ from .design import Design
 
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
+_THIN, _SMALL_PRODUCT = 10, 1 << 18  # columns, and the multiply-adds that BLAS leaves to one thread
 
 
 class DenseDesign(Design):
@@ -73,7 +74,27 @@ class DenseDesign(Design):
 
 def _thin_product(matrix: Array, thin: Array) -> Array:
     """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
-    return matrix @ thin if matrix.size < 4 * _TILE else np.ascontiguousarray((thin.T @ matrix.T).T)
+    if matrix.size < 4 * _TILE:
+        return matrix @ thin
+    if 1 < thin.shape[1] <= _THIN and matrix.flags.c_contiguous and 8 * thin.size <= _SMALL_PRODUCT:
+        return _product_in_strips(matrix, for_kernel(thin))
+    return np.ascontiguousarray((thin.T @ matrix.T).T)
+
+
+def _product_in_strips(matrix: Array, thin: Array) -> Array:
+    """BLAS rearranges a large matrix before it multiplies, which doubles a pass. A small one it reads in place."""
+    height, out = _SMALL_PRODUCT // thin.size // 8 * 8, np.empty((len(matrix), thin.shape[1]))
+    whole, threads = len(matrix) // height * height, thread_count(matrix.size / 4)
+    strips = np.array_split(matrix[:whole].reshape(-1, height, len(thin)), threads)
+    outs = np.array_split(out[:whole].reshape(-1, height, thin.shape[1]), threads)
+    in_parallel(_multiply, [(strip, thin, own) for strip, own in zip(strips, outs, strict=True)])
+    out[whole:] = matrix[whole:] @ thin
+    return out
+
+
+def _multiply(left: Array, right: Array, out: Array) -> None:
+    with np.errstate(all="ignore"):  # a solve's own setting does not reach other threads
+        np.matmul(left, right, out=out)
 
 
 class SparseDesign(Design):
