@@ -2,6 +2,7 @@
 
 import numpy as np
 import oracle
+import oracle_hard
 import pytest
 
 import sparsedsl as sd
@@ -66,6 +67,29 @@ def test_a_coupled_model_with_no_minimiser_ends_by_itself(seed):
         fit = sd.solve(model.objective, model.constraints)
     assert any("no minimiser" in str(warning.message) for warning in caught)
     assert fit.status in ("optimal", "stalled")
+
+
+ILL_CONDITIONED = {
+    "scaled columns under equalities": 37,
+    "huge means and a small lam": 101,
+    "huge means and a budget": 163,
+    "duplicates, huge means and scales in a matrix": 105,
+    "separable classes": 118,
+    "lam 0": 100,
+    "lam far above lambda_max": 168,
+}
+
+
+@pytest.mark.parametrize("seed", ILL_CONDITIONED.values(), ids=ILL_CONDITIONED)
+def test_an_ill_conditioned_model_ends_optimal(seed):
+    trial = oracle_hard.trial(oracle_hard.hard_model(seed), max_iter=500)
+    assert (trial.status, trial.faults, trial.is_matched) == ("optimal", {}, True)
+
+
+@pytest.mark.parametrize(("seed", "kind"), [(8, "infeasible"), (209, "no minimiser")])
+def test_an_ill_conditioned_model_with_no_answer_says_so(seed, kind):
+    trial = oracle_hard.trial(oracle_hard.hard_model(seed))
+    assert (trial.kind, trial.faults) == (kind, {})
 
 
 def test_a_hessian_whose_diagonal_is_lost_in_rounding_still_gives_a_descent_direction():
