@@ -5,7 +5,6 @@ matrix. For `saga`, each side gets the fewest passes after which its objective i
 """
 
 import argparse
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from harness.measure import timed
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression, lars_path
 
@@ -21,15 +21,6 @@ import sparsedsl as sd
 SHAPES = [(442, 10), (500, 100), (2000, 500), (20_000, 100), (100, 1000), (200, 5000), (500, 5000)]
 LAST_LEVEL = 1e-3  # over the first
 MOST_PASSES = 4000
-
-
-def timed(function: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = function()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds), result
 
 
 def our_knots(X: Any, y: Any, level: float) -> tuple[Any, Any]:

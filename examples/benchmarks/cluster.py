@@ -9,7 +9,6 @@ its certificate.
 import argparse
 import importlib
 import pickle
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +19,7 @@ import dask.array as da
 import numpy as np
 from dask_glm.algorithms import admm, proximal_grad
 from distributed import Client, LocalCluster, wait
+from harness.measure import timed
 
 import sparsedsl as sd
 
@@ -34,12 +34,6 @@ def data(n: int, p: int, blocks: int, correlation: float) -> tuple[Any, Any]:
     X, y = dask.persist(X, y)
     wait([X, y])
     return X, y
-
-
-def timed(action: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
-    result = action()
-    return time.perf_counter() - started, result
 
 
 def objective(X: Any, y: Any, lam: float, coef: Any) -> float:

@@ -1,7 +1,6 @@
 """Sparse coding and dictionary learning on 8 x 8 patches, beside SPAMS and scikit-learn. Needs `spams-bin`."""
 
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -11,6 +10,7 @@ import networkx as nx
 import numpy as np
 import scipy.sparse as sp
 import spams
+from harness.measure import timed
 from skimage import color, data
 from sklearn.decomposition import MiniBatchDictionaryLearning
 from sklearn.feature_extraction.image import extract_patches_2d
@@ -28,14 +28,6 @@ def patches(count: int) -> np.ndarray:
     rows = rows.reshape(-1, 64) - rows.mean(axis=(1, 2))[:, None]
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     return np.random.default_rng(0).permutation((rows / np.maximum(lengths, 1e-9))[lengths[:, 0] > 0.01])[:count]
-
-
-def timed(run: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
-        started, result = time.perf_counter(), run()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds), result
 
 
 def first_to_reach(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from on_disk import apart, peak_memory
+from harness.measure import apart, peak_memory
 
 import sparsedsl as sd
 

@@ -5,16 +5,13 @@ the file that stay mapped. A pass is quick here if the file fits in the system's
 """
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness.measure import apart, peak_memory
 
 import sparsedsl as sd
 
@@ -70,16 +67,6 @@ def run(folder: Path, storage: str, task: str, memory: float) -> str:
         f"{sum(fit.status == 'optimal' for fit in fits)} of {len(fits)} optimal, largest relative gap "
         f"{max(fit.gap / fit.objective for fit in fits):.0e}, {len(fits[-1].support):,} non-zero at the end"
     )
-
-
-def peak_memory() -> int:
-    """Of this process's resident set, in bytes."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-def apart(function: Any, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:

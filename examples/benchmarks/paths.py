@@ -5,13 +5,12 @@ counts in the path's favour. Each time is the best of `--repeats`.
 """
 
 import argparse
-import time
 import tracemalloc
-from collections.abc import Callable
 from typing import Any
 
 import networkx as nx
 import numpy as np
+from harness.measure import timed
 
 import sparsedsl as sd
 
@@ -41,15 +40,6 @@ def graph_model(rng: np.random.Generator, n: int, p: int) -> Any:
     coef[:patch, :patch], coef[-2 * patch : -patch, -2 * patch : -patch] = 1, -1
     grid = nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side))
     return regression(rng, n, coef.ravel()) + LAM * (sd.L1() + sd.Fused(grid))
-
-
-def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds), result
 
 
 def compare(name: str, objective: Any, repeats: int) -> None:

@@ -7,13 +7,11 @@ The peers run in interpreters of their own, which README.md in this folder shows
 import argparse
 import json
 import pickle
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -25,6 +23,7 @@ from comparison.cases import CASES, KINDS, SHAPES, Case
 from comparison.roster import PEERS
 from comparison.simulation import Simulation
 from comparison.task import Task
+from harness.interpreters import add_interpreter_options
 from harness.report import figure, print_head, print_machine, print_row
 from harness.search import ACCURACY, Run, attempt, decades, loosest_accurate, repeated, worst_excess
 from harness.stored_data import add_data_option, left_out, load
@@ -47,7 +46,7 @@ def run_peer(name: str, task: Task, start: Any, best: np.ndarray, options: argpa
     job = {"task": task, "name": name, "start": start, "best": best, "cap": options.cap}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.pickle").write_bytes(pickle.dumps(job, protocol=4))  # NumPy 1 cannot read 2's protocol 5
-        python = options.numpy1_python if PEERS[name].needs_numpy1 else options.peer_python
+        python = (options.numpy1_python if PEERS[name].needs_numpy1 else options.peer_python) or sys.executable
         command = [python, "-m", "comparison.worker", folder]
         done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
         if done.returncode in (0, -signal.SIGALRM):
@@ -130,12 +129,6 @@ def print_table(cases: dict[str, Case], options: argparse.Namespace) -> bool:
     return options.alone or all(rows.values())
 
 
-def executable(text: str) -> str:
-    if not (found := shutil.which(text)):
-        raise argparse.ArgumentTypeError(f"{text} is not a program. Give the path of a Python interpreter.")
-    return str(Path(found).absolute())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=f"kinds, shapes, or any of {', '.join(CASES)}")
@@ -143,9 +136,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the sizes; from 0.05 to 1")
     parser.add_argument("--cap", type=float, default=60.0, help="seconds for all of a peer's tries at one problem")
-    add_python = partial(parser.add_argument, type=executable, default=sys.executable, metavar="PATH")
-    add_python("--peer-python", help="a Python with scikit-learn, skglm, spams-bin, prox_tv and cvxpy")
-    add_python("--numpy1-python", help="a Python with adelie and pycut-pursuit")
+    add_interpreter_options(parser)
     parser.add_argument("--all-peers", action="store_true", help="try each peer of a case, and show the fastest")
     parser.add_argument("--alone", action="store_true", help="run no peer")
     parser.add_argument("--verbose", action="store_true", help="show every setting tried")

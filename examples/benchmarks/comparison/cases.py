@@ -224,19 +224,19 @@ def sparse_coding(draw: Simulation) -> Task:
     return Task(atoms, np.asfortranarray(Y) / np.linalg.norm(Y, axis=0).mean(), np.array([0.1]), l1=1, reduction="sum")
 
 
-@case(SHAPES, "sklearn", "adelie_gram", "adelie", "lars", start=1e-4)
+@case(SHAPES, "adelie_gram", "lars", "sklearn", "adelie", start=1e-5)
 def tall_lasso_path(draw: Simulation) -> Task:
     """Tall lasso path"""
     return lasso_on(draw, draw.design(50_000, 500), 50, 0.001, 100)
 
 
-@case(SHAPES, "adelie_gram", "adelie", start=1e-6)
+@case(SHAPES, "adelie_gram", "adelie", start=1e-4)
 def tall_group_path(draw: Simulation) -> Task:
     """Tall group lasso path"""
     return group_lasso_on(draw, draw.design(50_000, 500, multiple=10), 10, 0.001, 100)
 
 
-@case(SHAPES, "adelie", start=1e-6)
+@case(SHAPES, "adelie", start=1e-4)
 def tall_logistic_path(draw: Simulation) -> Task:
     """Tall logistic path"""
     return logistic_on(draw, draw.design(50_000, 200), 30, 0.002, 30)
@@ -248,7 +248,7 @@ def correlated_lasso_path(draw: Simulation) -> Task:
     return lasso_on(draw, draw.design(500, 5000, 0.99), 50, 0.01, 50)
 
 
-@case(SHAPES, "adelie", start=1e-8)
+@case(SHAPES, "adelie", start=1e-9)
 def correlated_group_path(draw: Simulation) -> Task:
     """Group lasso path, all pairs correlated at 0.8"""
     X = draw.design(500, 2000, 0.0, multiple=10)
@@ -256,19 +256,19 @@ def correlated_group_path(draw: Simulation) -> Task:
     return group_lasso_on(draw, X / np.sqrt(5), 10, 0.01, 30)
 
 
-@case(SHAPES, "sklearn", "adelie_gram", "skglm")
+@case(SHAPES, "sklearn", "skglm", "adelie_gram", start=1e-3)
 def dense_lasso(draw: Simulation) -> Task:
     """Lasso with a nearly dense answer"""
     return lasso_on(draw, draw.design(4000, 2000), 2000, 0.002)
 
 
-@case(SHAPES, "adelie", "adelie_gram", start=1e-7)
+@case(SHAPES, "adelie", "adelie_gram", start=1e-8)
 def dense_group_lasso(draw: Simulation) -> Task:
     """Group lasso with a nearly dense answer"""
     return group_lasso_on(draw, draw.design(2000, 3000, multiple=10), 300, 0.05)
 
 
-@case(SHAPES, "fista_on_spams", "spams_tree", start=50)
+@case(SHAPES, "fista_on_spams", "spams_tree", start=150)
 def deep_tree(draw: Simulation) -> Task:
     """Deep tree, with a level for every five features"""
     X = draw.design(1000, 5000)
@@ -277,7 +277,7 @@ def deep_tree(draw: Simulation) -> Task:
     return tree_on(draw, X, parent, draw.rng.integers(draw.size(500), size=10), 0.005)
 
 
-@case(SHAPES, "fista_on_spams", "spams_tree", start=50)
+@case(SHAPES, "fista_on_spams", "spams_tree", start=100)
 def nested_chain(draw: Simulation) -> Task:
     """Deep tree, with a level for every feature"""
     X = draw.design(1000, 2000)
