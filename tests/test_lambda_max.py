@@ -105,7 +105,7 @@ def test_no_finite_value(penalty, constraints):
 def solved(problem):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        problem.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
+        problem.solve("CLARABEL", warm_start=False, tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
     return problem.value
 
 

@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from common import X4, Y4, close
+from common import X4, Y4, close, regression
 
 import sparsedsl as sd
 from sparsedsl.atoms import Magnitudes
@@ -68,14 +68,30 @@ def test_a_broken_method_is_named(prox):
         sd.solve(LOSS + broken())
 
 
+class Quartic(sd.Loss):
+    def value(self, z, y):
+        return (z - y) ** 4 / 4
+
+    def gradient(self, z, y):
+        return (z - y) ** 3
+
+
 def test_a_loss_with_a_gradient_alone():
-    class Quartic(sd.Loss):
-        def value(self, z, y):
-            return (z - y) ** 4 / 4
-
-        def gradient(self, z, y):
-            return (z - y) ** 3
-
     fit = sd.solve(Quartic(None, np.array([5.0, -3, 1])) + 8 * sd.L1(), tol=1e-10)
     assert fit.status == "converged"
     close(fit.coef, [3, -1, 0])
+
+
+@pytest.mark.parametrize("coupling", ["chain", "overlap", "constraint"])
+def test_a_loss_with_a_gradient_alone_beside_a_coupling(coupling):
+    X, y = regression(40, 6)
+    loss, w, b = Quartic(X, y), cp.Variable(6), cp.Variable()
+    penalty, constraints, theirs, their_constraints = {
+        "chain": (sd.Fused(), [], cp.norm1(cp.diff(w)), []),
+        "overlap": (sd.GroupNorm([range(4), range(2, 6)], weights=[1, 1]), [], cp.norm(w[:4]) + cp.norm(w[2:]), []),
+        "constraint": (sd.L1(), [np.ones(6) @ loss.coef == 1], cp.norm1(w), [cp.sum(w) == 1]),
+    }[coupling]
+    optimum = cp.Problem(cp.Minimize(cp.sum((X @ w + b - y) ** 4) / 160 + 0.1 * theirs), their_constraints).solve()
+    fit = sd.solve(loss + 0.1 * penalty, constraints)
+    assert fit.status == "converged" and fit.gap == np.inf
+    assert fit.objective == pytest.approx(optimum, rel=1e-5)

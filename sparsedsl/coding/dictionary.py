@@ -37,7 +37,8 @@ class DictionaryLearning(Learner):
         max_iter: the most passes over X; by default 100 for "batch", and online enough for 200 rows an atom and 30
             steps.
         tol: `fit` ends once a pass lowers the objective by less than this share.
-        forgetting: online, the t-th row has a weight in proportion to `(t + 30 * n_atoms) ** forgetting`.
+        forgetting: online, the t-th row has a weight in proportion to `(t + 30 * n_atoms) ** forgetting`. All
+            the rows of a batch have the weight of its last.
         initial: the first dictionary; by default, rows of X.
 
     Attributes:
@@ -85,7 +86,7 @@ class DictionaryLearning(Learner):
         return self
 
     def partial_fit(self, X: Any, y: Any = None, *, mask: Any = None) -> Self:
-        """One online pass over these rows, in their order. A row's weight does not depend on its batch's size."""
+        """One online pass over these rows, in their order. A batch counts in proportion to its rows."""
         is_first = not hasattr(self, "components_")
         rows, observed = self._read(X, mask, reset=is_first)
         if is_first:

@@ -1,6 +1,7 @@
 """Any number of losses as one, over their flattened predictions."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,14 @@ class Stacked(DataTerm):
 
     def pieces(self, z: Array) -> Iterator[tuple[DataTerm, Array]]:
         return ((t, z[self.starts[i] : self.starts[i + 1]].reshape(t.shape)) for i, t in enumerate(self.terms))
+
+    @cached_property
+    def rows_in_use(self) -> Array | None:
+        used = np.ones(self.shape, bool)
+        for term, own in self.pieces(used):
+            if term.rows_in_use is not None:
+                own[~term.rows_in_use] = False
+        return None if used.all() else used[:, 0]
 
     def has(self, method: str) -> bool:
         return all(term.has(method) for term in self.terms)

@@ -53,6 +53,15 @@ class DataTerm(ABC):
     def to_cvxpy(self, z: Any) -> Conic:
         """`z` is flattened in C order."""
 
+    @property
+    def rows_in_use(self) -> Array | None:
+        """Flags for the rows of z on which the value depends, or None for all. The others may hold anything."""
+        return None
+
+    def largest(self, z: Array) -> float:
+        """The magnitude that sets the rounding error of the predictions in use."""
+        return float(np.abs(z if (used := self.rows_in_use) is None else z[used]).max(initial=0))
+
     def prox(self, v: Array, steps: Array) -> Array:
         """The minimiser of value(z) + sum((z - v)^2 / (2 * steps)). `steps` broadcasts to v, and is `evened`."""
         return newton_prox(self, v, steps, axis=(0, 1))
@@ -92,6 +101,10 @@ class RowSum(DataTerm):
     @cached_property
     def all_count(self) -> bool:
         return bool(self.weights.all())
+
+    @cached_property
+    def rows_in_use(self) -> Array | None:
+        return None if self.all_count or (used := row_sums(self.weights)[:, 0] > 0).all() else used
 
     def has(self, method: str) -> bool:
         if self._defines(method):

@@ -1,5 +1,6 @@
 """Cox's partial likelihood as solvers see it. Risk sets are nested, so every sum over them is cumulative."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,11 @@ class PartialLikelihood(DataTerm):
     def __init__(self, sets: RiskSets, factor: float) -> None:
         self.sets, self.factor, self.shape = sets, factor, (sets.rows, 1)
         self.floor = factor * _entropy(sets.totals)  # where each set's own events take all its risk
+
+    @cached_property
+    def rows_in_use(self) -> Array | None:
+        sets = self.sets
+        return None if len(sets.order) == sets.rows else sets.scattered(sets.weights)[:, 0] > 0
 
     def has(self, method: str) -> bool:
         return method in ("gradient", "curvature", "prox", "conjugate", "to_cvxpy")

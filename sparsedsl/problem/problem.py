@@ -18,6 +18,7 @@ from ..language.constraints import Constraint
 from ..language.expressions import Point
 from ..language.formula import Formula, Printable
 from ..language.terms import Term
+from ..solvers.free_columns import are_nearly_dependent
 from ..solvers.monitor import Monitor
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
@@ -25,7 +26,7 @@ from .ladder import checked_name
 from .plan import Plan
 from .points import point_of_fit, read_point
 from .progress import ProgressLine
-from .routes import AnyRoute, route_for
+from .routes import AnyRoute, Route, route_for
 from .settings import Settings
 from .unlocks import unlocks
 
@@ -37,6 +38,15 @@ _REMEDIES = {
     "time_limit": "Raise time_limit or loosen tol.",
     "stalled": "No step makes progress in floating point. Loosen tol, or standardise the data.",
 }
+
+
+def _remedy(route: AnyRoute, status: str) -> str:
+    if not (isinstance(route, Route) and are_nearly_dependent(route.form)):
+        return _REMEDIES[status]
+    return (
+        f"{_REMEDIES[status]} A likely cause is that some unpenalised columns of X are almost, but not exactly, "
+        "linearly dependent. Drop one of them, centre them, or add a small Ridge()."
+    )
 
 
 class Problem(Printable):
@@ -136,7 +146,7 @@ class Problem(Printable):
         if fit.status in _REMEDIES:
             warn(
                 f"The {route.name} solver stopped ({fit.status}) after {counted(fit.iterations, 'iteration')}, with "
-                f"the gap {fit.gap:.2g} on the objective {fit.objective:.6g}. {_REMEDIES[fit.status]}",
+                f"the gap {fit.gap:.2g} on the objective {fit.objective:.6g}. {_remedy(route, fit.status)}",
                 ConvergenceWarning,
             )
         return fit

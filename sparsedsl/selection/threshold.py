@@ -177,7 +177,7 @@ class Search:
         if not loss.has("gradient") or any(own.classes is not None for own in self.compiled.model.losses):
             return None
         z = self.form.predictions(self.compiled.layout.pack(_point(fit)))
-        shift = 32 * EPS * np.abs(z).max(initial=0)
+        shift = 32 * EPS * loss.largest(z)
         with np.errstate(all="ignore"):
             return float(shift * np.abs(loss.gradient(z + shift)).sum() + 32 * EPS * abs(fit.objective))
 

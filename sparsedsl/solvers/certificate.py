@@ -108,7 +108,7 @@ class Certificate:
         if theta is None:
             theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
         objective = form.objective(x, z)
-        reach = np.abs(z).max(initial=0) + (0 if form.ones is None else np.abs(x[form.ones]).max())
+        reach = form.loss.largest(z) + (0 if form.ones is None else np.abs(x[form.ones]).max())
         rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals)
         if not (self.can_bound and (yield from self._raise_bound(evaluation, duals))):

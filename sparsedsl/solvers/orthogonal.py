@@ -10,10 +10,11 @@ import scipy.sparse as sp
 from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..language.data_term import Curvature
-from ..storage.columns import cheapest, dense, weighted_gram
+from ..storage.columns import dense, weighted_gram
 from ..storage.design import Design, column_squares
 from ..storage.in_memory import held
 from ..storage.views import Subset
+from .free_columns import clear_columns
 from .linear import DENSE_LIMIT, MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
 from .routing import Routing
 
@@ -39,16 +40,13 @@ class Orthogonaliser:
         self.mask = np.broadcast_to(pinned[self.rows], (len(self.rows), form.shape[1]))
         self.places = np.nonzero(self.mask)
         self.design: Design = Subset(form.design, self.rows)
-        self.columns: Any
-        self.columns = cheapest(form.design.columns(self.rows)) if form.design.can_hold(len(self.rows)) else None
-        if isinstance(self.columns, np.ndarray) and form.intercept is not None and pinned[form.intercept].all():
-            # The span stays the same, and a column with a large mean is not taken for the intercept's.
-            self.columns -= self.columns.mean(axis=0) * (self.rows != form.intercept)
+        self.columns: Any = clear_columns(form, self.rows) if form.design.can_hold(len(self.rows)) else None
         if self.columns is not None:
             self.design = held(self.columns)
         entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]
         self.links = [coupling.transposed[entries] for coupling in form.couplings]
-        self.lengths = np.sqrt(column_squares(self.design, np.ones(self.design.shape[0])))[self.places[0]]
+        weights = np.ones(self.design.shape[0]) * (1.0 if (used := form.loss.rows_in_use) is None else used)
+        self.lengths = np.sqrt(column_squares(self.design, weights))[self.places[0]]
         self.link_lengths = [np.sqrt(link.multiply(link).sum(axis=1)) for link in self.links]
         self.is_linked = any(link.nnz for link in self.links)
         self.is_thin = sp.issparse(self.columns) and self._is_sparse_system()

@@ -10,6 +10,7 @@ from ...language.data_term import RowSum
 from ..base import Solver
 from ..certificate import Evaluation
 from ..coordinate import Coordinate
+from ..free_columns import are_nearly_dependent
 from ..monitor import Monitor
 from .outputs import Outputs, why_not_apart
 from .pivots import MOST_ROUNDS, pivot_all, why_not_pivots
@@ -26,6 +27,8 @@ class Batch(Solver):
 
     def drawback(self, form: Form) -> str | None:
         (n, p), k = form.design.shape, form.shape[1]
+        if are_nearly_dependent(form):
+            return "a Gram matrix cannot tell the unpenalised columns apart"
         if min(n, p) <= _SMALL_SUPPORT and n * p <= _SMALL_DESIGN and n * p * p <= _SMALL_GRAM:
             return None if form.design.residence is None else "the design is not in memory"
         if form.design.is_sparse:

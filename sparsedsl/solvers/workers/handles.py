@@ -20,16 +20,15 @@ Reduce = Callable[..., Any]  # a task and its operands -> the sum over the block
 
 @dataclass(frozen=True)
 class _Sizes:
-    """np.abs of a handle, as far as it can be reduced."""
+    """np.abs of a dual point, as far as it can be reduced."""
 
     largest: float
-    total: float | None = None
+    total: float
 
     def max(self, initial: float = 0.0) -> float:
         return self.largest
 
     def sum(self) -> float:
-        assert self.total is not None
         return self.total
 
 
@@ -66,9 +65,6 @@ class Predictions(_Handle):
 
     def __mul__(self, factor: float) -> "Predictions":
         return Predictions(self.reduce, Point(factor * self.point.coef, factor * self.point.share))
-
-    def __abs__(self) -> _Sizes:
-        return _Sizes(self.gradient.reduced("z"))
 
 
 class Slopes(_Handle):

@@ -165,6 +165,13 @@ class RemoteLoss(Smooth):
             return self.shape[1] == 1
         return RowSum(term.loss, term.targets[:1], term.weights[:1]).curvature(np.zeros((1, self.shape[1]))).is_shared
 
+    @property
+    def rows_in_use(self) -> Array | None:
+        return self.design.term.rows_in_use
+
+    def largest(self, z: Any) -> float:
+        return float(self.gradient(z).reduced("z"))
+
     def has(self, method: str) -> bool:
         return method in ("gradient", "curvature", "conjugate") and self.design.term.has(method)
 

@@ -109,7 +109,7 @@ def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool
         elif term.has("curvature"):
             sums["bends"] = term.curvature(tile.z).diagonal.sum(axis=0)
         gauge = 1.0 if dual.move is None else term.gauge(theta)  # a gradient is within the loss's slopes
-        return Summary(sums, {"z": np.abs(tile.z).max(), "theta": sizes.max(), "gauge": gauge})
+        return Summary(sums, {"z": term.largest(tile.z), "theta": sizes.max(), "gauge": gauge})
 
     return reduce(add, map(of, _tiles(block, rows, point)))
 

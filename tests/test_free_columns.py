@@ -1,0 +1,80 @@
+"""Gaps where unpenalised columns hide a direction. Each model has a plain twin with the same optimum."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from common import close, regression
+
+import sparsedsl as sd
+
+X, Y = regression(200, 6)
+X = np.round(4 * X) / 4  # so that the sums below are exact
+PENALTY = 0.05 * sd.L1(weights=[0, 0, 1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("kind", [np.array, sp.csc_array])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_direction_in_the_thirteenth_digit_counts(kind, intercept):
+    close_pair = X.copy()
+    close_pair[:, 1] = X[:, 0] + 2.0**-44 * X[:, 1]
+    plain = np.c_[X, np.ones(200)] if intercept else X
+    optimum = np.mean((Y - plain @ np.linalg.lstsq(plain, Y)[0]) ** 2) / 2
+    with pytest.warns(sd.ConvergenceWarning, match="almost, but not exactly, linearly dependent"):
+        fit = sd.solve(sd.SquaredLoss(kind(close_pair), Y, intercept=intercept), max_iter=20)
+    assert fit.objective - optimum > 1e-3
+    assert fit.gap == pytest.approx(fit.objective - optimum, rel=0.02)
+
+
+def test_a_small_lasso_is_not_certified_without_it():
+    close_pair = X.copy()
+    close_pair[:, 1] = X[:, 0] + 2.0**-44 * X[:, 1]
+    optimum = sd.solve(sd.SquaredLoss(X, Y, intercept=False) + PENALTY).objective
+    with pytest.warns(sd.ConvergenceWarning, match="linearly dependent"):
+        fit = sd.solve(sd.SquaredLoss(close_pair, Y, intercept=False) + PENALTY, max_iter=20)
+    assert 1e-3 < fit.objective - optimum <= 1.02 * fit.gap
+
+
+def test_a_large_sparse_design_keeps_a_faint_direction():
+    rng = np.random.default_rng(0)
+    plain = rng.integers(1, 9, (3000, 6)) * (rng.random((3000, 6)) < 0.1) * 1.0
+    y, close_pair = plain[:, 1] + rng.standard_normal(3000), plain.copy()
+    close_pair[:, 1] = plain[:, 0] + 2.0**-42 * plain[:, 1]
+    optimum = sd.solve(sd.SquaredLoss(plain, y) + PENALTY).objective
+    with pytest.warns(sd.ConvergenceWarning, match="linearly dependent"):
+        fit = sd.solve(sd.SquaredLoss(sp.csc_array(close_pair), y) + PENALTY, max_iter=20)
+    assert 0.1 < fit.objective - optimum <= 1.02 * fit.gap
+
+
+@pytest.mark.parametrize("mean", [0, 1e6])
+def test_a_dependence_that_is_exact_but_for_rounding_does_no_harm(mean):
+    plain = regression(200, 4)[0] + mean
+    summed = np.c_[plain, plain @ [0.1, 1 / 3, -0.7, 0]]
+    centred = plain - plain.mean(axis=0)
+    optimum = np.var(Y - centred @ np.linalg.lstsq(centred, Y)[0]) / 2
+    fit = sd.solve(sd.SquaredLoss(summed, Y))
+    assert fit.status == "optimal" and fit.objective == pytest.approx(optimum, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", [np.array, sp.csc_array, lambda X: da.from_array(X, chunks=(80, -1))])
+@pytest.mark.parametrize(("loss", "y"), [(sd.SquaredLoss, Y), (sd.LogisticLoss, Y > 1)])
+def test_a_row_without_weight_may_hold_a_fill_value(kind, loss, y):
+    filled = X.copy()
+    filled[0] = 1e20
+    expected = sd.solve(loss(X[1:], y[1:]) + PENALTY, tol=1e-10)
+    with dask.config.set(scheduler="synchronous"):
+        fit = sd.solve(loss(kind(filled), y, sample_weight=np.arange(200) > 0) + PENALTY, tol=1e-10)
+    assert fit.status == "optimal" and fit.gap < 1e-9
+    close(fit.coef, expected.coef, 1e-4)
+
+
+def test_so_may_a_row_that_is_never_at_risk_in_one_of_two_losses():
+    time, w = np.exp(-Y / 4), sd.Variable(6)
+    event, filled = time > time.min(), X.copy()
+    filled[time.argmin()] = 1e20
+    fit, expected = (
+        sd.solve(sd.CoxLoss(own @ w, time, event) + sd.SquaredLoss(X @ w, Y) + 0.05 * sd.L1(w[2:]))
+        for own in (filled, X)
+    )
+    assert fit.gap < 1e-5 and fit.objective == pytest.approx(expected.objective, rel=2e-6)
