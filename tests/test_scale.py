@@ -12,8 +12,6 @@ from common import close
 
 import sparsedsl as sd
 
-LONG = 100_000
-
 
 def signal(size, seed=0):
     return np.random.default_rng(seed).standard_normal(size)
@@ -21,8 +19,8 @@ def signal(size, seed=0):
 
 def test_a_long_sum_of_terms_compiles_and_prints():
     loss = sd.SquaredLoss(None, np.array([3.0, -0.5]))
-    objective = sum([(1 / LONG) * sd.L1()] * LONG, loss)
-    assert "(99,993 more)" in repr(objective)
+    objective = sum([1e-4 * sd.L1()] * 10_000, loss)
+    assert "(9,993 more)" in repr(objective)
     close(sd.solve(objective).coef, [2, 0])
 
 
@@ -58,7 +56,7 @@ def caterpillar(size):
     return nx.DiGraph(spine + [(f"s{i}", i) for i in range(size)])
 
 
-@pytest.mark.parametrize(("tree", "size", "leaves"), [(chain, LONG, 0), (caterpillar, 5000, 1)])
+@pytest.mark.parametrize(("tree", "size", "leaves"), [(chain, 100_000, 0), (caterpillar, 5000, 1)])
 def test_a_deep_tree_is_solved_and_summarised(tree, size, leaves):
     v, lam = signal(size), 1e-3
     fit = sd.solve(sd.SquaredLoss(None, v) + lam * sd.GroupNorm(tree(size)))

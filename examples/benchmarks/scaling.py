@@ -1,7 +1,8 @@
 """How the time and the memory of each step grow when one axis of a model grows tenfold.
 
-Time is the CPU time of one thread, with the garbage collector on. Memory is the peak that tracemalloc sees in a second
-run, which leaves out the scratch space of BLAS and SuperLU. Making the data is not measured.
+Time is the CPU time of one thread. As in timeit, the garbage collector is off: its rare full passes would be charged
+to whichever step they fell in. Memory is the peak that tracemalloc sees in a second run, which leaves out the scratch
+space of BLAS and SuperLU. Making the data is not measured.
 """
 
 import argparse
@@ -90,10 +91,10 @@ AXES: dict[str, tuple[Callable[[int], Builder], int]] = {
     "columns": (columns, 10_000),
     "disjoint groups": (disjoint_groups, 5000),
     "overlapping groups": (overlapping_groups, 2000),
-    "chain edges": (chain_edges, 200_000),
+    "chain edges": (chain_edges, 100_000),
     "grid edges": (grid_edges, 50_000),
     "tree depth": (tree_depth, 10_000),
-    "terms": (terms, 10_000),
+    "terms": (terms, 3000),
 }
 
 
@@ -109,11 +110,13 @@ def steps(build: Builder) -> Iterator[Any]:
 def seconds(build: Builder) -> tuple[list[float], int]:
     """Each step's time, and the solver's iterations."""
     gc.collect()
+    gc.disable()
     times, results, started = [], [], time.process_time()
     for result in steps(build):
         times.append(time.process_time() - started)
         results.append(result)
         started = time.process_time()
+    gc.enable()
     return times, results[STEPS.index("solve")].iterations
 
 
