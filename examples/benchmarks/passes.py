@@ -21,7 +21,8 @@ def report(name: str, X: Any, given: argparse.Namespace) -> None:
     design, rng = as_design(X), np.random.default_rng(0)
 
     def seconds(outputs: int) -> float:
-        return timed(lambda: design.transposed_times(rng.random((given.rows, outputs))), 4, within=15)[0]
+        # A new R each time, since a file remembers its last product. The first pass may compile.
+        return min(timed(lambda: design.transposed_times(rng.random((given.rows, outputs))))[0] for _ in range(3))
 
     measured = seconds(1), seconds(given.classes)
     print_row(name, *map(figure, measured), *(figure(own * given.projected_rows / given.rows, 2) for own in measured))
