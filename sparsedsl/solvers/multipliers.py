@@ -24,6 +24,7 @@ from .system import System, plus_diagonal
 _MOST_STEPS = 25
 _MOST_RESISTANCE = 50_000_000  # entries of one block's Jacobian, which is dense
 _LONGEST = 1e3  # step: rounding can make a flat direction seem stiff
+_DIVERGED = 1e50  # times the objective: a step promises so much only once rounding has misled the line search
 _RESTART = 30.0  # how much softer than at the end of a nearby model's run
 _STIFFEST = 1e6  # beyond it, rounding in the arguments swamps the duals
 _SLACKEST = 1e-18  # below it, rounding in the gradient would carry x far along a flat direction
@@ -93,6 +94,10 @@ class Multipliers:
             self.monitor.iterations += 1
             if not (decrement := -inner(gradient, direction)) > 0:
                 break
+            if decrement > _DIVERGED * level:
+                x, is_blocked, decrement = centre, True, 0.0
+                arguments = [term.argument(x) for term in self.terms]
+                continue
             images = [term.linear(direction) for term in self.terms]
 
             def slope_at(
