@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
+from ..compiler.compression import compressed, compression_pays
 from ..compiler.form import Form
 from ..errors import ModelError, warn
 from ..kernels.jit import has_compiled
@@ -117,11 +118,18 @@ class TrailRoute(Route):
 
     def __init__(self, compiled: Compiled, sequence: Sequence[Values], asked: str) -> None:
         super().__init__(compiled, sequence[0], asked)
-        first, base, self.sequence = sequence[0], self.form, sequence
+        first, self.base, self.sequence = sequence[0], self.form, sequence
         changing = max(first, key=lambda parameter: len({values[parameter] for values in sequence}), default=None)
         levels = np.array([0.0 if changing is None else values[changing] for values in sequence])
-        self.trail = Trail(levels, lambda place: compiled.form_like(sequence[place], first, base) if place else base)
-        self.least_atol = 0.0
+        self.trail = Trail(levels, lambda at: compiled.form_like(sequence[at], first, self.base) if at else self.base)
+        self.least_atol = self.distortion = 0.0
+
+    def _compress(self, tol: float) -> None:
+        if self.asked != "auto" or self.name == "cvxpy" or not compression_pays(self.form, len(self.sequence)):
+            return
+        form, distortion = compressed(self.form)
+        if distortion < min(tol / 30, 1e-8):
+            self.base, self.distortion = form, distortion
 
     def start(self, given: Point, monitor: Monitor) -> Array:
         if self.has_start:
@@ -132,6 +140,9 @@ class TrailRoute(Route):
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         trail = monitor.trail = self.trail
+        if not trail.place:
+            self._compress(monitor.tol)
+        monitor.distortion = self.distortion
         self.values = self.sequence[trail.place]
         self.instance = Instance(self.compiled, self.values, trail.form(trail.place))
         super().run(given, monitor, options)

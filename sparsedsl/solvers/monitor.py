@@ -34,6 +34,7 @@ class Monitor:
     relay: list[Any] | None = None  # where a solve at other prices left its state, for this one to take and replace
     knots: Any = None  # the levels and points at which the path bends, from a solver that follows it
     has_default_limit: bool = False  # on iterations
+    distortion: float = 0.0  # the share of the objective by which the form that is solved may differ from the model
     is_watched: bool = False  # by a user's callback
     best: Evaluation = field(init=False)
     _recorded_at: float = field(default_factory=time.perf_counter)
@@ -51,7 +52,11 @@ class Monitor:
 
     @property
     def gap(self) -> float:
-        return max(self.best.objective - self.bound, 0.0) + self.best.rounding
+        return self._gap_of(self.best)
+
+    def _gap_of(self, evaluation: Evaluation) -> float:
+        distorted = self.distortion and 3 * self.distortion * evaluation.objective
+        return max(evaluation.objective - self.bound, 0.0) + evaluation.rounding + distorted
 
     @property
     def steps_left(self) -> int:
@@ -82,7 +87,7 @@ class Monitor:
         return self.status != "running"
 
     def is_final(self, evaluation: Evaluation) -> bool:
-        gap = max(evaluation.objective - self.bound, 0.0) + evaluation.rounding
+        gap = self._gap_of(evaluation)
         return min(gap, evaluation.residual) <= self.target(evaluation) < np.inf and evaluation.violation <= self.tol
 
     def _rank(self, evaluation: Evaluation) -> tuple[float, float]:

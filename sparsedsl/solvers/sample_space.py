@@ -148,6 +148,8 @@ class SampleSpace:
         n = design.shape[0]
         if support < _LEAST_SUPPORT * n or n > DENSE_LIMIT or working.columns is None or design.is_sparse:
             return np.inf
+        if working.whole.shape[0] <= n:  # no null space to crawl along
+            return np.inf
         if not Units.describe(penalty) or len(penalty.heights) > min(2 * n, len(x) // 2, DENSE_LIMIT):
             return np.inf
         return max(self.reluctance * _factor_cost(n, support) - self.descended, 0.0)

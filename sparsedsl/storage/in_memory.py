@@ -12,7 +12,7 @@ from ..kernels.sparse_products import Compressed, add_product, transposed_produc
 from ..kernels.threads import in_parallel, thread_count
 from ..size_limits import check_size, limits
 from .columns import Columns, weighted_gram
-from .design import Design
+from .design import Design, RowBlocks
 
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
@@ -50,6 +50,13 @@ class DenseDesign(Design):
 
     def columns(self, indices: Array) -> Columns:
         return np.ascontiguousarray(self.array.T[indices], dtype=float).T
+
+    def row_blocks(self, indices: Array) -> RowBlocks:
+        height = max(512, 4 * _TILE // max(1, len(indices)))
+        for top in range(0, self.shape[0], height):
+            part = self.array[top : top + height]
+            block = part.take(indices, axis=1) if part.flags.c_contiguous else part.T[indices].T
+            yield slice(top, top + len(part)), block.astype(float, copy=False)
 
     def gram(self, weights: Array) -> Array:
         return weighted_gram(self.array, weights) if self.blas_ready else super().gram(weights)

@@ -186,6 +186,8 @@ class SideBySide(Design):
         (part, flags, own), *others = sorted(self._shares(indices), key=lambda s: (not s[0].residence, -len(s[2])))
         if not self.can_hold(len(indices) - len(own)) or (blocks := part.row_blocks(own)) is None:
             return None
+        if not others:
+            return blocks
         rest = [(places, dense(other.columns(wanted))) for other, places, wanted in others]
 
         def joined(rows: slice, block: Array) -> Array:

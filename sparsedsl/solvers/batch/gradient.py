@@ -66,7 +66,8 @@ class Gradient:
         penalty, objectives = self.penalty, np.empty(len(now.X))
         value_each(penalty.kernel, penalty.blocks, now.X, objectives, penalty.scratch[0])
         objectives += loss.value_by_output(now.Z.T) + np.square(now.X) @ self.ridge / 2
-        reach = np.abs(now.Z).max(axis=1) * np.abs(loss.gradient(now.Z.T)).sum(axis=0)
+        used = now.Z if loss.all_count else np.where(loss.weights.T > 0, now.Z, 0.0)
+        reach = np.abs(used).max(axis=1) * np.abs(loss.gradient(now.Z.T)).sum(axis=0)
         return objectives, 4 * EPS * (np.abs(objectives) + reach)
 
     def _bounds(self, loss: RowSum, offset: Array, x: Array, z: Array) -> Array:

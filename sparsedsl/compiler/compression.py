@@ -1,0 +1,82 @@
+"""Replacing the many rows of a least-squares loss by a few that have the same means and covariances.
+
+The loss is a quadratic form in the Gram matrix of the ones, the features and the targets. A Cholesky factor of that
+matrix has it too, with one row a column, and a reflection turns the factor's first column back into ones.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import EPS, Array
+from ..language.data_term import RowSum
+from ..losses.squared import SquaredLoss
+from ..storage.design import RowBlocks
+from ..storage.in_memory import DenseDesign
+from .form import Form
+
+_LEAST_ROWS, _LEAST_ROWS_A_COLUMN = 2000, 4
+_WIDEST = 2000
+
+
+def compression_pays(form: Form, solves: int) -> bool:
+    """Whether the Gram matrix costs less than the passes of so many solves."""
+    loss, (n, p), k = form.loss, form.design.shape, form.shape[1]
+    if not isinstance(loss, RowSum) or type(loss.loss) is not SquaredLoss or loss.weights.shape[1] > 1:
+        return False
+    if not all(o.atom.is_set or o.atom.has("dual_norm") for penalty in form.penalties for o in penalty.opaque):
+        return False  # a term that may be negative would let the loss's error exceed that share of the objective
+    is_tall = n >= max(_LEAST_ROWS, _LEAST_ROWS_A_COLUMN * (p + k)) and k < p
+    return is_tall and p + k <= min(_WIDEST, 15 * solves) and not (form.design.is_sparse or form.design.residence)
+
+
+def compressed(form: Form) -> tuple[Form, float]:
+    """A form, and a share of the loss that bounds the difference between the two at every point.
+
+    The share is inf where the columns are dependent, since rounding error then exceeds the least eigenvalue.
+    """
+    loss, design = form.loss, form.design
+    assert isinstance(loss, RowSum)
+    features, total = np.delete(np.arange(design.shape[1]), [] if form.ones is None else form.ones), loss.weights.sum()
+    if not total > 0 or (blocks := design.row_blocks(features)) is None:
+        return form, np.inf
+    weights, targets = loss.weights / total, loss.targets if form.offset is None else loss.targets - form.offset
+    means = np.r_[design.transposed_times(weights)[features, 0], weights[:, 0] @ targets]
+    gram = _centred_gram(blocks, targets, np.sqrt(weights), means)
+    lengths, rows = np.sqrt(gram.diagonal()), len(gram)
+    try:
+        factor = np.linalg.cholesky(gram / np.outer(lengths, lengths))
+        inverse = np.abs(np.linalg.inv(factor))
+    except np.linalg.LinAlgError:
+        return form, np.inf
+    # Two bounds on the reciprocal of the least eigenvalue, which magnifies the errors of the products and the means.
+    gain = min(np.square(inverse).sum(), inverse.sum(axis=0).max() * inverse.sum(axis=1).max())
+    share = 32 * EPS * rows * gain + 4 * EPS * np.sqrt(gain * np.square(means / lengths[1:]).sum())
+    if not share < 1:
+        return form, np.inf
+    columns = _spread(factor[1:] * lengths[1:, None]) + means[:, None]
+    X = np.ones((design.shape[1], rows))
+    X[features] = columns[: len(features)]
+    small = SquaredLoss(X.T, columns[len(features) :].T, reduction="sum")._data_term().scaled(total / rows)
+    return replace(form, design=DenseDesign(X.T), offset=None, loss=small), float(share)
+
+
+def _centred_gram(blocks: RowBlocks, targets: Array, roots: Array, means: Array) -> Array:
+    """Of the ones, the features and the targets, in that order."""
+    count = len(means) - targets.shape[1]
+    others = roots * np.c_[np.ones(len(targets)), targets - means[count:]]
+    own, cross = np.zeros((count, count)), np.zeros((others.shape[1], count))
+    for rows, block in blocks:
+        block -= means[:count]
+        block *= roots[rows]
+        own += block.T @ block
+        cross += others[rows].T @ block
+    order = np.r_[count, :count, count + 1 : len(means) + 1]
+    return np.block([[own, cross.T], [cross, others.T @ others]])[np.ix_(order, order)]
+
+
+def _spread(vectors: Array) -> Array:
+    """The rows, under the scaled reflection that takes the first unit vector to the ones."""
+    size = vectors.shape[1]
+    normal = np.eye(1, size)[0] - 1 / np.sqrt(size)
+    return np.sqrt(size) * (vectors - np.outer(vectors @ normal, 2 * normal / (normal @ normal)))
