@@ -174,6 +174,10 @@ class Loss(Term):
         """What a fit predicts from z."""
         return z
 
+    def _distance_to(self, targets: Array, level: float) -> RowSum | None:
+        """The loss on other targets, each with the weight `level`, if it is half the squared distance to them."""
+        return None
+
     def _data_term(self) -> DataTerm:
         return RowSum(self, self._targets, self._row_weights())
 

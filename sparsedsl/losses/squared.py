@@ -38,6 +38,9 @@ class SquaredLoss(Loss):
             return _Distance(self, self._targets, level) if is_plain else super()._data_term()
         return RowSum(self, self._targets, self._row_weights() * self._mask.reshape(self._targets.shape).astype(bool))
 
+    def _distance_to(self, targets: Array, level: float) -> RowSum | None:
+        return _Distance(self, targets, level) if type(self) is SquaredLoss else None
+
     def value(self, z: Array, y: Array) -> Array:
         return np.square(z - y) / 2
 

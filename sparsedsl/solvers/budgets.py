@@ -68,7 +68,7 @@ class BudgetSearch:
             idle = 0 if is_nearer or is_resisted or learnt > 0.01 * target else idle + 1
             if self._record(is_patient=idle < _PATIENCE):
                 return
-            rises += is_rising and monitor.best.violation > 0
+            rises += bool(is_rising and monitor.best.violation > 0)
             if rises and is_rising and not rises % _RISES_BEFORE_DOUBT:
                 self._refute(current, point.x)
             if idle >= 2 * _PATIENCE or not current.max() < 1e100 * prices.first.max():

@@ -197,6 +197,9 @@ class Engine:
 
     def _refuse_if_infeasible(self, earlier: Duals) -> None:
         """If the sets share no point, their duals grow along a direction that proves it."""
+        origin = [np.zeros(self.form.shape), *(coupling.offset[:, None] for coupling in self.form.couplings)]
+        if not any(own.excess(point).any() for own, point in zip(self.form.penalties, origin, strict=True)):
+            return  # zero is feasible
         triples = zip(self.form.couplings, self.duals.couplings, earlier.couplings, strict=True)
         growth = [now - before for coupling, now, before in triples if coupling.has_sets]
         sets = self.form.sets_alone()
