@@ -135,7 +135,7 @@ def test_refit_keeps_sets_and_constraints_and_drops_budgets():
     loss = sd.SquaredLoss(X, y, intercept=False)
     fit = sd.solve(loss + 0.1 * sd.L1() + sd.Box(-0.3, 1), [loss.coef[:3].sum() == 0.2, sd.Ridge() <= 0.2])
     w = cp.Variable(8)
-    kept = [w >= -0.3, w <= 1, cp.sum(w[:3]) == 0.2, w[fit.coef == 0] == 0]
+    kept = [w >= -0.3, w <= 1, cp.sum(w[:3]) == 0.2, cp.multiply(fit.coef == 0, w) == 0]
     optimum = cp.Problem(cp.Minimize(cp.sum_squares(X @ w - y) / 60), kept).solve("CLARABEL")
     assert fit.refit().objective == pytest.approx(optimum, rel=1e-5)
 

@@ -169,7 +169,8 @@ class Expression(Printable):
     @property
     def __array_interface__(self) -> Any:
         """A frame's `dot` converts its operand and fails obscurely. A sparse `@` needs that conversion to pass."""
-        if sys._getframe(1).f_code.co_name == "dot":
+        is_wrapped = sys._getframe(1).f_code.co_name == "asarray"  # as from SciPy 1.18
+        if sys._getframe(1 + is_wrapped).f_code.co_name == "dot":
             raise ModelError(
                 f"A data frame, a series or a LinearOperator does not hand @ over. Write sparsedsl.matmul(X, {self})."
             )

@@ -16,6 +16,7 @@ from .monitor import Monitor
 from .on_columns import OnColumns
 from .polish import boxed_newton
 from .quadratic import GramPanels, OnGram
+from .sample_space import Units, bounded_move
 from .working_set import WorkingSet
 
 
@@ -42,4 +43,6 @@ def rehearse(form: Form, solver: str) -> None:
                 quadratics += [kind(working, np.eye(len(x))) for kind in kinds]  # type: ignore[misc]
             for quadratic in quadratics:
                 quadratic.sweep(x, np.arange(1))
+            if Units.describe(form.penalty) and not small.design.is_sparse:
+                bounded_move(np.eye(1), np.ones(1), np.ones(1), np.zeros(1))
     has_compiled()

@@ -120,16 +120,20 @@ class _Normals:
 
     def move(self, excess: Array, lowest: Array) -> Array:
         """The change of the scaled lengths that removes a scaled excess, as far as their lower bounds allow."""
-        count = len(excess)
-        quadratic, bounds = Gram(self.gram, -excess[None], 0), Clip(lowest, np.full(count, np.inf))
-        local, order = Local(self.bends, np.zeros(1, np.int64), np.zeros(0), 1), np.arange(count)
-        ridge, change, scratch, first = np.zeros((count, 1)), np.zeros((count, 1)), np.zeros((4, 1)), None
-        for _ in range(100):
-            moved = sweep(quadratic, bounds, Scalars(count), local, ridge, change, order, scratch)
-            first = moved if first is None else first
-            if not moved > 1e-4 * first:
-                break
-        return change[:, 0]
+        return bounded_move(self.gram, self.bends, excess, lowest)
+
+
+def bounded_move(gram: Array, bends: Array, excess: Array, lowest: Array) -> Array:
+    count = len(excess)
+    quadratic, bounds = Gram(gram, -excess[None], 0), Clip(lowest, np.full(count, np.inf))
+    local, order = Local(bends, np.zeros(1, np.int64), np.zeros(0), 1), np.arange(count)
+    ridge, change, scratch, first = np.zeros((count, 1)), np.zeros((count, 1)), np.zeros((4, 1)), None
+    for _ in range(100):
+        moved = sweep(quadratic, bounds, Scalars(count), local, ridge, change, order, scratch)
+        first = moved if first is None else first
+        if not moved > 1e-4 * first:
+            break
+    return change[:, 0]
 
 
 class SampleSpace:
