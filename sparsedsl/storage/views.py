@@ -224,10 +224,11 @@ class SideBySide(Design):
         return np.concatenate([part.squares(weights) for part in self.parts])
 
     def columns(self, indices: Array) -> Columns:
-        source = np.searchsorted(self.starts, indices, side="right") - 1
-        used = np.unique(source) if len(indices) else [0]
-        blocks = [self.parts[i].columns(indices[source == i] - self.starts[i]) for i in used]
-        joined = join_columns(blocks, self.is_sparse)
-        if (np.diff(source) >= 0).all():
-            return joined
-        return pick_columns(joined, np.argsort(np.argsort(source, kind="stable")))
+        source = self.starts.searchsorted(indices, side="right") - 1
+        if (source[1:] < source[:-1]).any():
+            order = np.argsort(source, kind="stable")
+            return pick_columns(self.columns(indices[order]), np.argsort(order))
+        cuts = source.searchsorted(np.arange(len(self.starts)))
+        used = (cuts[1:] > cuts[:-1]).nonzero()[0].tolist() or [0]
+        blocks = [self.parts[i].columns(indices[cuts[i] : cuts[i + 1]] - self.starts[i]) for i in used]
+        return join_columns(blocks, self.is_sparse)
