@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from common import X4, Y4, close, regression
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import sparsedsl as sd
 from sparsedsl.kernels.threads import in_parallel
@@ -74,6 +75,16 @@ def test_overlapping_solves_leave_the_warning_filters_as_they_were(monkeypatch):
     for pair in ((by_cvxpy, along_a_path), (along_a_path, by_cvxpy), (along_a_path, along_a_path)):
         overlapping(*pair)
         assert (warnings.filters, warnings.showwarning) == before
+
+
+def test_overlapping_solves_leave_the_threads_of_blas_as_they_were():
+    def on_one_thread(pause):
+        sd.solve(LASSO, n_threads=1, callback=pause)
+
+    with threadpool_limits(2):
+        before = threadpool_info()
+        overlapping(on_one_thread, on_one_thread)
+        assert threadpool_info() == before
 
 
 def solve_on_two_threads(objective):

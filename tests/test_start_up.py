@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -75,16 +76,23 @@ def test_a_kind_from_outside_can_change_and_go_away(install):
     assert run(install, PROX)[0] == "2.0"
 
 
-def test_an_install_that_cannot_be_written_to(install):
+def test_an_install_that_cannot_be_written_to_and_a_cache_that_is_shared(install):
     # A file in the folder's place stops even a user whom permissions do not.
     (install / "sparsedsl" / "kernels" / "__pycache__").touch()
     (install / "blocked").touch()
     assert run(install, PROX, HOME=str(install / "blocked"), XDG_CACHE_HOME=str(install / "blocked"))[0] == "2.0"
     home = {"HOME": str(install / "home"), "XDG_CACHE_HOME": str(install / "home")}
-    assert NOTICE in run(install, PROX, **home)[1]
+    with ThreadPoolExecutor(2) as pool:  # two processes fill the user's empty cache together
+        answers, said = zip(*pool.map(lambda _: run(install, PROX, **home), range(2)), strict=True)
+    assert answers == ("2.0", "2.0") and NOTICE in "".join(said)
     assert run(install, PROX, **home) == ("2.0", "")
 
 
 def test_importing_leaves_the_heavy_packages_alone(install):
     heavy = "('cvxpy', 'sklearn', 'matplotlib', 'pandas', 'narwhals', 'tqdm')"
     assert run(install, f"import sys, sparsedsl; print([m for m in {heavy} if m in sys.modules])")[0] == "[]"
+
+
+def test_kernels_keep_to_the_threads_that_joblib_gives_a_worker(install):
+    script = "from sparsedsl.kernels.threads import thread_count; print(thread_count(1e18))"
+    assert run(install, script, NUMBA_NUM_THREADS="1")[0] == "1"

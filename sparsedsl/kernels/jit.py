@@ -5,7 +5,6 @@ function. numba's cache watches only a kernel's own file, so each combination of
 kernel whose name holds a hash of every source that it can reach.
 """
 
-import contextlib
 import functools
 import hashlib
 import inspect
@@ -17,6 +16,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.core.event
 from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -75,9 +75,10 @@ def _clone(function: Any, kinds: tuple[type, ...]) -> Any:
             digest.update(_reachable_source(kind.__module__))
     clone = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     clone.__qualname__ = f"{function.__qualname__}_{digest.hexdigest()[:16]}"
-    compiled = numba.njit(nogil=True, **_OPTIONS)(clone)
-    with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-        compiled.enable_caching()
+    try:
+        compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(clone)
+    except RuntimeError:  # no folder is writable: compile in each process
+        compiled = numba.njit(nogil=True, **_OPTIONS)(clone)
     _announce_compiling(compiled)
     return compiled
 

@@ -7,6 +7,7 @@ under Python threads.
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -14,7 +15,9 @@ from typing import Any
 
 import numba
 
-_limit: ContextVar[int] = ContextVar("thread_limit", default=numba.config.NUMBA_DEFAULT_NUM_THREADS)
+_limit: ContextVar[int] = ContextVar("thread_limit", default=numba.config.NUMBA_NUM_THREADS)
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
 # Waking a thread costs about as much as this many multiply-adds.
 _WORK_PER_THREAD = 150_000
 
@@ -36,12 +39,15 @@ def limit_threads(count: int | None) -> Iterator[None]:
     if count is None:
         yield
         return
+    with _blas_lock:
+        _blas_limits.append(_blas().limit(limits=count))
     token = _limit.set(count)
     try:
-        with _blas().limit(limits=count):
-            yield
+        yield
     finally:
         _limit.reset(token)
+        with _blas_lock:  # the latest, whoever set it: solves on several threads end in any order
+            _blas_limits.pop().restore_original_limits()
 
 
 @functools.cache
