@@ -76,6 +76,7 @@ ILL_CONDITIONED = {
     "duplicates, huge means and scales in a matrix": 105,
     "separable classes": 118,
     "lam 0": 100,
+    "one of two graphs at lam 0": 10540,
     "lam far above lambda_max": 168,
 }
 

@@ -53,7 +53,8 @@ def step_on_pieces(working: WorkingSet, x: Array, z: Array) -> Array | None:
     rooms = [np.where(l1 > 0, np.abs(flat), np.inf), flat - lower, upper - flat]
     for coupling in form.couplings:
         jumps, weights = coupling.matrix @ flat, coupling.penalty.l1
-        assert weights is not None
+        if weights is None:  # a graph that costs nothing, as at lam 0
+            continue
         gradient += coupling.transposed @ (weights[:, 0] * np.sign(jumps))
         rows.append((coupling.matrix @ basis) * np.sign(jumps)[:, None])
         rooms.append(np.where(weights[:, 0] > 0, np.abs(jumps), np.inf))
