@@ -105,9 +105,7 @@ def test_groups_on_a_matrix(options):
 
 
 @pytest.mark.parametrize("size", [4, 40])
-def test_working_sets_and_paths_take_as_few_passes_as_the_built_in(size, monkeypatch):
-    # Only a built-in norm can replace passes by Newton steps in the space of the samples.
-    monkeypatch.setattr("sparsedsl.solvers.sample_space.SampleSpace.wait", lambda *_: np.inf)
+def test_working_sets_and_paths_take_as_few_passes_as_the_built_in(size):
     loss, labels = sd.SquaredLoss(*regression(60, 400)), np.random.default_rng(0).permutation(400) // size
     ours, twin = (sd.path(loss + LAM * kind(labels), LAM, num=12) for kind in (Lengths, sd.GroupNorm))
     assert {fit.status for fit in ours} == {"optimal"}

@@ -16,7 +16,8 @@ from .monitor import Monitor
 from .on_columns import OnColumns
 from .polish import boxed_newton
 from .quadratic import GramPanels, OnGram
-from .sample_space import Units, bounded_move
+from .sample_space import bounded_move
+from .units import units_of
 from .working_set import WorkingSet
 
 
@@ -33,7 +34,7 @@ def rehearse(form: Form, solver: str) -> None:
         x = penalty.prox(np.zeros(small.shape), 1.0)
         z = Certificate(small).evaluate(x).z
         boxed_newton(np.eye(1), np.ones(1), np.zeros(1), np.ones(1))
-        if is_by_size and Batch().refusal(small) is None:
+        if is_by_size and not form.design.residence and Batch().refusal(small) is None:
             Batch().run(small, x, Monitor(1.0, None, 1, np.inf))
         if Coordinate().refusal(small) is None:
             curvature = small.loss.curvature(z)
@@ -43,6 +44,6 @@ def rehearse(form: Form, solver: str) -> None:
                 quadratics += [kind(working, np.eye(len(x))) for kind in kinds]  # type: ignore[misc]
             for quadratic in quadratics:
                 quadratic.sweep(x, np.arange(1))
-            if Units.describe(form.penalty) and not small.design.is_sparse:
+            if units_of(form.penalty) and not small.design.is_sparse:
                 bounded_move(np.eye(1), np.ones(1), np.ones(1), np.zeros(1))
     has_compiled()

@@ -7,13 +7,12 @@ changes slowly. An old factor of it serves many steps, and extrapolation makes u
 """
 
 from collections import deque
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array, inner
-from ..compiler.regulariser import Regulariser
 from ..kernels.blocks import Scalars
 from ..kernels.descent import Gram, Local, sweep
 from ..kernels.stages import Clip
@@ -21,51 +20,13 @@ from .anderson import mixing_weights
 from .certificate import Evaluation
 from .linear import DENSE_LIMIT, inverse_cholesky
 from .monitor import Monitor
+from .units import Units, units_of
 from .working_set import WorkingSet
 
 _LEAST_SUPPORT = 0.7  # in columns a sample
 _MOST_STEPS, _MEMORY = 16, 6
 _PRECISION = 1e-4  # the share of an error that single precision can remove
 _PANEL = 1024
-
-
-class Units:
-    """Disjoint groups under the 2-norm, with magnitudes inside them. Each other entry is a unit, free at weight 0."""
-
-    def __init__(self, penalty: Regulariser) -> None:
-        layer = penalty.layers[0].flat
-        alone = layer.forest.owner < 0
-        l1 = np.zeros(len(alone)) if penalty.l1 is None else penalty.l1[:, 0]
-        self.of = np.where(alone, len(layer.forest) + np.cumsum(alone) - 1, layer.forest.owner)
-        self.weights, self.thresholds = np.r_[layer.weights, l1[alone]], l1 * ~alone
-        self.free = self.weights == 0
-
-    @staticmethod
-    def describe(penalty: Regulariser) -> bool:
-        if penalty.shape[1] > 1 or len(penalty.layers) != 1 or penalty.opaque or penalty.has_sets:
-            return False
-        layer = penalty.layers[0].flat
-        is_flat = bool((layer.forest.parent < 0).all() and layer.weights.all())
-        return penalty.ridge is None and layer.ord == 2 and is_flat
-
-    def lengths(self, values: Array) -> Array:
-        """Signed for a free unit."""
-        count = len(self.weights)
-        norms = np.sqrt(np.bincount(self.of, values * values, count))
-        return np.where(self.free, np.bincount(self.of, values, count), norms)
-
-    def shrunk(self, correlations: Array) -> Array:
-        return correlations - np.clip(correlations, -self.thresholds, self.thresholds)
-
-    def point(self, lengths: Array, shrunk: Array) -> Array:
-        return np.where(self.free[self.of], lengths[self.of], self.multiples(lengths)[self.of] * shrunk)
-
-    def multiples(self, lengths: Array) -> Array:
-        return lengths / np.where(self.free, np.inf, self.weights)
-
-    def violation(self, excess: Array, lengths: Array) -> float:
-        """The largest, of the conditions that a norm of correlations is its weight, or less at length 0."""
-        return float(self.multiples(np.where(lengths > 0, np.abs(excess), excess)).max(initial=0))
 
 
 class _Columns:
@@ -145,6 +106,7 @@ class SampleSpace:
         self.rows: Array | None = None  # those of the normals
         self.descended, self.reluctance = 0.0, 1.0  # descent's work, and how many factors' worth it must be
         self.work, self.factored_at = 0.0, 0.0
+        self._units = lru_cache(maxsize=1)(units_of)
 
     def wait(self, working: WorkingSet, x: Array) -> float:
         """How much more work descent should do first."""
@@ -154,7 +116,7 @@ class SampleSpace:
             return np.inf
         if working.whole.shape[0] <= n:  # no null space to crawl along
             return np.inf
-        if not Units.describe(penalty) or len(penalty.heights) > min(2 * n, len(x) // 2, DENSE_LIMIT):
+        if len(penalty.heights) > min(2 * n, len(x) // 2, DENSE_LIMIT) or self._units(penalty) is None:
             return np.inf
         return max(self.reluctance * _factor_cost(n, support) - self.descended, 0.0)
 
@@ -162,8 +124,9 @@ class SampleSpace:
         self, working: WorkingSet, start: Evaluation, curvature: Array, reduction: float, monitor: Monitor
     ) -> Array | None:
         """A point that lowers the loss's quadratic model plus the penalty, or None."""
-        attempt = _Attempt(working, start, curvature)
-        (n, count), units = working.form.design.shape, attempt.units
+        (n, count), units = working.form.design.shape, self._units(working.form.penalty)
+        assert units is not None
+        attempt = _Attempt(working, units, start, curvature)
         cost = _factor_cost(n, int(np.count_nonzero(start.x)))
         for is_fresh in (True,) if self.whitener is None or self.work > self.factored_at + cost else (False, True):
             if is_fresh:
@@ -192,9 +155,9 @@ def _factor_cost(n: int, support: int) -> float:
 class _Attempt:
     """The unknowns are the units' lengths, and the scaled residual's change since the start."""
 
-    def __init__(self, working: WorkingSet, start: Evaluation, curvature: Array) -> None:
+    def __init__(self, working: WorkingSet, units: Units, start: Evaluation, curvature: Array) -> None:
         self.start, self.penalty, self.columns = start, working.form.penalty, _Columns(working, curvature)
-        self.units, self.correlations = Units(self.penalty), -start.gradient[:, 0]
+        self.units, self.correlations = units, -start.gradient[:, 0]
         self.lengths = self.units.lengths(start.x[:, 0])
 
     @cached_property
