@@ -117,4 +117,4 @@ def test_limits_callbacks_and_history():
         assert early.iterations <= 3
         assert early.objective - whole.objective <= early.gap
     assert problem.solve(callback=lambda fit: seen.append(fit) or len(seen) == 2).status == "interrupted"
-    assert len(problem.solve(params={"t": 3.01}, warm_start=whole).history) < len(whole.history)
+    assert problem.solve(params={"t": 3.01}, warm_start=whole).iterations < whole.iterations

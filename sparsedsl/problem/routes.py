@@ -118,18 +118,15 @@ class TrailRoute(Route):
 
     def __init__(self, compiled: Compiled, sequence: Sequence[Values], asked: str) -> None:
         super().__init__(compiled, sequence[0], asked)
-        first, self.base, self.sequence = sequence[0], self.form, sequence
-        changing = max(first, key=lambda parameter: len({values[parameter] for values in sequence}), default=None)
-        levels = np.array([0.0 if changing is None else values[changing] for values in sequence])
-        self.trail = Trail(levels, lambda at: compiled.form_like(sequence[at], first, self.base) if at else self.base)
-        self.least_atol = self.distortion = 0.0
+        self.sequence, self.least_atol, self.distortion = sequence, 0.0, 0.0
+        self.trail = _trail(compiled, sequence, self.form)
 
     def _compress(self, tol: float) -> None:
         if self.asked != "auto" or self.name == "cvxpy" or not compression_pays(self.form, len(self.sequence)):
             return
         form, distortion = compressed(self.form)
         if distortion < min(tol / 30, 1e-8):
-            self.base, self.distortion = form, distortion
+            self.trail, self.distortion = _trail(self.compiled, self.sequence, form), distortion
 
     def start(self, given: Point, monitor: Monitor) -> Array:
         if self.has_start:
@@ -139,15 +136,23 @@ class TrailRoute(Route):
         return x
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
-        trail = monitor.trail = self.trail
-        if not trail.place:
+        if not self.trail.place:
             self._compress(monitor.tol)
+        trail = monitor.trail = self.trail
         monitor.distortion = self.distortion
         self.values = self.sequence[trail.place]
         self.instance = Instance(self.compiled, self.values, trail.form(trail.place))
         super().run(given, monitor, options)
         trail.advance(monitor.best.x)
         self.has_start = True
+
+
+def _trail(compiled: Compiled, sequence: Sequence[Values], base: Form) -> Trail:
+    """`base` is the form at the first values."""
+    first = sequence[0]
+    changing = max(first, key=lambda parameter: len({values[parameter] for values in sequence}), default=None)
+    levels = np.array([0.0 if changing is None else values[changing] for values in sequence])
+    return Trail(levels, lambda place: compiled.form_like(sequence[place], first, base) if place else base)
 
 
 class SplitRoute:
