@@ -40,3 +40,12 @@ def test_a_callback_sees_gaps_that_cover_the_error():
     assert sd.solve(objective, callback=seen.append).plan.solver == "batch"
     optimum = sd.solve(objective, solver="cvxpy").objective
     assert len(seen) > 2 and all(fit.objective - fit.gap <= optimum + 1e-9 for fit in seen)
+
+
+def test_the_gap_covers_cancellation_between_columns_with_huge_means():
+    rng = np.random.default_rng(0)
+    X = 1e9 + rng.standard_normal((50, 2))
+    coef, y = np.array([1.1, -1.1]), X[:, 0] - X[:, 1] + rng.standard_normal(50)
+    fit = sd.certify(sd.SquaredLoss(X, y, intercept=False) + sd.Box(coef, coef), coef)
+    exact = np.mean(np.square((X - 1e9) @ coef - y)) / 2
+    assert abs(fit.objective - exact) <= fit.gap < 1e-5

@@ -56,6 +56,15 @@ def ridge_duals(form: Form, x: Array) -> list[Array]:
     return [np.zeros(c.penalty.shape) if ridge is None else ridge * c.argument(x) for c, ridge in ridges]
 
 
+def _magnitudes(form: Form) -> Array:
+    """Of the columns, in the first, middle and last rows that count."""
+    used = form.loss.rows_in_use
+    rows = range(form.design.shape[0]) if used is None else np.flatnonzero(used)
+    if not len(rows):
+        return np.zeros((1, 1))
+    return form.design.magnitudes(np.array([rows[0], rows[len(rows) // 2], rows[-1]]))[:, None]
+
+
 # An evaluation under way yields each dual point whose product with the design it needs, and is sent that product.
 _Evaluating = Generator[Array, Array, Evaluation]
 
@@ -91,6 +100,8 @@ class Certificate:
         self.can_bound = form.loss.has("conjugate") and all(part.is_known for part in self.parts)
         self.floor = form.loss.floor + sum(part.floor() for part in self.parts) if self.can_bound else -np.inf
         self._projections: list[Orthogonaliser] = [] if earlier is None else earlier._projections  # the last one
+        is_same = earlier is not None and earlier.form.design is form.design
+        self._magnitudes: Array = earlier._magnitudes if earlier and is_same else _magnitudes(form)
 
     def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None) -> Evaluation:
         run = self._evaluating(x, z, duals or Duals())
@@ -109,6 +120,8 @@ class Certificate:
             theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
         objective = form.objective(x, z)
         reach = form.loss.largest(z) + (0 if form.ones is None else np.abs(x[form.ones]).max())
+        terms = self._magnitudes * x  # they may cancel in z, and leave their errors
+        reach += np.sqrt(inner(terms, terms) / x.shape[1])
         rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals)
         if not (self.can_bound and (yield from self._raise_bound(evaluation, duals))):

@@ -125,6 +125,10 @@ class Design(ABC):
                 span = slice(start, min(start + width, first + fetched))
                 yield span, self.columns(indices[span])
 
+    def magnitudes(self, rows: Array) -> Array:
+        """Each column's least in a few rows, which shows a large mean; 0 where a look would cost a pass."""
+        return np.zeros(self.shape[1])
+
     def row_blocks(self, indices: Array) -> RowBlocks | None:
         """For a storage that can go through any number of columns in one pass; else None."""
         return None

@@ -51,6 +51,9 @@ class DenseDesign(Design):
     def columns(self, indices: Array) -> Columns:
         return np.ascontiguousarray(self.array.T[indices], dtype=float).T
 
+    def magnitudes(self, rows: Array) -> Array:
+        return np.abs(self.array[rows].astype(float)).min(axis=0)
+
     def row_blocks(self, indices: Array) -> RowBlocks:
         height = max(512, 4 * _TILE // max(1, len(indices)))
         for top in range(0, self.shape[0], height):
@@ -136,6 +139,12 @@ class SparseDesign(Design):
 
     def columns(self, indices: Array) -> Columns:
         return self.array[:, indices]
+
+    def magnitudes(self, rows: Array) -> Array:
+        """Only a column with no zeros can have a mean far above its spread."""
+        out, filled = np.zeros(self.shape[1]), np.flatnonzero(np.diff(self.array.indptr) == self.shape[0])
+        out[filled] = np.abs(self.array.data[self.array.indptr[filled] + rows[:, None]]).min(axis=0)
+        return out
 
     def _spans(self, passes: float) -> list[tuple[int, int]]:
         """Ranges of columns that take about equally long, one a thread."""

@@ -27,6 +27,9 @@ class _View(Design):
     def pass_cost(self) -> float:
         return self.base.pass_cost
 
+    def magnitudes(self, rows: Array) -> Array:
+        return self.base.magnitudes(rows)[self._sources(np.arange(self.shape[1]))]
+
     @abstractmethod
     def _sources(self, indices: Array) -> Array:
         """The base's columns."""
@@ -52,6 +55,9 @@ class Scaled(_View):
     def __init__(self, base: Design, factors: Array) -> None:
         super().__init__(base, base.shape[1])
         self.factors = factors
+
+    def magnitudes(self, rows: Array) -> Array:
+        return self.base.magnitudes(rows) * np.abs(self.factors)
 
     def _sources(self, indices: Array) -> Array:
         return indices
@@ -159,6 +165,9 @@ class SideBySide(Design):
     @property
     def pass_cost(self) -> float:
         return max(self.parts, key=lambda part: part.entries * part.pass_cost).pass_cost
+
+    def magnitudes(self, rows: Array) -> Array:
+        return np.concatenate([part.magnitudes(rows) for part in self.parts])
 
     def _shares(self, indices: Array) -> list[tuple[Design, Array, Array]]:
         """Each part that has some of the columns, with flags for those and their indices in it."""
