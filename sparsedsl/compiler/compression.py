@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import EPS, Array
+from ..kernels.threads import summed
 from ..language.data_term import RowSum
 from ..storage.design import RowBlocks
 from ..storage.in_memory import DenseDesign
@@ -64,12 +65,13 @@ def _centred_gram(blocks: RowBlocks, targets: Array, roots: Array, means: Array)
     """Of the ones, the features and the targets, in that order."""
     count = len(means) - targets.shape[1]
     others = roots * np.c_[np.ones(len(targets)), targets - means[count:]]
-    own, cross = np.zeros((count, count)), np.zeros((others.shape[1], count))
-    for rows, block in blocks:
+
+    def products(rows: slice, block: Array) -> Array:
         block -= means[:count]
         block *= roots[rows]
-        own += block.T @ block
-        cross += others[rows].T @ block
+        return np.vstack([block.T @ block, others[rows].T @ block])
+
+    own, cross = np.vsplit(summed(products, blocks), [count])
     order = np.r_[count, :count, count + 1 : len(means) + 1]
     return np.block([[own, cross.T], [cross, others.T @ others]])[np.ix_(order, order)]
 

@@ -88,8 +88,11 @@ class Form:
 
     def objective(self, x: Array, z: Array) -> float:
         """Sets are left out."""
+        return self.loss.value(z) + self.penalty_value(x)
+
+    def penalty_value(self, x: Array) -> float:
         coupled = sum(coupling.penalty.value(coupling.argument(x)) for coupling in self.couplings)
-        return self.loss.value(z) + self.penalty.value(x) + coupled
+        return self.penalty.value(x) + coupled
 
     @cached_property
     def counted(self) -> Array:

@@ -8,9 +8,10 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from itertools import islice
 from typing import Any
 
 import numba
@@ -28,9 +29,32 @@ def thread_count(work: float) -> int:
 
 
 def in_parallel(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """Return `function(*arguments)` for each of the calls. The first runs on this thread."""
-    pending = [_pool(os.getpid()).submit(function, *arguments) for arguments in calls[1:]]
+    """Return `function(*arguments)` for each of the calls. The first runs on this thread.
+
+    The others share its context, and so NumPy's error state.
+    """
+    pending = [_pool(os.getpid()).submit(copy_context().run, function, *arguments) for arguments in calls[1:]]
     return [function(*calls[0]), *(future.result() for future in pending)]
+
+
+def in_turns(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> None:
+    """Each thread takes the next call when it is free, so one that shares a core with BLAS's holds up no other."""
+    waiting = iter(calls)
+
+    def work() -> None:
+        for arguments in waiting:
+            function(*arguments)
+
+    in_parallel(work, [()] * min(len(calls), _limit.get()))
+
+
+def summed(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Any:
+    """The sum of the results, in order. BLAS gets one thread a call: it shares a tall, thin product out poorly."""
+    waiting, threads, total = iter(calls), _limit.get(), 0
+    with limit_threads(1):
+        while batch := list(islice(waiting, threads)):
+            total = sum(in_parallel(function, batch), total)
+    return total
 
 
 @contextlib.contextmanager

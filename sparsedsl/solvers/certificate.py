@@ -10,6 +10,7 @@ shrunk into the dual balls, so nothing about it is taken on trust.
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Evaluation:
     residual: float = np.inf  # stands in for the gap where a conjugate is unknown
     violation: float = 0.0
     duals: Duals | None = field(default=None, repr=False)  # as they were offered
+    loss: float = np.nan  # its part of the objective, where the certificate found it
 
     @property
     def error(self) -> float:
@@ -70,11 +72,19 @@ _Evaluating = Generator[Array, Array, Evaluation]
 
 
 def evaluate_together(
-    certificates: Sequence["Certificate"], xs: Sequence[Array], zs: Sequence[Array]
+    certificates: Sequence["Certificate"], xs: Sequence[Array], known: Sequence[Array | Evaluation]
 ) -> list[Evaluation]:
-    """Points of forms that share a design, for the cost of about one pass over it."""
+    """Points of forms that share a design, for the cost of about one pass over it.
+
+    Each comes with its predictions, or with its evaluation on a working set, whose dual point is then the candidate.
+    """
     design, k = certificates[0].form.design, xs[0].shape[1]
-    runs = [own._evaluating(x, z, Duals()) for own, x, z in zip(certificates, xs, zs, strict=True)]
+    runs = [
+        own._completing(x, part.z, part.loss, part.theta, part.refitted, Duals())
+        if isinstance(part, Evaluation)
+        else own._evaluating(x, part, Duals())
+        for own, x, part in zip(certificates, xs, known, strict=True)
+    ]
     waiting, done = {number: next(run) for number, run in enumerate(runs)}, {}
     while waiting:
         products, numbers, waiting = design.transposed_times(np.hstack(list(waiting.values()))), list(waiting), {}
@@ -118,13 +128,19 @@ class Certificate:
         theta = duals.loss
         if theta is None:
             theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
-        objective = form.objective(x, z)
+        return self._completing(x, z, form.loss.value(z), theta, None, duals)
+
+    def _completing(
+        self, x: Array, z: Array, loss: float, theta: Array, candidate: Array | None, duals: Duals
+    ) -> _Evaluating:
+        form = self.form
+        objective = loss + form.penalty_value(x)
         reach = form.loss.largest(z) + (0 if form.ones is None else np.abs(x[form.ones]).max())
         terms = self._magnitudes * x  # they may cancel in z, and leave their errors
         reach += np.sqrt(inner(terms, terms) / x.shape[1])
         rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
-        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals)
-        if not (self.can_bound and (yield from self._raise_bound(evaluation, duals))):
+        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss)
+        if not (self.can_bound and (yield from self._raise_bound(evaluation, candidate, duals))):
             evaluation.gradient = form.add_pulls((yield theta), duals.couplings)
         if form.couplings:
             evaluation.violation = self._violation(evaluation, duals.couplings)
@@ -148,9 +164,11 @@ class Certificate:
                 saved += inner(beyond_rounding, np.abs(duals[number])) if duals else 0.0
         return max(worst, min(saved / abs(evaluation.objective), 1.0) if evaluation.objective else 0.0)
 
-    def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> Generator[Array, Array, bool]:
+    def _raise_bound(
+        self, evaluation: Evaluation, candidate: Array | None, offered: Duals
+    ) -> Generator[Array, Array, bool]:
         """Set the bound and the gradient, if an orthogonal dual point is found."""
-        x, theta = evaluation.x, evaluation.theta
+        x, theta = evaluation.x, evaluation.theta if candidate is None else candidate
         arguments = [coupling.argument(x) for coupling in self.form.couplings]
         duals = list(offered.couplings) or [np.zeros(argument.shape) for argument in arguments]
         duals = [dual * ~part.stray(dual) for part, dual in zip(self.coupled, duals, strict=True)]
@@ -159,7 +177,7 @@ class Certificate:
             if pinned.any():
                 if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
                     self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
-                found = self._projections[0](theta, duals, *self._metrics(evaluation.z, theta, arguments, duals))
+                found = self._projections[0](theta, duals, partial(self._metrics, evaluation.z, theta, arguments, duals))
                 if found is None:
                     return False
                 theta, duals = found

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Array, inner
 from ..language.data_term import Curvature
-from ..storage.columns import dense, weighted_gram
+from ..storage.columns import dense
 from .anderson import mixing_weights
 from .certificate import Evaluation
 from .monitor import Monitor
@@ -26,10 +26,11 @@ class Descent:
         self.sample_space = sample_space
         self.quadratic: Quadratic | None = None
         self.damping = 0.1  # falls while whole Newton steps succeed
+        self.is_first = True  # a step on an old Hessian can do no harm there, since the next gets a new one
         self.random = np.random.default_rng(0)
 
     def resume(self, monitor: Monitor) -> None:
-        self.form, self.monitor = self.working.form, monitor
+        self.form, self.monitor, self.is_first = self.working.form, monitor, True
         self.quadratic = self.quadratic if self.form.penalty.ridge is None else None
 
     def improve(self, start: Evaluation, reduction: float, budget: float) -> tuple[Array, Array]:
@@ -56,7 +57,7 @@ class Descent:
             if x is not None:
                 return x
         if self.quadratic is None or not is_quadratic:
-            self.quadratic = quadratic_at(working, start, self.damping)
+            self.quadratic, self.is_first = quadratic_at(working, start, self.damping, self.is_first), False
         self.quadratic.restart(start)
         before, budget = self.work, min(budget, space.wait(working, start.x) or np.inf)
         x = self._descend(self.quadratic, start.x.copy(), max(reduction, self.quadratic.precision), budget)
@@ -99,7 +100,7 @@ class Descent:
             quadratic.state += state_change
 
 
-def quadratic_at(working: WorkingSet, start: Evaluation, damping: float) -> Quadratic:
+def quadratic_at(working: WorkingSet, start: Evaluation, damping: float, is_rough: bool) -> Quadratic:
     """The form in which a pass is cheapest. `damping`, up to 1, is how stiff the loss's linear pieces are made."""
     count, k = working.form.shape
     by_panels = k >= _LEAST_PANEL_OUTPUTS and working.form.penalty.heights.max() == 1
@@ -117,7 +118,7 @@ def quadratic_at(working: WorkingSet, start: Evaluation, damping: float) -> Quad
     curvature = Curvature(np.maximum(exact.diagonal, floor), exact.shares)
     if curvature.is_shared and not design.is_sparse:
         if count <= _MOST_REWEIGHTED:
-            return OnGram(working, weighted_gram(working.columns, curvature.diagonal[:, 0]))
+            return OnGram(working, working.gram_near(curvature.diagonal[:, 0], is_rough))
         if by_panels:
             return ColumnPanels(working, curvature)
     return OnColumns(working, curvature)

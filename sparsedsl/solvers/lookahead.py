@@ -76,9 +76,9 @@ class Lookahead:
         working.reweigh(trail.form(places[0]))
         working.hold(wanted)
         solve = self._pivot if self.active and len(working.rows) <= DENSE_LIMIT else self._descend
-        zs = solve({place: monitors[place] for place in places})
+        known = solve({place: monitors[place] for place in places})
         certificates = [Certificate(trail.form(place), self.rounds.certificate) for place in places]
-        evaluations = evaluate_together(certificates, [trail.points[place] for place in places], zs)
+        evaluations = evaluate_together(certificates, [trail.points[place] for place in places], known)
         self.checked |= zip(places, evaluations, strict=True)
         self.steps |= Counter({place: monitors[place].iterations for place in places})
         passed = all(_passes(monitors[place], self.checked[place]) for place in places)
@@ -147,34 +147,32 @@ class Lookahead:
             trail.points[place] = working.expand(parts[-1])
         return [z.copy() for z in np.hsplit(working.form.predictions(np.hstack(parts)), len(parts))]
 
-    def _descend(self, monitors: dict[int, Monitor]) -> list[Array]:
+    def _descend(self, monitors: dict[int, Monitor]) -> list[Evaluation]:
         trail, working = self.trail, self.working
-        zs: list[Array] = []
+        reached: dict[int, Evaluation] = {}
         for place, monitor in monitors.items():
             working.reweigh(trail.form(place))
             inner = self.rounds.inner(monitor)
-            current = inner.certificate.evaluate(*self._start(place, zs[-1] if place - 1 in monitors else None))
+            current = self._start(place, reached.get(place - 1) or self.checked[place - 1], inner.certificate)
             goal = 0.5 * monitor.target(current)
             # A point that has taken no step is not accepted, and would cost another pass.
             if current.error > goal or place in self.checked or self.spares_passes:
                 current, _ = inner.solve(current, goal)
-            trail.points[place] = working.expand(current.x)
-            zs.append(current.z)
-        return zs
+            trail.points[place], reached[place] = working.expand(current.x), current
+        return list(reached.values())
 
-    def _start(self, place: int, z: Array | None) -> tuple[Array, Array]:
-        """An earlier attempt; else the better of the last point, whose predictions are z, and an extrapolated one."""
+    def _start(self, place: int, last: Evaluation, certificate: Certificate) -> Evaluation:
+        """An earlier attempt; else the better of the last point and an extrapolated one."""
         trail, working, form = self.trail, self.working, self.working.form
         if place in self.checked:
-            return working.restrict(self.checked[place].x), self.checked[place].z
-        x, z = working.restrict(trail.points[place - 1]), self.checked[place - 1].z if z is None else z
-        shares = trail.shares(place, 3)
-        if len(shares) == 1:
-            return x, z
-        points = [x, *(working.restrict(trail.points[place - 1 - back]) for back in range(1, len(shares)))]
-        ahead = form.penalty.project(extrapolated(form, points, shares, trail.shares(place, 2)))
-        predictions = form.predictions(ahead)
-        return (ahead, predictions) if form.objective(ahead, predictions) < form.objective(x, z) else (x, z)
+            return certificate.evaluate(working.restrict(self.checked[place].x), self.checked[place].z)
+        x, shares = working.restrict(trail.points[place - 1]), trail.shares(place, 3)
+        if len(shares) > 1:
+            points = [x, *(working.restrict(trail.points[place - 1 - back]) for back in range(1, len(shares)))]
+            ahead = certificate.evaluate(form.penalty.project(extrapolated(form, points, shares, trail.shares(place, 2))))
+            if ahead.objective < last.loss + form.penalty_value(x):
+                return ahead
+        return certificate.evaluate(x, last.z)
 
 
 def extrapolated(form: Form, points: list[Array], shares: Array, linear: Array) -> Array:

@@ -24,6 +24,7 @@ _FEW = 300  # entries, whose dense system costs about as much as setting up any 
 _MANY = 1000  # entries, from which a sparse factor that fills in costs far more than a dense one
 
 _Move = Callable[[Array, Array, list[Array]], tuple[Array, list[Array]]]
+_Metrics = Callable[[], tuple[Curvature, list[Array]]]  # of the loss and the couplings, found only if a move is needed
 
 
 class Orthogonaliser:
@@ -65,23 +66,21 @@ class Orthogonaliser:
             self.factorises or len(self.places[0]) <= _FEW or len(self.rows) <= _FEW
         )
 
-    def __call__(
-        self, theta: Array, duals: Sequence[Array], curvature: Curvature, metrics: Sequence[Array]
-    ) -> tuple[Array, list[Array]] | None:
+    def __call__(self, theta: Array, duals: Sequence[Array], metrics: _Metrics) -> tuple[Array, list[Array]] | None:
         """None if rounding error is not reached."""
         if not self.form.loss.is_quadratic or any(coupling.has_sets for coupling in self.form.couplings):
             self._moves.pop(False, None)
         if not self.form.loss.is_quadratic:
             self._moves.pop(True, None)
         if self.tries_alone:
-            found = self._refined(theta, list(duals), curvature, metrics, alone=True)
+            found = self._refined(theta, list(duals), metrics, alone=True)
             if found is not None or not self.is_linked:
                 return found
             self.tries_alone = not self.form.loss.is_quadratic
-        return self._refined(theta, list(duals), curvature, metrics, alone=False)
+        return self._refined(theta, list(duals), metrics, alone=False)
 
     def _refined(
-        self, theta: Array, duals: list[Array], curvature: Curvature, metrics: Sequence[Array], alone: bool
+        self, theta: Array, duals: list[Array], metrics: _Metrics, alone: bool
     ) -> tuple[Array, list[Array]] | None:
         """`alone` moves only theta."""
         size, last = np.sqrt(inner(theta, theta)), np.inf
@@ -97,7 +96,8 @@ class Orthogonaliser:
             if not (worst := np.abs(residual).max()) < last or (alone and np.abs(theta).max(initial=0) > 1e6 * size):
                 break
             if alone not in self._moves:
-                self._moves[alone] = self._move(curvature, [] if alone else metrics)
+                curvature, coupled = metrics()
+                self._moves[alone] = self._move(curvature, [] if alone else coupled)
             last, (theta, duals) = worst, self._moves[alone](residual, theta, duals)
         return None
 

@@ -44,17 +44,29 @@ class _Columns:
     def transposed_times(self, residual: Array) -> Array:
         return _product(self.values, residual * self.shares) * self.sizes
 
-    def whitener(self, multiples: Array) -> Array:
-        """The inverse of the lower factor of I + the sum of the columns' outer products, times their multiples."""
+    def outer_products(self, multiples: Array) -> Array:
+        """Their sum over the columns, times their multiples."""
         factors, used = (np.sqrt(multiples) * self.sizes).astype(np.float32), np.flatnonzero(multiples)
         matrix = np.zeros((len(self.shares),) * 2, np.float32)
         for top in range(0, len(used), _PANEL):
             panel = self.values[used[top : top + _PANEL]]
             panel *= factors[used[top : top + _PANEL], None]
             matrix += panel.T @ panel
-        matrix *= np.outer(self.shares, self.shares)
+        return matrix if self.shares.min() == 1 else matrix * np.outer(self.shares, self.shares)
+
+
+class _Factor:
+    """The `whitener` is the inverse of the lower factor of I + the outer products."""
+
+    def __init__(self, columns: _Columns, multiples: Array) -> None:
+        matrix = columns.outer_products(multiples)
+        self.mass, self.mean = inner(multiples, columns.sizes**2), float(matrix.diagonal().mean())
         matrix.flat[:: len(matrix) + 1] += 1
-        return inverse_cholesky(matrix)
+        self.whitener = inverse_cholesky(matrix)
+
+    def growth(self, columns: _Columns, multiples: Array) -> float:
+        """Of the trace, at other multiples. Along a path the matrix mostly grows, which an old factor can follow."""
+        return (1 + self.mean * inner(multiples, columns.sizes**2) / (self.mass or np.inf)) / (1 + self.mean)
 
 
 def _product(matrix: Array, vector: Array) -> Array:
@@ -101,11 +113,11 @@ class SampleSpace:
     """It outlives working sets, and steps in once coordinate descent has done as much work as a factor costs."""
 
     def __init__(self) -> None:
-        self.whitener: Array | None = None
+        self.factor: _Factor | None = None
         self.normals: _Normals | None = None
         self.rows: Array | None = None  # those of the normals
         self.descended, self.reluctance = 0.0, 1.0  # descent's work, and how many factors' worth it must be
-        self.work, self.factored_at = 0.0, 0.0
+        self.wasted, self.fresh_steps = 0.0, 0  # work beyond the steps that the factor needed when it was new
         self._units = lru_cache(maxsize=1)(units_of)
 
     def wait(self, working: WorkingSet, x: Array) -> float:
@@ -127,24 +139,26 @@ class SampleSpace:
         (n, count), units = working.form.design.shape, self._units(working.form.penalty)
         assert units is not None
         attempt = _Attempt(working, units, start, curvature)
-        cost = _factor_cost(n, int(np.count_nonzero(start.x)))
-        for is_fresh in (True,) if self.whitener is None or self.work > self.factored_at + cost else (False, True):
+        columns, multiples = attempt.columns, units.multiples(attempt.lengths)[units.of]
+        is_stale = self.factor is None or self.wasted > _factor_cost(n, int(np.count_nonzero(start.x)))
+        for is_fresh in (True,) if is_stale else (False, True):
             if is_fresh:
                 try:
-                    self.whitener = attempt.columns.whitener(units.multiples(attempt.lengths)[units.of])
+                    self.factor, self.wasted = _Factor(columns, multiples), 0.0
                 except np.linalg.LinAlgError:  # too ill-conditioned for single precision
                     break
-                self.factored_at = self.work = self.work + cost
-            assert self.whitener is not None
+            assert self.factor is not None
+            whitener, before = self.factor.whitener, monitor.iterations
             if is_fresh or self.normals is None or self.rows is not working.rows:
-                self.normals = _Normals(attempt.columns, units, attempt.correlations, self.whitener)
-                self.rows, self.work = working.rows, self.work + n * (count + n * len(units.weights) / 20)
-            before = monitor.iterations
-            x = attempt.run(self.whitener, self.normals, max(reduction, _PRECISION), monitor)
-            self.work += (monitor.iterations - before) * (500_000 + n * (count + n) / 3)
+                self.normals, self.rows = _Normals(columns, units, attempt.correlations, whitener), working.rows
+            growth = self.factor.growth(columns, multiples)
+            x = attempt.run(whitener, growth, self.normals, max(reduction, _PRECISION), monitor)
+            steps = monitor.iterations - before
+            self.fresh_steps = steps if is_fresh else min(steps, self.fresh_steps)
+            self.wasted += (steps - self.fresh_steps + 0.5) * (500_000 + n * (count + n) / 2)
             if x is not None:
                 return x
-        self.whitener, self.descended, self.reluctance = None, 0.0, 2 * self.reluctance
+        self.factor, self.descended, self.reluctance = None, 0.0, 2 * self.reluctance
         return None
 
 
@@ -168,7 +182,7 @@ class _Attempt:
             return np.zeros(len(roots))
         return (start.refitted - start.theta)[:, 0] / np.where(roots > 0, roots, np.inf)
 
-    def run(self, whitener: Array, normals: _Normals, reduction: float, monitor: Monitor) -> Array | None:
+    def run(self, whitener: Array, growth: float, normals: _Normals, reduction: float, monitor: Monitor) -> Array | None:
         units, columns, n = self.units, self.columns, len(whitener)
         residual, lengths, shrunk = np.zeros(n), self.lengths, units.shrunk(self.correlations)
         enough = reduction * units.violation(units.lengths(shrunk) - units.weights, lengths)
@@ -185,10 +199,10 @@ class _Attempt:
                 break
             monitor.iterations += 1
             mismatch, lowest = _product(whitener, mismatch), np.where(units.free, -np.inf, -lengths * normals.scales)
-            move = normals.move(excess / normals.scales + _product(normals.whitened, mismatch), lowest)
-            change = _product(whitener.T, mismatch - _product(normals.whitened.T, move))
+            move = normals.move(growth * excess / normals.scales + _product(normals.whitened, mismatch), lowest)
+            change = _product(whitener.T, mismatch - _product(normals.whitened.T, move)) / growth
             points.append(np.r_[residual + change, lengths + move / normals.scales])
-            steps.append(np.r_[change, move * np.sqrt(normals.bends)])
+            steps.append(np.r_[change, move * np.sqrt(normals.bends) / growth])
             mixed = mixing_weights(np.array(steps)) @ np.array(points)
             residual, lengths = mixed[:n], np.where(units.free | (mixed[n:] > 0) & (move > lowest), mixed[n:], 0.0)
             shrunk = units.shrunk(self.correlations + columns.transposed_times(residual))

@@ -19,6 +19,8 @@ from .singles import Singles
 
 _NARROW = 0.5  # the cost of a pass below which X is small beside float64 copies of its columns
 _LEAST_PASSES = 8  # what a working set can be expected to take
+_DRIFT = 0.15  # of the weights in a Hessian that is used again; a Newton step is solved no more exactly
+_LEAST_REUSED = 2e7  # multiply-adds, below which a new Hessian costs less than the checks around a step
 _PANEL = 256  # columns: enough for BLAS's full speed, and few enough to copy
 
 
@@ -43,6 +45,7 @@ class WorkingSet:
         self.singles, loss = Singles(whole.design.most_held), whole.loss
         at_zero = loss.curvature(np.zeros(loss.shape)) if loss.has("curvature") else None
         self.weights = np.ones(loss.shape[0]) if at_zero is None else at_zero.diagonal.mean(axis=1)
+        self._gram_weights = self.weights
         self.is_fixed_quadratic = loss.is_quadratic and at_zero is not None and at_zero.is_shared
         self._centres, self._has_warned = whole.intercept is not None and bool(self.weights.any()), False
 
@@ -199,9 +202,18 @@ class WorkingSet:
         saving = count * (2 * n - count) * (0.2 + k / 70)
         return self.columns is None or cost <= saving * max(_LEAST_PASSES, self.passes)
 
+    def gram_near(self, weights: Array, is_rough: bool) -> Array:
+        """For a Newton step. A multiple of the last serves if its weights are close: all, or if `is_rough` on average."""
+        factor = weights.sum() / (self._gram_weights.sum() or np.inf)
+        drift = np.abs(weights - factor * self._gram_weights)
+        is_close = drift.sum() <= _DRIFT * weights.sum() if is_rough else (drift <= _DRIFT * weights + 1e-290).all()
+        if not is_close or len(weights) * len(self.rows) ** 2 < _LEAST_REUSED:
+            self._gram_weights, self._known, factor = weights, 0, 1.0
+        return factor * self.gram()
+
     def gram(self) -> Array:
         """Of a fixed quadratic. Only the columns that are new since the last call are multiplied."""
-        known, count = self._known, len(self.rows)
+        known, count, weights = self._known, len(self.rows), self._gram_weights
         if count > len(self.padded_gram):
             has_spare = known and not self._is_frugal
             room = min(3 * count, self.whole.shape[0], max(count, DENSE_LIMIT)) if has_spare else count
@@ -211,19 +223,19 @@ class WorkingSet:
         if known == count:
             return gram
         if self._on_device:
-            gram[known:] = self._on_device.gram(self.weights, known)
+            gram[known:] = self._on_device.gram(weights, known)
         elif self.columns is None and (blocks := self.form.design.row_blocks(np.arange(count))) is not None:
             gram[known:] = 0.0
             for rows, block in blocks:
-                block *= np.sqrt(self.weights[rows, None])
+                block *= np.sqrt(weights[rows, None])
                 gram[known:] += block[:, known:].T @ block
         elif self.columns is None:
             for span, block in self.form.design.panels(np.arange(known, count)):
-                gram[known:][span] = self.form.design.transposed_times(self.weights[:, None] * dense(block)).T
+                gram[known:][span] = self.form.design.transposed_times(weights[:, None] * dense(block)).T
         elif known and not sp.issparse(self.columns):
             for top in range(known, count, _PANEL):
-                np.matmul(self.columns.T[top : top + _PANEL] * self.weights, self.columns, out=gram[top : top + _PANEL])
+                np.matmul(self.columns.T[top : top + _PANEL] * weights, self.columns, out=gram[top : top + _PANEL])
         else:
-            gram[:] = weighted_gram(self.columns, self.weights)
+            gram[:] = weighted_gram(self.columns, weights)
         gram[:known, known:] = gram[known:, :known].T
         return gram

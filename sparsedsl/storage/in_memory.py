@@ -9,14 +9,15 @@ import scipy.sparse as sp
 
 from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
-from ..kernels.threads import in_parallel, thread_count
+from ..kernels.thin_products import dot_in_threes
+from ..kernels.threads import in_parallel, in_turns, thread_count
 from ..size_limits import check_size, limits
 from .columns import Columns, weighted_gram
 from .design import Design, RowBlocks
 
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
-_THIN, _SMALL_PRODUCT = 10, 1 << 18  # columns, and the multiply-adds that BLAS leaves to one thread
+_THIN = 12  # columns
 
 
 class DenseDesign(Design):
@@ -86,25 +87,13 @@ def _thin_product(matrix: Array, thin: Array) -> Array:
     """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
     if matrix.size < 4 * _TILE:
         return matrix @ thin
-    if 1 < thin.shape[1] <= _THIN and matrix.flags.c_contiguous and 8 * thin.size <= _SMALL_PRODUCT:
-        return _product_in_strips(matrix, for_kernel(thin))
+    if 1 < thin.shape[1] <= _THIN and matrix.flags.c_contiguous and thin.size <= _TILE and matrix.size >= 16 * _TILE:
+        vectors, out = for_kernel(thin.T), np.empty((len(matrix), thin.shape[1]))
+        height, matrix = 4 * (1 + _TILE // len(thin)), read_only(matrix)
+        strips = [slice(top, top + height) for top in range(0, len(matrix), height)]
+        in_turns(dot_in_threes, [(matrix[strip], vectors, out[strip]) for strip in strips])
+        return out
     return np.ascontiguousarray((thin.T @ matrix.T).T)
-
-
-def _product_in_strips(matrix: Array, thin: Array) -> Array:
-    """BLAS rearranges a large matrix before it multiplies, which doubles a pass. A small one it reads in place."""
-    height, out = _SMALL_PRODUCT // thin.size // 8 * 8, np.empty((len(matrix), thin.shape[1]))
-    whole, threads = len(matrix) // height * height, thread_count(matrix.size / 4)
-    strips = np.array_split(matrix[:whole].reshape(-1, height, len(thin)), threads)
-    outs = np.array_split(out[:whole].reshape(-1, height, thin.shape[1]), threads)
-    in_parallel(_multiply, [(strip, thin, own) for strip, own in zip(strips, outs, strict=True)])
-    out[whole:] = matrix[whole:] @ thin
-    return out
-
-
-def _multiply(left: Array, right: Array, out: Array) -> None:
-    with np.errstate(all="ignore"):  # a solve's own setting does not reach other threads
-        np.matmul(left, right, out=out)
 
 
 class SparseDesign(Design):
