@@ -90,6 +90,16 @@ class ByHand:
         self.V.value, self.b.value, self.offset.value = W, np.zeros(self.b.shape), (Z + self.data.offset).astype(float)
         return float(self.total.value)
 
+    def dependent_part(self, W):
+        """The size of the terms that cancel between columns which are dependent but for the rounding of X.
+
+        A point can fit that rounding with coefficients of 1e18. The certificate takes such a dependence for exact.
+        """
+        X = self.data.X
+        sizes = np.sqrt(np.mean(X**2, axis=0)) + ~X.any(axis=0)
+        _, values, axes = np.linalg.svd(self.columns / sizes / np.sqrt(len(X)), full_matrices=False)
+        return float(np.abs(axes[values < 1e-14] @ (sizes[:, None] * W)).sum())
+
     def witness(self, steepness, whitens):
         """The objective at cvxpy's point, with ten times what its violations can have saved; and its largest |z|."""
         self.use_units(steepness, whitens)
@@ -101,11 +111,15 @@ class ByHand:
         if self.V.value is None or problem.status is None:
             return np.inf, 0.0
         W = self.W.value
+        for own in self.sets:  # beside a column of 1e13, an entry 1e-14 beyond its bound would be a real gain
+            if isinstance(own, cp.constraints.Inequality) and any(side is self.W for side in own.args):
+                W = np.maximum(W, own.args[0].value) if own.args[1] is self.W else np.minimum(W, own.args[1].value)
         Z = self.columns.astype(np.longdouble) @ W + self.data.options["intercept"] * self.b.value
         value = self.value_at(W, Z)
         if any(np.max(own.violation()) > 1e-8 for own in self.sets):
             return np.inf, 0.0
         value += 10 * sum(float(np.sum(np.abs(own.dual_value) * own.violation())) for own in self.sets)
+        value += np.finfo(float).eps * self.dependent_part(W)
         return (value, float(np.abs(Z).max())) if np.isfinite(value) else (np.inf, 0.0)
 
 

@@ -9,6 +9,7 @@ from ..errors import ModelError
 from ..kernels.norm_root import dual_by_prox
 from .base import Atom, Conic
 from .calls import call_checked, cvxpy_form
+from .program import NotWritable, Program, Rows
 
 
 class Opaque(Atom):
@@ -79,6 +80,11 @@ class Opaque(Atom):
             middle = float(np.sqrt(low) * np.sqrt(high))
             low, high = (middle, high) if self.prox(v, middle).any() else (low, middle)
         return high
+
+    def write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+        if not self.has("_write"):
+            raise NotWritable
+        self.penalty._write(program, x, shape, weight)
 
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
         import cvxpy as cp

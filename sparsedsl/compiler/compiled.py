@@ -35,9 +35,9 @@ class Compiled:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._unit = Parameter("unit") if model.budgets else None
-        self._losses = [piece for piece in model.pieces if isinstance(piece.function, DataTerm)]
+        self._losses = _uses_of_losses(model.pieces)
         pieces = without_factors(model.pieces)
-        self.layout = layout = Layout(model.variables, self._losses, hidden_parts(pieces))
+        self.layout = layout = Layout(model.variables, [uses[0] for uses in self._losses], hidden_parts(pieces))
         _check_weights(model, layout)
         self.limits = placed_limits(model, layout)
         pieces, on_parts = lowered([piece for piece in pieces if piece.price not in model.counts], layout.hidden)
@@ -79,7 +79,7 @@ class Compiled:
         twin, model = copy.copy(self), copy.copy(self.model)
         changed = {piece: replace(piece, function=function) for piece, function in functions.items()}
         model.pieces = [changed.get(piece, piece) for piece in model.pieces]
-        twin.model, twin._losses = model, [changed.get(piece, piece) for piece in self._losses]
+        twin.model, twin._losses = model, _uses_of_losses(model.pieces)
         return twin
 
     @cached_property
@@ -107,9 +107,10 @@ class Compiled:
         """
         if values is not None and self._unit is not None:
             values = {**values, self._unit: objective, **dict(zip(self.model.budgets, prices, strict=True))}
-        terms = [
-            p.function if values is None else p.function.scaled(self._weight(p).evaluate(values)) for p in self._losses
-        ]
+        terms = [uses[0].function for uses in self._losses]
+        if values is not None:
+            weights = [sum(self._weight(piece).evaluate(values) for piece in uses) for uses in self._losses]
+            terms = [term.scaled(weight) for term, weight in zip(terms, weights, strict=True)]
         layout = self.layout
         loss = terms[0] if len(terms) == 1 and terms[0].shape[1] == layout.shape[1] else Stacked(terms)
         direct = self.merged.skeleton() if values is None else self.merged.regulariser(values)
@@ -129,7 +130,7 @@ class Compiled:
 
     def structure_at(self, values: Values) -> tuple[float, ...]:
         """Equal for values that give the same loss, and penalties that differ only in their positive weights."""
-        losses = (piece.multiplier.evaluate(values) for piece in self._losses)
+        losses = (piece.multiplier.evaluate(values) for uses in self._losses for piece in uses)
         return *losses, *(multiplier.evaluate(values) > 0 for multiplier in self.model.multipliers)
 
     def form_like(self, values: Values, known: Values, base: Form) -> Form:
@@ -185,6 +186,15 @@ class Compiled:
         if self.model.budgets:
             lines.append("price budgets: each bounded term joins the objective with a multiplier")
         return lines + self.merged.rewrites
+
+
+def _uses_of_losses(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """A loss that is written twice, as in the objective and in a budget, needs its predictions only once."""
+    uses: dict[int, list[Piece]] = {}
+    for piece in pieces:
+        if isinstance(piece.function, DataTerm):
+            uses.setdefault(id(piece.source), []).append(piece)
+    return list(uses.values())
 
 
 def _check_weights(model: Model, layout: Layout) -> None:

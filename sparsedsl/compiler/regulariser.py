@@ -11,6 +11,7 @@ from ..arrays import Array, for_kernel, inner, offsets
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Conic
 from ..atoms.opaque import Opaque
+from ..atoms.program import Program, Rows
 from ..atoms.separable import Separable
 from ..kernels.blocks import Grouped, Scalars, gauge_blocks, prox_blocks, value_blocks
 from ..kernels.forests import connect
@@ -323,6 +324,24 @@ class Regulariser:
             return floor
         norm = reduce(Then, self._norm_stages)
         return gauge_blocks(norm, self.blocks, for_kernel(V), floor, self.scratch[0], self.scratch[1])
+
+    def write(self, program: Program, x: Rows) -> None:
+        def flat(values: Array) -> Array:
+            return np.broadcast_to(values, self.shape).ravel()
+
+        if self.l1 is not None:
+            program.add_kinks(x, -flat(self.l1), flat(self.l1))
+        if self.ridge is not None:
+            program.add_kinks(x, -np.inf, np.inf, 1 / flat(self.ridge))
+        if self.bounds is not None:
+            lower, upper = map(flat, self.bounds)
+            is_fixed, below, above = lower == upper, np.isfinite(lower), np.isfinite(upper)
+            program.add_kinks(x[below] - program.constants(lower[below]), -np.inf, np.where(is_fixed, np.inf, 0)[below])
+            program.add_kinks(x[above] - program.constants(upper[above]), 0.0, np.where(is_fixed, 0, np.inf)[above])
+        for layer in self.layers:
+            program.add_norms(x, layer.flat.forest.as_sets(), layer.flat.weights, layer.ord)
+        for placed in self.opaque:
+            placed.atom.write(program, x[placed.positions.ravel()], placed.positions.shape, placed.weight)
 
     def to_cvxpy(self, x: Any) -> Conic:
         atoms: list[Any] = [kind(w) for kind, w in ((Magnitudes, self.l1), (Squares, self.ridge)) if w is not None]

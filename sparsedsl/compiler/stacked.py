@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, offsets
 from ..atoms.base import Conic
+from ..atoms.program import Program, Rows
 from ..language.curvature import Curvature, ImplicitCurvature
 from ..language.data_term import DataTerm
 from ..storage.columns import Columns, dense, pick_columns, weighted_gram
@@ -79,6 +80,10 @@ class Stacked(DataTerm):
     def margins(self) -> tuple[Any, Any]:
         rising, level = zip(*(term.margins() for term in self.terms), strict=True)
         return sp.block_diag(rising, format="csr"), sp.block_diag(level, format="csr")
+
+    def write(self, program: Program, z: Rows) -> None:
+        for i, term in enumerate(self.terms):
+            term.write(program, z[self.starts[i] : self.starts[i + 1]])
 
     def to_cvxpy(self, z: Any) -> Conic:
         forms = [term.to_cvxpy(z[self.starts[i] : self.starts[i + 1]]) for i, term in enumerate(self.terms)]

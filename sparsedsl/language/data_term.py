@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, inner
 from ..atoms.base import Conic
 from ..atoms.calls import call_checked, call_named, checked_result, cvxpy_form
+from ..atoms.program import NotWritable, Program, Rows
 from ..errors import ModelError
 from .curvature import ContrastCurvature, Curvature, row_sums
 from .newton_prox import newton_prox
@@ -52,6 +53,11 @@ class DataTerm(ABC):
     @abstractmethod
     def to_cvxpy(self, z: Any) -> Conic:
         """`z` is flattened in C order."""
+
+    def write(self, program: Program, z: Rows) -> None:
+        if not (self.has("gradient") and self.has("curvature")):
+            raise NotWritable
+        program.add_smooth(z, self)
 
     @property
     def rows_in_use(self) -> Array | None:
@@ -255,6 +261,12 @@ class RowSum(DataTerm):
         if not self.loss.couples_outputs:
             return Curvature(freedom)
         return Curvature(freedom, freedom / np.maximum(row_sums(freedom), 1e-300))
+
+    def write(self, program: Program, z: Rows) -> None:
+        if self._defines("_write"):
+            self.loss._write(program, z, self.targets, np.broadcast_to(self.weights, self.shape).ravel())
+        else:
+            super().write(program, z)
 
     def to_cvxpy(self, z: Any) -> Conic:
         import cvxpy as cp

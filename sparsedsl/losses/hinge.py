@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..atoms.program import Program, Rows
 from ..kernels.row_gradients import CLASS_SHORTFALLS, SHORTFALL, RowGradient
 from ..language.curvature import row_sums
 from ..language.loss import Loss
@@ -63,6 +64,15 @@ class _MarginLoss(Loss):
         if not self.couples_outputs:
             return values
         return np.where((np.abs(row_sums(u)) > 1e-13 * (1 + row_sums(pulls)))[:, 0], np.inf, values)
+
+    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+        if self.couples_outputs:
+            wrong = np.flatnonzero(1 - y)
+            margins, weights = z[np.repeat(np.flatnonzero(y), y.shape[1] - 1)] - z[wrong], weights[wrong]
+        else:
+            margins = z.multiply(y.reshape(-1, 1)).tocsr()
+        shortfalls = program.constants(np.ones(len(weights))) - margins
+        program.add_kinks(shortfalls, 0.0, *((weights,) if self._power == 1 else (np.inf, 0.5 / weights)))
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..atoms.program import Program, Rows
 from ..errors import ModelError
 from ..kernels.row_gradients import CLIPPED_RESIDUAL, RowGradient
 from ..language import formula
@@ -57,6 +58,9 @@ class HuberLoss(Loss):
 
     def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
         return lowest_kink(y - z, weights, *self.slopes(y))
+
+    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+        program.add_kinks(z - program.constants(y), -self._delta * weights, self._delta * weights, 1 / weights)
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..atoms.program import Program, Rows
 from ..errors import ModelError
 from ..language import formula
 from ..language.loss import Loss
@@ -43,6 +44,9 @@ class QuantileLoss(Loss):
 
     def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
         return lowest_kink(y - z, weights, *self.slopes(y))
+
+    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+        program.add_kinks(z - program.constants(y), *np.outer(self.slopes(y), weights))
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp

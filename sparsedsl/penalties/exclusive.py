@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from ..arrays import Array, offsets
+from ..arrays import Array, Shape, offsets
 from ..atoms import Composed, GroupNorms, IndexSets
 from ..atoms.base import Atom
 from ..atoms.opaque import Opaque
+from ..atoms.program import Program, Rows
 from ..language.expressions import Expression
 from ..language.linear_maps import Gather
 from ..language.penalty import Penalty, refuse_expression
@@ -80,6 +82,11 @@ class SquaredSums(Penalty):
             shares = step / (1 + step * np.arange(1, table.shape[1] + 1))
             table -= np.max(np.cumsum(np.sort(table, axis=1)[:, ::-1], axis=1) * shares[:, None], axis=1, keepdims=True)
         return np.sign(v) * np.maximum(sizes, 0.0)
+
+    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+        sets = self.groups.sets
+        adding = sp.kron(Gather(sets.holder, len(sets)).matrix.T, sp.eye_array(shape[1]), format="csr")
+        program.add_kinks(adding @ program.above_magnitudes(x), -np.inf, np.inf, 1 / weight)
 
     def to_cvxpy(self, x: Any) -> Any:
         import cvxpy as cp

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import Array, Shape
 from ..atoms.base import Atom
+from ..atoms.program import Program, Rows
 from ..errors import ModelError
 from ..language.penalty import Penalty
 from ..structure.axis import Domain
@@ -36,6 +38,19 @@ class NuclearNorm(Penalty):
 
     def dual_norm(self, v: Array) -> float:
         return float(np.linalg.norm(v, 2))
+
+    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+        """Twice the norm is the least trace(V) + sum(t), where [[V, row], [row', t]] is semidefinite for each row."""
+        places = np.arange(x.shape[0]).reshape(shape)
+        count, k = (places := places if shape[0] >= shape[1] else places.T).shape
+        tables, upper = np.empty((count, k + 1, k + 1), int), np.triu_indices(k)
+        shared, own = program.unknowns(len(upper[0])), program.unknowns(count)
+        tables[:, :k, k] = tables[:, k, :k] = places
+        tables[:, k, k] = places.size + np.arange(count)
+        tables[:, *upper] = tables[:, *upper[::-1]] = places.size + count + np.arange(len(upper[0]))
+        program.add_linear(shared, weight / 2 * np.equal(*upper))
+        program.add_linear(own, weight / 2)
+        program.require_semidefinite(sp.vstack([x, own, shared], format="csr")[tables.ravel()], k + 1)
 
     def to_cvxpy(self, x: Any) -> Any:
         import cvxpy as cp

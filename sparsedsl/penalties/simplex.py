@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import Array, Shape
 from ..atoms.base import Atom
+from ..atoms.program import Program, Rows
 from ..language.expressions import Expression
 from ..language.penalty import Penalty
 from ..structure.axis import Domain, axis_of
@@ -47,6 +49,11 @@ class Simplex(Penalty):
 
     def conjugate(self, v: Array) -> float:
         return float(np.sum(v.max(axis=self._axis)))
+
+    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+        sums = np.sum(np.eye(x.shape[0]).reshape(*shape, -1), self._axis).reshape(-1, x.shape[0])
+        program.add_kinks(x, -np.inf, 0.0)
+        program.add_kinks(sp.csr_array(sums) @ x - program.constants(np.ones(len(sums))), -np.inf, np.inf)
 
     def to_cvxpy(self, x: Any) -> list[Any]:
         import cvxpy as cp

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, inner
+from ..arrays import Array, Shape, inner
 from ..atoms import Bounds
 from ..atoms.base import Atom
+from ..atoms.program import NotWritable, Program, Rows
 from ..errors import ModelError
 from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
@@ -56,6 +57,18 @@ class SortedL1(Penalty):
 
     def dual_norm(self, v: Array) -> float:
         return float(np.max(np.cumsum(_largest_first(v)) / np.cumsum(self._weights)))
+
+    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+        """The sum of the j largest sizes is the least j t + sum(max(size - t, 0)) over t."""
+        drops, size = -weight * np.diff(self._weights), x.shape[0]
+        counts = np.flatnonzero(drops)
+        if len(counts) * size > program.rows_left:
+            raise NotWritable
+        sizes, levels = program.above_magnitudes(x), program.unknowns(len(counts))
+        level, entry = divmod(np.arange(len(counts) * size), size)
+        program.add_linear(sizes, weight * self._weights[-1])
+        program.add_linear(levels, drops[counts] * (counts + 1))
+        program.add_kinks(sizes[entry] - levels[level], 0.0, drops[counts][level])
 
     def to_cvxpy(self, x: Any) -> Any:
         import cvxpy as cp

@@ -9,6 +9,7 @@ from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..errors import SolveError
 from .certificate import Certificate, Duals, Evaluation, ridge_duals
+from .interior.finish import Finish
 from .monitor import Monitor
 from .multipliers import Multipliers, newton_cost
 from .selection import Selection
@@ -103,9 +104,10 @@ class Engine:
     def __init__(self, working: WorkingSet, monitor: Monitor, finishes: bool, whole: Certificate | None) -> None:
         self.working, self.form, self.monitor = working, working.form, monitor
         self.finishes = finishes and (self.form.loss.has("curvature") or self.form.loss.has("prox"))
-        self.certificate, self.snap = whole or Certificate(working.form), Snap(working.form)
+        self.certificate = whole or Certificate(working.form)
         self.is_whole, self.has_stalled = whole is not None, False
         self.newton: Multipliers | None = None
+        self.interior, self.newton_work = Finish(self.form), 0.0
         self.reluctance, self.idle, self.least = 1.0, 0.0, (np.inf, np.inf, np.inf)
         self._system: System | None = None
         form = self.form
@@ -120,18 +122,24 @@ class Engine:
         """From a point of the whole problem. `is_warm` says that it is the answer to a nearby model."""
         x, self.latest, self.is_warm = self.working.restrict(latest.x), latest, is_warm
         self.split, self.x, self.duals = Split(self.form, x), x, duals
+        self.snap = Snap(self.form, self.split.squares)
         self.method = method_for(self, x, duals)
 
     def take_over(self, other: "Engine") -> None:
-        """From the same rows at other prices. If Newton steps were needed there, they start at once."""
-        if other.newton is not None and other.latest.violation <= self.monitor.tol:
+        """From the same rows at other prices. The method that was needed there starts at once."""
+        if other.interior.has_succeeded:
+            self.interior.wait = 0.0
+        elif other.newton is not None and other.latest.violation <= self.monitor.tol:
             theta = other.duals.loss
             self.duals = Duals(other.duals.couplings, None if theta is None else self.form.loss.admitted(theta))
             self.newton = Multipliers(self.split, self.system, self.x, self.duals, self.monitor, other.newton)
 
     def advance(self) -> tuple[Evaluation, Duals]:
         """The evaluation is of the whole problem if the working set is, and else of the working set's."""
-        method, earlier = self.method, self.duals
+        method, earlier, before = self.method, self.duals, self.monitor.iterations
+        may_finish = self.finishes and self.working.columns is not None
+        if may_finish and self.interior.is_due(1 + method.work + self.newton_work) and self._has_gained_inside():
+            return self.latest, self.duals
         if self.newton is None and self.finishes and method.work > 3e6 * self.reluctance:
             cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
             if method.work > self.reluctance * cost:
@@ -142,14 +150,36 @@ class Engine:
         budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
         self.x, self.duals = (self.newton or method).advance(budget)
         evaluation = self.latest = self._evaluated()
+        if self.newton is not None:
+            self.newton_work += (1 + self.monitor.iterations - before) * newton_cost(self.split, self.system, self.x)
         if evaluation.violation > self.monitor.tol and evaluation.violation > 0.5 * self.least[2]:
             self._refuse_if_infeasible(earlier)
         self._watch(evaluation)
         return evaluation, self.duals
 
-    def _evaluated(self) -> Evaluation:
+    def _has_gained_inside(self) -> bool:
+        """If the interior point is better but not final, Newton steps go on from it."""
+        state, self.newton = (self.x, self.duals, self.newton), None
+
+        def evaluate(x: Array, duals: Duals, rho: float) -> Evaluation:
+            self.x, self.duals = x, duals
+            return self._evaluated(rho)
+
+        best = self.interior.run(self.split, evaluate, self.monitor)
+        if best is None or not (self.interior.has_succeeded or self.monitor.rank(best) < self.monitor.rank(self.latest)):
+            self.x, self.duals, self.newton = state
+            if best is not None and self.is_whole:
+                self.monitor.bound = max(self.monitor.bound, best.bound)
+            return False
+        assert best.duals is not None
+        self.latest, self.duals, self.idle = best, best.duals, 0
+        self.x = self.working.restrict(best.x) if self.is_whole else best.x
+        self.newton = Multipliers(self.split, self.system, self.x, self.duals, self.monitor, state[2] or 100.0)
+        return True
+
+    def _evaluated(self, rho: float | None = None) -> Evaluation:
         x, monitor, images = self.x, self.monitor, []
-        terms, rho = (self.newton.terms[1:], 1.0) if self.newton else (self.split.coupled, self.method.rho)
+        terms, rho = (self.newton.terms[1:], 1.0) if self.newton else (self.split.coupled, rho or self.method.rho)
         for term, dual in zip(terms, self.duals.couplings, strict=False):
             argument = term.argument(x)
             images.append(

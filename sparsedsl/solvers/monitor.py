@@ -74,7 +74,7 @@ class Monitor:
         A `provisional` record ends the solve as optimal only if no steps are left.
         """
         self.bound = max(self.bound, evaluation.bound)
-        if not self._has_best or self.is_final(evaluation) or self._rank(evaluation) <= self._rank(self.best):
+        if not self._has_best or self.is_final(evaluation) or self.rank(evaluation) <= self.rank(self.best):
             self.best, self._has_best = evaluation, True
         interrupted, self._recorded_at = self.on_record(self), time.perf_counter()
         may_end = not provisional and (self.trusts_start or self.iterations)
@@ -90,5 +90,5 @@ class Monitor:
         gap = self._gap_of(evaluation)
         return min(gap, evaluation.residual) <= self.target(evaluation) < np.inf and evaluation.violation <= self.tol
 
-    def _rank(self, evaluation: Evaluation) -> tuple[float, float]:
+    def rank(self, evaluation: Evaluation) -> tuple[float, float]:
         return max(evaluation.violation, self.tol), evaluation.objective

@@ -117,7 +117,7 @@ class Multipliers:
                 is_blocked, decrement = decrement > 1e-6 * level, 0.0
         near = self.terms[0].multiplier(x, self.duals[0], 1.0)[1]
         self.x, self.anchor, self.is_adapting = x, anchor, False
-        if steps == _MOST_STEPS or is_blocked:  # the multipliers wait for a subproblem that is easier to solve
+        if (steps == _MOST_STEPS and decrement > enough) or is_blocked:  # the multipliers wait for a subproblem that is easier to solve
             self._scale(max(1 / 3, 1e-4 * flatness / self.rho))
         else:
             self._adapt(

@@ -16,7 +16,9 @@ NOISE = 1e-6  # a share so small that removing it is worth any loss within the t
 class Snap:
     """A row with one entry that is zero makes that entry zero, and one with two of equal magnitude ties them."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, squares: Array | float = 1.0) -> None:
+        """A tie is set to the mean of its entries, weighted by their columns' `squares`, to keep the predictions."""
+        self.weights = np.broadcast_to(squares, form.shape).ravel()
         self.form, penalty = form, form.penalty
         self.rules = []
         for coupling in form.couplings:
@@ -56,7 +58,7 @@ class Snap:
             tied = np.flatnonzero(_vanishing(coupling.penalty, image, tiny)[rows])
             ties.append((tails[tied], heads[tied], opposed[tied]))
         piece, signs = tied_pieces(size, ties)
-        levels = np.bincount(piece, signs * x, size) / np.maximum(np.bincount(piece, minlength=size), 1)
+        levels = np.bincount(piece, signs * x * self.weights / np.bincount(piece, self.weights)[piece], size)
         levels[piece[held]] = signs[held] * x[held]
         levels[piece[is_zero]] = 0.0
         snapped = signs * levels[piece]

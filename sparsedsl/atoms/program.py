@@ -1,0 +1,112 @@
+"""Terms written as kinks and cones, which is the form that the interior-point method takes.
+
+Everything is `Rows`: a sparse matrix whose rows are affine functions. Its first column is the constant, the next are
+the terms' arguments, and the rest are extra unknowns that are minimised over.
+"""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array
+from ..structure.index_sets import IndexSets
+
+Rows = Any
+
+
+class NotWritable(Exception):
+    """A term has no such form, or it would be too large."""
+
+
+class Program:
+    """It holds at most `spare` extra unknowns and `most_rows` rows."""
+
+    def __init__(self, size: int, spare: int, most_rows: int) -> None:
+        self.width, self.used, self.rows_left = 1 + size + spare, 1, most_rows
+        self.cost = np.zeros(self.width)
+        self.kinks: list[tuple[Rows, Array]] = []  # with the lower slopes, the upper ones and the softnesses
+        self.cones: list[tuple[Rows, Array]] = []  # with their sizes
+        self.matrices: list[tuple[Rows, int]] = []  # with their order
+        self.smooth: list[tuple[Rows, Any]] = []  # with their loss
+        self.arguments = self.unknowns(size)
+
+    def unknowns(self, count: int) -> Rows:
+        self.used += count
+        if self.used > self.width:
+            raise NotWritable
+        return sp.eye_array(count, self.width, k=self.used - count, format="csr")
+
+    def constants(self, values: Array) -> Rows:
+        return sp.csr_array(values.reshape(-1, 1)) @ sp.eye_array(1, self.width, format="csr")
+
+    def reserve(self, count: int) -> None:
+        self.rows_left -= count
+        if self.rows_left < 0:
+            raise NotWritable
+
+    def add_linear(self, rows: Rows, weights: Any) -> None:
+        self.cost += rows.T @ np.broadcast_to(weights, rows.shape[0])
+
+    def add_kinks(self, rows: Rows, lower: Any, upper: Any, softness: Any = 0.0) -> None:
+        """For each row r, the greatest u r - softness u^2 / 2 over lower <= u <= upper.
+
+        A magnitude has the slopes -1 and 1, the constraint r <= 0 has 0 and inf, and a square has no limits.
+        """
+        table = np.array([np.broadcast_to(values, rows.shape[0]) for values in (lower, upper, softness)], float)
+        if len(kept := np.flatnonzero((table[0] < table[1]) & (table[2] < np.inf))):
+            self.reserve(len(kept))
+            self.kinks.append((rows[kept], table[:, kept]))
+
+    def add_smooth(self, rows: Rows, loss: Any) -> None:
+        self.reserve(rows.shape[0])
+        self.smooth.append((rows, loss))
+
+    def require_semidefinite(self, rows: Rows, order: int) -> None:
+        """Of symmetric matrices, which lie one after another."""
+        self.reserve(rows.shape[0])
+        self.matrices.append((rows, order))
+
+    def above_magnitudes(self, rows: Rows, bounds: Rows | None = None) -> Rows:
+        """Rows that are held at or above the magnitudes of these."""
+        bounds = self.unknowns(rows.shape[0]) if bounds is None else bounds
+        self.add_kinks(sp.vstack([rows - bounds, -rows - bounds], format="csr"), 0.0, np.inf)
+        return bounds
+
+    def add_norms(self, rows: Rows, sets: IndexSets, weights: Array, ord: float) -> None:
+        if sets.sizes.sum() > self.rows_left:
+            raise NotWritable
+        sets, norms = sets.in_full(), self.unknowns(len(sets))
+        members, bounds = rows[sets.members], norms[sets.holder]
+        self.add_linear(norms, weights)
+        if ord == 2:
+            order = np.argsort(np.r_[np.arange(len(sets)), sets.holder], kind="stable")
+            self._require_balls(sp.vstack([norms, members], format="csr")[order], sets.sizes + 1)
+        elif ord == np.inf:
+            self.above_magnitudes(members, bounds)
+        else:  # each magnitude is at most share^(1 / ord) * norm^(1 - 1 / ord), and the shares add up to the norm
+            shares, count = self.unknowns(len(sets.members)), len(sets.members)
+            self._require_below_mean(self.above_magnitudes(members), shares, bounds, 1 / ord)
+            self.add_kinks(sp.csr_array((np.ones(count), np.arange(count), sets.starts)) @ shares - norms, 0.0, np.inf)
+
+    def _require_balls(self, rows: Rows, sizes: Array) -> None:
+        """Runs of rows, in which the first bounds the length of the others."""
+        self.reserve(rows.shape[0])
+        self.cones.append((rows, sizes))
+
+    def _require_below_mean(self, rows: Rows, first: Rows, second: Rows, power: float) -> None:
+        """rows <= first^power * second^(1 - power). Each binary digit of the power is one square root."""
+        count, exact = rows.shape[0], Fraction(power).limit_denominator(20)
+        if abs(exact - power) > 1e-15:
+            raise NotWritable
+        means, roots = {Fraction(0): second, exact: rows}, []
+        while len(roots) < len(means) - 1:
+            digit, rest = divmod(2 * exact, 1)
+            if rest not in means:
+                means[rest] = self.unknowns(count)
+            factor = first if digit else second
+            roots.append(sp.vstack([factor + means[rest], factor - means[rest], 2 * means[exact]], format="csr"))
+            exact = rest
+        order = np.arange(3 * count).reshape(3, count).T.ravel()
+        self._require_balls(sp.vstack([root[order] for root in roots], format="csr"), np.full(count * len(roots), 3))
