@@ -16,6 +16,7 @@ from .base import Atom, Conic
 from .entrywise import Bounds
 from .group_norms import norms_to_cvxpy
 from .opaque import Opaque
+from .program import Program, Rows
 
 _MOST_ROUNDS = 500
 _SWEEPS = 20
@@ -174,10 +175,21 @@ class LatentNorm(Opaque):
                 break
         return multipliers, inner(descent, move) / inner(costs, own)
 
+    def _unfolded(self) -> tuple[IndexSets, Any]:
+        """The groups over the parts, and the matrix that adds the parts up."""
+        sets, parts = self.sets, np.arange(len(self.sets.members))
+        return IndexSets(sets.starts, parts, sets.parent), sp.csr_array((np.ones(len(parts)), (sets.members, parts)))
+
+    def write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+        disjoint, adding = self._unfolded()
+        parts = program.unknowns(adding.shape[1])
+        program.add_norms(parts, disjoint, weight * self.weights, 2)
+        program.add_kinks(adding @ parts - x, -np.inf, np.inf)
+
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
         import cvxpy as cp
 
-        sets, count = self.sets, len(self.sets.members)
-        parts, adding = cp.Variable(count), sp.csr_array((np.ones(count), (sets.members, np.arange(count))))
-        value, cones = norms_to_cvxpy(parts, IndexSets(sets.starts, np.arange(count), sets.parent), self.weights, 2)
+        disjoint, adding = self._unfolded()
+        parts = cp.Variable(adding.shape[1])
+        value, cones = norms_to_cvxpy(parts, disjoint, self.weights, 2)
         return value, [*cones, adding @ parts == x]

@@ -67,6 +67,9 @@ class Stacked(DataTerm):
     def admitted(self, theta: Array) -> Array:
         return _column([term.admitted(piece) for term, piece in self.pieces(theta)])
 
+    def steepness(self, theta: Array) -> float:
+        return sum((term.steepness(piece) for term, piece in self.pieces(theta)), 0.0)
+
     def gauge(self, theta: Array) -> float:
         return max((term.gauge(piece) for term, piece in self.pieces(theta)), default=1.0)
 

@@ -24,6 +24,7 @@ class DataTerm(ABC):
     name: str
     is_quadratic = has_asymptotes = False
     is_convex = True
+    ignores_shifts = False  # whether adding one number to every z leaves the value as it is
     floor = -np.inf  # a lower bound on the value
     distance: tuple[float, Array] | None = None  # c and t, if it is known to be c * |z - t|^2 / 2
 
@@ -67,6 +68,10 @@ class DataTerm(ABC):
     def largest(self, z: Array) -> float:
         """The magnitude that sets the rounding error of the predictions in use."""
         return float(np.abs(z if (used := self.rows_in_use) is None else z[used]).max(initial=0))
+
+    def steepness(self, theta: Array) -> float:
+        """How much the value can change for a small change of every z, given a subgradient."""
+        return float(np.abs(theta).sum())
 
     def prox(self, v: Array, steps: Array) -> Array:
         """The minimiser of value(z) + sum((z - v)^2 / (2 * steps)). `steps` broadcasts to v, and is `evened`."""
@@ -230,6 +235,13 @@ class RowSum(DataTerm):
     @cached_property
     def _inverse_limits(self) -> list[Array]:
         return [1 / np.where(np.abs(limit) > 1e-300, limit, np.inf) for limit in self._limits]
+
+    def steepness(self, theta: Array) -> float:
+        """Rounding can carry a prediction over a kink, to a slope that theta does not show."""
+        if self._defines("gradient") or not self._defines("slopes"):
+            return super().steepness(theta)
+        lower, upper = (np.abs(np.where(np.isfinite(limit), limit, 0.0)) for limit in self._limits)
+        return super().steepness(np.maximum(np.abs(theta), np.maximum(lower, upper)))
 
     def gauge(self, theta: Array) -> float:
         if not self._defines("slopes"):

@@ -74,7 +74,7 @@ class Risks:
 
 
 class PartialLikelihood(DataTerm):
-    name, has_asymptotes = "CoxLoss", True
+    name, has_asymptotes, ignores_shifts = "CoxLoss", True, True
 
     def __init__(self, sets: RiskSets, factor: float) -> None:
         self.sets, self.factor, self.shape = sets, factor, (sets.rows, 1)

@@ -127,7 +127,7 @@ class Accelerated:
             if bend <= self.stiffness * length or length <= 1e-29 * inner(self.scales * new, new):
                 break
             self.stiffness = min(1.3 * bend / length, 10 * self.stiffness) if bend < np.inf else 10 * self.stiffness
-        moved, advance = self.stiffness**2 * length, new - x
+        moved, advance = self.stiffness * length * self.stiffness, new - x
         if not self.accelerate or inner(weighted, advance) < 0:
             self.momentum = 1.0
         momentum = (1 + np.sqrt(1 + 4 * self.momentum**2)) / 2

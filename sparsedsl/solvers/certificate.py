@@ -138,7 +138,7 @@ class Certificate:
         reach = form.loss.largest(z) + (0 if form.ones is None else np.abs(x[form.ones]).max())
         terms = self._magnitudes * x  # they may cancel in z, and leave their errors
         reach += np.sqrt(inner(terms, terms) / x.shape[1])
-        rounding = 4 * EPS * float(abs(objective) + reach * np.abs(theta).sum())
+        rounding = 4 * EPS * float(abs(objective) + reach * form.loss.steepness(theta))
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss)
         if not (self.can_bound and (yield from self._raise_bound(evaluation, candidate, duals))):
             evaluation.gradient = form.add_pulls((yield theta), duals.couplings)
@@ -177,7 +177,9 @@ class Certificate:
             if pinned.any():
                 if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
                     self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
-                found = self._projections[0](theta, duals, partial(self._metrics, evaluation.z, theta, arguments, duals))
+                found = self._projections[0](
+                    theta, duals, partial(self._metrics, evaluation.z, theta, arguments, duals)
+                )
                 if found is None:
                     return False
                 theta, duals = found

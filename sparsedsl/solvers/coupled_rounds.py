@@ -138,7 +138,13 @@ class Engine:
         """The evaluation is of the whole problem if the working set is, and else of the working set's."""
         method, earlier, before = self.method, self.duals, self.monitor.iterations
         may_finish = self.finishes and self.working.columns is not None
-        if may_finish and self.interior.is_due(1 + method.work + self.newton_work) and self._has_gained_inside():
+        work = (
+            1
+            + method.work
+            + self.newton_work
+            + _MOST_WORK * (self.idle >= _PATIENCE - 1 or self.latest.objective == np.inf)
+        )
+        if may_finish and self.interior.is_due(work) and self._has_gained_inside():
             return self.latest, self.duals
         if self.newton is None and self.finishes and method.work > 3e6 * self.reluctance:
             cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
@@ -165,8 +171,10 @@ class Engine:
             self.x, self.duals = x, duals
             return self._evaluated(rho)
 
-        best = self.interior.run(self.split, evaluate, self.monitor)
-        if best is None or not (self.interior.has_succeeded or self.monitor.rank(best) < self.monitor.rank(self.latest)):
+        best = self.interior.run(self.x, self.split, evaluate, self.monitor)
+        if best is None or not (
+            self.interior.has_succeeded or self.monitor.rank(best) < self.monitor.rank(self.latest)
+        ):
             self.x, self.duals, self.newton = state
             if best is not None and self.is_whole:
                 self.monitor.bound = max(self.monitor.bound, best.bound)

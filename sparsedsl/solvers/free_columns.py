@@ -59,6 +59,8 @@ def _centred(form: Form, rows: Array) -> tuple[Columns, Array]:
     if form.intercept is not None and len(rows) > 1 and (is_ones := rows == form.intercept).any() and weights.any():
         means = centre(columns, weights / weights.sum()) * ~is_ones
         columns[:, is_ones] = 1.0
+    elif form.loss.ignores_shifts and weights.any():
+        means = centre(columns, weights / weights.sum())
     if used is not None:
         columns[~used] = 0.0
     return columns, means

@@ -169,7 +169,9 @@ class Lookahead:
         x, shares = working.restrict(trail.points[place - 1]), trail.shares(place, 3)
         if len(shares) > 1:
             points = [x, *(working.restrict(trail.points[place - 1 - back]) for back in range(1, len(shares)))]
-            ahead = certificate.evaluate(form.penalty.project(extrapolated(form, points, shares, trail.shares(place, 2))))
+            ahead = certificate.evaluate(
+                form.penalty.project(extrapolated(form, points, shares, trail.shares(place, 2)))
+            )
             if ahead.objective < last.loss + form.penalty_value(x):
                 return ahead
         return certificate.evaluate(x, last.z)

@@ -70,6 +70,8 @@ class Multipliers:
         """One update of the multipliers."""
         split, centre, x, decrement = self.split, self.x, self.x, np.inf
         arguments = [term.argument(x) for term in self.terms]
+        if not np.isfinite(split.form.loss.value(arguments[-1]) + sum(dual.sum() for dual in self.duals)):
+            return x, split.offered(x, self.duals)  # the loss has overflowed
         level = self._level(arguments[-1])
         flatness = self._flatness(arguments[-1], level)
         if self.rho > _STIFFEST * flatness:
@@ -117,7 +119,9 @@ class Multipliers:
                 is_blocked, decrement = decrement > 1e-6 * level, 0.0
         near = self.terms[0].multiplier(x, self.duals[0], 1.0)[1]
         self.x, self.anchor, self.is_adapting = x, anchor, False
-        if (steps == _MOST_STEPS and decrement > enough) or is_blocked:  # the multipliers wait for a subproblem that is easier to solve
+        if (
+            steps == _MOST_STEPS and decrement > enough
+        ) or is_blocked:  # the multipliers wait for a subproblem that is easier to solve
             self._scale(max(1 / 3, 1e-4 * flatness / self.rho))
         else:
             self._adapt(

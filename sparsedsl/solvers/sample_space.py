@@ -182,7 +182,9 @@ class _Attempt:
             return np.zeros(len(roots))
         return (start.refitted - start.theta)[:, 0] / np.where(roots > 0, roots, np.inf)
 
-    def run(self, whitener: Array, growth: float, normals: _Normals, reduction: float, monitor: Monitor) -> Array | None:
+    def run(
+        self, whitener: Array, growth: float, normals: _Normals, reduction: float, monitor: Monitor
+    ) -> Array | None:
         units, columns, n = self.units, self.columns, len(whitener)
         residual, lengths, shrunk = np.zeros(n), self.lengths, units.shrunk(self.correlations)
         enough = reduction * units.violation(units.lengths(shrunk) - units.weights, lengths)

@@ -51,6 +51,11 @@ class Assembly:
         constants = [rows[:, : own.stop] @ np.r_[1.0, offset] for rows in self.parts]
         return matrices, constants, np.r_[cost[own] @ matrix, cost[self.extra]]
 
+    def natural_sizes(self) -> Array:
+        """Of x's entries: 1, or more where it takes more to move a prediction by 1."""
+        largest = np.abs(self._maps[0][self.starts[-2] :]).max(axis=0, initial=0)
+        return 1 / np.where((largest > 0) & (largest < 1), largest, 1.0)
+
     def blocks(self, matrices: list[Array], sizes: list[Array], level: float) -> list[Block]:
         """On the central path at this level, with slacks of these sizes."""
         program, own = self.program, iter(sizes)
@@ -65,7 +70,9 @@ class Assembly:
         """The direct penalty's, and the others."""
         pulls = sum((rows.T @ block.dual for rows, block in zip(self.parts, blocks, strict=True)), self.program.cost)
         direct, *coupled, theta = np.split(pulls[1 : self.extra.start, None], self.starts[1:-1])
-        return direct.reshape(self.form.shape), Duals(coupled, self.form.loss.admitted(theta.reshape(self.form.loss.shape)))
+        return direct.reshape(self.form.shape), Duals(
+            coupled, self.form.loss.admitted(theta.reshape(self.form.loss.shape))
+        )
 
 
 def independent_columns(matrix: Array) -> Array:

@@ -13,7 +13,8 @@ from ..certificate import Duals
 from .assembly import Assembly, independent_columns
 from .blocks import Block, Move
 
-_MOST_STEPS = 200
+_MOST_STEPS = 120
+_REACH = 3.0  # of the leash, in the unknowns' own sizes
 _TO_BOUNDARY = 0.98
 _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end the run
 
@@ -21,7 +22,8 @@ _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end
 class CentralPath:
     """It starts at zero and far inside, where every kink is blurred."""
 
-    def __init__(self, assembly: Assembly) -> None:
+    def __init__(self, assembly: Assembly, x: Array) -> None:
+        """x gives only the unknowns' sizes."""
         self.assembly, (matrices, constants, cost) = assembly, assembly.linear_parts()
         self.point, self.constants, self.values = np.zeros(len(cost)), constants, list(constants)
         sizes = [np.abs(m).sum(axis=1) + np.abs(own) + 1e-30 for m, own in zip(matrices, constants, strict=True)]
@@ -32,6 +34,9 @@ class CentralPath:
         count = len(matrices) - len(assembly.program.smooth)
         seen = matrices[:count] + [b.scaled(m) for b, m in zip(self.blocks[count:], matrices[count:], strict=True)]
         self.moving = independent_columns(np.vstack(seen))
+        self.leash = np.r_[1 / (_REACH * np.maximum(assembly.natural_sizes(), np.abs(x).ravel())), 0 * cost[x.size :]][
+            self.moving
+        ]
         self.matrices, self.cost = [matrix[:, self.moving] for matrix in matrices], cost[self.moving]
 
     def _first_level(self, sizes: list[Array], least: float) -> float:
@@ -51,7 +56,8 @@ class CentralPath:
 
     @property
     def gap(self) -> float:
-        return self.level * sum(block.degree or len(block.dual) for block in self.blocks)
+        held = np.square(self.leash * self.point[self.moving]).sum()
+        return self.level * (held + sum(block.degree or len(block.dual) for block in self.blocks))
 
     def duals(self) -> tuple[Array, Duals]:
         return self.assembly.duals(self.blocks)
@@ -74,7 +80,7 @@ class CentralPath:
 
     def _step(self) -> float:
         """Return its length."""
-        system = _System(self.blocks, self.matrices, self.cost)
+        system = _System(self.blocks, self.matrices, self.cost, self.point[self.moving], self.leash, self.level)
         _, _, moves = system.solve(0.0, [Move() for _ in self.blocks])
         reached = 1 / max(1.0, *(move.haste for move in moves))
         aim = self.level * max((1 - reached) ** 3, 0.05 if self.assembly.program.smooth else 1e-3)
@@ -99,17 +105,22 @@ class CentralPath:
 
 
 class _System:
-    def __init__(self, blocks: list[Block], matrices: list[Array], cost: Array) -> None:
-        self.blocks, self.matrices = blocks, matrices
+    """The barriers would push the point far along any direction that costs nothing. A ridge that fades holds it."""
+
+    def __init__(
+        self, blocks: list[Block], matrices: list[Array], cost: Array, point: Array, leash: Array, level: float
+    ) -> None:
+        self.blocks, self.matrices, self.pull = blocks, matrices, leash * point / np.sqrt(level)
         parts = [block.scaled(matrix) for block, matrix in zip(blocks, matrices, strict=True)]
-        self.rows, self.cuts = np.vstack(parts), offsets([len(part) for part in parts])[1:-1]
+        self.rows = np.vstack([*parts, np.diag(np.sqrt(level) * leash)])
+        self.cuts = offsets([len(part) for part in parts])[1:]
         self.gradient = sum((block.dual @ matrix for block, matrix in zip(blocks, matrices, strict=True)), cost)
-        floor = np.diag(1e-15 * np.linalg.norm(self.rows, axis=0) + 1e-150)
-        self.lower = np.linalg.qr(np.vstack([self.rows, floor]), "r").T.copy()
+        self.lower = np.linalg.qr(self.rows, "r").T.copy()
 
     def solve(self, aim: float, earlier: list[Move]) -> tuple[Array, list[Array], list[Move]]:
         """The direction, the changes of the blocks' rows, and their moves."""
-        pushed = np.concatenate([block.shift(aim, move.second) for block, move in zip(self.blocks, earlier, strict=True)])
+        shifts = [block.shift(aim, move.second) for block, move in zip(self.blocks, earlier, strict=True)]
+        pushed = np.concatenate([*shifts, aim * self.pull])
         direction = np.zeros(len(self.gradient))
         for _ in range(3):
             cholesky_solve(self.lower, refinement := -(self.gradient + pushed @ self.rows)[None])
@@ -117,6 +128,6 @@ class _System:
             pushed += self.rows @ refinement[0]
         if not np.isfinite(direction).all():
             raise np.linalg.LinAlgError
-        changes, parts = [matrix @ direction for matrix in self.matrices], np.split(pushed, self.cuts)
+        changes, parts = [matrix @ direction for matrix in self.matrices], np.split(pushed, self.cuts)[:-1]
         moves = [block.move(*own) for block, *own in zip(self.blocks, changes, parts, strict=True)]
         return direction, changes, moves

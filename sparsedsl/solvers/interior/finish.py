@@ -16,7 +16,7 @@ from .central_path import CentralPath
 _USUAL_STEPS = 30
 _LEAST_WAIT = 6e7
 _FIRST_CHECK, _LAST_CHECK = 1e-3, 1e-8  # the path's own gap, over the one that is asked for
-_STIFFNESSES = 10.0 ** np.arange(-2, 13, 2)
+_STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
 
 # The evaluation of a point that the direct prox gave, with the couplings' proxes at that multiple of their stiffness.
 Evaluate = Callable[[Array, Duals, float], Evaluation]
@@ -41,18 +41,23 @@ class Finish:
                 self.wait = np.inf
         return work > self.wait
 
-    def run(self, split: Split, evaluate: Evaluate, monitor: Monitor) -> Evaluation | None:
+    def run(self, x: Array, split: Split, evaluate: Evaluate, monitor: Monitor) -> Evaluation | None:
         """The best point found, with the best bound."""
         assert self.assembly is not None
         form, self.wait, self._bound, self._best = self.form, np.inf, -np.inf, None
-        path, before = CentralPath(self.assembly), np.inf
+        path, before = CentralPath(self.assembly, x), np.inf
+        checked_at = np.inf
         for _ in path.steps():
             monitor.iterations += 1
             if not monitor.steps_left:
                 break
             objective = form.objective(x := path.x, form.predictions(x))
             target = monitor.target(Evaluation(x, x, objective, -np.inf, 0.0, x, x))
-            if path.gap <= _FIRST_CHECK * target < np.inf and abs(objective - before) <= 1e3 * target:
+            if (
+                path.gap <= min(_FIRST_CHECK * target, checked_at / 5)
+                and abs(objective - before) <= 1e3 * target < np.inf
+            ):
+                checked_at = path.gap
                 self._sharpen(path, split, evaluate, monitor)
                 if self.has_succeeded or path.gap <= _LAST_CHECK * target:
                     return self._best
@@ -67,9 +72,11 @@ class Finish:
             return
         direct = direct if split.direct.ridge is None else direct - split.direct.ridge * x
         stiffest = evaluate(split.direct.multiplier(x, direct, 1e30)[1], duals, 1e30)
+        self._bound, form = max(self._bound, stiffest.bound), self.form
         for rho in _STIFFNESSES:
-            self._bound = max(self._bound, stiffest.bound)
-            self._consider(evaluate(split.direct.multiplier(x, direct, rho)[1], duals, rho), monitor)
+            near = split.direct.multiplier(x, direct, rho)[1]
+            if form.objective(near, form.predictions(near)) <= stiffest.objective + monitor.target(stiffest):
+                self._consider(evaluate(near, duals, rho), monitor)
             if self.has_succeeded:
                 return
         self._consider(stiffest, monitor)
