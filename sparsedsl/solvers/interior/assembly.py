@@ -54,7 +54,9 @@ class Assembly:
     def natural_sizes(self) -> Array:
         """Of x's entries: 1, or more where it takes more to move a prediction by 1."""
         largest = np.abs(self._maps[0][self.starts[-2] :]).max(axis=0, initial=0)
-        return 1 / np.where((largest > 0) & (largest < 1), largest, 1.0)
+        is_free = np.broadcast_to(self.form.penalty.free, self.form.shape).ravel()
+        cancelled = np.where(is_free & (largest == 1), largest.max(), 1.0)  # an intercept takes up the columns' means
+        return cancelled / np.where((largest > 0) & (largest < 1), largest, 1.0)
 
     def blocks(self, matrices: list[Array], sizes: list[Array], level: float) -> list[Block]:
         """On the central path at this level, with slacks of these sizes."""
