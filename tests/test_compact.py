@@ -33,7 +33,7 @@ def test_products_have_the_precision_of_float64(at_any_size, monkeypatch, dtype,
     X = rng.uniform(-128, 127, shape).astype(dtype, order)
     design, wide = as_design(X), X.astype(float)
     assert isinstance(design, compact.CompactDesign) and np.shares_memory(design.array, X)
-    for k, density, threads in [(1, 1, 3), (1, 0.02, 1), (3, 0, 1), (5, 1, 3), (19, 0.5, 2)]:
+    for k, density, threads in [(1, 1, 3), (1, 0.02, 1), (3, 0, 1), (5, 1, 3), (11, 1, 2), (19, 0.5, 2), (40, 0.9, 1)]:
         W = rng.standard_normal((shape[1], k)) * (rng.random((shape[1], 1)) < density)
         R = rng.standard_normal((k, shape[0])).T
         with limit_threads(threads):

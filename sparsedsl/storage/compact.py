@@ -1,6 +1,6 @@
 """Arrays of a type narrower than float64, such as int8 genotypes. They stay in their type."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .moments import Moments
 
 _TYPES = tuple(map(np.dtype, ("?", "i1", "u1", "i2", "u2", "i4", "f4")))
 _LEAST_ENTRIES = 1 << 18  # a smaller array does not repay compiling
+_SIDE = 768  # of a tile for BLAS
 _WORK_PER_CALL = 1 << 29  # multiply-adds, after which a kernel returns for Ctrl-C
 
 
@@ -54,9 +55,21 @@ class CompactDesign(DenseDesign):
 
 def _product(matrix: Array, lines: Array, V: Array, adds: bool) -> Array:
     """matrix[lines].T @ V if it `adds` lines, else matrix[lines] @ V."""
+    if V.shape[1] > 2 * WIDEST:
+        return _wide_product(matrix, lines, V, adds)
     matrix = read_only(matrix.view(np.uint8) if matrix.dtype == bool else matrix)
     groups = np.array_split(V, -(-V.shape[1] // WIDEST) or 1, axis=1)
     return np.hstack([_narrow_product(matrix, lines, for_kernel(group), adds) for group in groups])
+
+
+def _wide_product(matrix: Array, lines: Array, V: Array, adds: bool) -> Array:
+    """With many right-hand sides, arithmetic is all that counts, and BLAS is fastest on large tiles."""
+    out = np.zeros((matrix.shape[1] if adds else len(lines), V.shape[1]))
+    for top, left in product(range(0, len(lines), _SIDE), range(0, matrix.shape[1], _SIDE)):
+        down, across = slice(top, top + _SIDE), slice(left, left + _SIDE)
+        tile = matrix[lines[down], across].astype(float)
+        out[across if adds else down] += tile.T @ V[down] if adds else tile @ V[across]
+    return out
 
 
 def _narrow_product(matrix: Array, lines: Array, V: Array, adds: bool) -> Array:
