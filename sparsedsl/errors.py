@@ -1,8 +1,8 @@
 """What the library raises and warns with."""
 
 import contextlib
+import inspect
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -26,8 +26,8 @@ class ConvergenceWarning(UserWarning):
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
-    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+    package, frame, level = os.path.dirname(__file__) + os.sep, inspect.currentframe(), 1
+    while frame and frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

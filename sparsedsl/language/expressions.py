@@ -1,10 +1,12 @@
 """Variables and affine expressions."""
 
+import inspect
 import math
-import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -169,8 +171,8 @@ class Expression(Printable):
     @property
     def __array_interface__(self) -> Any:
         """A frame's `dot` converts its operand and fails obscurely. A sparse `@` needs that conversion to pass."""
-        is_wrapped = sys._getframe(1).f_code.co_name == "asarray"  # as from SciPy 1.18
-        if sys._getframe(1 + is_wrapped).f_code.co_name == "dot":
+        _, *callers = (frame.f_code.co_name for frame, _ in islice(walk_stack(inspect.currentframe()), 3))
+        if callers[:1] == ["dot"] or callers == ["asarray", "dot"]:  # the second from SciPy 1.18 on
             raise ModelError(
                 f"A data frame, a series or a LinearOperator does not hand @ over. Write sparsedsl.matmul(X, {self})."
             )
