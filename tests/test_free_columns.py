@@ -78,3 +78,16 @@ def test_so_may_a_row_that_is_never_at_risk_in_one_of_two_losses():
         for own in (filled, X)
     )
     assert fit.gap < 1e-5 and fit.objective == pytest.approx(expected.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("kind", [np.array, sp.csc_array])
+@pytest.mark.parametrize("loss", [sd.LogisticLoss, sd.HingeLoss])
+@pytest.mark.parametrize("huge", [1e14, 1e20])
+def test_a_huge_entry_on_the_right_side_of_a_classifier_is_as_no_row(kind, loss, huge):
+    labels = X[:, 0] + np.random.default_rng(0).logistic(size=200) > 0
+    row, filled = labels.argmax(), X.copy()
+    filled[row, 0] = huge
+    expected = sd.solve(loss(np.delete(X, row, 0), np.delete(labels, row), reduction="sum") + 40 * PENALTY)
+    fit = sd.solve(loss(kind(filled), labels, reduction="sum") + 40 * PENALTY)
+    assert fit.status == "optimal" and fit.gap < 1e-3
+    assert fit.objective == pytest.approx(expected.objective, rel=2e-6)

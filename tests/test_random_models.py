@@ -78,6 +78,14 @@ ILL_CONDITIONED = {
     "lam 0": 100,
     "one of two graphs at lam 0": 10540,
     "lam far above lambda_max": 168,
+    "a weight of 1e6 on an affine term": 10935,
+    "ties between columns of unlike sizes": 10404,
+    "a simplex over scaled columns": 11736,
+    "a Poisson loss that overflows on a simplex": 11339,
+    "a simplex beside latent groups": 11897,
+    "free columns with huge means in Cox's model": 11257,
+    "a hinge that rounding moves over its kink": 11697,
+    "quantiles that are fitted exactly": 10884,
 }
 
 
@@ -85,6 +93,13 @@ ILL_CONDITIONED = {
 def test_an_ill_conditioned_model_ends_optimal(seed):
     trial = oracle_hard.trial(oracle_hard.hard_model(seed), max_iter=500)
     assert (trial.status, trial.faults, trial.is_matched) == ("optimal", {}, True)
+
+
+@pytest.mark.parametrize("seed", [11186, 20499])
+def test_so_does_one_that_cvxpy_cannot_solve(seed):
+    """Classes that share a huge mean; a huge weight on sums that should be zero. The objective is checked by hand."""
+    trial = oracle_hard.trial(oracle_hard.hard_model(seed), max_iter=500)
+    assert (trial.status, trial.faults) == ("optimal", {})
 
 
 @pytest.mark.parametrize(("seed", "kind"), [(8, "infeasible"), (209, "no minimiser")])

@@ -204,3 +204,9 @@ def test_a_start_at_which_the_loss_is_vast_gives_no_false_bound(mean):
     assert cold.status == "optimal" and cold.objective == pytest.approx(best, rel=1e-5)
     assert far.status != "optimal" or far.objective == pytest.approx(best, rel=1e-5)
     assert not far.objective - far.gap > best + 1e-7
+
+
+def test_a_loss_that_is_written_twice_counts_twice():
+    loss, theirs = sd.SquaredLoss(X, Y), linear_model.LassoLars(0.1).fit(X, Y)
+    fit = sd.solve(loss + 0.3 * sd.L1() + 2 * loss, tol=1e-12)
+    close(fit.coef, theirs.coef_, 1e-6)

@@ -100,7 +100,8 @@ class Program:
         count, exact = rows.shape[0], Fraction(power).limit_denominator(20)
         if abs(exact - power) > 1e-15:
             raise NotWritable
-        means, roots = {Fraction(0): second, exact: rows}, []
+        means = {Fraction(0): second, exact: rows}
+        roots: list[Rows] = []
         while len(roots) < len(means) - 1:
             digit, rest = divmod(2 * exact, 1)
             if rest not in means:

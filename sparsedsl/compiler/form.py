@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import EPS, Array
 from ..language.data_term import DataTerm
 from ..storage.design import Design
 from ..storage.in_memory import DenseDesign
@@ -32,6 +33,17 @@ class Coupling:
     @cached_property
     def transposed(self) -> Any:
         return self.matrix.T.tocsr()
+
+    @cached_property
+    def _magnitudes(self) -> Any:
+        """Of the rows that add numbers up. The others are exact."""
+        return sp.diags_array(1.0 * (np.diff(self.matrix.indptr) + (self.offset != 0) > 1)) @ abs(self.matrix)
+
+    def rounding(self, x: Array) -> float:
+        """Of the value. Under a large weight it matters that a sum which should be zero is not quite."""
+        if not self._magnitudes.nnz or not all(o.atom.is_set or o.atom.has("dual_norm") for o in self.penalty.opaque):
+            return 0.0
+        return EPS * self.penalty.value(self._magnitudes @ np.abs(x).reshape(-1, 1), ridge=False)
 
     @property
     def is_void(self) -> bool:

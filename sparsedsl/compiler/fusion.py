@@ -141,6 +141,10 @@ class Fusion(Coupling):
         layer = Layer(2.0, Forest(np.repeat(np.arange(count), lanes), np.full(count, -1)), weights)
         return Regulariser(shape, layers=[layer.keeping(weights > 0)])
 
+    def rounding(self, x: Array) -> float:
+        """A difference of two numbers has a small relative error."""
+        return 0.0
+
     @property
     def is_void(self) -> bool:
         return not self.weights.any()

@@ -17,9 +17,11 @@ import numpy as np
 
 from ..arrays import EPS, Array, inner
 from ..compiler.form import Form
-from ..language.data_term import Curvature
+from ..language.data_term import Curvature, DataTerm
 from .dual_penalty import DualPenalty
 from .orthogonal import Orthogonaliser
+
+_ORDINARY = 100.0  # times the usual prediction
 
 
 @dataclass
@@ -65,6 +67,15 @@ def _magnitudes(form: Form) -> Array:
     if not len(rows):
         return np.zeros((1, 1))
     return form.design.magnitudes(np.array([rows[0], rows[len(rows) // 2], rows[-1]]))[:, None]
+
+
+def _reach(loss: DataTerm, z: Array, theta: Array) -> float:
+    """The size of the predictions, without a few huge ones where the loss is flat."""
+    largest, slopes = loss.largest(z), np.abs(theta)
+    if largest <= _ORDINARY:
+        return largest
+    usual = inner(slopes, np.where(slopes > 0, np.abs(z), 0.0)) / (slopes.sum() or 1.0)
+    return min(largest, _ORDINARY * max(usual, 1.0))
 
 
 # An evaluation under way yields each dual point whose product with the design it needs, and is sent that product.
@@ -135,10 +146,11 @@ class Certificate:
     ) -> _Evaluating:
         form = self.form
         objective = loss + form.penalty_value(x)
-        reach = form.loss.largest(z) + (0 if form.ones is None else np.abs(x[form.ones]).max())
+        reach = _reach(form.loss, z, theta) + (0 if form.ones is None else np.abs(x[form.ones]).max())
         terms = self._magnitudes * x  # they may cancel in z, and leave their errors
         reach += np.sqrt(inner(terms, terms) / x.shape[1])
         rounding = 4 * EPS * float(abs(objective) + reach * form.loss.steepness(theta))
+        rounding += sum(coupling.rounding(x) for coupling in form.couplings)
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss)
         if not (self.can_bound and (yield from self._raise_bound(evaluation, candidate, duals))):
             evaluation.gradient = form.add_pulls((yield theta), duals.couplings)

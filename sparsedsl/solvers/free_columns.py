@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..compiler.form import Form
-from ..storage.columns import Columns, centre, cheapest, dense, pick_columns, weighted_gram
+from ..storage.columns import Columns, cheapest, dense, middle_rows, pick_columns, weighted_gram
 from .linear import scaled_cholesky
 
 _FAINT = 1e-5  # the sine of a column's angle to the span of the others
@@ -49,18 +49,17 @@ def _is_loose(form: Form, rows: Array) -> Array:
 
 
 def _centred(form: Form, rows: Array) -> tuple[Columns, Array]:
-    """Beside an intercept dense columns lose their means, so that a large one is not taken for the intercept's."""
+    """Beside an intercept dense columns lose their centres, so that a large mean is not taken for the intercept's."""
     columns, used, means = cheapest(form.design.columns(rows)), form.loss.rows_in_use, np.zeros(len(rows))
     if sp.issparse(columns):
         if used is not None:
             columns.data *= used[columns.indices]
         return columns, means
-    weights = np.ones(len(columns)) if used is None else used
-    if form.intercept is not None and len(rows) > 1 and (is_ones := rows == form.intercept).any() and weights.any():
-        means = centre(columns, weights / weights.sum()) * ~is_ones
-        columns[:, is_ones] = 1.0
-    elif form.loss.ignores_shifts and weights.any():
-        means = centre(columns, weights / weights.sum())
+    is_ones, counted = rows == form.intercept, np.arange(len(columns)) if used is None else np.flatnonzero(used)
+    if len(counted) and (form.loss.ignores_shifts or (is_ones.any() and len(rows) > 1)):
+        # A median, since the mean of a column with one huge entry would swamp its others.
+        sample = middle_rows(columns, counted)
+        columns -= (means := sample[len(sample) // 2] * ~is_ones)
     if used is not None:
         columns[~used] = 0.0
     return columns, means

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..language.data_term import Curvature
-from ..storage.columns import dense, weighted_gram
+from ..storage.columns import Columns, dense, weighted_gram
 from ..storage.design import Design, column_squares
 from ..storage.in_memory import held
 from ..storage.views import Subset
@@ -20,11 +20,23 @@ from .routing import Routing
 
 # The cosine between the dual point and a free column that counts as rounding.
 _ORTHOGONAL = 2e-14
+_UNEVEN = 1e3  # the ratio of a column's largest entry to its usual one, from which entries are judged one by one
 _FEW = 300  # entries, whose dense system costs about as much as setting up any other
 _MANY = 1000  # entries, from which a sparse factor that fills in costs far more than a dense one
 
 _Move = Callable[[Array, Array, list[Array]], tuple[Array, list[Array]]]
 _Metrics = Callable[[], tuple[Curvature, list[Array]]]  # of the loss and the couplings, found only if a move is needed
+
+
+def _is_uneven(columns: Columns) -> Array:
+    """Flags for the columns in which most non-zero entries are small beside the largest."""
+    if not sp.issparse(columns):
+        sizes = np.abs(columns)
+        return 2 * (_UNEVEN * sizes > sizes.max(axis=0, initial=0)).sum(axis=0) < np.count_nonzero(sizes, axis=0)
+    sizes, counts = np.abs(columns.data), np.diff(columns.indptr)
+    of, largest = np.repeat(np.arange(len(counts)), counts), np.zeros(len(counts))
+    np.maximum.at(largest, of, sizes)
+    return 2 * np.bincount(of, _UNEVEN * sizes > largest[of], len(counts)) < counts
 
 
 class Orthogonaliser:
@@ -48,6 +60,8 @@ class Orthogonaliser:
         self.links = [coupling.transposed[entries] for coupling in form.couplings]
         weights = np.ones(self.design.shape[0]) * (1.0 if (used := form.loss.rows_in_use) is None else used)
         self.lengths = np.sqrt(column_squares(self.design, weights))[self.places[0]]
+        self.is_uneven = _is_uneven(self.columns)[self.places[0]] if self.columns is not None else np.zeros(0, bool)
+        self.magnitudes = abs(self.columns) if self.columns is not None and self.is_uneven.any() else None
         self.link_lengths = [np.sqrt(link.multiply(link).sum(axis=1)) for link in self.links]
         self.is_linked = any(link.nnz for link in self.links)
         self.is_thin = sp.issparse(self.columns) and self._is_sparse_system()
@@ -85,8 +99,14 @@ class Orthogonaliser:
         """`alone` moves only theta."""
         size, last = np.sqrt(inner(theta, theta)), np.inf
         for _ in range(8):
+            # A conjugate forgives rounding beyond its limits, but a huge entry does not.
+            if self.magnitudes is not None:
+                theta = self.form.loss.admitted(theta)
             residual = self._pull(theta, duals)
             allowed = self.lengths * np.sqrt(inner(theta, theta))
+            if self.magnitudes is not None:  # a huge entry, where theta is zero, would excuse any residual
+                terms = (self.magnitudes.T @ np.abs(theta))[self.places]
+                allowed = np.where(self.is_uneven, np.minimum(allowed, _UNEVEN * terms), allowed)
             for lengths, dual in zip(self.link_lengths, duals, strict=True):
                 allowed += lengths * np.sqrt(inner(dual, dual))
             if not np.isfinite(allowed).all():  # a length that has overflowed would excuse any residual

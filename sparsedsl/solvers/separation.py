@@ -50,10 +50,10 @@ def _is_separated(form: Form, x: Array, budgets: Sequence[Form]) -> bool:
         basis = sp.csr_array(basis @ (basis.T @ x.reshape(-1, 1) / abs(basis).sum(axis=0)[:, None]))
     if not basis.nnz:
         return False
-    basis, moves = _unit_moves(form, basis)
+    basis, moves, reach = _unit_moves(form, basis)
     level = sp.vstack([level, rising[~wide], *(part for own in budgets for part in own.loss.margins())])
-    held = np.vstack([level @ moves, _unit_rows(zero, basis)])
-    return _can_rise(rising[wide] @ moves, _unit_rows(signed, basis), held)
+    gains, kept = (own @ moves / (abs(own) @ reach).clip(min=1)[:, None] for own in (rising[wide], level))
+    return _can_rise(gains, _unit_rows(signed, basis), np.vstack([kept, _unit_rows(zero, basis)]))
 
 
 def _sides(penalty: Regulariser) -> Array:
@@ -95,17 +95,20 @@ def _tied_entries(zero: Any, free: Array) -> tuple[Any, Any]:
     return sp.csr_array(Gather(free, zero.shape[1]).matrix.T @ basis), zero[others]
 
 
-def _unit_moves(form: Form, basis: Any) -> tuple[Any, Array]:
-    """Each direction, scaled so that its largest possible effect on z is 1; and its effect on the flat z."""
+def _unit_moves(form: Form, basis: Any) -> tuple[Any, Array, Array]:
+    """Each direction, scaled so that its usual effect on z is 1; its effect on the flat z; and the largest on each.
+
+    Scaled by its largest effect, a column with one huge entry would seem to leave the other rows alone.
+    """
     (n, p), k, count = form.design.shape, form.shape[1], basis.shape[1]
     by_row = sp.csr_array(basis.reshape((p, k * count)))
-    rows, moves, sizes = np.flatnonzero(np.diff(by_row.indptr)), np.zeros((n, k * count)), np.zeros(k * count)
+    rows, (moves, sizes) = np.flatnonzero(np.diff(by_row.indptr)), np.zeros((2, n, k * count))
     for span, block in form.design.panels(rows):
         moves += dense(block @ by_row[rows[span]])
-        sizes += dense(abs(block).max(axis=0)).ravel() @ abs(by_row[rows[span]])
-    sizes = sizes.reshape(k, count).max(axis=0)
-    units = 1 / np.where(sizes > 0, sizes, 1.0)
-    return basis @ sp.diags_array(units), moves.reshape(n * k, count) * units
+        sizes += dense(abs(block) @ abs(by_row[rows[span]]))
+    sizes = sizes.reshape(n * k, count)
+    units = np.array([1 / np.median(own[own > 0]) if own.any() else 1.0 for own in sizes.T])
+    return basis @ sp.diags_array(units), moves.reshape(n * k, count) * units, (sizes * units).max(axis=1)
 
 
 def _unit_rows(matrix: Any, basis: Any) -> Array:

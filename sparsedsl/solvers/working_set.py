@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..compiler.form import Form
 from ..errors import warn
-from ..storage.columns import Columns, centre, dense, join_columns, pick_columns, weighted_gram
+from ..storage.columns import Columns, centre, centre_sparing_digits, dense, join_columns, pick_columns, weighted_gram
 from ..storage.design import Design
 from ..storage.device import DeviceColumns, device_columns
 from ..storage.in_memory import held
@@ -160,8 +160,10 @@ class WorkingSet:
         if not self._centres:
             return block, means
         weights, is_feature = self.weights / self.weights.sum(), rows != self.whole.intercept
+        # A quadratic's solvers need true means. Other losses may be flat at a huge entry, and depend on the rest.
+        centred = centre if self.whole.loss.is_quadratic else centre_sparing_digits
         if not sp.issparse(block):
-            means = centre(block, weights) * is_feature
+            means = centred(block, weights) * is_feature
             block[:, ~is_feature] = 1.0
             return block, means
         # Only a column that is mostly filled can lie close to the ones, and centring it at most doubles it.
@@ -169,7 +171,7 @@ class WorkingSet:
         if not filled.any():
             return block, means
         part = dense(block[:, filled])
-        means[filled] = centre(part, weights)
+        means[filled] = centred(part, weights)
         order = np.argsort(np.argsort(filled, kind="stable"))
         return pick_columns(join_columns([block[:, ~filled], part], sparse=True), order), means
 
@@ -203,7 +205,7 @@ class WorkingSet:
         return self.columns is None or cost <= saving * max(_LEAST_PASSES, self.passes)
 
     def gram_near(self, weights: Array, is_rough: bool) -> Array:
-        """For a Newton step. A multiple of the last serves if its weights are close: all, or if `is_rough` on average."""
+        """For a Newton step. The last serves if its weights are close: all, or if `is_rough` on average."""
         factor = weights.sum() / (self._gram_weights.sum() or np.inf)
         drift = np.abs(weights - factor * self._gram_weights)
         is_close = drift.sum() <= _DRIFT * weights.sum() if is_rough else (drift <= _DRIFT * weights + 1e-290).all()

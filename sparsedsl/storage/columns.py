@@ -53,6 +53,22 @@ def centre(block: Array, weights: Array) -> Array:
     return reference + means
 
 
+def middle_rows(block: Array, rows: Array) -> Array:
+    """Up to 15 of these rows, with each column sorted and without its extremes. No single huge entry shows in them."""
+    sample = np.sort(block[rows[:: 1 + len(rows) // 15]], axis=0)
+    return sample[1:-1] if len(sample) > 2 else sample
+
+
+def centre_sparing_digits(block: Array, weights: Array) -> Array:
+    """As `centre`. But where a huge entry makes a mean that would swamp the others, a median is subtracted."""
+    sample = middle_rows(block, np.flatnonzero(weights))
+    middle, spread = sample[len(sample) // 2], sample[-1] - sample[0]
+    swamped = np.flatnonzero((spread > 0) & (np.abs(weights @ block - middle) > 1e4 * spread))
+    kept, centres = block[:, swamped] - middle[swamped], centre(block, weights)
+    block[:, swamped], centres[swamped] = kept, middle[swamped]
+    return centres
+
+
 def dense_deviations(block: Array, weights: Array) -> Array:
     centre(block, weights)
     return np.sqrt(weights @ np.square(block, out=block))

@@ -115,7 +115,7 @@ class _System:
         self.rows = np.vstack([*parts, np.diag(np.sqrt(level) * leash)])
         self.cuts = offsets([len(part) for part in parts])[1:]
         self.gradient = sum((block.dual @ matrix for block, matrix in zip(blocks, matrices, strict=True)), cost)
-        self.lower = np.linalg.qr(self.rows, "r").T.copy()
+        self.lower = np.array(np.linalg.qr(self.rows, "r"), order="F").T
 
     def solve(self, aim: float, earlier: list[Move]) -> tuple[Array, list[Array], list[Move]]:
         """The direction, the changes of the blocks' rows, and their moves."""

@@ -29,7 +29,8 @@ class Finish:
         size, (n, k) = form.shape[0] * form.shape[1], form.loss.shape
         self.form, self.wait = form, max(_LEAST_WAIT, _USUAL_STEPS * (n * k + size) * size * (30 + size / 8))
         self.assembly: Assembly | None = None
-        self.has_succeeded = False
+        self.has_succeeded, self._bound = False, -np.inf
+        self._best: Evaluation | None = None
 
     def is_due(self, work: float) -> bool:
         """`work` is in the solvers' unit, which is about a nanosecond."""
@@ -44,9 +45,8 @@ class Finish:
     def run(self, x: Array, split: Split, evaluate: Evaluate, monitor: Monitor) -> Evaluation | None:
         """The best point found, with the best bound."""
         assert self.assembly is not None
-        form, self.wait, self._bound, self._best = self.form, np.inf, -np.inf, None
-        path, before = CentralPath(self.assembly, x), np.inf
-        checked_at = np.inf
+        form, self.wait = self.form, np.inf
+        path, before, checked_at = CentralPath(self.assembly, x), np.inf, np.inf
         for _ in path.steps():
             monitor.iterations += 1
             if not monitor.steps_left:
