@@ -102,6 +102,16 @@ def test_so_does_one_that_cvxpy_cannot_solve(seed):
     assert (trial.status, trial.faults) == ("optimal", {})
 
 
+def test_a_gap_that_is_all_rounding_error_warns():
+    """A weight of 1e16 on a sum that should be zero makes its last digit as large as the loss."""
+    rng = np.random.default_rng(0)
+    X, w = rng.standard_normal((30, 3)), sd.Variable(3)
+    loss = sd.SquaredLoss(X @ w, X @ [1.0, 2.0, -3.0] + rng.standard_normal(30))
+    with pytest.warns(sd.ConvergenceWarning, match="Rounding error leaves the gap"):
+        fit = sd.solve(loss + 1e16 * sd.L1(np.array([[0.3, 0.3, 0.3]]) @ w))
+    assert fit.gap > 1e-3 * fit.objective
+
+
 @pytest.mark.parametrize(("seed", "kind"), [(8, "infeasible"), (209, "no minimiser")])
 def test_an_ill_conditioned_model_with_no_answer_says_so(seed, kind):
     trial = oracle_hard.trial(oracle_hard.hard_model(seed))

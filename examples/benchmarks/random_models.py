@@ -15,7 +15,7 @@ import oracle_hard
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=2000)
-    parser.add_argument("--first", type=int, default=10_000, help="the first seed")
+    parser.add_argument("--first", type=int, default=30_000, help="the first seed")
     parser.add_argument("--time-limit", type=float, default=20.0, help="seconds for each model")
     asked = parser.parse_args()
     outcomes: Counter[tuple[str, str]] = Counter()

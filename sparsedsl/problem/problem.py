@@ -149,6 +149,12 @@ class Problem(Printable):
                 f"the gap {fit.gap:.2g} on the objective {fit.objective:.6g}. {_remedy(route, fit.status)}",
                 ConvergenceWarning,
             )
+        elif monitor.is_blurred:
+            warn(
+                f"Rounding error leaves the gap {fit.gap:.2g} on the objective {fit.objective:.6g}, so the fit may be "
+                "far from the best. Centre and scale the data, and drop columns that nearly repeat others.",
+                ConvergenceWarning,
+            )
         return fit
 
     def _start(self, given: Any, monitor: Monitor) -> Point:

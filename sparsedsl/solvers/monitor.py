@@ -13,6 +13,8 @@ from .trail import Trail
 
 DEFAULT_MAX_ITER = 100_000
 _SECONDS_BETWEEN_RECORDS = 1.0
+_FEW_DIGITS = 1e-3
+_NOTHING = 1e-9  # a gap that is not worth a warning, even where a constant response makes the objective zero
 
 
 @dataclass
@@ -57,6 +59,12 @@ class Monitor:
     def _gap_of(self, evaluation: Evaluation) -> float:
         distorted = self.distortion and 3 * self.distortion * evaluation.objective
         return max(evaluation.objective - self.bound, 0.0) + evaluation.rounding + distorted
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether the fit is optimal only because rounding error covers the objective's leading digits."""
+        usual = max(self.tol, _FEW_DIGITS) * abs(self.best.objective) + max(1e6 * self.least_atol, _NOTHING)
+        return self.status == "optimal" and self.atol is None and self.gap > usual
 
     @property
     def steps_left(self) -> int:
