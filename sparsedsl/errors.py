@@ -60,7 +60,8 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise type(error)(f"{error}. Install sparsedsl's `{extra}` extra.", name=error.name) from error
+        remedy = f"Install sparsedsl's `{extra}` extra: in a clone, pip install '.[{extra}]'."
+        raise type(error)(f"{error}. {remedy}", name=error.name) from error
 
 
 def plain(value: Any) -> Any:

@@ -98,6 +98,13 @@ def test_unknown_names_are_dropped_with_one_warning(groups):
     assert len(caught) == 1
 
 
+def test_names_of_which_none_matches_show_the_true_ones():
+    with pytest.raises(sd.ModelError, match="No name matches the variables', which are 'a', 'b'"):
+        sd.value(sd.GroupNorm([["x", "y"]]), V)
+    with pytest.warns(UserWarning, match="this penalty does nothing"):
+        assert sd.value(sd.GroupNorm([["x", "y"]], missing="drop"), V) == 0
+
+
 def test_structures_and_weights_are_copied():
     tree, weights = nx.DiGraph([(0, 1), (2, 3)]), np.array([1.0, 0, 1, 0])
     penalty = sd.GroupNorm(tree, weights=weights)

@@ -132,6 +132,21 @@ def test_a_chain_is_drawn_over_its_data():
     close(data.get_ydata(), [0, 0, 4, 4])
 
 
+def test_a_long_chain_with_a_few_outputs_is_drawn_as_signals():
+    ax = drawn(denoised(np.repeat([[0.0, 0], [3, 4]], 50, axis=0), 25 * sd.Fused(joint=True)))
+    close([line.get_ydata()[[0, -1]] for line in ax.lines], [[0.3, 2.7], [0.4, 3.6]])
+
+
+def test_a_graph_is_drawn_at_given_positions():
+    fit, places = denoised([1.0, 2, 3], 0.1 * sd.Fused()), [[0, 0], [5, 1], [2, 7]]
+    (nodes,) = (m for m in drawn(fit, plot_fit, positions=places).collections if isinstance(m, PathCollection))
+    close(np.asarray(nodes.get_offsets()), places)
+    with pytest.raises(sd.ModelError, match="3 x 2 finite numbers"):
+        plot_fit(fit, positions=places[:2])
+    with pytest.raises(sd.ModelError, match="not drawn on a graph"):
+        plot_fit(denoised([1.0, 2, 3], sd.L1()), positions=places)
+
+
 def test_one_non_zero_among_thousands_stays_visible():
     v = np.zeros((5000, 2))
     v[1234, 1] = -3

@@ -7,6 +7,8 @@ import numpy as np
 from .. import Fit, Loss, TotalVariation, TrendFilter
 from ..arrays import Array
 from ..compiler.model import Piece
+from ..errors import ModelError
+from ..storage.reading import as_array
 from .drawing import (
     AS_TEXT,
     COLOURS,
@@ -16,6 +18,7 @@ from .drawing import (
     colour_by_group,
     expect,
     heat_map,
+    label,
     legend,
     name_of,
     name_ticks,
@@ -25,11 +28,19 @@ from .structures import Groups, Table, has_groups, structured_pieces, table_of
 from .trees import draw_tree
 
 
-def plot_fit(fit: Fit, ax: Any = None) -> Any:
-    """The fit on the first tree, groups or graph of its model; with none, its coefficients in order."""
+def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None) -> Any:
+    """The fit on the first tree, groups or graph of its model; with none, its coefficients in order.
+
+    `positions` places a graph's nodes: an x and a y for each variable, in their order.
+    """
     expect(fit, Fit, "plot_fit")
     piece = next(iter(structured_pieces(fit)), None)
     table = table_of(fit, piece)
+    if positions is not None:
+        points = _checked_positions(positions, table, piece)
+        assert piece is not None
+        draw_graph(ax := axes(ax), table, piece.function.edges, points)
+        return ax
     ax = axes(ax)
     if piece is not None and has_groups(piece):
         _draw_groups(ax, fit, table, Groups.of(piece))
@@ -42,6 +53,15 @@ def plot_fit(fit: Fit, ax: Any = None) -> Any:
     else:
         _draw_stems(ax, table, np.tile(COLOURS[0], (table.rows.size, 1)))
     return ax
+
+
+def _checked_positions(positions: Any, table: Table, piece: Piece | None) -> Array:
+    if piece is None or has_groups(piece) or piece.function.edges.size != table.rows.size:
+        raise ModelError("positions places a graph's nodes, but this fit is not drawn on a graph. Leave it out.")
+    points = as_array(positions, "positions")
+    if points.shape != (table.rows.size, 2) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
+        raise ModelError(f"positions must be {table.rows.size} x 2 finite numbers: an x and a y for each variable.")
+    return points.astype(float)
 
 
 def _draw_groups(ax: Any, fit: Fit, table: Table, groups: Groups) -> None:
@@ -62,6 +82,8 @@ def _draw_fused(ax: Any, fit: Fit, table: Table, piece: Piece) -> None:
         _draw_matrix(ax, table, is_image=piece.expression.ndim == 2 and table.rows.size > 1)
     elif is_vector and (np.abs(tails - heads) == 1).all():
         _draw_signal(ax, table, _observed(fit, table) if hasattr(piece.expression, "_id") else None, "steps-mid")
+    elif (np.abs(tails - heads) == 1).all() and table.columns.size <= len(COLOURS) and table.rows.size > MOST_LABELS:
+        _draw_signals(ax, table)
     elif (is_vector or atom.joint) and atom.edges.listed is not None:
         draw_graph(ax, table, atom.edges)
     else:
@@ -94,6 +116,14 @@ def _draw_signal(ax: Any, table: Table, observed: Array | None, joins: str) -> N
         ax.plot(observed, markersize=8 if len(observed) < 200 else 2, **dots)
         legend(ax, [("fit", line), ("data", dots)])
         ax.set_ylabel("")
+
+
+def _draw_signals(ax: Any, table: Table) -> None:
+    lines = [{"color": colour, "linewidth": 1.2} for colour in COLOURS[: table.columns.size]]
+    for values, line in zip(table.values.T, lines, strict=True):
+        ax.plot(values, drawstyle="steps-mid", **line)
+    _name_positions(ax, table)
+    legend(ax, [(label(name_of(table.columns, i)), line) for i, line in enumerate(lines)])
 
 
 def _draw_stems(ax: Any, table: Table, colours: Array) -> None:

@@ -19,7 +19,7 @@ _PIVOTS = 30
 _MOST_REFINED = 300  # nodes, past which a layout by springs is slow
 
 
-def draw_graph(ax: Any, table: Table, edges: Edges) -> None:
+def draw_graph(ax: Any, table: Table, edges: Edges, points: Array | None = None) -> None:
     """Zeros are hollow. An edge inside a piece has its colour, and one between pieces is grey."""
     values, (tails, heads), count = table.values, edges.ends, edges.size
     tied, live = are_tied(values[tails], edges.signs[:, None] * values[heads]).all(axis=1), table.live
@@ -28,7 +28,8 @@ def draw_graph(ax: Any, table: Table, edges: Edges) -> None:
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     palette = np.tile(GREY, (len(sizes), 1))
     palette[ranked] = _palette(len(ranked))
-    points, is_small = _layout(_adjacency(count, tails, heads)), count <= MOST_LABELS
+    points = _layout(_adjacency(count, tails, heads)) if points is None else points
+    is_small = count <= MOST_LABELS
     lines, inside = np.stack([points[tails], points[heads]], axis=1), tied & live[tails]
     width, area = (1.0, 140.0) if is_small else (0.3, float(np.clip(20_000 / count, 3, 60)))
     ax.add_collection(LineCollection(list(lines[~inside]), colors=[GREY], linewidths=width, zorder=1))

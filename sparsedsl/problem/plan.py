@@ -26,7 +26,10 @@ class Plan:
             "structure": self.structure,
             "rewrites": self.rewrites,
             "solver": [f"{self.solver}: {self.method}"],
-            "not chosen": [f"{name}: {reason}" for name, reason in self.rejected.items()],
+            "not chosen": [
+                f"{', '.join(name for name, own in self.rejected.items() if own == reason)}: {reason}"
+                for reason in dict.fromkeys(self.rejected.values())
+            ],
             "could add": list(self.unlocks),
         }
         return "\n".join(

@@ -30,6 +30,7 @@ from .sequence import solve_sequence
 from .variants import on_rows
 
 _STATE_VERSION = 1
+_SHUFFLED = "cv=sklearn.model_selection.KFold(5, shuffle=True, random_state=0)"
 
 
 def cross_validate(
@@ -63,6 +64,8 @@ def cross_validate(
 
     The other options are those of `path`.
     """
+    if given := {"shuffle", "random_state", *["seed"] * (solver == "auto")} & set(as_solve):
+        raise ModelError(f"Unknown option {some(sorted(given))}. To shuffle the folds, pass {_SHUFFLED}.")
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
     model, workers = problem._compiled.model, job_count(n_jobs, threads, problem._compiled.layout)
     lam = find_parameter(model, lam, "lam")
@@ -192,6 +195,8 @@ class CrossValidation(Tabular):
             levels = (f"{level:.4g}" for level in (value, *others.values()))
             rows.append((name, *levels, f"{losses.mean():.5g}", f"{standard_error(losses):.2g}"))
         title = f"CrossValidation of {counted(self.losses[0].size, 'setting')} in {counted(len(self.losses), 'fold')}"
+        if len(self.values) > 1 and self.best_value == self.values.min() > 0:
+            title += ", best at the least value tried"
         return title + f" ({counted(len(self.unconverged), 'fit')} unconverged)" * bool(self.unconverged), rows
 
     def __getstate__(self) -> dict[str, Any]:

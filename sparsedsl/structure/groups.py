@@ -94,7 +94,7 @@ class Nodes:
         if graph.members is None:
             holder, positions = np.arange(len(graph.nodes)), axis.find(graph.keys)
             unknown = [graph.nodes[leaf] for leaf in np.flatnonzero(graph.is_leaf & (positions == UNKNOWN))]
-            _report_unknown(unknown, axis, drop, "A leaf of the graph must hold a variable, but")
+            _report_unknown(unknown, positions, axis, drop, "A leaf of the graph must hold a variable, but")
         else:
             holder = np.repeat(np.arange(len(graph.nodes)), [len(members) for members in graph.members])
             keys = list(chain.from_iterable(graph.members))
@@ -167,18 +167,21 @@ def _read_labels(items: list[Any], keys: list[Any] | None) -> Labels:
 def _known(keys: Sequence[Any] | Array, axis: Axis, drop: bool) -> Array:
     positions = axis.find(keys)
     unknown = [keys[place] for place in np.flatnonzero(positions == UNKNOWN).tolist()]
-    _report_unknown(unknown, axis, drop, "A group has an unknown member:")
+    _report_unknown(unknown, positions, axis, drop, "A group has an unknown member:")
     return positions
 
 
-def _report_unknown(keys: list[Any], axis: Axis, drop: bool, lead: str) -> None:
+def _report_unknown(keys: list[Any], positions: Array, axis: Axis, drop: bool, lead: str) -> None:
+    if not keys:
+        return
+    none_known = (positions == UNKNOWN).all()
+    known = "" if axis.labels is None else f" No name matches the variables', which are {some(axis.labels)}."
     for key in keys:
         if not (drop and isinstance(key, str)):
-            hint = " To skip unknown names, pass missing='drop'." if isinstance(key, str) else ""
-            raise ModelError(f"{lead} {axis.why_unknown(key)}{hint}")
-    if keys:
-        names = dict.fromkeys(keys)
-        warn(f"Dropped {counted(len(names), 'unknown name')} from the groups: {some(names)}.")
+            hint = known if none_known else " To skip unknown names, pass missing='drop'."
+            raise ModelError(f"{lead} {axis.why_unknown(key)}{hint * isinstance(key, str)}")
+    names, outcome = dict.fromkeys(keys), f"{known} No group is left, so this penalty does nothing." * bool(none_known)
+    warn(f"Dropped {counted(len(names), 'unknown name')} from the groups: {some(names)}.{outcome}")
 
 
 def _refuse_another_order(names: tuple[str, ...], axis: Axis) -> None:
