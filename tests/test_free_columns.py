@@ -91,3 +91,15 @@ def test_a_huge_entry_on_the_right_side_of_a_classifier_is_as_no_row(kind, loss,
     fit = sd.solve(loss(kind(filled), labels, reduction="sum") + 40 * PENALTY)
     assert fit.status == "optimal" and fit.gap < 1e-3
     assert fit.objective == pytest.approx(expected.objective, rel=2e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*solver stopped")
+@pytest.mark.parametrize("rows", [slice(0, None, 7), slice(0, 40), slice(0, 120)], ids=["strided", "some", "most"])
+@pytest.mark.parametrize("fill", [1e8, 1e11, 1e15, 1e20])
+def test_the_gap_is_true_beside_many_fill_values(rows, fill):
+    labels, filled = X[:, 0] + np.random.default_rng(0).logistic(size=200) > 0, X.copy()
+    filled[rows, 0], labels[rows] = fill, True
+    others = sd.LogisticLoss(np.delete(X, rows, 0), np.delete(labels, rows), reduction="sum")
+    optimum = sd.solve(others + 40 * PENALTY, tol=1e-11).objective
+    fit = sd.solve(sd.LogisticLoss(filled, labels, reduction="sum") + 40 * PENALTY, max_iter=300)
+    assert optimum * (1 - 1e-10) <= fit.objective <= optimum * (1 + 1e-13) + fit.gap

@@ -247,3 +247,14 @@ def test_stability_with_several_variables():
     result = sd.stability(objective, resamples=2, fraction=1)
     theirs = Lasso(0.1, tol=1e-10).fit(np.c_[X, np.eye(31)], y).coef_ != 0
     assert (result.features == theirs).all() and theirs[8 + 4] and result.feature_names[8 + 4] == "shifts[4]"
+
+
+@pytest.mark.parametrize("option", ["shuffle", "seed", "random_state"])
+def test_an_attempt_to_shuffle_is_shown_the_way(option):
+    with pytest.raises(sd.ModelError, match=r"KFold\(5, shuffle=True"):
+        sd.cross_validate(LASSO, LAM, **{option: 1})
+
+
+def test_the_table_says_when_the_best_value_is_the_least():
+    assert "least value tried" in repr(sd.cross_validate(LASSO, LAM, values=[100.0, 0.1]))
+    assert "least value tried" not in repr(sd.cross_validate(LASSO, LAM, values=[100.0, 200.0]))

@@ -86,3 +86,10 @@ def test_a_separating_free_direction_warns(name):
 @pytest.mark.parametrize("name", ATTAINED)
 def test_a_model_with_a_minimiser_does_not(name):
     assert not says_no_minimiser(ATTAINED[name]())
+
+
+def test_a_column_that_spans_many_magnitudes_hides_no_separation():
+    X = np.random.default_rng(17).standard_normal((40, 3))
+    X[:, 1] = np.exp(-32 * X[:, 1] ** 2)
+    with pytest.warns(sd.ConvergenceWarning, match="no minimiser"):
+        sd.solve(sd.LogisticLoss(X, X[:, 0] > 0))

@@ -51,9 +51,11 @@ class Simplex(Penalty):
         return float(np.sum(v.max(axis=self._axis)))
 
     def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
-        sums = np.sum(np.eye(x.shape[0]).reshape(*shape, -1), self._axis).reshape(-1, x.shape[0])
+        totals = np.zeros(shape).sum(self._axis, keepdims=True)
+        of = np.broadcast_to(np.arange(totals.size).reshape(totals.shape), shape).ravel()
+        sums = sp.csr_array((np.ones(len(of)), (of, np.arange(len(of)))))
         program.add_kinks(x, -np.inf, 0.0)
-        program.add_kinks(sp.csr_array(sums) @ x - program.constants(np.ones(len(sums))), -np.inf, np.inf)
+        program.add_kinks(sums @ x - program.constants(np.ones(totals.size)), -np.inf, np.inf)
 
     def to_cvxpy(self, x: Any) -> list[Any]:
         import cvxpy as cp

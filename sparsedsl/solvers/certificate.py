@@ -69,13 +69,13 @@ def _magnitudes(form: Form) -> Array:
     return form.design.magnitudes(np.array([rows[0], rows[len(rows) // 2], rows[-1]]))[:, None]
 
 
-def _reach(loss: DataTerm, z: Array, theta: Array) -> float:
-    """The size of the predictions, without a few huge ones where the loss is flat."""
+def _reach(loss: DataTerm, z: Array, theta: Array) -> tuple[float, float]:
+    """The size of the predictions without the huge ones where the loss is flat, and with them."""
     largest, slopes = loss.largest(z), np.abs(theta)
     if largest <= _ORDINARY:
-        return largest
+        return largest, largest
     usual = inner(slopes, np.where(slopes > 0, np.abs(z), 0.0)) / (slopes.sum() or 1.0)
-    return min(largest, _ORDINARY * max(usual, 1.0))
+    return min(largest, _ORDINARY * max(usual, 1.0)), largest
 
 
 # An evaluation under way yields each dual point whose product with the design it needs, and is sent that product.
@@ -134,19 +134,22 @@ class Certificate:
             return end.value
 
     def _evaluating(self, x: Array, z: Array | None, duals: Duals) -> _Evaluating:
-        form = self.form
+        form, is_own = self.form, z is None
         z = form.predictions(x) if z is None else z
         theta = duals.loss
         if theta is None:
             theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
-        return self._completing(x, z, form.loss.value(z), theta, None, duals)
+        return self._completing(x, z, form.loss.value(z), theta, None, duals, is_own)
 
     def _completing(
-        self, x: Array, z: Array, loss: float, theta: Array, candidate: Array | None, duals: Duals
+        self, x: Array, z: Array, loss: float, theta: Array, candidate: Array | None, duals: Duals, is_own: bool = False
     ) -> _Evaluating:
         form = self.form
+        reach, largest = _reach(form.loss, z, theta)
+        if reach < largest and not is_own:  # centred columns spread the errors of huge predictions over all the rows
+            return (yield from self._evaluating(x, None, duals))
         objective = loss + form.penalty_value(x)
-        reach = _reach(form.loss, z, theta) + (0 if form.ones is None else np.abs(x[form.ones]).max())
+        reach += 0 if form.ones is None else np.abs(x[form.ones]).max()
         terms = self._magnitudes * x  # they may cancel in z, and leave their errors
         reach += np.sqrt(inner(terms, terms) / x.shape[1])
         rounding = 4 * EPS * float(abs(objective) + reach * form.loss.steepness(theta))

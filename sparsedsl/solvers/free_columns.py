@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..compiler.form import Form
-from ..storage.columns import Columns, cheapest, dense, middle_rows, pick_columns, weighted_gram
+from ..storage.columns import Columns, are_swamped, cheapest, dense, pick_columns, sampled_rows, weighted_gram
 from .linear import scaled_cholesky
 
 _FAINT = 1e-5  # the sine of a column's angle to the span of the others
@@ -58,8 +58,9 @@ def _centred(form: Form, rows: Array) -> tuple[Columns, Array]:
     is_ones, counted = rows == form.intercept, np.arange(len(columns)) if used is None else np.flatnonzero(used)
     if len(counted) and (form.loss.ignores_shifts or (is_ones.any() and len(rows) > 1)):
         # A median, since the mean of a column with one huge entry would swamp its others.
-        sample = middle_rows(columns, counted)
-        columns -= (means := sample[len(sample) // 2] * ~is_ones)
+        middle = sampled_rows(columns, counted)[1]
+        means = middle * ~is_ones * ~are_swamped(columns if used is None else columns[counted], middle)
+        columns -= means
     if used is not None:
         columns[~used] = 0.0
     return columns, means

@@ -1,7 +1,7 @@
 """Making a dual point orthogonal to the free directions."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .routing import Routing
 # The cosine between the dual point and a free column that counts as rounding.
 _ORTHOGONAL = 2e-14
 _UNEVEN = 1e3  # the ratio of a column's largest entry to its usual one, from which entries are judged one by one
+_TINY = 1e7  # the same, to its least entries
 _FEW = 300  # entries, whose dense system costs about as much as setting up any other
 _MANY = 1000  # entries, from which a sparse factor that fills in costs far more than a dense one
 
@@ -29,14 +30,17 @@ _Metrics = Callable[[], tuple[Curvature, list[Array]]]  # of the loss and the co
 
 
 def _is_uneven(columns: Columns) -> Array:
-    """Flags for the columns in which most non-zero entries are small beside the largest."""
-    if not sp.issparse(columns):
+    """Flags for the columns in which most non-zero entries are small beside the largest, or several are tiny."""
+    if sp.issparse(columns):
+        sizes, width = np.abs(columns.data), columns.shape[1]
+        of, largest = np.repeat(np.arange(width), np.diff(columns.indptr)), np.zeros(width)
+        np.maximum.at(largest, of, sizes)
+        largest, count = largest[of], partial(np.bincount, of, minlength=width)
+    else:
         sizes = np.abs(columns)
-        return 2 * (_UNEVEN * sizes > sizes.max(axis=0, initial=0)).sum(axis=0) < np.count_nonzero(sizes, axis=0)
-    sizes, counts = np.abs(columns.data), np.diff(columns.indptr)
-    of, largest = np.repeat(np.arange(len(counts)), counts), np.zeros(len(counts))
-    np.maximum.at(largest, of, sizes)
-    return 2 * np.bincount(of, _UNEVEN * sizes > largest[of], len(counts)) < counts
+        largest, count = sizes.max(axis=0, initial=0), partial(np.count_nonzero, axis=0)
+    filled, large, visible = (count(flags) for flags in (sizes > 0, _UNEVEN * sizes > largest, _TINY * sizes > largest))
+    return (2 * large < filled) | (visible + 1 < filled)
 
 
 class Orthogonaliser:

@@ -134,7 +134,7 @@ class Inner:
             return current
         self.crept, self.tolerated = 0.0, 4 * max(self.tolerated, cost)
         best = rescue(self.working, current, 0.5 * self.monitor.target(current), self.monitor)
-        if len(self.rows) == self.working.whole.shape[0]:  # the whole problem's own check may find a looser one
+        if self.working.is_the_whole_problem():  # whose own check may find a looser bound
             self.monitor.bound = max(self.monitor.bound, best.bound)
         return best
 

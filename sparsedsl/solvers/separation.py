@@ -20,7 +20,7 @@ from ..storage.columns import dense
 
 # A solver drives every separated margin past this, so the smaller ones are held as they are.
 _WIDE_MARGIN = 3.0
-# Past either limit, only the point's own free part is tried as the direction.
+# The point's own free part is tried as the direction first. Past either limit, it alone is.
 _MOST_DIRECTIONS = 500
 _MOST_TABLE = 10_000_000
 
@@ -46,14 +46,14 @@ def _is_separated(form: Form, x: Array, budgets: Sequence[Form]) -> bool:
         return False
     zero, signed = _limits(form, x, budgets)
     basis, zero = _tied_entries(zero, np.flatnonzero(free))
-    if basis.shape[1] > min(_MOST_DIRECTIONS, _MOST_TABLE // level.shape[1]):
-        basis = sp.csr_array(basis @ (basis.T @ x.reshape(-1, 1) / abs(basis).sum(axis=0)[:, None]))
-    if not basis.nnz:
-        return False
-    basis, moves, reach = _unit_moves(form, basis)
+    bases = [sp.csr_array(basis @ (basis.T @ x.reshape(-1, 1) / abs(basis).sum(axis=0)[:, None]))]
+    bases += [basis] * (basis.shape[1] <= min(_MOST_DIRECTIONS, _MOST_TABLE // level.shape[1]))
     level = sp.vstack([level, rising[~wide], *(part for own in budgets for part in own.loss.margins())])
-    gains, kept = (own @ moves / (abs(own) @ reach).clip(min=1)[:, None] for own in (rising[wide], level))
-    return _can_rise(gains, _unit_rows(signed, basis), np.vstack([kept, _unit_rows(zero, basis)]))
+    for units, moves, reach in (_unit_moves(form, basis) for basis in bases if basis.nnz):
+        gains, kept = (own @ moves / (abs(own) @ reach).clip(min=1)[:, None] for own in (rising[wide], level))
+        if _can_rise(gains, _unit_rows(signed, units), np.vstack([kept, _unit_rows(zero, units)])):
+            return True
+    return False
 
 
 def _sides(penalty: Regulariser) -> Array:
@@ -107,7 +107,7 @@ def _unit_moves(form: Form, basis: Any) -> tuple[Any, Array, Array]:
         moves += dense(block @ by_row[rows[span]])
         sizes += dense(abs(block) @ abs(by_row[rows[span]]))
     sizes = sizes.reshape(n * k, count)
-    units = np.array([1 / np.median(own[own > 0]) if own.any() else 1.0 for own in sizes.T])
+    units = np.array([1 / np.quantile(own[own > 0], 0.25) if own.any() else 1.0 for own in sizes.T])
     return basis @ sp.diags_array(units), moves.reshape(n * k, count) * units, (sizes * units).max(axis=1)
 
 

@@ -8,7 +8,16 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..compiler.form import Form
 from ..errors import warn
-from ..storage.columns import Columns, centre, centre_sparing_digits, dense, join_columns, pick_columns, weighted_gram
+from ..storage.columns import (
+    Columns,
+    are_swamped,
+    centre,
+    centre_sparing_digits,
+    dense,
+    join_columns,
+    pick_columns,
+    weighted_gram,
+)
 from ..storage.design import Design
 from ..storage.device import DeviceColumns, device_columns
 from ..storage.in_memory import held
@@ -174,6 +183,14 @@ class WorkingSet:
         means[filled] = centred(part, weights)
         order = np.argsort(np.argsort(filled, kind="stable"))
         return pick_columns(join_columns([block[:, ~filled], part], sparse=True), order), means
+
+    def is_the_whole_problem(self) -> bool:
+        """Whether it has every row, and centring has lost none of the data."""
+        if len(self.rows) < self.whole.shape[0]:
+            return False
+        moved = np.flatnonzero(self.means)
+        panels = self.whole.design.panels(self.rows[moved])
+        return not any(are_swamped(dense(block), self.means[moved[span]]).any() for span, block in panels)
 
     def restrict(self, x: Array) -> Array:
         part = x[self.rows]

@@ -11,6 +11,8 @@ from ..arrays import Array
 # Columns in memory, as float64: a column-major array, or a scipy.sparse.csc_array.
 Columns = Any
 _TINY = 10_000
+_SWAMPING = 1e4
+_SAMPLE = 32  # rows
 
 
 def join_columns(blocks: Sequence[Columns], sparse: bool) -> Columns:
@@ -53,19 +55,26 @@ def centre(block: Array, weights: Array) -> Array:
     return reference + means
 
 
-def middle_rows(block: Array, rows: Array) -> Array:
-    """Up to 15 of these rows, with each column sorted and without its extremes. No single huge entry shows in them."""
-    sample = np.sort(block[rows[:: 1 + len(rows) // 15]], axis=0)
-    return sample[1:-1] if len(sample) > 2 else sample
+def are_swamped(block: Array, centres: Array) -> Array:
+    """Flags for the columns in which subtracting a centre would blur the differences between far smaller entries."""
+    small = _SWAMPING * np.abs(block) < np.abs(centres)
+    return block.max(axis=0, where=small, initial=-np.inf) > block.min(axis=0, where=small, initial=np.inf)
+
+
+def sampled_rows(block: Array, rows: Array) -> tuple[Array, Array]:
+    """Some of these rows, and an entry from the middle of each of their columns."""
+    sample = block[rows[:: 1 + len(rows) // _SAMPLE]]
+    return sample, np.sort(sample, axis=0)[len(sample) // 2]
 
 
 def centre_sparing_digits(block: Array, weights: Array) -> Array:
-    """As `centre`. But where a huge entry makes a mean that would swamp the others, a median is subtracted."""
-    sample = middle_rows(block, np.flatnonzero(weights))
-    middle, spread = sample[len(sample) // 2], sample[-1] - sample[0]
-    swamped = np.flatnonzero((spread > 0) & (np.abs(weights @ block - middle) > 1e4 * spread))
-    kept, centres = block[:, swamped] - middle[swamped], centre(block, weights)
-    block[:, swamped], centres[swamped] = kept, middle[swamped]
+    """As `centre`. But where huge entries make a mean that would swamp the others, a median or 0 is subtracted."""
+    (sample, middle), means = sampled_rows(block, np.flatnonzero(weights)), weights @ block
+    spread = np.sort(np.abs(sample - middle), axis=0)[len(sample) // 2]
+    spared = np.flatnonzero((spread > 0) & (np.abs(means - middle) > _SWAMPING * spread) | are_swamped(sample, means))
+    middle = middle[spared] * ~are_swamped(sample[:, spared], middle[spared])
+    kept, centres = block[:, spared] - middle, centre(block, weights)
+    block[:, spared], centres[spared] = kept, middle
     return centres
 
 
