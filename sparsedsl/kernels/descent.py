@@ -97,6 +97,19 @@ class Gram(NamedTuple):
     partials, shifts = _each_partial, _each_shift  # type: ignore[misc]
 
 
+class Scattered(NamedTuple):
+    """A quadratic on some rows, in which each has its slot."""
+
+    quadratic: Any
+    slots: Array
+
+    def partial(self, row: Any, output: int) -> Any:
+        return partial(self.quadratic, self.slots[row], output)
+
+    def shift(self, row: Any, k: int, change: Array, at: int) -> None:
+        shift(self.quadratic, self.slots[row], k, change, at)
+
+
 class Residuals(NamedTuple):
     """The state is the gradient in the predictions. `diagonal` has one row, or one an output."""
 

@@ -78,3 +78,10 @@ class _Distance(RowSum):
         residuals = z - self.targets
         residuals *= self.level
         return residuals
+
+    def conjugate(self, theta: Array) -> float:
+        if not self.all_count:
+            return super().conjugate(theta)
+        middle = theta / (2 * self.level)
+        middle += self.targets
+        return inner(theta, middle)

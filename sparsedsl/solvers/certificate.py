@@ -199,10 +199,12 @@ class Certificate:
                     return False
                 theta, duals = found
             V = self.form.add_pulls((yield theta), duals)
-            evaluation.gradient, evaluation.refitted = V.copy(), None if theta is evaluation.theta else theta
+            evaluation.gradient = V = np.ascontiguousarray(V)
+            evaluation.refitted = None if theta is evaluation.theta else theta
             # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
-            dropped = abs(inner(V * pinned, x)) if pinned.any() else 0.0
-            V *= -1.0 * ~pinned
+            V, dropped = -V, 0.0
+            if pinned.any():
+                dropped, V[pinned] = abs(inner(V[pinned], x[pinned])), 0.0
             if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
                 break
             if np.count_nonzero(stray) > max(20, int(pinned.sum())):

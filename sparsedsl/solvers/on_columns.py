@@ -16,12 +16,13 @@ from ..kernels.descent import (
     InFours,
     Relative,
     Residuals,
+    Scattered,
     block_grams,
     column_squares,
 )
 from ..language.data_term import Curvature
 from .certificate import Evaluation
-from .quadratic import PANEL, Quadratic, local_steps, panels
+from .quadratic import PANEL, Quadratic, local_steps
 from .working_set import WorkingSet
 
 
@@ -45,11 +46,11 @@ class _Single(Quadratic):
         self.gradient[:] = start.gradient
         self.state[:] = 0.0 if start.refitted is None else (start.theta - start.refitted).T / self.unit
 
-    def _image(self, move: Array, rows: slice = slice(None)) -> Array:
+    def _image(self, move: Array) -> Array:
         """The change of the predictions, one row an output, times `top / unit`."""
         if not isinstance(self.columns, DenseColumns):
             return self.form.design.times(move * (self.top / self.unit)).T
-        return (move * self.units[rows, 1:]).astype(np.float32).T @ self.columns.values[rows]
+        return (move * self.units[:, 1:]).astype(np.float32).T @ self.columns.values
 
     def _pushed(self, image: Array) -> Array:
         if self.curvature.shares is None:
@@ -105,28 +106,35 @@ class Majorised(OnColumns):
 
 
 class ColumnPanels(_Single):
-    """With many outputs, a panel of rows gets its gradient from one matrix product, which BLAS does far faster."""
+    """With many outputs, a panel of rows gets its gradient from one matrix product, which BLAS does far faster.
+
+    The panels are cut from a pass's order, so rows that it leaves out cost nothing.
+    """
 
     def __init__(self, working: WorkingSet, curvature: Curvature) -> None:
         super().__init__(working, curvature)
-        (n, count), k, self.grams = working.form.design.shape, working.form.shape[1], []
-        self.is_even = self.diagonal.min() == 1
-        for top in range(0, count, PANEL):
-            panel, roots = self.columns.values[top : top + PANEL], self.sizes[top : top + PANEL] * np.sqrt(self.top)
-            self.grams.append(self._pushed(panel) @ panel.T * np.outer(roots, roots))
-        self.work_per_row = k * (30 + n / 24)
-        self.local = local_steps(working, np.concatenate([gram.diagonal() for gram in self.grams]), np.zeros(0), n)
+        (n, count), k = working.form.design.shape, working.form.shape[1]
+        self.is_even, self.work_per_row = self.diagonal.min() == 1, k * (30 + n / 24)
+        self.moves, self.slots = np.zeros(k, np.float32), np.zeros(count, np.uint64)
+        self.order: Array | None = None
+        self.grams: dict[int, Array] = {}  # of that order's panels
+        column_squares(self.columns, self.diagonal, squares := np.zeros(count))
+        self.local = local_steps(working, squares * (self.sizes * np.sqrt(self.top)) ** 2, np.zeros(0), n)
 
     def _pushed(self, image: Array) -> Array:
         return image if self.is_even else image * self.diagonal
 
     def sweep(self, x: Array, order: Array) -> float:
+        if order is not self.order:
+            self.order, self.grams, self.slots[order] = order, {}, np.arange(len(order)) % PANEL
         moved = 0.0
-        for rows, own in panels(order):
-            gradient = (self.state @ self.columns.values[rows].T) * self.units[rows, 0]
-            gradient += self.gradient[rows].T
-            before = x[rows].copy()
-            if distance := self._sweep(Gram(self.grams[rows.start // PANEL], gradient, rows.start), x, own):
-                self.state += self._pushed(self._image(x[rows] - before, rows))
+        for top in range(0, len(order), PANEL):
+            rows = order[top : top + PANEL]
+            panel, before = self.columns.values[rows], x[rows]
+            if top not in self.grams:
+                self.grams[top] = self._pushed(panel) @ panel.T
+            change = Scattered(Gram(self.grams[top], self.state @ panel.T, 0), self.slots)
+            if distance := self._sweep(Relative(change, self.gradient, self.units, self.moves), x, rows):
+                self.state += self._pushed(((x[rows] - before) * self.units[rows, 1:]).astype(np.float32).T @ panel)
                 moved += distance
         return moved

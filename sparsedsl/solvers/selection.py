@@ -55,7 +55,9 @@ class Selection:
         x, gradient = evaluation.x, evaluation.gradient
         # After so short a step the support has hardly moved, and the zeros show the least subgradient.
         step = 1e-6 * max(x.max(), -x.min()) / (max(gradient.max(), -gradient.min()) or 1.0) or 1.0
-        moved = self.form.penalty.prox(x - step * gradient, nearly * step)
+        moved = gradient * -step
+        moved += x
+        moved = self.form.penalty.prox(moved, nearly * step)
         return self._summed(np.einsum("ik,ik->i", moved, moved))
 
     def closed(self, wanted: Array) -> Array:

@@ -17,7 +17,7 @@ from .design import Design, RowBlocks
 
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
-_THIN = 12  # columns
+_THIN, _WIDE = 12, 40  # columns
 
 
 class DenseDesign(Design):
@@ -85,7 +85,7 @@ class DenseDesign(Design):
 
 def _thin_product(matrix: Array, thin: Array) -> Array:
     """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
-    if matrix.size < 4 * _TILE:
+    if matrix.size < 4 * _TILE or thin.shape[1] > _WIDE:
         return matrix @ thin
     if 1 < thin.shape[1] <= _THIN and matrix.flags.c_contiguous and thin.size <= _TILE and matrix.size >= 16 * _TILE:
         vectors, out = for_kernel(thin.T), np.empty((len(matrix), thin.shape[1]))
