@@ -47,6 +47,22 @@ def test_a_path_in_any_units(unit):
     assert path[-1].iterations < 30  # coordinate descent takes hundreds
 
 
+def test_a_path_that_steers_in_single_precision_is_proved_in_double():
+    """The gap is found again by hand."""
+    rng, n = np.random.default_rng(0), 520
+    X, offset = rng.standard_normal((n, 6000)) + 3, rng.standard_normal(n)
+    y, lam = X[:, :400] @ rng.standard_normal(400) + offset, sd.Parameter("lam")
+    path = sd.path(sd.SquaredLoss(X, y, offset=offset) + lam * sd.GroupNorm(20), lam, num=25, min_ratio=0.05)
+    assert np.count_nonzero(path[-1].coef) * n > 1e6
+    for level, fit in zip(path.values, path, strict=True):
+        residual = y - offset - X @ fit.coef - fit.intercept
+        objective = residual @ residual / (2 * n) + level * np.linalg.norm(fit.coef.reshape(-1, 20), axis=1).sum()
+        theta = (residual - residual.mean()) / n
+        theta /= max(1, np.linalg.norm((X.T @ theta).reshape(-1, 20), axis=1).max() / level)
+        assert fit.status == "optimal" and fit.objective == pytest.approx(objective, rel=1e-12)
+        assert objective - (theta @ (y - offset) - n * theta @ theta / 2) <= 1.01e-6 * objective
+
+
 def test_a_logistic_path():
     X, y, _ = data(3)
     y, lam, levels = (y > np.median(y)).astype(float), sd.Parameter("lam"), np.geomspace(0.1, 0.001, 30)

@@ -38,7 +38,7 @@ class Descent:
         if start.objective == np.inf and not is_quadratic:  # a warm start has overflowed, and gives no quadratic
             return self._shrunk(start.x)
         x = self._minimise_model(start, reduction if is_quadratic else max(reduction, 0.1), budget)
-        z = form.predictions(x)
+        z = self.working.judged.predictions(x)
         if is_quadratic:
             return x, z
         trial, predictions, length = x, z, 1.0

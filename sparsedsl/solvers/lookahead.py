@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _ATTEMPTS = 3  # at one point, before it is left to the plain rounds
 _REACH = 0.7  # the least ratio of levels in one batch
 _WIDEST_PRODUCT = 12  # up to so many columns, a product costs little more than reading X
 _WIDEST_BATCH = 40  # where passes are costly
+_FINEST_ANCHORED = 1e-6  # the least tol that checks in single precision can steer to
 _MOST_HELD = 4_000_000  # entries of x in one batch
 
 
@@ -75,7 +77,7 @@ class Lookahead:
         ]
         working.reweigh(trail.form(places[0]))
         working.hold(wanted)
-        solve = self._pivot if self.active and len(working.rows) <= DENSE_LIMIT else self._descend
+        solve: Any = self._pivot if self.active and len(working.rows) <= DENSE_LIMIT else self._descend
         known = solve({place: monitors[place] for place in places})
         certificates = [Certificate(trail.form(place), self.rounds.certificate) for place in places]
         evaluations = evaluate_together(certificates, [trail.points[place] for place in places], known)
@@ -145,11 +147,18 @@ class Lookahead:
             working.reweigh(trail.form(place))
             parts.append(active.solve(monitor))
             trail.points[place] = working.expand(parts[-1])
-        return [z.copy() for z in np.hsplit(working.form.predictions(np.hstack(parts)), len(parts))]
+        return self._predictions(parts)
 
-    def _descend(self, monitors: dict[int, Monitor]) -> list[Evaluation]:
+    def _predictions(self, parts: list[Array]) -> list[Array]:
+        form = self.working.form
+        images = np.hsplit(form.design.times(np.hstack(parts)), len(parts))
+        return [z.copy() if form.offset is None else z + form.offset for z in images]
+
+    def _descend(self, monitors: dict[int, Monitor]) -> list[Evaluation] | list[Array]:
         trail, working = self.trail, self.working
         reached: dict[int, Evaluation] = {}
+        is_exact = self.spares_passes or trail.place in self.checked or monitors[trail.place].tol < _FINEST_ANCHORED
+        is_anchored = working.anchor(None if is_exact else self.checked[trail.place - 1])
         for place, monitor in monitors.items():
             working.reweigh(trail.form(place))
             inner = self.rounds.inner(monitor)
@@ -159,7 +168,8 @@ class Lookahead:
             if current.error > goal or place in self.checked or self.spares_passes:
                 current, _ = inner.solve(current, goal)
             trail.points[place], reached[place] = working.expand(current.x), current
-        return list(reached.values())
+        working.anchor(None)
+        return self._predictions([part.x for part in reached.values()]) if is_anchored else list(reached.values())
 
     def _start(self, place: int, last: Evaluation, certificate: Certificate) -> Evaluation:
         """An earlier attempt; else the better of the last point and an extrapolated one."""

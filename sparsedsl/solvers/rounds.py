@@ -50,7 +50,7 @@ class Rounds:
         """For the working set's present rows and weights."""
         if self._inner is None or self._inner.rows is not self.working.rows:
             self._inner = Inner(self.working, self.stepper_for(self.working, monitor), monitor, self.polishes)
-        elif self._inner.monitor is not monitor or self._inner.certificate.form is not self.working.form:
+        elif self._inner.monitor is not monitor or self._inner.certificate.form is not self.working.judged:
             self._inner.resume(monitor)
         return self._inner
 
@@ -86,13 +86,13 @@ class Inner:
 
     def __init__(self, working: WorkingSet, stepper: Stepper, monitor: Monitor, polishes: bool) -> None:
         self.working, self.rows, self.stepper, self.monitor = working, working.rows, stepper, monitor
-        self.certificate, self.polishes = Certificate(working.form), polishes
+        self.certificate, self.polishes = Certificate(working.judged), polishes
         self.polished_at, self.reluctance = 0.0, 1.0
         self.last: Evaluation | None = None
         self.crept, self.crept_from, self.tolerated = 0.0, np.inf, _FIRST_RESCUE
 
     def resume(self, monitor: Monitor) -> None:
-        self.monitor, self.certificate = monitor, Certificate(self.working.form, self.certificate)
+        self.monitor, self.certificate = monitor, Certificate(self.working.judged, self.certificate)
         self.polished_at, self.last = self.stepper.work, None
         self.crept_from = np.inf
         self.stepper.resume(monitor)

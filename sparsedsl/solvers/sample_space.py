@@ -20,6 +20,7 @@ from .anderson import mixing_weights
 from .certificate import Evaluation
 from .linear import DENSE_LIMIT, inverse_cholesky
 from .monitor import Monitor
+from .singles import single_product
 from .units import Units, units_of
 from .working_set import WorkingSet
 
@@ -39,10 +40,10 @@ class _Columns:
         self.shares = (self.roots / self.roots.max()).astype(np.float32)
 
     def times(self, x: Array) -> Array:
-        return _product(self.values.T, x * self.sizes) * self.shares
+        return single_product(self.values.T, x * self.sizes) * self.shares
 
     def transposed_times(self, residual: Array) -> Array:
-        return _product(self.values, residual * self.shares) * self.sizes
+        return single_product(self.values, residual * self.shares) * self.sizes
 
     def outer_products(self, multiples: Array) -> Array:
         """Their sum over the columns, times their multiples."""
@@ -67,11 +68,6 @@ class _Factor:
     def growth(self, columns: _Columns, multiples: Array) -> float:
         """Of the trace, at other multiples. Along a path the matrix mostly grows, which an old factor can follow."""
         return (1 + self.mean * inner(multiples, columns.sizes**2) / (self.mass or np.inf)) / (1 + self.mean)
-
-
-def _product(matrix: Array, vector: Array) -> Array:
-    size = np.abs(vector).max() or 1.0
-    return (matrix @ (vector / size).astype(np.float32)).astype(float) * size
 
 
 class _Normals:
@@ -194,15 +190,18 @@ class _Attempt:
             x = units.point(lengths, shrunk)
             image = columns.times(x - self.start.x[:, 0])
             mismatch, excess = self.offset - image - residual, units.lengths(shrunk) - units.weights
-            violation = units.violation(excess + normals.scales * _product(normals.plain, mismatch), lengths)
+            violation = units.violation(excess + normals.scales * single_product(normals.plain, mismatch), lengths)
             if done and violation <= enough and self._is_lower(x, image):
                 return x[:, None]
             if done == _MOST_STEPS or not monitor.steps_left or not np.isfinite(violation):
                 break
             monitor.iterations += 1
-            mismatch, lowest = _product(whitener, mismatch), np.where(units.free, -np.inf, -lengths * normals.scales)
-            move = normals.move(growth * excess / normals.scales + _product(normals.whitened, mismatch), lowest)
-            change = _product(whitener.T, mismatch - _product(normals.whitened.T, move)) / growth
+            mismatch, lowest = (
+                single_product(whitener, mismatch),
+                np.where(units.free, -np.inf, -lengths * normals.scales),
+            )
+            move = normals.move(growth * excess / normals.scales + single_product(normals.whitened, mismatch), lowest)
+            change = single_product(whitener.T, mismatch - single_product(normals.whitened.T, move)) / growth
             points.append(np.r_[residual + change, lengths + move / normals.scales])
             steps.append(np.r_[change, move * np.sqrt(normals.bends) / growth])
             mixed = mixing_weights(np.array(steps)) @ np.array(points)

@@ -24,12 +24,13 @@ from ..storage.in_memory import held
 from ..storage.views import Subset
 from .certificate import Evaluation
 from .linear import DENSE_LIMIT
-from .singles import Singles
+from .singles import Anchored, Singles
 
 _NARROW = 0.5  # the cost of a pass below which X is small beside float64 copies of its columns
 _LEAST_PASSES = 8  # what a working set can be expected to take
 _DRIFT = 0.15  # of the weights in a Hessian that is used again; a Newton step is solved no more exactly
 _LEAST_REUSED = 2e7  # multiply-adds, below which a new Hessian costs less than the checks around a step
+_LEAST_ANCHORED = 1_000_000  # entries, below which the columns stay in the cache
 _PANEL = 256  # columns: enough for BLAS's full speed, and few enough to copy
 
 
@@ -41,12 +42,14 @@ class WorkingSet:
     """
 
     form: Form
+    judged: Form  # `form`, or a stand-in on which the checks between steps cost less
 
     def __init__(self, whole: Form) -> None:
         self.whole = whole
         self.rows, self.means = np.zeros(0, np.int64), np.zeros(0)
         self.columns: Columns = None  # None while they are too many to copy, or stay on a device
         self._on_device: DeviceColumns | None = None
+        self._anchored: Anchored | None = None
         self._is_frugal = whole.design.residence is not None or whole.design.pass_cost < _NARROW
         self.prefers_gram, self.passes = False, 0  # steppers count their passes
         self._store: Array | None = None  # dense columns, one a row, with room for more
@@ -85,7 +88,7 @@ class WorkingSet:
             restricted, self._has_warned = self._on_device, True  # steps there are cheap
         ones = None if self.whole.intercept is None else int(np.flatnonzero(self.rows == self.whole.intercept)[0])
         self.form = replace(self.whole, design=restricted, ones=ones)
-        self._is_whole = np.array_equal(self.rows, np.arange(len(wanted)))
+        self._is_whole, self._anchored = np.array_equal(self.rows, np.arange(len(wanted))), None
         self.reweigh(self.whole)
         self.prefers_gram = self.gram_pays()
         if (home := design.residence) and self.columns is None and not self.prefers_gram and not self._has_warned:
@@ -121,6 +124,16 @@ class WorkingSet:
                 couplings = [coupling.on_entries(entries) for coupling in couplings]
             penalty = penalty.on_rows(self.rows)
         self.form = replace(self.form, penalty=penalty, couplings=couplings)
+        self.judged = self.form if self._anchored is None else replace(self.form, design=self._anchored)
+
+    def anchor(self, whole: Evaluation | None) -> bool:
+        """Judge points by their changes since this one, where that pays, or with None exactly. Return which."""
+        design, self._anchored = self.form.design, None
+        is_streamed = self.singles.known and self._store is not None and not self.prefers_gram
+        if whole is not None and is_streamed and self.whole.loss.is_quadratic and design.entries >= _LEAST_ANCHORED:
+            self._anchored = Anchored(self.form, self.singles, self.restricted(whole))
+        self.judged = self.form if self._anchored is None else replace(self.form, design=self._anchored)
+        return self._anchored is not None
 
     def _keep(self, kept: Array) -> None:
         if self._store is not None:  # the last columns fill the holes, and the others need not move
