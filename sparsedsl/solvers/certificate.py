@@ -204,7 +204,8 @@ class Certificate:
             # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
             V, dropped = -V, 0.0
             if pinned.any():
-                dropped, V[pinned] = abs(inner(V[pinned], x[pinned])), 0.0
+                flags = np.broadcast_to(pinned, V.shape)
+                dropped, V[flags] = abs(inner(V[flags], x[flags])), 0.0
             if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
                 break
             if np.count_nonzero(stray) > max(20, int(pinned.sum())):
