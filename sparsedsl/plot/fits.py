@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import Fit, Loss, TotalVariation, TrendFilter
+from .. import Fit, Loss, ModelError, TotalVariation, TrendFilter
 from ..arrays import Array
 from ..compiler.model import Piece
-from ..errors import ModelError
 from ..storage.reading import as_array
 from .drawing import (
     AS_TEXT,

@@ -71,9 +71,9 @@ def _magnitudes(form: Form) -> Array:
 
 def _reach(loss: DataTerm, z: Array, theta: Array) -> tuple[float, float]:
     """The size of the predictions without the huge ones where the loss is flat, and with them."""
-    largest, slopes = loss.largest(z), np.abs(theta)
-    if largest <= _ORDINARY:
+    if (largest := loss.largest(z)) <= _ORDINARY or not isinstance(z, np.ndarray):  # or they stay on the workers
         return largest, largest
+    slopes = np.abs(theta)
     usual = inner(slopes, np.where(slopes > 0, np.abs(z), 0.0)) / (slopes.sum() or 1.0)
     return min(largest, _ORDINARY * max(usual, 1.0)), largest
 
