@@ -73,7 +73,11 @@ class Rounds:
                 best, stuck = inner.solve(start, 0.5 * monitor.target(current), follows_target=True)
                 part, z = best.x, best.z
             elif complete or not form.loss.is_quadratic:
-                goal = max(0.5 * monitor.target(current), (0.003 if complete else 0.3) * min(current.error, 1e300))
+                # Where the set holds much of X, a check costs less than Newton steps on rows that prove too few.
+                checks_often = not form.loss.is_quadratic and 4 * working.form.design.entries > form.design.entries
+                is_all = len(working.rows) == form.shape[0]
+                share = 0.3 if not complete else 0.1 if checks_often and not is_all else 0.003
+                goal = max(0.5 * monitor.target(current), share * min(current.error, 1e300))
                 best, stuck = inner.solve(start, goal)
                 part, z = best.x, best.z
             else:  # more rows will join, so a rough answer needs no check
