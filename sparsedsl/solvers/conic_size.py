@@ -1,5 +1,6 @@
 """The memory that cvxpy and its cone solver would take, foreseen from the problem as it is written."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,20 @@ def conic_bytes(problem: Any) -> float:
     return total
 
 
+@cache
+def _product_class() -> type:
+    """Not every release of cvxpy exports it."""
+    import cvxpy as cp
+
+    return type(np.ones((2, 2)) @ cp.Variable(2))
+
+
 def _own_bytes(node: Any) -> float:
     import cvxpy as cp
 
     if isinstance(node, cp.Variable):
         return _PER_UNKNOWN * node.size
-    if isinstance(node, cp.MulExpression) and not isinstance(node, cp.multiply):
+    if type(node) is _product_class():
         left, right = node.args
         if isinstance(left, cp.Constant):
             return _matrix_bytes(left.value) * (right.shape[1] if right.ndim == 2 else 1)
