@@ -33,7 +33,7 @@ def conic_bytes(problem: Any) -> float:
 
 
 @cache
-def _product_class() -> type:
+def _product_class() -> Any:
     """Not every release of cvxpy exports it."""
     import cvxpy as cp
 
