@@ -85,7 +85,6 @@ ILL_CONDITIONED = {
     "a simplex beside latent groups": 11897,
     "free columns with huge means in Cox's model": 11257,
     "a hinge that rounding moves over its kink": 11697,
-    "quantiles that are fitted exactly": 10884,
 }
 
 
@@ -100,6 +99,16 @@ def test_so_does_one_that_cvxpy_cannot_solve(seed):
     """Classes that share a huge mean; a huge weight on sums that should be zero. The objective is checked by hand."""
     trial = oracle_hard.trial(oracle_hard.hard_model(seed), max_iter=500)
     assert (trial.status, trial.faults) == ("optimal", {})
+
+
+def test_quantiles_that_are_fitted_exactly_end_optimal():
+    """12 rows and 4 inequalities, all independent, on 20 columns: the optimum is 0, and cvxpy adds only noise."""
+    model = oracle_hard.hard_model(10884)
+    X = model.by_hand.data.X
+    assert not any(model.levels) and np.linalg.matrix_rank(X) == len(X)
+    trial = oracle_hard.trial(model, max_iter=500)
+    assert (trial.status, trial.faults) == ("optimal", {})
+    assert 0 <= trial.fit.objective <= trial.fit.gap < 1e-7
 
 
 def test_a_gap_that_is_all_rounding_error_warns():
