@@ -47,6 +47,8 @@ from .structure.builders import chain_graph, contiguous_groups, correlation_grap
 from .structure.taxonomy import semantic_relatedness
 from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
 
+__version__ = "0.2.0"
+
 __all__ = [
     "L0",
     "L1",

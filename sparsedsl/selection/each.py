@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..compiler.compiled import Compiled
 from ..compiler.form import Form
 from ..compiler.model import Model
-from ..errors import ModelError, some
+from ..errors import ModelError, check_version, some
 from ..kernels.threads import limit_threads
 from ..language.constraints import Budget, Constraint
 from ..language.data_term import RowSum
@@ -24,6 +24,8 @@ from ..solvers.batch.choice import solve_together
 from ..solvers.certificate import Certificate
 from ..storage.reading import as_array, as_finite
 from .notices import UNFINISHED, WarningOnce, located, unfinished
+
+_STATE_VERSION = 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +42,13 @@ class Solutions:
         statuses = ", ".join(f"{count:,} {s}" for s, count in zip(*np.unique_counts(self.statuses), strict=True))
         nonzero = np.count_nonzero(self.coef)
         return f"Solutions({statuses}; largest gap {self.gaps.max():.1e}, {nonzero:,} of {self.coef.size:,} non-zero)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _STATE_VERSION, **vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(self, state.get("version", 0), _STATE_VERSION)
+        vars(self).update({field.name: state[field.name] for field in fields(self)})
 
 
 def solve_each(

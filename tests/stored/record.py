@@ -84,6 +84,45 @@ def added_in_the_second():
     yield "GOMTLClassifier", multitask.GOMTLClassifier(2, tol=1e-3).fit(X, OUTPUTS > 0)
 
 
+def with_labels_and_options():
+    import pandas as pd
+
+    from sparsedsl import sklearn
+
+    frame, lam, mix = pd.DataFrame(X, range(100, 130), list("uvwxyz")), sd.Parameter("lam", 0.1), sd.Parameter("mix")
+    y, outputs = pd.Series(Y, frame.index), pd.DataFrame(OUTPUTS, frame.index, list("pqr"))
+    loss, numbered, w = sd.SquaredLoss(frame, y), frame.set_axis(range(10, 70, 10), axis=1), sd.Variable(6, "w")
+    exposed, latent = sd.PoissonLoss(frame, COUNTS[:, 0], offset=Y / 10), {"a": list("uvw"), "b": list("wxyz")}
+    risk = pd.Series(pd.Categorical.from_codes((Y > 0).astype(int), ["low", "high"], ordered=True), frame.index)
+    yield "Fit with an offset", sd.solve(exposed + 0.1 * sd.L1())
+    yield "Fit of frames", sd.solve(sd.SquaredLoss(frame, outputs) + 0.1 * sd.L21())
+    yield "Fit of numbered columns", sd.solve(sd.SquaredLoss(numbered, y) + 0.1 * sd.GroupNorm(2))
+    yield "Fit of ordered labels", sd.solve(sd.LogisticLoss(frame, risk) + 0.1 * sd.L1())
+    yield "Path with an offset", sd.path(exposed + lam * sd.L1(), lam, num=3)
+    net = lam * (mix * sd.L1() + (1 - mix) * sd.Ridge())
+    yield "CrossValidation with a grid", sd.cross_validate(loss + net, lam, num=3, cv=2, grid={mix: [0.5, 1]})
+    yield "CrossValidation of Cox", sd.cross_validate(sd.CoxLoss(X, np.exp(Y), Y > -1) + lam * sd.L1(), lam, num=3)
+    yield "Stability of groups", sd.stability(loss + lam * sd.GroupNorm(2), resamples=3, seed=0)
+    yield "Stability of latent groups", sd.stability(loss + 0.1 * sd.LatentGroupNorm(latent), resamples=3, seed=0)
+    yield "Verification", sd.solve(loss + 0.1 * sd.L1()).verify()
+    yield "SparseClassifier by default", sklearn.SparseClassifier().fit(X, LABELS)
+    yield "SparseRegressorCV with a grid", sklearn.SparseRegressorCV(net / lam, 3, cv=2, grid={"mix": [1]}).fit(X, Y)
+    yield "RDA with no intercept under way", sklearn.SparseRegressor(alpha=0.1, fit_intercept=False).partial_fit(X, Y)
+    structures = [
+        *(sd.L1(weights={"u": 3.0}), sd.L1(weights=pd.Series(np.arange(6.0), list("zyxwvu")))),
+        *(sd.GroupNorm(pd.Series(list("aabbcc"), frame.columns)), sd.GroupNorm(sd.cluster_tree(frame))),
+        *(sd.Fused(sd.correlation_graph(frame, 0.1)), sd.Fused(sd.chain_graph(list("aaabbb")))),
+        sd.LatentGroupNorm(latent),
+    ]
+    for number, penalty in enumerate(structures):
+        yield f"Problem with labels, {number}", sd.Problem(loss + 0.1 * penalty)
+    yield "Problem with an offset", sd.Problem(exposed + 0.1 * sd.L1())
+    yield "Problem with a mask", sd.Problem(sd.SquaredLoss(None, outputs, mask=X[:, :3] > -0.5) + sd.NuclearNorm())
+    yield "Problem with a frame inside", sd.Problem(sd.SquaredLoss(sd.matmul(frame, w) + 1, y) + 0.1 * sd.L1(w))
+    yield "Problem with numbered columns", sd.Problem(sd.SquaredLoss(numbered, y) + sd.GroupNorm([[0, 1], [2, 3]]))
+    yield "Problem with equalities", sd.Problem(sd.L1(w), [X[:3] @ w == Y[:3]])
+
+
 def answers(thing):
     """What it tells through its public interface, as plain values. A stored file lacks those added after it."""
     if isinstance(thing, list):
@@ -93,7 +132,7 @@ def answers(thing):
     found = {}
     for name in _ATTRIBUTES:
         if (value := getattr(thing, name, None)) is not None and not callable(value):
-            found[name] = answers(value) if name in ("best", "fit_", "knots", "cross_validation_") else value
+            found[name] = answers(value) if name in _NESTED else value
     for name in ("predict", "decision_function", "transform"):
         if hasattr(thing, name):
             found[name] = getattr(thing, name)(COUNTS)
@@ -102,9 +141,11 @@ def answers(thing):
     return found
 
 
+_NESTED = ("best", "fit_", "knots", "cross_validation_", "reference")
 _ATTRIBUTES = (
     *("coef", "intercept", "objective", "gap", "status", "support", "active_groups", "classes", "knots", "solver"),
     *("values", "coefs", "gaps", "losses", "best", "best_value", "features", "ok", "statuses"),
+    *("one_se_value", "objectives", "violation", "reference"),
     *("coef_", "intercept_", "classes_", "alpha_", "components_", "fit_", "cross_validation_"),
 )
 
@@ -116,7 +157,7 @@ def going_on(estimator):
 
 
 if __name__ == "__main__":
-    things = [*of_the_first_release(), *(added_in_the_second() if hasattr(sd, "L0") else ())]
+    things = [*of_the_first_release(), *added_in_the_second(), *with_labels_and_options()]
     stored = {name: (pickle.dumps(thing), answers(thing)) for name, thing in things}
     for name, thing in things:
         if name.endswith("under way"):
