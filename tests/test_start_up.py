@@ -88,6 +88,26 @@ def test_an_install_that_cannot_be_written_to_and_a_cache_that_is_shared(install
     assert run(install, PROX, **home) == ("2.0", "")
 
 
+def test_a_damaged_cache_is_mended(install):
+    run(install, PROX)
+    for pattern in "*.nbi", "*.nbc":
+        for file in install.rglob(pattern):
+            os.truncate(file, file.stat().st_size // 2)
+        assert run(install, PROX)[0] == "2.0"
+    assert run(install, PROX) == ("2.0", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="A limit on the size of files stands in for a full disk.")
+def test_a_cache_that_cannot_be_saved(install):
+    assert run(install, f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); {PROX}")[0] == "2.0"
+
+
+def test_kernels_run_as_python_when_numba_is_told_not_to_compile(install):
+    assert run(install, PROX, NUMBA_DISABLE_JIT="1") == ("2.0", "")
+    script = FIT.format(seed=0, size=2, kind="f8", order="C", lam=0.1)
+    assert run(install, script, NUMBA_DISABLE_JIT="1")[0] == "optimal"
+
+
 def test_importing_leaves_the_heavy_packages_alone(install):
     heavy = "('cvxpy', 'sklearn', 'matplotlib', 'pandas', 'narwhals', 'tqdm')"
     assert run(install, f"import sys, sparsedsl; print([m for m in {heavy} if m in sys.modules])")[0] == "[]"

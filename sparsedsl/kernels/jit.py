@@ -5,9 +5,11 @@ function. numba's cache watches only a kernel's own file, so each combination of
 kernel whose name holds a hash of every source that it can reach.
 """
 
+import contextlib
 import functools
 import hashlib
 import inspect
+import pickle
 import re
 import sys
 import threading
@@ -23,6 +25,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Not fastmath=True: that assumes there are no infinities, and bounds and weights may be infinite.
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+# What numba raises, before the kernel runs, for a cache file that is damaged or out of reach.
+_CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 _lock = threading.Lock()
 
 
@@ -37,6 +41,20 @@ def kernel(function: Function) -> Function:
             with _lock:
                 if kinds not in clones:
                     clones[kinds] = _clone(function, kinds)
+        try:
+            return clones[kinds](*arguments)
+        except _CACHE_FAULTS:
+            return recover(kinds, arguments)
+
+    def recover(kinds: tuple[type, ...], arguments: tuple[Any, ...]) -> Any:
+        with contextlib.suppress(*_CACHE_FAULTS):  # a kernel that could not be saved is compiled all the same
+            return clones[kinds](*arguments)
+        with contextlib.suppress(*_CACHE_FAULTS):
+            fresh = _clone(function, kinds)
+            fresh.recompile()  # it has compiled nothing yet, so this only empties its cache
+            clones[kinds] = fresh
+            return fresh(*arguments)
+        clones[kinds] = _clone(function, kinds, cache=False)
         return clones[kinds](*arguments)
 
     return cast(Function, call)
@@ -47,15 +65,24 @@ def helper(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def dispatched(function: Function) -> Function:
-    """Inside a kernel, make `function(kind, ...)` call the method of the same name on the kind's class."""
+def routine(function: Function) -> Function:
+    """A helper that is too long to be copied into each caller."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
 
-    @overload(function, strict=False, jit_options={"forceinline": True, **_OPTIONS})
+
+def dispatched(function: Function) -> Function:
+    """Make `function(kind, ...)` call the method of the same name on the kind's class, inside a kernel too."""
+
+    @functools.wraps(function)
+    def call(kind: Any, *arguments: Any) -> Any:
+        return getattr(kind, function.__name__)(*arguments)
+
+    @overload(call, strict=False, jit_options={"forceinline": True, **_OPTIONS})
     @functools.wraps(function)
     def select(kind: Any, *_: Any) -> Any:
         return getattr(kind.instance_class, function.__name__)
 
-    return function
+    return cast(Function, call)
 
 
 def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
@@ -67,7 +94,7 @@ def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
     return tuple(map(type, found))
 
 
-def _clone(function: Any, kinds: tuple[type, ...]) -> Any:
+def _clone(function: Any, kinds: tuple[type, ...], cache: bool = True) -> Any:
     digest = hashlib.sha256(_reachable_source(function.__module__))
     for kind in kinds:
         digest.update(f"{kind.__module__}.{kind.__qualname__}".encode())
@@ -76,7 +103,7 @@ def _clone(function: Any, kinds: tuple[type, ...]) -> Any:
     clone = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     clone.__qualname__ = f"{function.__qualname__}_{digest.hexdigest()[:16]}"
     try:
-        compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(clone)
+        compiled = numba.njit(nogil=True, cache=cache, **_OPTIONS)(clone)
     except RuntimeError:  # no folder is writable: compile in each process
         compiled = numba.njit(nogil=True, **_OPTIONS)(clone)
     _announce_compiling(compiled)
