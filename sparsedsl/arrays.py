@@ -10,10 +10,6 @@ Shape = tuple[int, ...]
 
 EPS = float(np.finfo(float).eps)
 
-# glibc keeps freed memory only up to twice the largest block that it has freed (mallopt(3)). Without this one, which
-# is never touched, each check of a model with many outputs would fault in its temporaries' pages anew.
-np.empty(31 << 20, np.uint8)
-
 
 def inner(a: Array, b: Array) -> float:
     """The sum of a * b. For a long one BLAS would wake threads, which then spin on the cores that kernels need."""
