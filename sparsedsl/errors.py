@@ -5,7 +5,8 @@ import inspect
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any
 
@@ -24,12 +25,29 @@ class ConvergenceWarning(UserWarning):
     """A solve stopped before it proved its point optimal, or the model has no minimiser."""
 
 
+Listener = Callable[[str, type[Warning]], None]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the line of the user's code that called into the package."""
+    """Warn at the line of the user's code that called into the package, unless the warning is `diverted`."""
+    if (listener := _listener.get()) is not None:
+        listener(message, category)
+        return
     package, frame, level = os.path.dirname(__file__) + os.sep, inspect.currentframe(), 1
     while frame and frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def diverted(listener: Listener) -> Iterator[None]:
+    """`warn` calls the listener instead, in this context and its copies. Warning filters would hold for all threads."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 class _SharedFilters:

@@ -1,19 +1,19 @@
 """The warnings and errors of many solves: each given once, with the folds that it came from."""
 
 import contextlib
-import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from ..errors import ConvergenceWarning, ModelError, SolveError, shared_filters, some, warn
+from ..errors import ConvergenceWarning, ModelError, SolveError, diverted, some, warn
 
 UNFINISHED = ("max_iter", "time_limit", "stalled", "interrupted")
 
+_place: ContextVar[int | None] = ContextVar("place", default=None)
+
 
 class WarningOnce:
-    """Holds back the warnings of this thread and its jobs, and gives each once at the end.
+    """Holds back our warnings from this thread and its jobs, and gives each once at the end.
 
     `summaries` stand in for the solves' own warnings that they stopped early. `places` has the folds or resamples
     of each warning, and None for the whole data. ConvergenceWarnings from `excused` ones have been explained already.
@@ -26,15 +26,17 @@ class WarningOnce:
         self.places: dict[tuple[type[Warning], str], set[Any]] = {}
 
     def __enter__(self) -> "WarningOnce":
-        self.token = _notices.set(self)
-        _diversion.join()
+        self._diversion = diverted(self._note)
+        self._diversion.__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        _diversion.leave()
-        _notices.reset(self.token)
+        self._diversion.__exit__(None, None, None)
         if error[0] is None:
             self._give()
+
+    def _note(self, message: str, category: type[Warning]) -> None:
+        self.places.setdefault((category, message), set()).add(_place.get())
 
     def _give(self) -> None:
         doubts = list(self.summaries)
@@ -50,36 +52,6 @@ class WarningOnce:
                 warn(message, category)
         if doubts:
             warn(" ".join(doubts), ConvergenceWarning)
-
-
-_notices: ContextVar[WarningOnce | None] = ContextVar("notices", default=None)
-_place: ContextVar[int | None] = ContextVar("place", default=None)
-
-
-class _Diversion:
-    """The warning filters belong to the process, so all threads share one change to them, which the last undoes."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-
-    def join(self) -> None:
-        shared_filters.__enter__()
-        with self.lock:
-            if warnings.showwarning != self._show:
-                warnings.simplefilter("always", UserWarning)
-                self.show_directly, warnings.showwarning = warnings.showwarning, self._show
-
-    def leave(self) -> None:
-        shared_filters.__exit__()
-
-    def _show(self, message: Any, category: type[Warning], *where: Any, **stream: Any) -> None:
-        if (notices := _notices.get()) is None:
-            self.show_directly(message, category, *where, **stream)
-        else:
-            notices.places.setdefault((category, str(message)), set()).add(_place.get())
-
-
-_diversion = _Diversion()
 
 
 @contextlib.contextmanager
