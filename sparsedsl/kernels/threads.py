@@ -7,6 +7,7 @@ under Python threads.
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ import numba
 
 _limit: ContextVar[int] = ContextVar("thread_limit", default=numba.config.NUMBA_NUM_THREADS)
 _blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
+_blas_settings: list[dict[Any, int]] = []  # for each limit in force, what it found in the libraries that it lowered
 # Waking a thread costs about as much as this many multiply-adds.
 _WORK_PER_THREAD = 150_000
 
@@ -59,19 +60,22 @@ def summed(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> An
 
 @contextlib.contextmanager
 def limit_threads(count: int | None) -> Iterator[None]:
-    """Hold kernels and BLAS to `count` threads; None changes nothing."""
+    """Hold kernels and BLAS to at most `count` threads. A BLAS that has fewer keeps them, and None changes nothing."""
     if count is None:
         yield
         return
+    libraries = _blas().lib_controllers
     with _blas_lock:
-        _blas_limits.append(_blas().limit(limits=count))
+        found = {library: threads for library in libraries if (threads := library.num_threads) > count}
+        _set_blas(dict.fromkeys(found, count))
+        _blas_settings.append(found)
     token = _limit.set(count)
     try:
         yield
     finally:
         _limit.reset(token)
         with _blas_lock:  # the latest, whoever set it: solves on several threads end in any order
-            _blas_limits.pop().restore_original_limits()
+            _set_blas(_blas_settings.pop())
 
 
 @functools.cache
@@ -80,8 +84,24 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="sparsedsl")
 
 
-@functools.cache
+def _set_blas(settings: dict[Any, int]) -> None:
+    if not settings:
+        return
+    # threadpoolctl ignores all threads but the first that set OpenBLAS, until that one leaves a `with` block.
+    with _blas().select(filepath=[]).limit():
+        for library, threads in settings.items():
+            library.set_num_threads(threads)
+
+
 def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own, which a solve would load when it is too late
+
+    return _loaded_blas(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded_blas(modules: int) -> Any:
+    """The search takes milliseconds, so it is made again only after an import, which is how libraries arrive."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
