@@ -124,7 +124,7 @@ class DaskDesign(Design):
         if k > 1 and 8 * n * k > self.memory:
             raise ModelError(
                 f"The {n:,} x {k:,} predictions are too large for the client. To predict on the workers, use "
-                f"X.map_blocks(fit.predict, ...); else {RAISE_BUDGET}."
+                f"X.map_blocks(fit.predict, drop_axis=1); else {RAISE_BUDGET}."
             )
         return np.concatenate(self.map_reduce.map(row_blocks.times, W=W)) if W.any() else np.zeros((n, k))
 

@@ -1,6 +1,7 @@
 """One task for each block of a Dask array's rows, on whatever scheduler is current."""
 
 import inspect
+import math
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -20,12 +21,37 @@ _FAN_IN = 16  # results that one task, or the client, adds up
 _MOST_REPEATED = 1 << 20  # bytes of an operand that each task carries; a larger one travels once to each worker
 
 
-class Kept:
-    """One value a block. A cluster's scheduler knows how each was made, and makes it again if its worker dies."""
+class _Placed:
+    """One value a block, for the tasks of one client, or of a local scheduler.
 
-    def __init__(self, collections: Sequence[Any], keys: Sequence[Any]) -> None:
-        self.collections, self.keys = collections, keys  # a cluster forgets what the client no longer refers to
+    A cluster's scheduler knows how each value was made, and makes it again if its worker dies.
+    """
+
+    def __init__(self, client: Any, collections: Sequence[Any], keys: Sequence[Any]) -> None:
+        self.client, self.keys = client, keys
+        # A cluster forgets what the client no longer refers to.
+        self.futures = [] if client is None else client.futures_of(collections)
         self.graph = {key: task for own in collections for key, task in own.__dask_graph__().items()}
+
+    def serves(self, client: Any) -> bool:
+        """A restart cancels all futures."""
+        return client is self.client and not any(future.cancelled() for future in self.futures)
+
+
+class Kept:
+    """One value a block, for use in many passes. It is placed anew for each client, and so outlives them all."""
+
+    def __init__(self, place: Callable[[Any], _Placed]) -> None:
+        self._place = place
+        self._placed: _Placed | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kept, (self._place,)
+
+    def on(self, client: Any) -> _Placed:
+        if (placed := self._placed) is None or not placed.serves(client):
+            placed = self._placed = self._place(client)
+        return placed
 
 
 class MapReduce:
@@ -35,29 +61,16 @@ class MapReduce:
         starts = offsets(array.chunks[0]).tolist()
         self.numbers = [number for number, height in enumerate(array.chunks[0]) if height]
         self.spans = [slice(top, end) for top, end in pairwise(starts) if end > top]
-        self._read(dask.optimize(array)[0])
-
-    def _read(self, array: Any) -> None:
-        self.array, self.blocks = array, Kept([array], [(array.name, number, 0) for number in self.numbers])
+        self.array = dask.optimize(array)[0]
+        self.blocks = Kept(partial(_place_blocks, self.array, self.numbers, math.inf))
 
     def persist_if_small(self, size: int) -> None:
         """Where a cluster has twice the memory for them, the blocks are made once and stay on the workers."""
-        scheduler = get_scheduler(collections=[self.array])
-        if inspect.ismethod(scheduler) and hasattr(client := scheduler.__self__, "scheduler_info"):
-            workers = client.scheduler_info(n_workers=-1)["workers"].values()
-            if 2 * size <= sum(worker["memory_limit"] or 0 for worker in workers):
-                self._read(self.array.persist())
+        self.blocks = Kept(partial(_place_blocks, self.array, self.numbers, size))
 
     def keep(self, values: Sequence[Any]) -> Kept:
-        """Send one value a block, for use in many passes. Unlike scattered data, they outlive a worker."""
-        name = f"sparsedsl-rows-{uuid.uuid4().hex}"
-        tasks = [
-            Task((name, number), partial(_first, value), TaskRef(key))
-            for number, (value, key) in enumerate(zip(values, self.blocks.keys, strict=True))
-        ]
-        graph = self.blocks.graph | {task.key: task for task in tasks}
-        kept = dask.persist(*(Delayed(task.key, graph) for task in tasks), optimize_graph=False)
-        return Kept(kept, [own.key for own in kept])
+        """The values go to the workers once. Unlike scattered data, they outlive a worker."""
+        return Kept(partial(_place_beside, self.blocks, values))
 
     def map(self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, **operands: Any) -> list[Any]:
         """`function(block, its value in each, **operands)` for every block."""
@@ -68,25 +81,53 @@ class MapReduce:
         return _total(*self._run(function, each, operands, adds=True))
 
     def _run(self, function: Callable[..., Any], each: Any, operands: dict[str, Any], adds: bool) -> list[Any]:
-        token, graph = uuid.uuid4().hex, self.blocks.graph | (each.graph if isinstance(each, Kept) else {})
+        scheduler, token = get_scheduler(collections=[self.array]), uuid.uuid4().hex
+        client = _client_of(scheduler)
+        blocks, beside = self.blocks.on(client), each.on(client) if isinstance(each, Kept) else each
+        graph = blocks.graph | (beside.graph if isinstance(beside, _Placed) else {})
         shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
         for name, value in operands.items():
             if sizeof(value) > _MOST_REPEATED:
                 label = f"sparsedsl-{name}-{token}"
                 graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
         keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(self.spans))]
-        for number, (key, block) in enumerate(zip(keys, self.blocks.keys, strict=True)):
-            own = () if each is None else (_value_for(each, number),)
+        for number, (key, block) in enumerate(zip(keys, blocks.keys, strict=True)):
+            own = () if each is None else (_value_for(beside, number),)
             graph[key] = Task(key, function, TaskRef(block), *own, **shared)
         while adds and len(keys) > _FAN_IN:
             groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
             keys = [(f"sparsedsl-sum{len(groups)}-{token}", number) for number in range(len(groups))]
             graph |= {key: Task(key, _total, *map(TaskRef, group)) for key, group in zip(keys, groups, strict=True)}
-        return list(get_scheduler(collections=[self.array])(graph, keys))
+        return list(scheduler(graph, keys))
 
 
-def _value_for(each: Kept | Sequence[Any], number: int) -> Any:
-    return TaskRef(each.keys[number]) if isinstance(each, Kept) else DataNode(None, each[number])
+def _client_of(scheduler: Any) -> Any:
+    """None for a local scheduler."""
+    is_cluster = inspect.ismethod(scheduler) and hasattr(scheduler.__self__, "scheduler_info")
+    return scheduler.__self__ if is_cluster else None
+
+
+def _place_blocks(array: Any, numbers: Sequence[int], size: float, client: Any) -> _Placed:
+    if client is not None and size < math.inf:
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        if 2 * size <= sum(worker["memory_limit"] or 0 for worker in workers):
+            array = array.persist()
+    return _Placed(client, [array], [(array.name, number, 0) for number in numbers])
+
+
+def _place_beside(blocks: Kept, values: Sequence[Any], client: Any) -> _Placed:
+    name, placed = f"sparsedsl-rows-{uuid.uuid4().hex}", blocks.on(client)
+    tasks = [
+        Task((name, number), partial(_first, value), TaskRef(key))
+        for number, (value, key) in enumerate(zip(values, placed.keys, strict=True))
+    ]
+    graph = placed.graph | {task.key: task for task in tasks}
+    kept = dask.persist(*(Delayed(task.key, graph) for task in tasks), optimize_graph=False)
+    return _Placed(client, kept, [own.key for own in kept])
+
+
+def _value_for(each: _Placed | Sequence[Any], number: int) -> Any:
+    return TaskRef(each.keys[number]) if isinstance(each, _Placed) else DataNode(None, each[number])
 
 
 def _first(value: Any, *beside: Any) -> Any:
