@@ -39,7 +39,7 @@ BACKWARDS = {
 
 # What lies above the public interface may also read input, and tell the language's objects apart.
 SHARED = """
-    arrays errors options size_limits storage.reading
+    arrays errors options size_limits storage.labels storage.reading
     language.constraints language.expressions language.penalty language.terms
 """
 BEYOND_THE_INTERFACE = {

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Shape, read_only
+from ..arrays import EPS, Array, Shape, read_only
 from ..errors import ModelError, plain
+from ..storage.columns import are_constant
 from ..storage.design import Design, Ones
 from ..storage.reading import as_design, as_finite, check_same_rows, column_labels, row_index
 from . import formula
@@ -135,8 +136,7 @@ class Loss(Term):
             raise ModelError(f"X has {n} rows, but y has shape {shape}. Give one value or one row of y for each.")
         self._coef = _coefficients((p, *shape[1:]), _feature_labels(names, design.labels, p), outputs)
         if self._standardize:
-            weights = sample_weights(self)
-            self._coef._scale = scale_from(design.deviations(weights / weights.sum()))
+            self._coef._scale = column_scales(design, sample_weights(self))
         z = multiplied(design, self._coef, "X")
         if not intercept:
             return z
@@ -260,6 +260,12 @@ def sample_weights(loss: Loss) -> Array:
     return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
 
 
-def scale_from(deviations: Array) -> Array:
-    """What standardising multiplies by. A constant column is left as it is."""
-    return read_only(np.where(deviations > 0, deviations, 1.0))
+def column_scales(design: Design, weights: Array) -> Array:
+    """What standardising multiplies by, for rows with these weights."""
+    means, deviations = design.moments(weights / weights.sum())
+    return scale_from(deviations, means, design.precision)
+
+
+def scale_from(deviations: Array, means: Array | float = 0.0, precision: float = EPS) -> Array:
+    """A column that is constant, up to rounding, is left as it is."""
+    return read_only(np.where(are_constant(means, deviations, precision), 1.0, deviations))

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import EPS, Array
 
 # Columns in memory, as float64: a column-major array, or a scipy.sparse.csc_array.
 Columns = Any
 _TINY = 10_000
 _SWAMPING = 1e4
+_SINGLE = float(np.finfo(np.float32).eps)  # in a shorter float, real differences are as small as the spacing
 _SAMPLE = 32  # rows
 
 
@@ -76,6 +77,16 @@ def centre_sparing_digits(block: Array, weights: Array) -> Array:
     kept, centres = block[:, spared] - middle, centre(block, weights)
     block[:, spared], centres[spared] = kept, middle
     return centres
+
+
+def precision_of(dtype: Any) -> float:
+    """The relative spacing of a type's values, once they are float64."""
+    return max(EPS, float(np.finfo(dtype).eps)) if np.dtype(dtype).kind == "f" else EPS
+
+
+def are_constant(means: Array | float, deviations: Array, precision: float) -> Array:
+    """Flags for the columns that differ by rounding alone: that of some arithmetic, or of storing a shorter float."""
+    return deviations <= np.clip(precision, 32 * EPS, _SINGLE) * np.abs(means)
 
 
 def dense_deviations(block: Array, weights: Array) -> Array:

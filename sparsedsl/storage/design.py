@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import EPS, Array
 from ..errors import ModelError
 from .columns import Columns, dense_deviations, sparse_deviations, weighted_gram
 
@@ -59,6 +59,7 @@ class Design(ABC):
     shape: tuple[int, int]
     labels: Sequence[Any] | None = None  # of the columns, where the user gave some
     is_sparse = False
+    precision = EPS  # of the entries as the user stored them
     residence: Residence | None = None
 
     @abstractmethod

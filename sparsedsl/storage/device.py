@@ -58,6 +58,7 @@ class DeviceDesign(RemembersMoments):
         remedy = f"The host never takes more than half of it or 1 GB, so move it there yourself, {TO_HOST}"
         self.residence = Residence(f"on the device {self.device}", min(_ROOM, n * (p // 2)), remedy, _PASS_COST)
         if xp.isdtype(array.dtype, "real floating"):
+            self.precision = float(xp.finfo(array.dtype).eps)
             self._check_finite(what)
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
-from .columns import Columns
+from .columns import Columns, precision_of
 from .compact import dense_design
 from .design import Residence, RowBlocks
 from .files import READING_SHARE, OnDisk
@@ -29,6 +29,7 @@ class DiskDesign(RemembersMoments):
         room = int(file.memory * (1 - READING_SHARE)) // (_SOLVER_BYTES + file.dtype.itemsize)
         remedy = f"Raise the budget of {file.memory:,} bytes with OnDisk(X, memory=...), or load X into memory"
         self.residence = Residence("on disk", room, remedy, _PASS_COST)
+        self.precision = precision_of(file.dtype)
         self._held = HeldColumns(file, max(1, self.most_held))
         self._last_product: tuple[Array, Array] | None = None
         self._is_checked = file.dtype.kind != "f"

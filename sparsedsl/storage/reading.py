@@ -10,40 +10,15 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..errors import ModelError, plain, some
 from .cluster import BY_ROW, DaskDesign, gathered, is_dask_array
+from .columns import precision_of
 from .compact import dense_design
 from .design import Design, matrix_shape
 from .device import DeviceDesign
 from .files import DEFAULT_MEMORY, OnDisk, is_on_disk
 from .in_memory import DenseDesign, OperatorDesign, SparseDesign
+from .labels import as_frame, as_series, column_labels, ordered_levels, row_index
 from .on_disk import DiskDesign
 from .tensors import TO_HOST, check_dense, is_on_device, is_tensor, shared, to_host
-
-
-def as_frame(data: Any, what: str) -> Any:
-    """The narwhals view of a data frame, or None for anything else."""
-    if not hasattr(type(data), "columns"):
-        return None
-    if hasattr(data, "to_dask_array"):
-        raise ModelError(f"{what} is a Dask frame. Pass {what}.to_dask_array(lengths=True).")
-    import narwhals as nw
-
-    try:
-        frame = nw.from_native(data, pass_through=True)
-    except ValueError as error:
-        raise ModelError(f"{what} repeats a column name; give each column its own. {error}") from None
-    if isinstance(frame, nw.LazyFrame):
-        raise ModelError(f"{what} is a lazy frame. Call .collect() on it first.")
-    return frame if isinstance(frame, nw.DataFrame) else None
-
-
-def column_labels(data: Any, what: str) -> list[Any] | None:
-    frame = as_frame(data, what)
-    return None if frame is None else list(frame.columns)
-
-
-def row_index(data: Any) -> Any:
-    """The index of a pandas frame or series, else None."""
-    return data.index if hasattr(type(data), "iloc") else None
 
 
 def check_same_rows(data: dict[str, Any]) -> None:
@@ -60,14 +35,19 @@ def check_same_rows(data: dict[str, Any]) -> None:
 
 def is_outside_memory(data: Any) -> bool:
     """Whether `as_design` leaves it where it is."""
-    return is_on_disk(data) or is_dask_array(data) or is_on_device(data)
+    return _is_read_in_blocks(data) or is_dask_array(data) or is_on_device(data)
+
+
+def _is_read_in_blocks(data: Any) -> bool:
+    """A memory map within the budget counts as an array, since joblib passes arrays so."""
+    return is_on_disk(data) and not (isinstance(data, np.ndarray) and data.nbytes <= DEFAULT_MEMORY)
 
 
 def check_in_memory(data: Any, user: str) -> None:
-    """For a `user` that would copy all of X. A small memory map counts as an array, since joblib passes arrays so."""
+    """For a `user` that would copy all of X."""
     if is_on_device(data):
         raise ModelError(f"{user} needs all of X in memory, and this X is on a device. Move it first, {TO_HOST}.")
-    if is_outside_memory(data) and not (isinstance(data, np.ndarray) and data.nbytes <= DEFAULT_MEMORY):
+    if is_outside_memory(data):
         raise ModelError(
             f"{user} needs all of X in memory, and this X lies outside it. Load it with numpy.array first."
         )
@@ -94,22 +74,76 @@ def as_array(data: Any, what: str) -> Array:
         return to_host(data) if is_on_device(data) else shared(data)
     if _is_left_on_disk(data) or (hasattr(data, "chunks") and hasattr(data, "dtype") and not hasattr(data, "dims")):
         raise ModelError(f"{what} is a {type(data).__name__} outside memory. Load it with numpy.asarray first.")
+    if hasattr(type(data), "null_count") and (series := as_series(data)) is not None and series.null_count():
+        return np.array(series.to_list(), object)  # Arrow's own conversion gives a null some other row's category
+    if hasattr(type(data), "num_columns") and (frame := as_frame(data, what)) is not None and frame.columns:
+        return np.stack([as_array(column.to_native(), what) for column in frame.iter_columns()]).T
     try:
         return np.asarray(data)
     except (ValueError, TypeError) as error:
         raise ModelError(f"{what} is not a rectangular array in memory: {error}") from None
 
 
+def as_plain(data: Any, what: str) -> Any:
+    """A tensor as an array, and a series as a list, whose items are then numbers, strings or None."""
+    if is_tensor(data):
+        return (to_host(data) if is_on_device(data) else as_array(data, what))[()]
+    return data if (series := as_series(data)) is None else series.to_list()
+
+
+def distinct(labels: Array, source: Any, what: str) -> tuple[Array, Array]:
+    """The different labels, and each entry's position among them. They are sorted, unless `source` has an order."""
+    try:
+        found, codes = np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise ModelError(
+            f"The labels in {what} must be of one sortable type, but they are {some(set(labels.flat))}."
+        ) from None
+    if (levels := ordered_levels(source, what)) is not None:
+        rank = {level: place for place, level in enumerate(levels)}
+        order = np.argsort([rank.get(label, len(rank)) for label in found.tolist()], kind="stable")
+        found, codes = found[order], np.argsort(order)[codes]
+    return found, codes.reshape(labels.shape)
+
+
+def is_categorical(data: Any) -> bool:
+    if (series := as_series(data)) is None:
+        return False
+    import narwhals as nw
+
+    return series.dtype in (nw.Categorical, nw.Enum)
+
+
+def check_numeric(data: Any, what: str) -> None:
+    """Of a frame or a series, whose types say more than its values do: a category is no number, whatever its label."""
+    if is_categorical(data):
+        raise ModelError(f"{what} is categorical, and numbers are needed. If its labels are amounts, cast it to float.")
+    if (frame := as_frame(data, what)) is None:
+        return
+    import narwhals as nw
+
+    schema, unchecked = frame.schema, (nw.Boolean, nw.Object, nw.Unknown)
+    if kinds := {kind for kind in set(schema.values()) if not (kind.is_numeric() or kind in unchecked)}:
+        wrong = [name for name, kind in schema.items() if kind in kinds]
+        raise ModelError(
+            f"{what} has columns that are not numeric: {some(wrong)}. Encode a categorical one with a column for each "
+            "level, as pandas.get_dummies does, or drop them."
+        )
+
+
+def _would_be_objects(data: Any) -> bool:
+    """Whether it is a pandas frame of numbers that NumPy's conversion would box one by one."""
+    if not (hasattr(type(data), "iloc") and hasattr(type(data), "columns")):
+        return False
+    types = set(data.dtypes)
+    kinds = {own.kind for own in types}
+    return kinds <= set("biuf") and ({"b"} < kinds or not all(isinstance(own, np.dtype) for own in types))
+
+
 def as_real(data: Any, what: str) -> Array:
     """An array of any real type, not copied where it is one already. Missing values become NaN."""
-    array, frame = as_array(data, what), as_frame(data, what)
-    if frame is not None and (array.dtype.kind not in "biuf" or row_index(data) is None):
-        import narwhals as nw
-
-        schema = frame.schema.items()
-        wrong = [name for name, kind in schema if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object))]
-        if wrong:
-            raise ModelError(f"{what} has columns that are not numeric: {some(wrong)}. Encode them or drop them.")
+    check_numeric(data, what)
+    array = data.to_numpy(float, na_value=np.nan) if _would_be_objects(data) else as_array(data, what)
     if array.dtype.kind == "O":
         values = [np.nan if is_missing(value) else value for value in array.flat]
         wrong = [v for v in values if not isinstance(v, numbers.Number | np.bool_) or isinstance(v, complex)]
@@ -145,23 +179,44 @@ def as_design(data: Any, what: str = "X", weights: Array | None = None) -> Desig
     `weights` says that `deviations` will be asked for, which a storage may then find in the pass that checks it.
     """
     if is_dask_array(data):
-        return DaskDesign(data, what, weights)
+        blocks = DaskDesign(data, what, weights)
+        blocks.precision = precision_of(data.dtype)
+        return blocks
     if is_on_device(data):
         return DeviceDesign(data, what)
-    if is_on_disk(data):
+    if _is_read_in_blocks(data):
         return DiskDesign(data if isinstance(data, OnDisk) else OnDisk(data), what, weights)
     if hasattr(data, "rmatmat"):
         return OperatorDesign(data)
     labels = column_labels(data, what)
-    if labels and hasattr(data, "sparse") and all(getattr(kind, "fill_value", 1) == 0 for kind in data.dtypes):
-        data = data.sparse.to_coo()
+    if labels and hasattr(type(data), "sparse"):
+        data = _kept_sparse(data, what)
     matrix = data if sp.issparse(data) else as_real(data, what)
     matrix_shape(matrix.shape, what)
     design = SparseDesign(_canonical(matrix, what)) if sp.issparse(matrix) else dense_design(matrix)
-    design.labels = labels
+    design.labels, design.precision = labels, precision_of(matrix.dtype)
     if matrix.dtype.kind == "f":
         _check_finite(design, what)
     return design
+
+
+def _kept_sparse(frame: Any, what: str) -> Any:
+    """A pandas frame as a sparse matrix, if at least half of its columns are sparse."""
+    types = frame.dtypes.tolist()
+    sparse = [own for own in dict.fromkeys(types) if hasattr(own, "fill_value") and _is_zero(own.fill_value)]
+    if not sparse:
+        return frame
+    places = [[place for place, own in enumerate(types) if own == kind] for kind in sparse]
+    rest = np.setdiff1d(np.arange(len(types)), np.concatenate(places))
+    if 2 * len(rest) > len(types):
+        return frame
+    blocks = [_canonical(frame.iloc[:, own].sparse.to_coo(), what) for own in places]
+    blocks += [_canonical(as_real(frame.iloc[:, rest], what), what)] if len(rest) else []
+    return sp.hstack(blocks, format="csc")[:, np.argsort(np.concatenate([*places, rest]))]
+
+
+def _is_zero(value: Any) -> bool:
+    return not is_missing(value) and value == 0
 
 
 def _canonical(matrix: Any, what: str) -> Any:
