@@ -16,7 +16,8 @@ from ..language.loss import Loss, sample_weights, scale_from
 from ..language.terms import Term
 from ..losses.squared import SquaredLoss
 from ..solvers.base import missing_any_prox
-from ..solvers.classical.samples import Coordinates, row_terms
+from ..solvers.classical.coordinates import Coordinates
+from ..solvers.classical.samples import row_terms
 from ..solvers.classical.stream import METHODS, Batch, Memory
 from ..solvers.monitor import Monitor
 from ..solvers.start import null_fit
@@ -80,13 +81,14 @@ class Stream:
             raise ModelError(f"This model cannot learn from a stream: {reason}. Use fit.")
         scale = 1.0 if compiled.layout.scale is None else compiled.layout.scale
         model = f"{method}, {form.shape}, {standardize}: {penalty!r}"
+        coordinates = stream._coordinates(compiled, form, loss)
         if self.memory is not None and model == self.model:
             memory = Memory(**self.memory | {name: self.memory[name] * scale for name in _POINTS})
         else:
-            memory = self._first_memory(compiled, form, loss, start)
+            memory = self._first_memory(compiled, form, loss, coordinates, start)
         prox = _SolvedProx(form) if form.couplings else None
         with np.errstate(all="ignore"):
-            x = Batch(form, weights, stream._coordinates(compiled, form, loss), METHODS[method], prox).learn(memory)
+            x = Batch(form, weights, coordinates, METHODS[method], prox).learn(memory)
         point, kept = compiled.point(x + 0.0), vars(memory) | {name: vars(memory)[name] / scale for name in _POINTS}
         intercept = np.zeros(loss.coef.shape[1:]) if loss.intercept is None else point[loss.intercept]
         stream = replace(stream, rows=memory.rows, weight=memory.weight, model=model, memory=kept)
@@ -109,12 +111,16 @@ class Stream:
             filled=self.filled + np.asarray((X[counts] != 0).sum(axis=0)).ravel(),
         )
 
-    def _first_memory(self, compiled: Compiled, form: Form, loss: Loss, start: Sequence[Array] | None) -> Memory:
+    def _first_memory(
+        self, compiled: Compiled, form: Form, loss: Loss, coordinates: Coordinates, start: Sequence[Array] | None
+    ) -> Memory:
         if start is not None:
             pairs = zip((loss.coef, loss.intercept), start, strict=True)
             x = compiled.layout.pack({v: np.reshape(value, v.shape) for v, value in pairs if v is not None})
-        else:  # a few rows of one class, or of zero counts, would send the intercept to infinity
-            x = np.zeros(form.shape) if form.loss.has_asymptotes or loss.classes is not None else null_fit(form)[0]
+        elif form.loss.has_asymptotes or loss.classes is not None:
+            x = np.zeros(form.shape)  # a few rows of one class, or of zero counts, would send the intercept to infinity
+        else:
+            x = coordinates.started(form, null_fit(form)[0])
         x, zero = form.penalty.project(x), np.zeros(form.shape)
         memory = Memory(x, zero, x, zero, rows=self.rows, weight=self.weight)
         if start is None or self.memory is not None:
@@ -130,19 +136,20 @@ class Stream:
 
     def _coordinates(self, compiled: Compiled, form: Form, loss: Loss) -> Coordinates:
         density = np.maximum(self.filled, 1) / self.counted
-        means = self.means * (density > _MOSTLY) * (form.intercept is not None)
+        means = self.means * (density > _MOSTLY)
         squares = self.deviations**2 + (self.means - means) ** 2
         # A column's first few entries may be tiny or nearly equal by chance, so it borrows a size from the others.
         sizes = (self.deviations**2 + self.means**2) / density
         usual = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
         squares += density * (sizes + usual) * 0.25 ** np.clip(self.filled - 1, 0, 200) / 2
-        metric = np.where(squares > 1e-20 * sizes, squares, sizes) / density**_RARITY
+        if form.intercept is not None:
+            squares = np.where(squares > 1e-20 * sizes, squares, sizes)
         layout, coef = compiled.layout, loss.coef
         sources = layout._rows_of(coef) if coef in layout.hidden else slice(None)
-        all_means, all_metric = np.zeros(form.shape[0]), np.ones(form.shape[0])
-        all_means[layout.rows[coef]] = (means / loss.scale)[sources]
-        all_metric[layout.rows[coef]] = (metric / loss.scale**2)[sources]
-        return Coordinates(all_means, form.penalty.block_scales(all_metric), form.intercept)
+        columns = np.ones((3, form.shape[0])) * [[0.0], [1.0], [1.0]]  # the intercept's
+        own = np.array([means / loss.scale, squares / loss.scale**2, density**_RARITY])
+        columns[:, layout.rows[coef]] = own[:, sources]
+        return Coordinates.of(form, *columns)
 
 
 def _refusal(loss: Loss, form: Form) -> str | None:

@@ -20,13 +20,13 @@ _UNCOUNTED = {"rows": 1000, "weight": 1000.0}
 
 
 class Streaming(LinearModel):
-    alpha: float
+    alpha: float | None
     solver: str
     _stream: dict[str, Any]
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None, alpha: float | None = None) -> Self:
         """A batch that is refused leaves the model as it was."""
-        penalty = non_negative("alpha", self.alpha) * self._checked_penalty()
+        penalty = non_negative("alpha", self.alpha if alpha is None else alpha) * self._checked_penalty()
         if self.solver not in ("auto", *STREAM_SOLVERS):
             raise ModelError(f"partial_fit takes solver='rda', 'sgd' or 'auto', which is RDA; not {self.solver!r}.")
         self._check_loss()

@@ -1,7 +1,6 @@
 """The state of a stochastic method, and its steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar
 
@@ -15,6 +14,7 @@ from .samples import Samples, row_curvatures
 
 _LEAST_NUMPY_BATCH = 32
 _LEAST_BATCHES = 8  # in a pass
+_MOST_TIED_BATCHES = 64  # in a pass, where each prox is a search
 
 
 class Learner(ABC):
@@ -28,12 +28,12 @@ class Learner(ABC):
 
     def __init__(self, samples: Samples, x: Array, given: float | None = None, batch: int | None = None) -> None:
         self.penalty, self.coordinates, self.given = samples.form.penalty, samples.coordinates, given
-        self.prox: Callable[[Array, Array], Array] = self.penalty.prox
+        self.prox = self.coordinates.prox(self.penalty.prox, samples.terms[0].loss.couples_outputs)
         self.period, self.seen, self.stiffness = len(samples.gains), 0, 1.0
         penalty, ridge = self.penalty, np.zeros(x.shape) + (0 if self.penalty.ridge is None else self.penalty.ridge)
-        self.ridge = penalty.block_maxima(ridge.max(axis=1))
-        self.rest = ridge - self.ridge[:, None]
-        self.is_compiled = samples.loss_kernel is not None and not penalty.uncompiled
+        self.ridge = self.coordinates.padded(penalty.block_maxima(ridge.max(axis=1)))
+        self.rest = self.coordinates.padded(ridge) - self.ridge[:, None]
+        self.is_compiled = samples.loss_kernel is not None and not (penalty.uncompiled or self.coordinates.is_tied)
         self.can_be_lazy = self.is_compiled and penalty.is_entrywise and not (self.method == RDA and self.rest.any())
         self.batch = min(batch or self._natural_batch(samples), self.period)
         if given is None:
@@ -47,11 +47,13 @@ class Learner(ABC):
         if self.can_be_lazy:
             return 1
         rows = round(self.penalty.shape[0] / samples.row_size)
+        if self.coordinates.is_tied:
+            rows = max(rows, self.period // _MOST_TIED_BATCHES)
         return max(min(rows if self.is_compiled else max(rows, _LEAST_NUMPY_BATCH), self.period // _LEAST_BATCHES), 1)
 
     def restart(self, samples: Samples, x: Array) -> None:
         self.centre = self.coordinates.centred(x)
-        self.state = State(self.centre.copy(), np.zeros(x.shape), np.zeros((0, x.shape[1])))
+        self.state = State(self.centre.copy(), np.zeros(self.centre.shape), np.zeros((0, x.shape[1])))
 
     @property
     def point(self) -> Array:

@@ -111,10 +111,13 @@ class Passes:
         monitor.bound = max(monitor.bound, current.bound)
         if not monitor.is_final(current):
             return monitor.record(current)
-        own = self._restricted(current)
-        x = coordinates.centred(own.x)
-        gradient = own.gradient - np.outer(coordinates.means, own.gradient[coordinates.intercept or 0])
-        clean = without_specks(samples.form.penalty, x, gradient, samples.column_squares(self.curvatures))
+        own, curvatures = self._restricted(current), samples.column_squares(self.curvatures)
+        if coordinates.is_tied:  # no intercept makes up for a speck
+            x, gradient, curvatures = own.x, own.gradient, curvatures[:-1] + curvatures[-1] * coordinates.means**2
+        else:
+            x = coordinates.centred(own.x)
+            gradient = own.gradient - np.outer(coordinates.means, own.gradient[coordinates.intercept or 0])
+        clean = without_specks(samples.form.penalty, x, gradient, curvatures)
         if np.array_equal(clean, x):
             return monitor.record(current)
         if monitor.is_final(trial := self.certificate.evaluate(self._expanded(coordinates.original(clean)))):

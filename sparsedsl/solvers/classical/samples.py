@@ -1,6 +1,5 @@
 """A model's data, row by row, as the stochastic solvers read it."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +14,9 @@ from ...kernels.descent import DenseColumns, SparseColumns
 from ...kernels.stochastic import Rows
 from ...language.data_term import DataTerm, RowSum
 from ...storage.columns import centre, dense
+from .coordinates import Coordinates
+
+_ENTRIES_AT_ONCE = 100_000
 
 
 def row_terms(loss: DataTerm) -> list[RowSum] | None:
@@ -33,24 +35,6 @@ def row_curvatures(loss: DataTerm, z: Array) -> Array:
     theta, nudge = loss.gradient(z), 1e-3 * (np.abs(z).max() or 1.0) * (-1.0) ** np.arange(z.shape[1])
     bends = np.abs((loss.gradient(z + nudge) - theta) / nudge)
     return np.maximum(bends, loss.metric(z, theta).diagonal).max(axis=1)
-
-
-@dataclass(frozen=True)
-class Coordinates:
-    """Columns lose their `means`, which the intercept takes up. Each row of x steps by one over its `metric`."""
-
-    means: Array
-    metric: Array
-    intercept: int | None
-
-    def centred(self, x: Array, sign: float = 1.0) -> Array:
-        x = np.array(x, order="C")
-        if self.intercept is not None:
-            x[self.intercept] += sign * (self.means @ x)
-        return x
-
-    def original(self, x: Array) -> Array:
-        return self.centred(x, -1.0)
 
 
 class Samples:
@@ -77,16 +61,13 @@ class Samples:
             for span, block in design.panels(np.arange(size)):
                 self.matrix[:, span] = block
         means = self._means(columns if design.is_sparse else None, filled) if coordinates is None else coordinates.means
-        if not design.is_sparse:
-            self.matrix -= means
-        elif means.any():
-            self.matrix = self.matrix - sp.csr_array(np.ones((count, 1))) @ sp.csr_array(means[None])
         if coordinates is None:
-            metric = self.column_squares(self.shares) / np.maximum(filled, 1 / count) ** rarity
-            coordinates = Coordinates(means, form.penalty.block_scales(metric), form.intercept)
+            squares = self._squares_about(means)
+            coordinates = Coordinates.of(form, means, squares, np.maximum(filled, 1 / count) ** rarity)
+        self._centre(coordinates)
         self.coordinates, self.gains = coordinates, np.full(count, float(count))
         self._rates: Array | None = None
-        self._steepest = np.cos(np.arange(size))
+        self._steepest = np.cos(np.arange(len(coordinates.metric)))
 
     @classmethod
     def as_given(cls, form: Form) -> "Samples":
@@ -96,8 +77,6 @@ class Samples:
     def _means(self, sparse_columns: Any, filled: Array) -> Array:
         """Of the columns that are mostly filled: only those can lie close to the intercept's."""
         means = np.zeros(len(filled))
-        if self.form.intercept is None:
-            return means
         if sparse_columns is None:
             reference = self.matrix[np.argmax(self.shares)]
             means = np.where(
@@ -105,8 +84,30 @@ class Samples:
             )
         else:
             means[filled > 0.9] = centre(dense(sparse_columns[:, filled > 0.9]), self.shares)
-        means[self.form.intercept] = 0.0
+        if self.form.intercept is not None:
+            means[self.form.intercept] = 0.0
         return means
+
+    def _squares_about(self, means: Array) -> Array:
+        """The columns' mean squares, were they centred."""
+        if self.is_sparse:
+            squares, full = self.shares @ self.matrix.power(2), np.flatnonzero(means)
+            squares[full] = self.shares @ np.square(self.matrix[:, full].toarray() - means[full])
+            return squares
+        height = max(_ENTRIES_AT_ONCE // len(means), 1)
+        spans = (slice(top, top + height) for top in range(0, len(self.shares), height))
+        return sum((self.shares[span] @ np.square(self.matrix[span] - means) for span in spans), np.zeros(len(means)))
+
+    def _centre(self, coordinates: Coordinates) -> None:
+        ones, means = np.ones((len(self.shares), 1)), coordinates.means
+        if not self.is_sparse:
+            self.matrix -= means
+        elif means.any():
+            self.matrix = self.matrix - sp.csr_array(ones) @ sp.csr_array(means[None])
+        if coordinates.is_tied and self.is_sparse:
+            self.matrix = sp.hstack([self.matrix, sp.csr_array(ones)], format="csr")
+        elif coordinates.is_tied:
+            self.matrix = np.hstack([self.matrix, ones])
 
     @cached_property
     def _sparse_squares(self) -> Any:
@@ -152,12 +153,16 @@ class Samples:
         single = float((self.gains * curvatures * self._lengths).max())
         if batch == 1 or not single:
             return single or 1.0
+        return single / batch + self.greatest_curvature(curvatures)
+
+    def greatest_curvature(self, curvatures: Array) -> float:
+        """The Lipschitz constant of all the rows' gradient, in the metric."""
         root = np.sqrt(self.coordinates.metric)
         for _ in range(3):  # the power method, which goes on from call to call
             unit = self._steepest / np.sqrt(inner(self._steepest, self._steepest))
             pushed = (curvatures * (self.matrix @ (unit / root))) @ self.matrix / root
             self._steepest = pushed if pushed.any() else np.ones(len(unit))
-        return single / batch + np.sqrt(inner(pushed, pushed))
+        return np.sqrt(inner(pushed, pushed))
 
     @cached_property
     def loss_kernel(self) -> Any:

@@ -46,5 +46,5 @@ class Stochastic(Solver):
         if trail is not None:
             trail.state = samples
         passes = Passes(certificate, monitor, self.is_precise)
-        passes.samples, passes.learner = samples, new_learner(samples, x)
+        passes.samples, passes.learner = samples, new_learner(samples, samples.coordinates.started(form, x))
         passes.run(rng)

@@ -4,7 +4,6 @@ Nothing is known of the rows to come, so the coordinates and the step follow run
 starts a learner afresh from the point, and for RDA from the mean gradient so far, so a change of either moves nothing.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +15,10 @@ from ...atoms.calls import call_checked
 from ...compiler.form import Form
 from ...errors import SolveError
 from ...kernels.stochastic import RDA, SGD
+from .coordinates import Coordinates, Prox
 from .learner import Learner
-from .samples import Coordinates, Samples, row_curvatures
+from .samples import Samples, row_curvatures
 
-Prox = Callable[[Array, Array], Array]
 METHODS = {"rda": RDA, "sgd": SGD}
 
 _DECAY = {RDA: 0.6, SGD: 0.65}  # of the step, as a power of the rows seen
@@ -72,7 +71,8 @@ class _Steady(Learner):
         super().__init__(samples, x, given=1.0, batch=1)
         self.period = _FOREVER
         if prox is not None:
-            self.prox, self.is_compiled, self.can_be_lazy = prox, False, False
+            self.prox = self.coordinates.prox(prox, samples.terms[0].loss.couples_outputs)
+            self.is_compiled = self.can_be_lazy = False
 
     def schedule(self) -> tuple[float, int]:
         return (self.hold / _FOREVER**0.5, _FOREVER) if self.method == RDA else (self.hold / self.batch, 0)
@@ -106,7 +106,7 @@ class Batch:
         """The mean point has far less noise than the last. A prox against the mean subgradient restores its zeros."""
         x, steps = learner.coordinates.centred(memory.mean_x), learner.seen / learner.hold / learner.coordinates.metric
         steps = (steps / (1 + steps * learner.ridge))[:, None]
-        ahead = x + steps * (memory.mean_slope - learner.ridge[:, None] * x)
+        ahead = x + steps * (learner.coordinates.padded(memory.mean_slope) - learner.ridge[:, None] * x)
         return learner.coordinates.original(learner.prox(ahead, steps))
 
     def _take(self, learner: _Steady, memory: Memory, rows: Array, decay: float) -> None:
@@ -114,6 +114,9 @@ class Batch:
         before, batch = self._loss_on(rows, z), self._rows_a_step(learner, len(rows))
         curvatures = self._survey(memory, rows, z, before)
         usual = 2 * memory.bend * memory.length * decay * memory.weight / memory.rows / self.unit
+        if learner.coordinates.is_tied and curvatures.any():  # each prox is a search: take all the rows that are safe
+            greatest = self.samples.greatest_curvature(curvatures) * self.count / len(rows)
+            batch = max(batch, int(min(usual / (2 * greatest), len(rows))))
         hold = max(usual, batch * self.samples.stiffness(curvatures, batch) if curvatures.any() else 0.0) or 1.0
         ceiling = 100 * (max(abs(before), memory.level) + self.form.penalty.value(memory.x))
         for _ in range(_ATTEMPTS):
@@ -127,7 +130,8 @@ class Batch:
         memory.x = x
         if self.method == RDA:
             held = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * learner.coordinates.metric[:, None]
-            memory.slope = (held * (learner.centre - learner.state.x) - learner.state.total) / learner.seen
+            pulled = held * (learner.centre - learner.state.x) - learner.state.total
+            memory.slope = learner.coordinates.untied(pulled) / learner.seen
             memory.averaged += (weight := self.weights[rows].sum())
             kept = max(1 - weight / memory.averaged, 0.0) ** _RECENCY
             memory.mean_x = x + kept * (memory.mean_x - x)
@@ -170,7 +174,7 @@ class Batch:
     def _run(self, learner: _Steady, memory: Memory, rows: Array, batch: int, hold: float) -> None:
         learner.restart(self.samples, memory.x)
         learner.hold, learner.seen = hold, round(memory.averaged / self.unit) if self.method == RDA else 0
-        learner.state.total[:] = -learner.seen * memory.slope
+        learner.state.total[:] = -learner.seen * learner.coordinates.padded(memory.slope)
         whole = len(rows) - len(rows) % batch
         chunk = batch * max(1, int(_WORK_AT_ONCE / self.row_size / self.form.shape[1] / batch))
         for part in np.split(rows, [*range(chunk, whole, chunk), whole]):
