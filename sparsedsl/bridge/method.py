@@ -48,8 +48,9 @@ def _solve(problem: Any, solver: Any = None, warm_start: bool = True, verbose: b
     try:
         known = _recognised(problem, options)
     except ModelError as error:
-        warn(f"{error} cvxpy solves the problem instead.")
         theirs = {k: v for k, v in options.items() if k in _OF_CVXPY or (is_foreign and k not in _OURS_ALONE)}
+        lost = [name for name in options if name not in theirs]
+        warn(f"{error} cvxpy solves the problem instead{', without ' + some(lost) if lost else ''}.")
         return problem.solve(solver=None if is_ours else solver, warm_start=warm_start, verbose=verbose, **theirs)
     if known.problem._solver != (name := solver if is_ours else "auto"):
         known = _known[problem] = _Known(CvxpyProblem(problem, name))

@@ -14,6 +14,7 @@ from ..problem.fit import Fit
 from ..problem.ladder import checked_name
 from ..problem.plan import Plan
 from ..problem.problem import Params, Problem
+from .following import FollowingConstraints, FollowingObjective, FollowingParameter
 from .nodes import unknown
 from .reader import Reader, are_equal
 from .translation import Translation
@@ -40,26 +41,41 @@ class CvxpyProblem(Problem):
         variables, scalars = self._written[2], [p for p in problem.parameters() if p.size == 1 and p.is_real()]
         for variable in (variable for variable in variables if not variable.size):
             raise unknown(variable, "It has no entries")
-        self._variables = {v.id: Variable(v.shape, name) for v, name in zip(variables, _names(variables), strict=True)}
-        self._scalars = {p.id: p for p in scalars}
-        self._parameters = {p.id: Parameter(name, _number(p)) for p, name in zip(scalars, _names(scalars), strict=True)}
-        self._reading = self._read()
+        own = [Variable(variable.shape, name) for variable, name in zip(variables, _names(variables), strict=True)]
+        self._link(own, scalars, [Parameter(name) for name in _names(scalars)])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
+        return {name: value for name, value in vars(self).items() if name != "_reading"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self._solver, self._written = state["_solver"], state["_written"]
+        self._link(*(list(state[name].values()) for name in ("_variables", "_scalars", "_parameters")))
+
+    def _link(self, variables: list[Variable], scalars: list[Any], parameters: list[Parameter]) -> None:
+        """Ours, by the ids of cvxpy's, which a deep copy changes."""
+        self._variables = {v.id: own for v, own in zip(self._written[2], variables, strict=True)}
+        self._parameters: dict[int, Parameter] = {
+            p.id: FollowingParameter(own, p) for p, own in zip(scalars, parameters, strict=True)
+        }
+        self._scalars = {p.id: p for p in scalars}
+        self._reading = self._read()
 
     def _read(self) -> _Reading:
         try:
-            found = Translation(reader := Reader(self._variables, self._parameters), *self._written)
+            return self._read_with(self._parameters)
         except ModelError:
             if not self._scalars or any(parameter.value is None for parameter in self._scalars.values()):
                 raise
             # A parameter may be no multiplier after all, such as the quantile in abs(r) / 2 + (q - 0.5) * r.
-            found = Translation(reader := Reader(self._variables, {}), *self._written)
-        return _Reading(Problem(found.objective, found.constraints, solver=self._solver), reader.frozen)
+            return self._read_with({})
+
+    def _read_with(self, parameters: dict[int, Parameter]) -> _Reading:
+        found = Translation(reader := Reader(self._variables, parameters), *self._written)
+        problem = Problem(found.objective, found.constraints, solver=self._solver)
+        # One that is data in one place is data in all, or a path would vary it in only some.
+        if any(key in reader.frozen and own in problem._compiled.model.parameters for key, own in parameters.items()):
+            return self._read_with({key: own for key, own in parameters.items() if key not in reader.frozen})
+        return _Reading(problem, reader.frozen)
 
     def _current(self) -> _Reading:
         if not self._reading.is_current:
@@ -73,18 +89,15 @@ class CvxpyProblem(Problem):
     @property
     def objective(self) -> Term:
         """Our terms, for `path`, `cross_check` and the like. Constants are left out, and a maximum is negated."""
-        return self._compiled.model.objective
+        return FollowingObjective(lambda: self._compiled.model)
 
     @property
-    def constraints(self) -> list[Constraint]:
-        return list(self._compiled.model.constraints)
+    def constraints(self) -> Sequence[Constraint]:
+        return FollowingConstraints(lambda: self._compiled.model)
 
     @property
     def plan(self) -> Plan:
-        reading = self._current()
-        values = self._params(reading, None)
-        is_known = len(values) == len(reading.problem._compiled.model.parameters)
-        return reading.problem._plan_at(values if is_known else None)
+        return self._current().problem._plan_at(None)
 
     def to_cvxpy(self, params: Params = None) -> Any:
         reading = self._current()
@@ -98,10 +111,8 @@ class CvxpyProblem(Problem):
     def _params(self, reading: _Reading, params: Params) -> dict[Any, Any]:
         if not isinstance(params, Mapping | None):
             raise ModelError(f"params must be a mapping such as {{'lam': 0.1}}, not {params!r}.")
-        used = reading.problem._compiled.model.parameters
-        present = {self._parameters[key]: _number(p) for key, p in self._scalars.items()}
-        values: dict[Any, Any] = {own: value for own, value in present.items() if own in used and value is not None}
-        by_name = {own.name: own for own in used}
+        values: dict[Any, Any] = {}
+        by_name = {own.name: own for own in reading.problem._compiled.model.parameters}
         frozen = {parameter.name() for parameter, _ in reading.frozen.values()}
         for key, value in (params or {}).items():
             name = key if isinstance(key, str) else key.name if isinstance(key, Parameter) else None
@@ -111,10 +122,6 @@ class CvxpyProblem(Problem):
                 by_name.get(key, key) if isinstance(key, str) else self._parameters.get(getattr(key, "id", -1), key)
             ] = value
         return values
-
-
-def _number(parameter: Any) -> float | None:
-    return None if parameter.value is None else float(parameter.value.item() if parameter.ndim else parameter.value)
 
 
 def _names(leaves: Sequence[Any]) -> list[str]:
@@ -129,7 +136,8 @@ def from_cvxpy(problem: Any, *, solver: str = "auto") -> Problem:
     """The `Problem` that a `cvxpy.Problem` states. A part that is not recognised is a `ModelError` that names it.
 
     Variables and parameters keep their names, so `fit[w.name()]` is the value of `w`. `fit.objective` leaves constants
-    out. The result's `objective` and `constraints` serve `path`, `cross_check` and the other functions.
+    out. The result's `objective` and `constraints` serve `path`, `cross_check` and the other functions, and follow
+    the values of cvxpy's parameters.
     """
     import cvxpy as cp
 
