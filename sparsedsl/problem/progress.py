@@ -1,10 +1,23 @@
 """Progress lines for long work."""
 
+import functools
 import threading
 import time
 from typing import Any
 
 _QUIET_SECONDS = 2.0
+
+
+@functools.cache
+def _bar_class() -> Any:
+    """tqdm's own starts a thread that never ends, and its lock fixes multiprocessing's start method."""
+    from tqdm.auto import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0
+
+    Bar.set_lock(threading.RLock())
+    return Bar
 
 
 class ProgressLine:
@@ -21,9 +34,7 @@ class ProgressLine:
 
     def _is_shown(self, seconds: float, **look: Any) -> bool:
         if self.bar is None and (self.wanted or (self.wanted is None and seconds > _QUIET_SECONDS)):
-            from tqdm.auto import tqdm
-
-            self.bar = tqdm(disable=False if self.wanted else None, leave=bool(self.wanted), **look)
+            self.bar = _bar_class()(disable=False if self.wanted else None, leave=bool(self.wanted), miniters=1, **look)
         return self.bar is not None
 
     def close(self) -> None:
