@@ -31,7 +31,7 @@ def test_denoising_on_an_orthonormal_dictionary_thresholds_each_patch(shape, ref
     codes = np.where(abs(codes) > 0.5, codes - (not refit) * 0.5 * np.sign(codes), 0)
     expected = reconstruct_from_patches_2d((codes @ atoms).reshape(patches.shape) + means, shape)
     ours = denoise(image, 0.5 * sd.L1(), dictionary=atoms, patch_size=(3, 2), refit=refit)
-    close(ours, np.clip(expected, image.min(), image.max()), 0.01)
+    close(ours, np.clip(expected, image.min((0, 1)), image.max((0, 1))), 0.01)
 
 
 def test_inpainting_one_patch_matches_cvxpy():

@@ -92,3 +92,11 @@ def test_the_stochastic_solvers(solver, within):
         warnings.simplefilter("ignore", sd.ConvergenceWarning)
         fit = sd.solve(sd.SquaredLoss(X, y, intercept=False) + 0.05 * sd.L1(), solver=solver, max_iter=40)
     assert excess(fit.coef, lasso(X, y)) < within
+
+
+def test_a_stream_that_an_earlier_release_left_far_off_recovers():
+    """Its state is of other rows here, and lacks `can_tie` as that release's does."""
+    model = SparseRegressor(alpha=0.05, fit_intercept=False)
+    streamed(model, X, X.sum(axis=1) / 4 + NOISE)
+    del model._stream["can_tie"]
+    assert excess(streamed(model, X, Y), lasso(X, Y)) < 2e-2

@@ -24,7 +24,7 @@ _LEARNING_TOL = 0.1  # of the codes in an online step, whose error the next step
 _MOST_SWEEPS, _LEAST_STEPS = 20, 30
 _SPARE_ROWS, _TWINS = 256, 0.8  # candidates for the first atoms, and the cosine above which two are alike
 _HEAD_START = 30  # rows an atom. Without it, the first steps would remember too few rows to fit each atom
-_IDLE_ROWS_PER_ATOM = 20  # an atom that so many rows have not used is replaced
+_IDLE_ROWS_PER_ATOM = 20  # an atom that so many rows have not used may be replaced
 
 
 class DictionaryLearning(Learner):
@@ -43,8 +43,8 @@ class DictionaryLearning(Learner):
 
     Attributes:
         components_: the dictionary, one row an atom.
-        objectives_: the mean objective of the rows' codes in each pass of `fit`.
-        n_samples_seen_: the rows learnt from so far. Online, a row counts once in each pass.
+        objectives_: the mean objective of the rows' codes in each pass of `fit`. A blank row counts as 0.
+        n_samples_seen_: the rows learnt from so far, so none that are blank. Online, a row counts once in each pass.
     """
 
     _moments: tuple[Array, Array]
@@ -71,28 +71,30 @@ class DictionaryLearning(Learner):
         """`mask`, of X's shape, is True where X is observed."""
         if self.method not in ("online", "batch"):
             raise ModelError(f"method is 'online' or 'batch', not {self.method!r}.")
-        rows, observed = self._read(X, mask, reset=True)
+        given, observed = self._read(X, mask, reset=True)
+        rows, observed = _without_blanks(given, observed)
         self._start(rows)
         steps = max(_LEAST_STEPS, 200 * len(self.components_) / self._batch_size)
-        usual = 100 if self.method == "batch" else math.ceil(steps / math.ceil(len(rows) / self._batch_size))
+        usual = 100 if self.method == "batch" else math.ceil(steps / math.ceil(max(len(rows), 1) / self._batch_size))
         passes = usual if self.max_iter is None else positive_count("max_iter", self.max_iter)
         tol, objectives = finite_non_negative("tol", self.tol), []
         learn = self._batch_passes if self.method == "batch" else self._online_passes
-        for _, objective in zip(range(passes), learn(rows, observed), strict=False):
+        for _, objective in zip(range(passes), learn(rows, observed) if len(rows) else [0.0], strict=False):
             objectives.append(objective)
             if len(objectives) > 1 and abs(objectives[-2] - objective) <= tol * abs(objective):
                 break
-        self.objectives_, self.n_iter_ = np.array(objectives), len(objectives)
+        self.objectives_, self.n_iter_ = np.array(objectives) * (len(rows) / len(given)), len(objectives)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, *, mask: Any = None) -> Self:
         """One online pass over these rows, in their order. A batch counts in proportion to its rows."""
         is_first = not hasattr(self, "components_")
-        rows, observed = self._read(X, mask, reset=is_first)
-        if is_first:
+        rows, observed = _without_blanks(*self._read(X, mask, reset=is_first))
+        if is_first or (len(rows) and not self.n_samples_seen_ and self.initial is None):
             self._start(rows)
-        self._own_state()
-        self._online_pass(rows, observed, np.arange(len(rows)))
+        if len(rows):
+            self._own_state()
+            self._online_pass(rows, observed, np.arange(len(rows)))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, *, mask: Any = None) -> Array:
@@ -183,11 +185,15 @@ class DictionaryLearning(Learner):
         self.n_samples_seen_ += len(rows)
         head_start = _HEAD_START * codes.shape[1]
         keep = ((earlier + head_start) / (self.n_samples_seen_ + head_start)) ** forgetting
-        add_moments(codes, rows, keep, *self._moments)
-        self._last_used[codes.any(axis=0)] = self.n_samples_seen_
-        update_atoms(*self._moments, self.components_, self._domain)
-        is_idle = self._last_used < self.n_samples_seen_ - _IDLE_ROWS_PER_ATOM * codes.shape[1]
-        self._replace(is_idle & (self._last_used <= keeps_since), rows, codes)
+        if codes.any():  # else the rows say nothing of these atoms, and nothing is forgotten for them
+            add_moments(codes, rows, keep, *self._moments)
+            self._last_used[codes.any(axis=0)] = self.n_samples_seen_
+            update_atoms(*self._moments, self.components_, self._domain)
+        waits = self.n_samples_seen_ - self._last_used
+        if (is_idle := (waits > _IDLE_ROWS_PER_ATOM * codes.shape[1]) & (self._last_used <= keeps_since)).any():
+            # Faint rows use no atom. One gives way only if more was left unfitted meanwhile than it has fitted.
+            unfitted = np.square(rows - codes @ self.components_).sum() / len(rows)
+            self._replace(is_idle & (waits * unfitted > self._moments[0].diagonal()), rows, codes)
 
     def _own_state(self) -> None:
         self.components_ = np.array(self.components_, float, order="C")  # one that a user holds stays as it is
@@ -224,12 +230,18 @@ class DictionaryLearning(Learner):
 
     def _replace(self, unused: Array, rows: Array, codes: Array) -> None:
         """By what is left of the rows that are fitted worst."""
-        if count := int(unused.sum()):
+        if unused.any():
             residuals = rows - codes @ self.components_
-            worst = np.argsort(-np.square(residuals).sum(axis=1))[:count]
-            self.components_[unused], self._last_used[unused] = (
-                self._as_atoms(residuals[worst], count),
-                self.n_samples_seen_,
-            )
+            errors = np.square(residuals).sum(axis=1)
+            places = np.flatnonzero(unused)[: np.count_nonzero(errors)]
+            self.components_[places] = self._as_atoms(residuals[np.argsort(-errors)[: len(places)]], len(places))
+            self._last_used[places] = self.n_samples_seen_
             squares, products = self._moments
-            squares[unused] = squares[:, unused] = products[unused] = 0.0
+            squares[places] = squares[:, places] = products[places] = 0.0
+
+
+def _without_blanks(rows: Array, observed: Array | None) -> tuple[Array, Array | None]:
+    """A row that is zero wherever it is observed is no evidence for or against an atom."""
+    if (kept := rows.any(axis=1)).all():
+        return rows, observed
+    return rows[kept], None if observed is None else observed[kept]

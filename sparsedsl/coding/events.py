@@ -25,7 +25,8 @@ class EventDetector(OutlierMixin, ReadsParts):
     Args:
         penalty: any sum of penalties without an expression, on one patch's code.
         graph: which of a window's patches are neighbours, as for `Laplacian`. None is a chain.
-        contamination: the share of the opening windows that count as unusual, which sets the threshold.
+        contamination: the share of the opening windows that count as unusual, which sets the threshold. Blank
+            ones are left out.
         forgetting: as for `DictionaryLearning`: the larger, the sooner the dictionary follows a change.
         tol: the gap to which a window is solved, relative to its cost.
 
@@ -56,7 +57,8 @@ class EventDetector(OutlierMixin, ReadsParts):
         rows, starts = self._read(X, reset=True)
         self._learner = first_dictionary(rows, size, self.penalty, self.random_state)
         self.components_ = self._learner.components_
-        self.offset_ = -float(np.quantile(self._costs(rows, starts), 1 - self.contamination))
+        costs, is_filled = self._costs(rows, starts), np.logical_or.reduceat(rows.any(axis=1), starts[:-1])
+        self.offset_ = -float(np.quantile(costs[is_filled] if is_filled.any() else costs, 1 - self.contamination))
         return self
 
     def watch(self, X: Any) -> Array:
@@ -69,12 +71,14 @@ class EventDetector(OutlierMixin, ReadsParts):
         costs = np.empty(len(starts) - 1)
         for window, (first, last) in enumerate(itertools.pairwise(starts)):
             codes, costs[window] = self._coded(rows[first:last])
-            self._learner._learn(rows[first:last], for_kernel(codes), forgotten * self._learner.n_samples_seen_)
+            if (kept := rows[first:last].any(axis=1)).any():
+                since = forgotten * self._learner.n_samples_seen_
+                self._learner._learn(rows[first:last][kept], for_kernel(codes[kept]), since)
         return costs
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """`fit` on the first call, and after that `watch`."""
-        if not hasattr(self, "components_"):
+        """`fit` on the first windows that are not all blank, and after that `watch`."""
+        if not hasattr(self, "components_") or not self._learner.n_samples_seen_:
             return self.fit(X)
         self.watch(X)
         return self

@@ -1,9 +1,10 @@
 """Denoising and inpainting, by coding overlapping patches and averaging them."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
@@ -12,22 +13,21 @@ from ..arrays import Array
 from ..options import finite_non_negative, positive_count
 from ..storage.reading import as_array, as_finite, as_real
 from .dictionary import DictionaryLearning
-from .encode import sparse_encode
+from .noise import noise_in
+from .patches import Patches
 
-_PATCHES_PER_CALL = 8192
 _PATCHES_PER_ATOM = 100  # to learn from
 _NOISE_LEVELS = 3.5  # the default weight of L1, in standard deviations of the noise
 _CODING_SHARE, _LEARNING_SHARE = 0.1, 0.7  # and for inpainting, as shares of the patches' standard deviation
 _LEAST_SHARE_SEEN = 1 / 3  # with less, atoms learnt under the mask do worse than those of the first guess
-_BLUR = 0.7
-_TOL = 1e-3
+_MOST_CLARITY = 8  # channels are coded together while their ratios of contrast to noise are within this factor
 
 
 def denoise(
     image: Any,
     penalty: Any = None,
     *,
-    noise: float | None = None,
+    noise: Any = None,
     dictionary: Any = None,
     n_atoms: int = 256,
     patch_size: int | tuple[int, int] = 8,
@@ -35,13 +35,14 @@ def denoise(
     refit: bool | None = None,
     random_state: Any = None,
 ) -> Array:
-    """An image without its noise, of the same shape and type, and within its range.
+    """An image without its noise, of the same shape and type, and within each channel's range.
 
     Args:
         image: `(height, width)`, or `(height, width, channels)`.
         penalty: as for `sparse_encode`, in the image's own units. By default it is that of a `DictionaryLearning`
-            given as `dictionary`, or else `3.5 * noise * L1()`.
-        noise: its standard deviation, for the default penalty. If None, it is estimated from the finest details.
+            given as `dictionary`, or else `3.5 * L1()`, with each channel in units of its noise.
+        noise: its standard deviation, or one for each channel, for the default penalty. If None, each channel's is
+            estimated from its finest details, outside the flat areas.
         dictionary: atoms as rows, each a patch in C order; or a `DictionaryLearning`, of which a copy is fitted to the
             image unless it is fitted already. By default, `n_atoms` atoms are learnt from the image.
         stride: the pixels between one patch and the next. The work falls with its square.
@@ -49,16 +50,21 @@ def denoise(
             default, only the default penalty is refitted.
     """
     given = _checked_image(image)
-    patches = _Patches(as_finite(given, "image", "To fill in such pixels, use inpaint."), None, patch_size, stride)
+    patches = Patches(as_finite(given, "image", "To fill in such pixels, use inpaint."), None, patch_size, stride)
     penalty = getattr(dictionary, "penalty", None) if penalty is None else penalty
     refit = penalty is None if refit is None else refit
-    if penalty is None:
-        level = _noise_in(patches.pixels) if noise is None else finite_non_negative("noise", noise)
-        penalty = _NOISE_LEVELS * level * L1() if level else None
-    elif noise is not None:
-        raise ModelError("noise only sets the default penalty. Give either noise or a penalty.")
-    atoms = _atoms(dictionary, patches, penalty, n_atoms, random_state)
-    return given.copy() if atoms is None else _like(patches.restored(atoms, penalty, refit), given, given)
+    dictionary, learning = _checked_dictionary(dictionary, patches), (n_atoms, random_state)
+    if penalty is not None:
+        if noise is not None:
+            raise ModelError("noise only sets the default penalty. Give either noise or a penalty.")
+        restored = patches.restored(_atoms(dictionary, patches, penalty, *learning), penalty, refit)
+        return _like(restored, given, None)
+    levels, restored = _noise_levels(noise, given), patches.pixels.astype(float)
+    for channels in _alike(patches.contrasts(), levels):
+        scaled, penalty = patches.in_units(channels, levels), _NOISE_LEVELS * L1()
+        atoms = _atoms(patches.atoms_in_units(dictionary, channels, levels), scaled, penalty, *learning)
+        restored[..., channels] = scaled.restored(atoms, penalty, refit) * levels[channels]
+    return _like(restored, given, None)
 
 
 def inpaint(
@@ -72,147 +78,79 @@ def inpaint(
     stride: int = 1,
     random_state: Any = None,
 ) -> Array:
-    """The image with its missing pixels filled in, within the range of the others, which stay as they are.
+    """The image with its missing pixels filled in, within the range of a channel's others, which stay as they are.
 
     Args:
         mask: True where a pixel is observed, of the image's shape or of its height and width. Others may be NaN.
-        penalty: by default that of a `DictionaryLearning` given as `dictionary`, or else `L1()` times a tenth of the
-            patches' standard deviation.
+        penalty: by default that of a `DictionaryLearning` given as `dictionary`, or else `0.1 * L1()`, with each
+            channel in units of its patches' standard deviation.
 
     The other arguments are those of `denoise`.
     """
     given = _checked_image(np.ma.getdata(image) if np.ma.isMaskedArray(image) else image)
     observed = _checked_mask(mask, given.shape)
     known = as_finite(np.where(observed, given, 0), "image", "Set the mask to False at such pixels.")
-    patches = _Patches(known, observed, patch_size, stride)
+    patches = Patches(known, observed, patch_size, stride)
     penalty = getattr(dictionary, "penalty", None) if penalty is None else penalty
-    if penalty is None:
-        contrast = patches.sample(_PATCHES_PER_CALL, check_random_state(0))[0].std() if np.ptp(known[observed]) else 0
-        penalty = _CODING_SHARE * contrast * L1() if contrast else None
-        dictionary = (
-            DictionaryLearning(n_atoms, _LEARNING_SHARE * contrast * L1()) if dictionary is None else dictionary
-        )
-    atoms = _atoms(dictionary, patches, None if observed.all() else penalty, n_atoms, random_state)
-    restored = patches.pixels if atoms is None else patches.restored(atoms, penalty, refit=False)
-    return np.where(observed, given, _like(restored, given, given[observed]))
-
-
-class _Patches:
-    """An image's patches, each less its mean in each channel. Missing pixels hold a first guess."""
-
-    def __init__(self, pixels: Array, observed: Array | None, size: Any, stride: Any) -> None:
-        sides = [size, size] if np.ndim(size) == 0 else list(size)
-        self.size = tuple(positive_count("patch_size", side) for side in sides)
-        if len(self.size) != 2 or self.size == (1, 1):
-            raise ModelError(f"patch_size must be one side or (height, width), of two pixels or more, not {size!r}.")
-        if pixels.shape[0] < self.size[0] or pixels.shape[1] < self.size[1]:
-            hint = ", or put the channels last" * (pixels.ndim == 3)
-            raise ModelError(
-                f"An image of shape {pixels.shape} is smaller than a patch of {self.size}. Lower patch_size{hint}."
-            )
-        self.stride = positive_count("stride", stride)
-        if self.stride > min(self.size):
-            raise ModelError(f"A stride of {stride} leaves gaps between patches of {self.size}. Lower it.")
-        self.pixels, self.observed = np.atleast_3d(pixels), None if observed is None else np.atleast_3d(observed)
-        self.width = self.size[0] * self.size[1] * self.pixels.shape[2]
-        self.corners = pixels.shape[0] - self.size[0] + 1, pixels.shape[1] - self.size[1] + 1
-        if self.observed is not None:
-            self.pixels = np.dstack(
-                list(map(_guessed, self.pixels.transpose(2, 0, 1), self.observed.transpose(2, 0, 1)))
-            )
-
-    @property
-    def is_mostly_missing(self) -> bool:
-        return self.observed is not None and self.observed.mean() < _LEAST_SHARE_SEEN
-
-    def sample(self, count: int, random: np.random.RandomState) -> tuple[Array, Array | None]:
-        chosen = random.permutation(self.corners[0] * self.corners[1])[:count]
-        return self._at(*np.unravel_index(chosen, self.corners))[:2]
-
-    def restored(self, atoms: Array, penalty: Any, refit: bool) -> Array:
-        """The mean of the patches' fits. With a mask, a patch weighs as much as the pixels that it has seen."""
-        steps = (np.unique(np.r_[0 : count : self.stride, count - 1]) for count in self.corners)
-        tops, lefts = (corners.ravel() for corners in np.meshgrid(*steps, indexing="ij"))
-        if self.observed is not None:
-            is_whole = ndimage.minimum_filter(self.observed.all(axis=2), self.size)[
-                tops + self.size[0] // 2, lefts + self.size[1] // 2
-            ]
-            tops, lefts = tops[~is_whole], lefts[~is_whole]
-        total, weight = np.zeros(self.pixels.shape), np.zeros((*self.pixels.shape[:2], 1))
-        for first in range(0, len(tops), _PATCHES_PER_CALL):
-            top, left = tops[first : first + _PATCHES_PER_CALL], lefts[first : first + _PATCHES_PER_CALL]
-            rows, seen, means = self._at(top, left)
-            codes = sparse_encode(rows, atoms, penalty, mask=seen, tol=_TOL)
-            fitted = (_refitted(rows, atoms, codes) if refit else codes) @ atoms
-            shares = np.ones((len(top), 1)) if seen is None else seen.sum(axis=1, keepdims=True) + 1e-3
-            fitted = (fitted.reshape(len(top), *self.size, -1) + means) * shares[..., None, None]
-            for down, across in np.ndindex(self.size):
-                total[top + down, left + across] += fitted[:, down, across]
-                weight[top + down, left + across] += shares
-        return np.divide(total, weight, out=self.pixels.copy(), where=weight > 0)
-
-    def _at(self, tops: Array, lefts: Array) -> tuple[Array, Array | None, Array]:
-        """The centred patches as rows, which of their entries are observed, and their means."""
-        down, across = np.indices(self.size)
-        places = tops[:, None, None] + down, lefts[:, None, None] + across
-        values = self.pixels[places]
-        means = values.mean(axis=(1, 2), keepdims=True)
-        seen = None if self.observed is None else self.observed[places].reshape(len(tops), -1)
-        return (values - means).reshape(len(tops), -1), seen, means
-
-
-def _guessed(pixels: Array, observed: Array) -> Array:
-    """A missing pixel takes the nearest known one's value, blurred over the usual distance to that."""
+    dictionary, restored = _checked_dictionary(dictionary, patches), patches.pixels.astype(float)
     if observed.all():
-        return pixels
-    distances, nearest = ndimage.distance_transform_edt(~observed, return_indices=True)
-    blurred = ndimage.gaussian_filter(pixels[tuple(nearest)], _BLUR * distances[~observed].mean())
-    return np.where(observed, pixels, blurred)
+        return given.copy()
+    if penalty is not None:
+        restored = patches.restored(_atoms(dictionary, patches, penalty, n_atoms, random_state), penalty, refit=False)
+    elif len(channels := np.flatnonzero(contrasts := patches.contrasts())):
+        scaled, penalty = patches.in_units(channels, contrasts), _CODING_SHARE * L1()
+        atoms = patches.atoms_in_units(dictionary, channels, contrasts)
+        source = DictionaryLearning(n_atoms, _LEARNING_SHARE * L1()) if atoms is None else atoms
+        atoms = _atoms(source, scaled, penalty, n_atoms, random_state)
+        restored[..., channels] = scaled.restored(atoms, penalty, refit=False) * contrasts[channels]
+    return np.where(observed, given, _like(restored, given, observed))
 
 
-def _atoms(dictionary: Any, patches: _Patches, penalty: Any, n_atoms: Any, random_state: Any) -> Array | None:
-    """With no penalty there is nothing to restore, and a given dictionary is only checked."""
+def _noise_levels(noise: Any, image: Array) -> Array:
+    """One standard deviation a channel."""
+    channels = np.atleast_3d(image).transpose(2, 0, 1)
+    if noise is None:
+        return np.array([noise_in(channel) for channel in channels])
+    if np.shape(noise) not in ((), (len(channels),)):
+        raise ModelError(f"noise has shape {np.shape(noise)}. Give one number, or {len(channels)}: one a channel.")
+    return np.array([finite_non_negative("noise", level) for level in np.broadcast_to(noise, len(channels)).tolist()])
+
+
+def _alike(contrasts: Array, levels: Array) -> Iterator[Array]:
+    """The noisy channels, in sets to code together. A far clearer one would take all the atoms for itself."""
+    left = np.flatnonzero((levels > 0) & (contrasts > 0))
+    while len(left):
+        clarity = np.maximum(contrasts[left] / levels[left], 1)
+        is_near = clarity <= _MOST_CLARITY * clarity.min()
+        yield left[is_near]
+        left = left[~is_near]
+
+
+def _checked_dictionary(dictionary: Any, patches: Patches) -> Any:
+    """The atoms, unless they are still to be learnt."""
     if dictionary is None or (isinstance(dictionary, DictionaryLearning) and not hasattr(dictionary, "components_")):
-        if penalty is None:
-            return None
-        random = check_random_state(random_state)
-        learner = DictionaryLearning(n_atoms, penalty) if dictionary is None else clone(dictionary)
-        learner.random_state = random if learner.random_state is None else learner.random_state
-        rows, seen = patches.sample(_PATCHES_PER_ATOM * positive_count("n_atoms", learner.n_atoms), random)
-        learner.fit(rows)  # on the first guess: atoms that have seen only a few pixels stay full of holes
-        if seen is not None and not patches.is_mostly_missing:
-            learner.set_params(initial=learner.components_).fit(rows, mask=seen)
-        return learner.components_
+        return dictionary
     atoms = as_finite(getattr(dictionary, "components_", dictionary), "dictionary")
-    if atoms.ndim != 2 or atoms.shape[1] != patches.width or not len(atoms):
+    shape = (*patches.size, patches.pixels.shape[2])
+    if atoms.ndim != 2 or atoms.shape[1] != math.prod(shape) or not len(atoms):
         raise ModelError(
-            f"dictionary has shape {atoms.shape}, but patches of shape {(*patches.size, patches.pixels.shape[2])} need "
-            f"one row an atom and {patches.width} columns. Set patch_size to that of the dictionary."
+            f"dictionary has shape {atoms.shape}, but patches of shape {shape} need "
+            f"one row an atom and {math.prod(shape)} columns. Set patch_size to that of the dictionary."
         )
-    return None if penalty is None else atoms
+    return atoms
 
 
-def _refitted(rows: Array, atoms: Array, codes: Array) -> Array:
-    """Least squares on each row's support. Rows with supports of one size are solved together."""
-    gram, products, sizes = atoms @ atoms.T, rows @ atoms.T, np.count_nonzero(codes, axis=1)
-    gram[np.diag_indices_from(gram)] *= 1 + 1e-10  # a support may hold dependent atoms
-    gram[np.diag_indices_from(gram)] += 1e-300
-    for size in np.unique(sizes[sizes > 0]):
-        alike = np.flatnonzero(sizes == size)
-        for own in np.array_split(alike, 1 + len(alike) * size**2 // 4_000_000):
-            support = np.nonzero(codes[own])[1].reshape(-1, size)
-            blocks, right = gram[support[:, :, None], support[:, None]], products[own[:, None], support]
-            codes[own[:, None], support] = np.linalg.solve(blocks, right[..., None])[..., 0]
-    return codes
-
-
-def _noise_in(pixels: Array) -> float:
-    """From the median size of second differences along both axes, in which little of a natural image is left."""
-    detail, gain = pixels, 1.0
-    for axis in (0, 1):
-        order = min(2, pixels.shape[axis] - 1)
-        detail, gain = np.diff(detail, order, axis), gain * (1, 2, 6)[order]
-    return float(np.median(np.abs(detail)) / (0.6745 * np.sqrt(gain)))
+def _atoms(dictionary: Any, patches: Patches, penalty: Any, n_atoms: Any, random_state: Any) -> Array:
+    if isinstance(dictionary, np.ndarray):
+        return dictionary
+    random = check_random_state(random_state)
+    learner = DictionaryLearning(n_atoms, penalty) if dictionary is None else clone(dictionary)
+    learner.random_state = random if learner.random_state is None else learner.random_state
+    rows, seen = patches.sample(_PATCHES_PER_ATOM * positive_count("n_atoms", learner.n_atoms), random)
+    learner.fit(rows)  # on the first guess: atoms that have seen only a few pixels stay full of holes
+    if seen is not None and seen.mean() >= _LEAST_SHARE_SEEN:
+        learner.set_params(initial=learner.components_).fit(rows, mask=seen)
+    return learner.components_
 
 
 def _checked_image(image: Any) -> Array:
@@ -236,9 +174,10 @@ def _checked_mask(mask: Any, shape: tuple[int, ...]) -> Array:
     return observed
 
 
-def _like(pixels: Array, image: Array, known: Array) -> Array:
-    """In the image's shape and type, and within the range of the known values."""
-    least, most = known.min(), known.max()
+def _like(pixels: Array, image: Array, observed: Array | None) -> Array:
+    """In the image's shape and type, and within the range of each channel's known values."""
+    known = np.ma.masked_array(image, False if observed is None else ~observed).reshape(-1, *image.shape[2:])
+    least, most = np.asarray(known.min(axis=0)), np.asarray(known.max(axis=0))
     values = (pixels if image.dtype.kind == "f" else np.rint(pixels)).reshape(image.shape)
     inside = (values > least) & (values < most)  # the ends of a long integer's range are not floats
     return np.where(inside, np.where(inside, values, 0).astype(image.dtype), np.where(values <= least, least, most))

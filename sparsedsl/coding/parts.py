@@ -50,7 +50,7 @@ def _stacked(X: Any) -> tuple[Any, Array | None]:
 def first_dictionary(rows: Array, size: int, penalty: Any, random_state: Any, **options: Any) -> DictionaryLearning:
     """Fitted to the parts, each by itself. A sample's parts are alike, so k-means++ starts it better than chance."""
     random, initial = check_random_state(random_state), None
-    sample = rows[random.permutation(len(rows))[: _ROWS_PER_ATOM * size]]
-    if len(sample := sample[sample.any(axis=1)]) >= size:
+    sample = rows[random.permutation(np.flatnonzero(rows.any(axis=1)))[: _ROWS_PER_ATOM * size]]
+    if len(sample) >= size:
         initial = kmeans_plusplus(normalize(sample), size, random_state=random)[0]
     return DictionaryLearning(size, penalty, initial=initial, random_state=random, **options).fit(rows)

@@ -39,6 +39,7 @@ class Stream:
 
     `means` and `deviations` are those of X's columns, over rows of the total weight `surveyed`. `filled` counts
     each column's non-zero entries among the `counted` rows. `memory` belongs to the model described by `model`.
+    `can_tie` is false in a stream that was stored before columns were centred without an intercept.
     """
 
     rows: int = 0
@@ -50,6 +51,7 @@ class Stream:
     filled: Any = 0
     model: str = ""
     memory: dict[str, Any] | None = None
+    can_tie: bool = False
 
     @classmethod
     def after_fit(cls, loss: Loss) -> "Stream":
@@ -84,6 +86,8 @@ class Stream:
         coordinates = stream._coordinates(compiled, form, loss)
         if self.memory is not None and model == self.model:
             memory = Memory(**self.memory | {name: self.memory[name] * scale for name in _POINTS})
+            if coordinates.is_tied and not self.can_tie:  # RDA's means are of points that were far off
+                memory.averaged = 0.0
         else:
             memory = self._first_memory(compiled, form, loss, coordinates, start)
         prox = _SolvedProx(form) if form.couplings else None
@@ -91,7 +95,7 @@ class Stream:
             x = Batch(form, weights, coordinates, METHODS[method], prox).learn(memory)
         point, kept = compiled.point(x + 0.0), vars(memory) | {name: vars(memory)[name] / scale for name in _POINTS}
         intercept = np.zeros(loss.coef.shape[1:]) if loss.intercept is None else point[loss.intercept]
-        stream = replace(stream, rows=memory.rows, weight=memory.weight, model=model, memory=kept)
+        stream = replace(stream, rows=memory.rows, weight=memory.weight, model=model, memory=kept, can_tie=True)
         return stream, point[loss.coef], intercept - (intercept.mean() if loss.couples_outputs else 0.0)
 
     def _surveyed(self, X: Any, weights: Array) -> "Stream":
