@@ -8,7 +8,8 @@ from . import ModelError
 from .arrays import Array
 from .errors import some
 from .options import is_position
-from .storage.reading import as_array, as_finite, as_real, check_same_rows, column_labels
+from .storage.labels import aligned, column_labels, in_order
+from .storage.reading import as_array, as_finite, as_real, distinct
 from .structure.taxonomy import Taxonomy
 
 __all__ = ["hierarchical_error", "top_k_error"]
@@ -19,9 +20,9 @@ def top_k_error(y: Any, scores: Any, k: int = 1, *, classes: Any = None, sample_
 
     Args:
         scores: one column a class, such as `fit.decision_function(X)`. Of equal scores, the first comes first.
-        classes: each column's label, such as `fit.classes`. By default a frame's names, else y's sorted labels.
+        classes: each column's label, such as `fit.classes`. By default a frame's names, else y's labels in order.
     """
-    check_same_rows({"y": y, "scores": scores, "sample_weight": sample_weight})
+    y, scores, sample_weight = aligned({"y": y, "scores": scores, "sample_weight": sample_weight})
     _, truth, guesses = _ranked(y, scores, k, classes)
     return _mean((guesses != truth).all(axis=1), sample_weight)
 
@@ -34,7 +35,7 @@ def hierarchical_error(
     A node's height is the most edges from it down to a leaf, so a right guess costs 0. The leaves are the labels, or
     their positions in sorted order. The other arguments are those of `top_k_error`.
     """
-    check_same_rows({"y": y, "scores": scores, "sample_weight": sample_weight})
+    y, scores, sample_weight = aligned({"y": y, "scores": scores, "sample_weight": sample_weight})
     labels, truth, guesses = _ranked(y, scores, k, classes)
     taxonomy = Taxonomy(tree)
     leaves = taxonomy.positions(labels)
@@ -43,6 +44,10 @@ def hierarchical_error(
 
 def _ranked(y: Any, scores: Any, k: Any, classes: Any) -> tuple[Array, Array, Array]:
     """The columns' labels, and each row's true column and k best columns."""
+    if classes is not None:
+        classes = as_array(classes, "classes")
+        if set(column_labels(scores, "scores") or ()) == set(names := classes.ravel().tolist()):
+            scores = in_order(scores, "scores", columns=names, reference="classes")
     labels, table = as_array(y, "y"), as_real(scores, "scores").astype(float, copy=False)
     if table.ndim != 2 or not table.size or labels.shape not in (table.shape[:1], (len(table), 1)):
         raise ModelError(
@@ -54,7 +59,7 @@ def _ranked(y: Any, scores: Any, k: Any, classes: Any) -> tuple[Array, Array, Ar
     if not is_position(k) or not 1 <= k <= table.shape[1]:
         raise ModelError(f"k must be a whole number from 1 to the count of classes, {table.shape[1]}, not {k!r}.")
     given = labels.ravel().tolist()
-    classes = _default_classes(given, scores) if classes is None else as_array(classes, "classes")
+    classes = _default_classes(labels, y, scores) if classes is None else classes
     column = {label: place for place, label in enumerate(classes.ravel().tolist())}
     if classes.shape != table.shape[1:] or len(column) < len(classes):
         raise ModelError(
@@ -66,14 +71,9 @@ def _ranked(y: Any, scores: Any, k: Any, classes: Any) -> tuple[Array, Array, Ar
     return classes, np.array([[column[label]] for label in given]), np.argsort(-table, axis=1, kind="stable")[:, :k]
 
 
-def _default_classes(labels: list[Any], scores: Any) -> Array:
+def _default_classes(labels: Array, y: Any, scores: Any) -> Array:
     names = column_labels(scores, "scores")
-    if names is not None and set(labels) <= set(names):
-        return np.array(names)
-    try:
-        return np.array(sorted(set(labels)))
-    except TypeError:
-        raise ModelError(f"y's labels must be of one sortable type, but they are {some(set(labels))}.") from None
+    return np.array(names) if names is not None and set(labels.flat) <= set(names) else distinct(labels, y, "y")[0]
 
 
 def _mean(costs: Array, sample_weight: Any) -> float:

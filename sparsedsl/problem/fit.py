@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .problem import Problem
     from .verify import Verification
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 _SUMMARIES: dict[str, Callable[..., Any]] = {"groups": group_table, "segments": segments}
 
 
@@ -43,7 +43,7 @@ class Fit:
     """A point, and what is proved about it: `objective - optimum <= gap`.
 
     `fit[e]` is the value of an affine expression, or of the variable with a name. `classes` has a classifier's
-    sorted labels. A pickled fit predicts, and leaves the training data out.
+    labels, sorted unless y is an ordered Categorical. A pickled fit predicts, and leaves the training data out.
     """
 
     objective: float
@@ -186,10 +186,11 @@ class Fit:
         return predictor_of(self._solved("predict").problem._compiled.model)
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
-        """z for new rows. A frame's columns are matched by name."""
+        """z for new rows. A frame's columns are matched by name. After a fit with an offset, it needs `offset`."""
         if self._predictor is None:
             raise ModelError("Predicting needs one loss of the form X @ w + b. Evaluate yours with fit[expression].")
-        return self._predictor.decision_function(self._values, X, offset)
+        outputs = self._labels[1] if len(self._labels) > 1 else None
+        return self._predictor.decision_function(self._values, X, offset, outputs)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """z for regression, e^z for Poisson, and a label for a classifier."""

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array
 from ..compiler.layout import plain_design
 from ..compiler.model import Model
-from ..errors import ModelError, some
+from ..errors import ModelError, some, warn
 from ..language.loss import Loss, as_offset
 from ..storage.design import Identity, Ones
-from ..storage.reading import as_design, as_frame, check_same_rows
+from ..storage.labels import Labels, aligned, as_frame, in_order, order_of
+from ..storage.reading import as_design, as_real
 
 
 @dataclass(frozen=True)
@@ -22,30 +25,64 @@ class Predictor:
     intercept: int | None
     columns: Sequence[Any] | None
     takes_matrix: bool
+    needs_offset: bool = False
 
-    def decision_function(self, values: dict[int, Array], X: Any, offset: Any) -> Array:
-        check_same_rows({"X": X, "offset": offset})
-        z = coef = values[self.coef]
+    def decision_function(self, values: dict[int, Array], X: Any, offset: Any, outputs: Labels) -> Array:
+        if self.needs_offset and offset is None:
+            raise ModelError(
+                "This model was fitted with an offset, so pass the new rows' own with offset=, or offset=0 for none. "
+                "In cross_validate, a metric(fit, X, y, offset) is given it."
+            )
         if (X is not None) != self.takes_matrix:
             raise ModelError(
                 f"This model was fitted {'with' if self.takes_matrix else 'without'} a matrix X. Pass the same."
             )
+        X, offset = aligned({"X": X, "offset": offset})
+        offset = in_order(offset, "offset", None if self.takes_matrix else self.columns, outputs, "the fit")
+        z = coef = values[self.coef]
         if self.takes_matrix:
-            design = as_design(self._in_training_order(X))
-            if design.shape[1] != len(coef):
-                raise ModelError(f"X has {design.shape[1]} columns, but the model was fitted on {len(coef)}.")
-            z = design.times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
+            z = self._times(X, coef)
         z = z + (0.0 if self.intercept is None else values[self.intercept].ravel())
         return z if offset is None else z + as_offset(offset, z.shape)
 
-    def _in_training_order(self, X: Any) -> Any:
-        frame = as_frame(X, "X")
-        if frame is None or self.columns is None or list(frame.columns) == list(self.columns):
-            return X
-        place = {label: position for position, label in enumerate(frame.columns)}
-        if missing := [label for label in self.columns if label not in place]:
-            raise ModelError(f"X lacks the columns {some(missing)}. To match columns by position, pass an array.")
-        return frame[:, [place[label] for label in self.columns]].to_native()
+    def _times(self, X: Any, coef: Array) -> Array:
+        if _is_blank(X, len(coef)):
+            return np.zeros((X.shape[0], *coef.shape[1:]))
+        design = as_design(in_training_order(X, self.columns))
+        if design.shape[1] != len(coef):
+            raise ModelError(f"X has {design.shape[1]} columns, but the model was fitted on {len(coef)}.")
+        return design.times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
+
+
+def in_training_order(X: Any, columns: Labels) -> Any:
+    """Where both have labels. Further columns are dropped."""
+    frame = as_frame(X, "X")
+    if frame is None or (order := order_of(frame.columns, columns, "X", "the fit")) is None:
+        return X
+    _warn_of_unseen_levels(frame, columns)
+    return frame[:, order.tolist()].to_native()
+
+
+def _warn_of_unseen_levels(frame: Any, columns: Sequence[Any]) -> None:
+    """Dummies are named `factor_level`. Only the names tell a new one from any other further column."""
+    known = {name for name in columns if isinstance(name, str)}
+    flags = {name for name, kind in frame.schema.items() if kind.is_numeric() or kind.is_boolean()}
+    for name in (name for name in frame.columns if isinstance(name, str) and name in flags and name not in known):
+        prefixes = [name[: end + 1] for end in range(len(name))[::-1] if name[end] == "_"]
+        levels = next(filter(None, ([own for own in known if own.startswith(prefix)] for prefix in prefixes)), [])
+        if levels:
+            table = as_real(frame.select([name, *levels]).to_native(), "X")
+            if table[:, 0].any() and np.isin(table, (0, 1)).all() and table.sum(axis=1).max() == 1:
+                warn(
+                    f"X has the column {name!r}, which looks like a level that the fit never saw. Its rows are scored "
+                    f"as having none of {some(sorted(levels))}. Leave out those rows, or that column."
+                )
+
+
+def _is_blank(X: Any, width: int) -> bool:
+    """A block with no rows, or the single zero with which Dask's `map_blocks` finds the type of a result."""
+    shape = getattr(X, "shape", None)
+    return shape == (0, width) or (shape == (1, 1) and isinstance(X, np.ndarray) and X.item() == 0)
 
 
 def predictor_of(model: Model) -> Predictor | None:
@@ -62,4 +99,11 @@ def predictor_of(model: Model) -> Predictor | None:
         return None
     coef, design = others[0]
     columns = model.domain(coef).names(0)
-    return Predictor(type(loss), coef._id, ones[0]._id if ones else None, columns, not isinstance(design, Identity))
+    intercept, takes_matrix = ones[0]._id if ones else None, not isinstance(design, Identity)
+    return Predictor(type(loss), coef._id, intercept, columns, takes_matrix, has_offset(loss))
+
+
+def has_offset(loss: Loss) -> bool:
+    """From `offset=`, or from a constant in an explicit prediction, where `sum()` may have left a 0."""
+    constant = loss._z._constant
+    return constant is not None and (loss._coef is not None or bool(constant.any()))
