@@ -29,7 +29,7 @@ def test_a_grid_matches_scikit_learn(n_jobs):
     values, mixes = np.array([0.03, 1, 0.003, 0.1, 0.3]), [0.3, 0.9]
     theirs = ElasticNetCV(l1_ratio=mixes, alphas=values, cv=3, tol=1e-12, max_iter=10**5).fit(X, Y)
     objective = sd.SquaredLoss(X, Y) + LAM * (MIX * sd.L1() + (1 - MIX) * sd.Ridge())
-    ours = sd.cross_validate(objective, LAM, cv=3, values=values, grid={"mix": mixes}, n_jobs=n_jobs, tol=1e-12)
+    ours = sd.cross_validate(objective, LAM, cv=KFold(3), values=values, grid={"mix": mixes}, n_jobs=n_jobs, tol=1e-12)
     errors = theirs.mse_path_.transpose(2, 0, 1)
     close(2 * ours.losses[..., np.argsort(-values)], errors, 1e-5)
     assert (
@@ -41,10 +41,10 @@ def test_a_grid_matches_scikit_learn(n_jobs):
     assert ours.one_se_value == np.sort(values)[::-1][curve.mean(axis=0) <= limit].max()
 
 
-def test_a_grid_starts_at_its_largest_finite_lambda_max():
+def test_each_setting_starts_at_its_lambda_max_or_else_at_the_largest():
     objective = sd.SquaredLoss(X, Y) + LAM * (MIX * sd.L1() + (1 - MIX) * sd.Ridge())
     result = sd.cross_validate(objective, LAM, cv=2, num=2, grid={MIX: [0, 0.5, 1]})
-    assert result.values[0] == pytest.approx(2 * np.abs(X.T @ (Y - Y.mean())).max() / 31, rel=1e-3)
+    assert result.all_values[:, 0] == pytest.approx(np.abs(X.T @ (Y - Y.mean())).max() / 31 * np.r_[2, 2, 1], rel=1e-3)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sp.csc_array])
@@ -54,7 +54,7 @@ def test_folds_standardise_afresh_with_weights_and_offsets(kind):
     weights, offset = rng.uniform(0.2, 2, 31), rng.standard_normal(31)
     loss = sd.SquaredLoss(kind(data), Y, sample_weight=weights, offset=offset, standardize=True)
     scale = loss.scale.copy()
-    result = sd.cross_validate(loss + LAM * sd.L1(), LAM, cv=3, values=[0.1], tol=1e-13)
+    result = sd.cross_validate(loss + LAM * sd.L1(), LAM, cv=KFold(3), values=[0.1], tol=1e-13)
     for ours, (train, test) in zip(result.losses[:, 0], KFold(3).split(X), strict=True):
         Z = StandardScaler().fit(data[train], sample_weight=weights[train]).transform(data)
         theirs = Lasso(0.1, tol=1e-13, max_iter=10**5).fit(Z[train], (Y - offset)[train], weights[train])
@@ -64,15 +64,20 @@ def test_folds_standardise_afresh_with_weights_and_offsets(kind):
     assert (loss.scale == scale).all()
 
 
-def test_labels_are_stratified_as_in_scikit_learn():
+def test_a_classifier_is_scored_as_in_scikit_learn():
     labels = np.array(["b", "a", "c"])[np.digitize(Y, np.quantile(Y, [0.25, 0.7]))]
     objective = sd.MultinomialLoss(X, labels) + LAM * sd.Ridge()
-    result = sd.cross_validate(objective, LAM, cv=4, values=[0.1], tol=1e-12)
+    result = sd.cross_validate(objective, LAM, cv=StratifiedKFold(4), values=[0.1], tol=1e-12)
     for ours, (train, test) in zip(result.losses[:, 0], StratifiedKFold(4).split(X, labels), strict=True):
         theirs = LogisticRegression(C=10 / len(train), tol=1e-10, max_iter=1000).fit(X[train], labels[train])
         assert ours == pytest.approx(log_loss(labels[test], theirs.predict_proba(X[test])), rel=1e-4)
     scored = sd.cross_validate(
-        objective, LAM, cv=4, values=[0.1], tol=1e-12, metric=lambda fit, X, y: log_loss(y, fit.predict_proba(X))
+        objective,
+        LAM,
+        cv=StratifiedKFold(4),
+        values=[0.1],
+        tol=1e-12,
+        metric=lambda fit, X, y: log_loss(y, fit.predict_proba(X)),
     )
     close(scored.losses, result.losses)
 
@@ -109,20 +114,22 @@ def test_tasks_with_rows_of_their_own():
     w, (A, b) = sd.Variable((8, 2)), regression(20, 8, seed=1)
     objective = sd.SquaredLoss(X @ w[:, 0], Y) + sd.SquaredLoss(A @ w[:, 1], b) + LAM * sd.L1()
     apart = [sd.SquaredLoss(*data, intercept=False) + LAM * sd.L1() for data in ((X, Y), (A, b))]
-    together, *each = (sd.cross_validate(o, LAM, cv=2, values=[0.3], tol=1e-13).losses for o in (objective, *apart))
+    together, *each = (
+        sd.cross_validate(o, LAM, cv=KFold(2), values=[0.3], tol=1e-13).losses for o in (objective, *apart)
+    )
     close(together, sum(each), 1e-4)
 
 
 def test_cox_scores_what_the_held_out_rows_add():
     time, event = np.exp(-Y), np.arange(31) % 4 > 0
-    result = sd.cross_validate(sd.CoxLoss(X, time, event) + LAM * sd.L1(), LAM, cv=2, values=[0.1], tol=1e-12)
+    result = sd.cross_validate(sd.CoxLoss(X, time, event) + LAM * sd.L1(), LAM, cv=KFold(2), values=[0.1], tol=1e-12)
 
     def total(z, rows):
         return sum(np.log(np.exp(z[rows])[time[rows] >= time[i]].sum()) - z[i] for i in rows if event[i])
 
     for ours, (train, test) in zip(result.losses[:, 0], KFold(2).split(X), strict=True):
         z = X @ sd.solve(sd.CoxLoss(X[train], time[train], event[train]) + 0.1 * sd.L1(), tol=1e-12).coef
-        assert ours == pytest.approx((total(z, np.arange(31)) - total(z, train)) / len(test), rel=1e-4)
+        assert ours == pytest.approx((total(z, np.arange(31)) - total(z, train)) / event[test].sum(), rel=1e-4)
 
 
 def test_a_fold_that_loses_a_class():
@@ -249,9 +256,9 @@ def test_stability_with_several_variables():
     assert (result.features == theirs).all() and theirs[8 + 4] and result.feature_names[8 + 4] == "shifts[4]"
 
 
-@pytest.mark.parametrize("option", ["shuffle", "seed", "random_state"])
+@pytest.mark.parametrize("option", ["shuffle", "random_state"])
 def test_an_attempt_to_shuffle_is_shown_the_way(option):
-    with pytest.raises(sd.ModelError, match=r"KFold\(5, shuffle=True"):
+    with pytest.raises(sd.ModelError, match="shuffled by seed="):
         sd.cross_validate(LASSO, LAM, **{option: 1})
 
 

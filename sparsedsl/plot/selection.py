@@ -8,7 +8,6 @@ from matplotlib.ticker import LogLocator
 
 from .. import CrossValidation, Fit, ModelError, Path, Stability
 from ..arrays import Array
-from ..selection.cross_validation import standard_error
 from .drawing import AS_TEXT, COLOURS, GREY, axes, colour_by_group, expect, label, legend, name_of, name_ticks
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
 
@@ -75,25 +74,25 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
     With a `grid`, the error bars are for its best setting, and each other one is a thin line.
     """
     expect(result, CrossValidation, "plot_cross_validation")
-    ax, order = axes(ax), np.argsort(result.values)
-    values, losses = result.values[order], result.losses[..., order]
-    losses = np.moveaxis(np.where(np.isfinite(losses), losses, np.nan), 0, -1)  # settings, values, folds
-    best = tuple(int(np.argmax(levels == result.best_params[key])) for key, levels in result.grid.items())
-    others = [setting for setting in np.ndindex(losses.shape[:-2]) if setting != best]
+    ax, order, best = axes(ax), np.argsort(result.all_values), result._best_setting
+    values, means, errors = (
+        np.take_along_axis(a, order, -1) for a in (result.all_values, result.mean, result.std_error)
+    )
+    means = np.where(np.isfinite(means), means, np.nan)
+    others = [setting for setting in np.ndindex(values.shape[:-1]) if setting != best]
 
     def text(setting: tuple[int, ...]) -> str:
         pairs = zip(result.grid.items(), setting, strict=True)
         return ", ".join(f"{label(key.name)} = {levels[i]:.3g}" for (key, levels), i in pairs)
 
-    _parameter_axis(ax, result.parameter, values)
-    chosen, marked = losses[best], {"color": COLOURS[0], "marker": "o", "markersize": 3}
-    errors = [standard_error(column) for column in chosen]
-    ax.errorbar(values, chosen.mean(axis=1), errors, elinewidth=0.6, zorder=3, **marked)
+    _parameter_axis(ax, result.parameter, np.unique(values))
+    marked = {"color": COLOURS[0], "marker": "o", "markersize": 3}
+    ax.errorbar(values[best], means[best], errors[best], elinewidth=0.6, zorder=3, **marked)
     entries = [(text(best) or "mean \N{PLUS-MINUS SIGN} one s.e.", marked)]
     are_few = len(others) < len(COLOURS)
     for number, setting in enumerate(others, 1):
         style = {"color": COLOURS[number] if are_few else GREY, "linewidth": 0.8, "marker": ".", "markersize": 2}
-        ax.plot(values, losses[setting].mean(axis=1), **style)
+        ax.plot(values[setting], means[setting], **style)
         if are_few or number == 1:
             entries.append((text(setting) if are_few else f"{len(others):,} other settings", style))
     for name, value, dashes in (("best", result.best_value, "--"), ("one s.e.", result.one_se_value, ":")):

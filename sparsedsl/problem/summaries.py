@@ -80,6 +80,10 @@ def _table(grouped: list[tuple[Piece, GroupNorms | LatentNorms]], point: Point) 
     return table
 
 
+def group_names(model: Model) -> list[Any]:
+    return _table(_grouped(model, None), {variable: np.zeros(variable.shape) for variable in model.variables})["name"]
+
+
 def active_groups(model: Model, point: Point) -> list[Any]:
     table = _table(_grouped(model, None), point)
     return [name for name, norm in zip(table["name"], table["norm"], strict=True) if norm]

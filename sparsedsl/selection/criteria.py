@@ -12,9 +12,13 @@ from ..language.loss import Loss, sample_weights
 from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..storage.columns import dense
-from .scores import total_over
+from .strata import events, is_of_counts
+from .variants import total_over
 
 _MOST_FEATURES = 3000  # of a plain least-squares fit for the noise
+_ENOUGH_RESIDUALS = 30  # degrees of freedom, with which that fit shows the noise by itself
+_CAUTION = 1.4  # what a degree of freedom costs in generalised cross-validation, which at 1 overfits small samples
+_RARE = 1e-3  # the tail of a chi-squared distribution that is not put down to chance
 
 
 def checked_criterion(name: str) -> str:
@@ -24,7 +28,11 @@ def checked_criterion(name: str) -> str:
 
 
 def criterion(name: str, problem: Problem, fits: Iterable[Fit], freedom: Array) -> Array:
-    """The deviance plus a price for each degree of freedom. A regression's deviance is over its noise's dispersion."""
+    """The deviance over its dispersion, plus a price for each degree of freedom.
+
+    Neither criterion holds near saturation, where the deviance collapses. So a fit that uses over half the
+    observations gets inf, unless least squares has shown the noise.
+    """
     model = problem._compiled.model
     terms = [_total(loss) for loss in model.losses]
     count = sum(_observations(loss, term) for loss, term in zip(model.losses, terms, strict=True))
@@ -32,17 +40,59 @@ def criterion(name: str, problem: Problem, fits: Iterable[Fit], freedom: Array) 
     if any(has_units) and not all(has_units):
         raise ModelError("AIC and BIC have no noise level for a regression beside another loss. Use cross_validate.")
     deviance, spread = np.array([_deviance(model, terms, fit, all(has_units)) for fit in fits]).T
-    if all(has_units):
-        variance = _unpenalised_variance(problem, terms, count) if all(t.is_quadratic for t in terms) else None
-        variance = _dispersion_on_path(spread, freedom, count) if variance is None else variance
-        deviance /= max(variance, 1e-14 * deviance.max()) or 1.0
-    return deviance + (2.0 if name == "aic" else np.log(count)) * freedom
+    price = (2.0 if name == "aic" else np.log(count)) * freedom
+    squares, residuals = _least_squares(problem, terms, count) if all(t.is_quadratic for t in terms) else (0.0, 0)
+    if residuals >= min(count / 2, _ENOUGH_RESIDUALS):
+        return _over(deviance, squares / residuals) + price
+    is_allowed = freedom <= sum(map(_informative, model.losses, terms)) / 2 + 1e-6
+    dispersion = 1.0
+    if all(has_units) or all(map(is_of_counts, model.losses)):
+        estimate, left = _dispersion_on_path(deviance[is_allowed], spread[is_allowed], freedom[is_allowed], count)
+        if residuals and (most := squares / _chi_squared(residuals, _RARE)) < estimate:
+            return _over(deviance, most) + price  # even a few residuals show that the estimate is mostly signal
+        has_rates = any((loss._targets % 1).any() for loss in model.losses)  # whose units are arbitrary
+        if all(has_units) or has_rates or estimate * left > _chi_squared(left, 1 - _RARE):
+            dispersion = estimate
+    if not is_allowed.any():
+        raise ModelError("Every fit uses over half the observations, so none can be judged. Add larger values=.")
+    return np.where(is_allowed, _over(deviance, dispersion) + price, np.inf)
+
+
+def _dispersion_on_path(deviance: Array, spread: Array, freedom: Array, count: int) -> tuple[float, float]:
+    """With its residual degrees of freedom; inf if there is no fit.
+
+    It starts at the fit that generalised cross-validation picks, and rises while the fit that BIC then picks shows
+    more. Else a fit that has taken up noise would vouch for itself.
+    """
+    if not len(freedom):
+        return np.inf, 1.0
+    estimates = spread / (count - freedom)
+    pick = np.argmin(deviance / (count - _CAUTION * freedom) ** 2)
+    while estimates[other := np.argmin(_over(deviance, estimates[pick]) + np.log(count) * freedom)] > estimates[pick]:
+        pick = other
+    return float(estimates[pick]), float(count - freedom[pick])
+
+
+def _over(deviance: Array, dispersion: float) -> Array:
+    return deviance / (max(dispersion, 1e-14 * deviance.max()) or 1.0)
+
+
+def _chi_squared(freedom: float, below: float) -> float:
+    from scipy.special import chdtri
+
+    return float(chdtri(freedom, 1 - below))
+
+
+def _informative(loss: Loss, term: DataTerm) -> int:
+    """The observations that a fit can use up: for survival, the events."""
+    flags = events(loss)
+    return _observations(loss, term) if flags is None else int(np.count_nonzero(flags * sample_weights(loss)))
 
 
 def _total(loss: Loss) -> DataTerm:
     """The loss summed over its rows, with the positive sample weights brought to a mean of 1."""
     weights = sample_weights(loss)
-    return total_over(loss, np.arange(len(weights))).scaled(np.count_nonzero(weights) / weights.sum())
+    return total_over(loss, np.ones(len(weights))).scaled(np.count_nonzero(weights) / weights.sum())
 
 
 def _observations(loss: Loss, term: DataTerm) -> int:
@@ -52,7 +102,10 @@ def _observations(loss: Loss, term: DataTerm) -> int:
 
 
 def _deviance(model: Model, terms: list[DataTerm], fit: Fit, has_units: bool) -> tuple[float, float]:
-    """And the spread: the residuals times the loss's slopes in them. For the squared loss both are sums of squares."""
+    """And the spread: the residuals times the loss's slopes in them, or for counts Pearson's statistic.
+
+    For the squared loss both are sums of squares.
+    """
     deviance = spread = 0.0
     for loss, term in zip(model.losses, terms, strict=True):
         z = np.reshape(fit[loss._z], term.shape)
@@ -60,15 +113,23 @@ def _deviance(model: Model, terms: list[DataTerm], fit: Fit, has_units: bool) ->
         if has_units:
             stretch = 1e-3 * (z - loss._targets)
             spread += (term.value(z + stretch) - term.value(z - stretch)) / 2e-3
+        elif is_of_counts(loss) and term.has("curvature"):
+            spread += _pearson(term, z)
     return deviance, spread
 
 
-def _unpenalised_variance(problem: Problem, terms: list[DataTerm], count: int) -> float | None:
-    """From plain least squares, where that leaves a residual and is small enough to do."""
+def _pearson(term: DataTerm, z: Array) -> float:
+    """Pooled, so that each row weighs by its mean, as it does in the test of a column that has no effect."""
+    slopes, variances = term.gradient(z), np.broadcast_to(term.curvature(z).diagonal, z.shape)
+    return float(np.count_nonzero(variances) * np.square(slopes).sum() / (variances.sum() or 1.0))
+
+
+def _least_squares(problem: Problem, terms: list[DataTerm], count: int) -> tuple[float, int]:
+    """The unpenalised fit's sum of squares and residual degrees of freedom; zeros where it has none or is too large."""
     layout, term = problem._compiled.layout, terms[0]
     (n, p), k = layout.design.shape, layout.shape[1]
     if len(terms) > 1 or count <= p * k or p > _MOST_FEATURES or n * p > 1 << 26:
-        return None
+        return 0.0, 0
     layout.design.check_copy("Estimating the noise by least squares")
     zero = np.zeros(term.shape)
     weights = np.broadcast_to(term.curvature(zero).diagonal, term.shape).reshape(n, k)
@@ -83,14 +144,4 @@ def _unpenalised_variance(problem: Problem, terms: list[DataTerm], count: int) -
         solution, _, rank, _ = np.linalg.lstsq(root * X, root * y[:, outputs])
         squares += float(np.sum(np.square(root * (X @ solution - y[:, outputs]))))
         spent += int(rank) * len(outputs)
-    return squares / (count - spent)
-
-
-def _dispersion_on_path(spread: Array, freedom: Array, count: int) -> float:
-    """From the fit that generalised cross-validation picks, among those that use at most half the observations."""
-    left = count - freedom
-    usable = np.flatnonzero(left >= count / 2 - 1e-6)
-    if not len(usable):
-        raise ModelError("Every fit uses over half the observations, so none shows the noise. Add larger values=.")
-    best = usable[np.argmin(spread[usable] / left[usable] ** 2)]
-    return float(spread[best] / left[best])
+    return squares, count - spent

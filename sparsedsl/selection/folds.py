@@ -1,126 +1,150 @@
-"""Which rows each fold trains on and holds out."""
+"""Which rows, or entries of a matrix, each fold trains on and holds out."""
 
-import heapq
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Shape, read_only
 from ..errors import ModelError, counted, some, warn
-from ..language.loss import Loss, sample_weights
-from ..options import is_position
+from ..language.data_term import RowSum
+from ..language.linear_maps import Product
+from ..language.loss import Loss
+from ..options import generator, is_position
+from ..storage.design import Ones
+from ..storage.in_memory import DenseDesign, SparseDesign
 from ..storage.reading import as_array, is_missing
+from .strata import dealt, dealt_in_groups, events, strata, targets, unit_weights
+from .variants import data_matrix
 
 
 @dataclass(frozen=True)
 class Split:
-    """Positions among one loss's rows. `scored` are those of `test` that its held-out loss counts."""
+    """Positions among one loss's units, which `shape` shows to be rows or entries.
 
-    train: Array
+    Where training takes all the others they are not listed, since leave-one-out would then hold rows squared.
+    """
+
+    shape: Shape
     test: Array
-    scored: Array
-    lacks_class: bool
+    listed_train: Array | None = None
+
+    @property
+    def train(self) -> Array:
+        return np.flatnonzero(self.counts(self.test) == 0) if self.listed_train is None else self.listed_train
+
+    def counts(self, positions: Array) -> Array:
+        """How often each unit is among the positions."""
+        return np.bincount(positions, minlength=math.prod(self.shape)).reshape(self.shape)
+
+    def holding_out(self, flags: Array) -> "Split":
+        """With the same training units, and only the flagged ones of `test`."""
+        return replace(self, test=self.test[flags.ravel()[self.test]], listed_train=self.train)
 
 
-def make_folds(losses: Sequence[Loss], cv: Any, groups: Any) -> list[list[Split]]:
+def make_folds(losses: Sequence[Loss], cv: Any, groups: Any, seed: Any) -> list[list[Split]]:
     """For each fold, one split a loss. Losses with equally many rows are split alike."""
     if not losses:
         raise ModelError("Cross-validation holds out a loss's rows, and the model has no loss.")
-    by_size = {len(loss._targets): loss for loss in sorted(losses, key=lambda loss: loss.classes is not None)}
-    if len(by_size) > 1 and (groups is not None or not (is_position(cv) or hasattr(cv, "split"))):
-        raise ModelError(f"The losses have {some(by_size)} rows, so one list fits only some. Pass cv=5, and no groups.")
-    pairs = {rows: _pairs(loss, cv, groups) for rows, loss in by_size.items()}
-    if len({len(own) for own in pairs.values()}) > 1 or not all(pairs.values()):
+    alike, rng = by_rows(losses), generator(seed)
+    if len(alike) > 1 and (groups is not None or not (is_position(cv) or hasattr(cv, "split"))):
+        raise ModelError(f"The losses have {some(alike)} rows, so one list fits only some. Pass cv=5, and no groups.")
+    splits = {rows: _splits(own, cv, groups, rng) for rows, own in alike.items()}
+    if len({len(own) for own in splits.values()}) > 1 or not all(splits.values()):
         raise ModelError("cv must give at least one fold, and equally many for each loss. Pass cv=5.")
-    splits = [[_split(loss, *pair, i) for i, pair in enumerate(pairs[len(loss._targets)])] for loss in losses]
-    return [list(fold) for fold in zip(*splits, strict=True)]
+    return [list(fold) for fold in zip(*(splits[len(loss._targets)] for loss in losses), strict=True)]
 
 
-def targets(loss: Loss) -> Array:
-    """y as it was given: labels for a classifier, NaN where it is masked, and for survival columns time and event."""
-    if (events := getattr(loss, "_events", None)) is not None:
-        return np.column_stack([loss._targets, events])
-    y = loss._targets.reshape(loss._z.shape or 1)
-    if loss.classes is not None:
-        return loss.predict(y - 0.5, loss.classes)
-    mask = getattr(loss, "_mask", None)
-    return y if mask is None else np.where(mask, y, np.nan)
+def by_rows(losses: Sequence[Loss]) -> dict[int, list[Loss]]:
+    alike: dict[int, list[Loss]] = {}
+    for loss in losses:
+        alike.setdefault(len(loss._targets), []).append(loss)
+    return alike
 
 
-def strata(loss: Loss) -> Array:
-    """Each row's class, numbered by first appearance; all 0 unless there is one label a row."""
-    rows = len(loss._targets)
-    if loss.classes is None or (labels := targets(loss)).size != rows:
-        return np.zeros(rows, np.int64)
-    _, first, codes = np.unique(labels.ravel(), return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[codes]
-
-
-def _pairs(loss: Loss, cv: Any, groups: Any) -> list[tuple[Array, Array]]:
-    rows = len(loss._targets)
-    groups = None if groups is None else _checked_groups(groups, rows)
+def _splits(losses: Sequence[Loss], cv: Any, groups: Any, rng: np.random.Generator) -> list[Split]:
+    loss = max(losses, key=lambda loss: loss.classes is not None)
+    has_entries = all(own._z.shape == loss._z.shape and _has_entries_apart(own) for own in losses)
     if is_position(cv):
-        units, what = (rows, "row") if groups is None else (len(set(groups.tolist())), "group")
-        if not 2 <= cv <= units:
-            raise ModelError(f"cv is {cv}, but it must be at least 2, and the data has {counted(units, what)}.")
-        fold = _stratified(strata(loss), cv) if groups is None else _grouped(groups, cv)
-        return [(np.flatnonzero(fold != i), np.flatnonzero(fold == i)) for i in range(cv)]
+        return _dealt_splits(losses, cv, groups, has_entries, rng)
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ModelError(f"cv must be a whole number, a scikit-learn splitter or a list of (train, test), not {cv!r}.")
     if hasattr(cv, "split"):
-        cv = cv.split(np.zeros((rows, 1)), targets(loss), groups)
+        cv = cv.split(_matrix_for_splitter(loss), targets(loss), None if groups is None else _labels(groups, loss))
     elif groups is not None:
         raise ModelError("cv lists its folds, so groups would be ignored. Pass one or the other.")
-    return [_checked_pair(pair, rows, i) for i, pair in enumerate(cv)]
+    return [_listed_split(pair, loss, has_entries, i) for i, pair in enumerate(cv)]
 
 
-def _stratified(codes: Array, count: int) -> Array:
-    """Each row's fold. Each class is cut into consecutive runs, and the folds' sizes differ by at most one."""
-    order, fold = np.argsort(codes, kind="stable"), np.empty(len(codes), np.int64)
-    dealt = np.arange(len(codes)) % count
-    fold[order] = dealt[np.lexsort((dealt, codes[order]))]
-    return fold
+def _has_entries_apart(loss: Loss) -> bool:
+    """Whether y is a matrix whose rows are no samples, since no data matrix tells one from another."""
+    if loss._targets.shape[1] == 1 or loss.couples_outputs:
+        return False
+    steps = [step for _, chain in loss._z._parts for step in chain]
+    has_data = any(isinstance(step, Product) and not isinstance(step.design, Ones) for step in steps)
+    return not has_data and isinstance(loss._data_term(), RowSum)
 
 
-def _grouped(groups: Array, count: int) -> Array:
-    """Each row's fold. Groups join the smallest fold so far, from the largest down."""
+def _dealt_splits(
+    losses: Sequence[Loss], count: int, groups: Any, has_entries: bool, rng: np.random.Generator
+) -> list[Split]:
+    rows, outputs = losses[0]._targets.shape
+    labels = None if groups is None else _labels(groups, losses[0], has_entries)
+    shape = (rows, outputs) if has_entries and (labels is None or labels.ndim > 1) else (rows,)
     numbers: dict[Any, int] = {}
-    codes = np.array([numbers.setdefault(label, len(numbers)) for label in groups.tolist()])
-    sizes, loads, fold = np.bincount(codes), [(0, i) for i in range(count)], np.empty(len(numbers), np.int64)
-    for group in np.argsort(-sizes, kind="stable"):
-        load, fold[group] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[group], fold[group]))
-    return fold[codes]
+    members = [] if labels is None else [numbers.setdefault(label, len(numbers)) for label in labels.ravel().tolist()]
+    most = len(numbers) or math.prod(shape)
+    if not 2 <= count <= most:
+        units = ("group",) if members else ("entry", "entries") if len(shape) == 2 else ("row",)
+        raise ModelError(f"cv is {count}, but it must be at least 2, and the data has {counted(most, *units)}.")
+    codes = strata(losses, shape)
+    fold = dealt_in_groups(codes, np.array(members), count, rng) if members else dealt(codes, count, rng)
+    ends = np.cumsum(np.bincount(fold, minlength=count))[:-1]
+    return [Split(shape, test) for test in np.split(np.argsort(fold, kind="stable"), ends)]
 
 
-def _checked_groups(groups: Any, rows: int) -> Array:
-    labels = as_array(groups, "groups")
-    if labels.shape != (rows,) or any(map(is_missing, labels.tolist())):
+def _matrix_for_splitter(loss: Loss) -> Any:
+    """The rows' positions stand in where there is no single X in memory."""
+    design = data_matrix(loss)
+    if isinstance(design, SparseDesign):
+        return design.array
+    return read_only(design.array) if isinstance(design, DenseDesign) else np.arange(len(loss._targets))[:, None]
+
+
+def _labels(groups: Any, loss: Loss, has_entries: bool = False) -> Array:
+    labels, rows = as_array(groups, "groups"), len(loss._targets)
+    fits = labels.shape == (rows,) or (has_entries and labels.shape == loss._z.shape)
+    if not fits or any(map(is_missing, labels.ravel().tolist())):
         raise ModelError(f"groups must give one label to each of the {rows:,} rows, with none missing.")
     return labels
 
 
-def _checked_pair(pair: Any, rows: int, fold: int) -> tuple[Array, Array]:
+def _listed_split(pair: Any, loss: Loss, has_entries: bool, fold: int) -> Split:
     sides = [as_array(side, f"Fold {fold}") for side in pair] if isinstance(pair, Iterable) else []
-    if len(sides) != 2 or any(side.ndim != 1 for side in sides):
-        raise ModelError(f"Fold {fold} must be a pair (train, test) of row positions.")
-    train, test = (np.flatnonzero(side) if side.dtype == bool and len(side) == rows else side for side in sides)
+    are_entries = has_entries and all(side.dtype == bool and side.shape == loss._z.shape for side in sides)
+    if len(sides) != 2 or not (are_entries or all(side.ndim == 1 for side in sides)):
+        masks = ", or of flags in y's shape" * has_entries
+        raise ModelError(f"Fold {fold} must be a pair (train, test) of row positions{masks}.")
+    shape = loss._targets.shape if are_entries else loss._targets.shape[:1]
+    size = math.prod(shape)
+    train, test = (np.flatnonzero(side) if side.dtype == bool and side.size == size else side for side in sides)
     for side, what in ((train, "training"), (test, "held-out")):
         if not len(side):
             raise ModelError(f"Fold {fold} has no {what} rows.")
-        if side.dtype.kind not in "iu" or side.min() < 0 or side.max() >= rows:
-            raise ModelError(f"Fold {fold}'s {what} rows must be positions from 0 to {rows - 1}, or one flag a row.")
-    return train.astype(np.int64), test.astype(np.int64)
+        if side.dtype.kind not in "iu" or side.min() < 0 or side.max() >= size:
+            raise ModelError(f"Fold {fold}'s {what} rows must be positions from 0 to {size - 1}, or one flag a row.")
+    split = Split(shape, test.astype(np.int64))
+    return split if np.array_equal(split.train, train) else replace(split, listed_train=train.astype(np.int64))
 
 
-def _split(loss: Loss, train: Array, test: Array, fold: int) -> Split:
-    counts = sample_weights(loss) > 0
-    scored, lost = test[counts[test]], np.zeros(0)
+def scored_part(loss: Loss, split: Split, fold: int) -> tuple[Split, bool]:
+    """Without held-out units of no weight or of a class that training lacks; and whether it lacks one."""
+    counts, train, lost = unit_weights(loss, split.shape) > 0, split.train, np.zeros(0)
     if not counts[train].any():
         raise ModelError(f"Fold {fold} trains only on rows of weight 0. Choose other folds.")
-    if (events := getattr(loss, "_events", None)) is not None and not (events & counts)[train].any():
+    if (flags := events(loss)) is not None and not (flags & counts)[train].any():
         raise ModelError(f"Fold {fold} trains only on censored rows. Choose folds that leave events in training.")
     if loss.classes is not None and (labels := targets(loss)).size == len(counts):
         labels = labels.ravel()
@@ -132,9 +156,5 @@ def _split(loss: Loss, train: Array, test: Array, fold: int) -> Split:
             )
         if len(lost := np.setdiff1d(present, seen)):
             warn(f"Fold {fold} trains on no row of the class {some(lost)}, so its held-out loss leaves such rows out.")
-            scored = scored[np.isin(labels[scored], seen)]
-    if not len(scored):
-        raise ModelError(
-            f"Fold {fold} holds out only rows of weight 0, or of classes that it lacks. Choose other folds."
-        )
-    return Split(train, test, scored, bool(len(lost)))
+            counts &= np.isin(labels, seen)
+    return split.holding_out(counts), bool(len(lost))

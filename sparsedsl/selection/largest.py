@@ -45,22 +45,26 @@ def lambda_max(
 
 def default_values(
     problem: Problem, lam: Parameter, settings: Sequence[Mapping[Any, Any]], num: Any, min_ratio: Any
-) -> tuple[Array, Fit]:
-    """A geometric grid down from the largest lambda_max under any of the settings, and the fit there."""
+) -> tuple[list[Array], Fit]:
+    """For each setting, a geometric grid down from its lambda_max; and the fit at the largest of those.
+
+    A setting that has no lambda_max starts from that largest one.
+    """
     count = positive_count("num", num)
     ratio = _default_ratio(problem._compiled.model) if min_ratio is None else as_number(min_ratio)
     if ratio is None or not 0 < ratio <= 1:
         raise ModelError(f"min_ratio must be above 0 and at most 1, not {min_ratio!r}. To reach 0, pass values=.")
-    found, refusals = [], []
-    for params in settings:
+    found, refusals = {}, []
+    for number, params in enumerate(settings):
         try:
-            found.append(_largest(problem, lam, params))
+            found[number] = _largest(problem, lam, params)
         except NoLambdaMax as refusal:
             refusals.append(refusal)
     if not found:
         raise refusals[0]
-    top, fit = max(found, key=lambda pair: pair[0])
-    return (top or 1.0) * np.geomspace(1, ratio, count), fit
+    largest = max(found.values(), key=lambda pair: pair[0])
+    tops = [found.get(number, largest)[0] or 1.0 for number in range(len(settings))]
+    return [top * np.geomspace(1, ratio, count) for top in tops], largest[1]
 
 
 def _default_ratio(model: Model) -> float:

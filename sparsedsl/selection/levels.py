@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.model import Model
 from ..errors import ModelError, some
+from ..language.data_term import DataTerm
 from ..language.scalars import Parameter
 from ..storage.reading import as_finite
 
@@ -46,3 +47,21 @@ def checked_values(values: Any, what: str) -> Array:
 def descending(values: Array) -> Array:
     """The order of solving: from the sparsest fit on."""
     return np.argsort(-values, kind="stable")
+
+
+def simplest_first(model: Model, lam: Parameter, setting: Mapping[Any, Any], values: Array) -> Array:
+    """The order of the values from the simplest model on.
+
+    A model gets simpler as a penalty's multiplier or a bound on a loss grows, and as a loss's multiplier or a bound
+    on a penalty shrinks. Where these disagree, the largest value comes first.
+    """
+    low, high = (model.values({**setting, lam: value}) for value in (values.min(), values.max()))
+    budgets, votes = model.budgets | model.counts, set()
+    for piece in model.pieces:
+        growth = piece.multiplier.evaluate(high) - piece.multiplier.evaluate(low)
+        if piece.price in budgets:
+            bound = budgets[piece.price].bound
+            growth = bound.evaluate(low) - bound.evaluate(high) or growth
+        if not piece.is_set:
+            votes.add(np.sign(-growth if isinstance(piece.function, DataTerm) else growth))
+    return descending(-values if sum(votes) < 0 else values)

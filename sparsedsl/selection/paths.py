@@ -66,7 +66,7 @@ def path(
     with WarningOnce() as notices:
         if values is None:
             with limit_threads(threads):
-                values, top = default_values(problem, lam, [fixed], num, min_ratio)
+                (values,), top = default_values(problem, lam, [fixed], num, min_ratio)
             warm_start = top if warm_start is None else warm_start
         values = checked_values(values, "values")
         order = descending(values)

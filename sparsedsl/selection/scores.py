@@ -1,66 +1,100 @@
-"""How well a fit does on a fold's held-out rows."""
+"""How well a fit does on what a fold holds out."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..errors import ModelError
+from ..errors import ModelError, warn
 from ..language.data_term import DataTerm, RowSum
-from ..language.loss import Loss, sample_weights
+from ..language.loss import Loss
 from ..options import as_number
 from ..problem.fit import Fit
-from .folds import Split, targets
-from .variants import data_matrix, reweighted
+from ..problem.predictor import has_offset
+from .folds import Split
+from .strata import events, targets, unit_weights
+from .variants import data_matrix, total_over
 
-Score = Callable[[Fit], float]
+
+@dataclass(frozen=True)
+class Score:
+    """`weight` is what the fold counts for in the mean over the folds."""
+
+    of: Callable[[Fit], float]
+    weight: float
 
 
 def held_out_loss(losses: Sequence[Loss], splits: Sequence[Split]) -> Score:
     """The sum over the losses of their weighted means."""
     scores = [_mean_loss(loss, split) for loss, split in zip(losses, splits, strict=True)]
-    return lambda fit: sum(score(fit) for score in scores)
+    scores = [score for score in scores if score.weight]
+    return Score(lambda fit: sum(score.of(fit) for score in scores), sum(score.weight for score in scores))
 
 
 def _mean_loss(loss: Loss, split: Split) -> Score:
-    """A loss that is no sum over rows counts what the held-out rows add to the training rows' total."""
-    held = total_over(loss, split.scored)
-    terms = [(1.0, held)]
-    if not isinstance(held, RowSum):
-        rest = np.setdiff1d(split.train, split.scored)
-        terms = [(1.0, total_over(loss, np.r_[rest, split.scored])), (-1.0, total_over(loss, rest))]
-    weight = float(sample_weights(loss)[split.scored].sum())
+    """A partial likelihood counts what the held-out rows add to the training rows' deviance, for each event."""
+    weights, flags = unit_weights(loss, split.shape), events(loss)
+    weight = float((weights if flags is None else weights * flags)[split.test].sum())
+    terms: list[tuple[float, DataTerm]] = [(1.0, total_over(loss, split.counts(split.test)))] if weight else []
+    saturated = 0.0
+    if terms and not isinstance(terms[0][1], RowSum):
+        rest = np.setdiff1d(split.train, split.test)
+        sides = (1.0, np.r_[rest, split.test]), (-1.0, rest)
+        terms = [(sign, total_over(loss, split.counts(rows))) for sign, rows in sides]
+        saturated = sum(sign * term.floor for sign, term in terms if term.floor > -np.inf)
 
     def score(fit: Fit) -> float:
-        z = np.reshape(fit[loss._z], held.shape)
+        z = np.reshape(fit[loss._z], loss._targets.shape)
         with np.errstate(all="ignore"):
-            return sum(sign * term.value(z) for sign, term in terms) / weight
+            return (sum(sign * term.value(z) for sign, term in terms) - saturated) / weight
 
-    return score
-
-
-def total_over(loss: Loss, rows: Array) -> DataTerm:
-    """The loss summed over some rows, with their sample weights."""
-    twin = reweighted(loss, np.bincount(rows, minlength=len(loss._targets)))
-    twin._is_mean = False
-    return twin._data_term()
+    return Score(score, weight)
 
 
 def held_out_metric(metric: Callable[..., Any], losses: Sequence[Loss], splits: Sequence[Split]) -> Score:
-    data = [
-        (_rows_of_x(loss, split.test), targets(loss)[split.test]) for loss, split in zip(losses, splits, strict=True)
-    ]
-    X, y = data[0] if len(data) == 1 else map(list, zip(*data, strict=True))
+    pairs = list(zip(losses, splits, strict=True))
+    weight = float(sum(unit_weights(loss, split.shape)[split.test].sum() for loss, split in pairs))
+    data = [_held_out_data(*pair) for pair in pairs]
+    given = {name: [own[name] for own in data] for name in data[0]}
+    arguments = {name: own[0] if len(own) == 1 else own for name, own in given.items()}
+    taken = _keywords(metric)
+    needed = {name for name, own in given.items() if any(item is not None for item in own)}
+    options = {name: arguments[name] for name, is_required in taken.items() if is_required or name in needed}
+    if "sample_weight" not in taken and any(
+        len(np.unique(own)) > 1 for own in given["sample_weight"] if own is not None
+    ):
+        warn("metric has no argument sample_weight, so it counts a fold's rows alike. Add one to be given the weights.")
 
     def score(fit: Fit) -> float:
-        given = metric(fit, X, y)
-        if (number := as_number(given)) is None or np.isnan(number):
-            raise ModelError(f"metric must return one number, lower being better, but it returned {given!r}.")
+        result = metric(fit, arguments["X"], arguments["y"], **options)
+        if (number := as_number(result)) is None or np.isnan(number):
+            raise ModelError(f"metric must return one number, lower being better, but it returned {result!r}.")
         return number
 
-    return score
+    return Score(score, weight)
+
+
+def _keywords(metric: Callable[..., Any]) -> dict[str, bool]:
+    """Which of `offset` and `sample_weight` it takes, and whether each lacks a default."""
+    parameters, names = inspect.signature(metric).parameters, ("offset", "sample_weight")
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    named = {name: parameters[name].default is inspect.Parameter.empty for name in names if name in parameters}
+    return dict.fromkeys(names if takes_any else (), False) | named
+
+
+def _held_out_data(loss: Loss, split: Split) -> dict[str, Any]:
+    shape = loss._z.shape or (1,)
+    units = np.unravel_index(split.test, shape) if len(split.shape) == 2 else split.test
+    return {
+        "X": units if isinstance(units, tuple) else _rows_of_x(loss, units),
+        "y": targets(loss)[units],
+        "offset": np.reshape(loss._z._constant, shape)[units] if has_offset(loss) else None,  # type: ignore[arg-type]
+        "sample_weight": None if loss._sample_weight is None else unit_weights(loss, split.shape)[split.test],
+    }
 
 
 def _rows_of_x(loss: Loss, rows: Array) -> Any:

@@ -13,17 +13,18 @@ from ..compiler.model import Model
 from ..errors import ModelError, check_version, counted, some
 from ..language.constraints import Constraint
 from ..language.expressions import Variable
-from ..language.loss import Loss, sample_weights
+from ..language.loss import Loss
 from ..language.terms import Term
 from ..options import as_number, checked_threads, generator, positive_count
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
-from ..problem.summaries import active_groups
+from ..problem.summaries import active_groups, group_names
 from ..structure.axis import Axis
-from .folds import strata
+from .folds import by_rows
 from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .parallel import job_count, run_jobs
 from .reports import Tabular
+from .strata import strata
 from .variants import on_rows
 
 _STATE_VERSION = 1
@@ -47,7 +48,7 @@ def stability(
     """Solve on `resamples` random subsets of the rows, and count what is selected.
 
     Args:
-        fraction: the share of the rows in each subset, drawn without replacement, and class by class for labels.
+        fraction: the share of the rows in each subset, drawn without replacement, and stratified as folds are.
         seed: anything that `numpy.random.default_rng` takes. The answer does not depend on `n_jobs`.
         n_jobs: how many solves run at once, on threads; by default one a core.
         as_solve: the options of `solve`.
@@ -61,9 +62,7 @@ def stability(
     if not model.losses:
         raise ModelError("Stability selection draws a loss's rows, and the model has no loss.")
     is_inexact = problem._plan_at(values).solver == "cvxpy"
-    classes = {}  # losses with equally many rows share their draw
-    for loss in sorted(model.losses, key=lambda loss: loss.classes is not None):
-        classes[len(loss._targets)] = np.where(sample_weights(loss) > 0, strata(loss), -1)
+    classes = {rows: strata(losses, (rows,)) for rows, losses in by_rows(model.losses).items()}
 
     def job(number: int, rng: np.random.Generator) -> Generator[tuple[Array, set[Any], str], None, None]:
         drawn = {rows: _draw(codes, share, rng) for rows, codes in classes.items()}
@@ -76,7 +75,7 @@ def stability(
             point = {variable: array * (np.abs(array) > max(least, 1e-9)) for variable, array in point.items()}
         arrays = [np.atleast_1d(point[variable]) for variable in variables]
         is_used = np.concatenate([array.reshape(len(array), -1).any(axis=1) for array in arrays])
-        yield np.flatnonzero(is_used), set(active_groups(model, point)), fit.status
+        yield np.flatnonzero(is_used), set(active_groups(own._compiled.model, point)), fit.status
 
     parent = np.random.default_rng(generator(seed).integers(2**63))
     jobs = [partial(job, number, rng) for number, rng in enumerate(parent.spawn(count))]
@@ -84,15 +83,16 @@ def stability(
         counter = FitCounter(progress, "stability", count)
         results = [result for (result,) in run_jobs(jobs, 1 if is_inexact else workers, threads, counter)]
         if stopped := [number for number, (_, _, status) in enumerate(results) if status in UNFINISHED]:
-            where = f"in resample {some(stopped)}; see unconverged"
+            where = f"in resample {some(stopped)}, which the shares leave out; see unconverged"
             notices.summaries.append(unfinished([results[number][2] for number in stopped], count, where))
     features = _row_names(model, variables)
-    rng, chosen = np.random.default_rng(0), Counter(name for _, names, _ in results for name in names)
-    every_group = active_groups(model, {variable: rng.random(variable.shape) for variable in model.variables})
+    solved = [(support, names) for support, names, status in results if status not in UNFINISHED]
+    rows = np.concatenate([np.zeros(0, np.int64), *(support for support, _ in solved)])
+    chosen, total = Counter(name for _, names in solved for name in names), len(solved) or np.nan
     return Stability(
-        features=np.bincount(np.concatenate([support for support, _, _ in results]), minlength=len(features)) / count,
+        features=np.bincount(rows, minlength=len(features)) / total,
         feature_names=features,
-        groups={name: chosen[name] / count for name in every_group},
+        groups={name: chosen[name] / total for name in group_names(model)},
         resamples=count,
         unconverged=stopped,
     )
@@ -129,7 +129,8 @@ class Stability(Tabular):
     """The share of the resamples that selected each row of `coef`, and each group by its name.
 
     With several variables and no `coef`, it has the rows of each penalised one in turn, named like "w[3]".
-    `feature_names` follows `features`, and `unconverged` lists the resamples whose solve stopped early.
+    `feature_names` follows `features`, and `unconverged` lists the resamples whose solve stopped early. The shares
+    leave those out, and are NaN if none is left.
     """
 
     features: Array

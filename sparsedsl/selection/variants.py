@@ -4,12 +4,15 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..arrays import Array
 from ..compiler.compiled import Compiled
 from ..compiler.model import Model, Piece
+from ..language.data_term import DataTerm, RowSum
 from ..language.expressions import Expression, Variable
 from ..language.linear_maps import Product
-from ..language.loss import Loss, sample_weights, scale_from
+from ..language.loss import Loss, column_scales, sample_weights
 from ..language.scalars import Multiplier, Parameter
 from ..problem.problem import Problem
 from ..storage.design import Design, Ones
@@ -24,19 +27,37 @@ def boosted(problem: Problem, pieces: Sequence[Piece], boost: Parameter) -> Prob
 
 
 def on_rows(problem: Problem, counts: Sequence[Array]) -> Problem:
-    """With each loss's rows taken so many times each, and standardised afresh. X is not copied."""
+    """With each loss's rows, or its entries, taken so many times each, and standardised afresh. X is not copied."""
     model = copy.copy(problem._compiled.model)
-    losses = {id(loss): reweighted(loss, own) for loss, own in zip(model.losses, counts, strict=True)}
-    rescaled = {loss.coef: _rescaled(loss) for loss in losses.values() if loss._standardize}
+    pairs = list(zip(model.losses, counts, strict=True))
+    terms = {id(loss): _term_over(loss, own) for loss, own in pairs}
+    rescaled = {loss.coef: _rescaled(_reweighted(loss, own)) for loss, own in pairs if loss._standardize}
     pieces = []
     for piece in model.pieces:
-        function = losses[id(piece.source)]._data_term() if id(piece.source) in losses else piece.function
+        function = terms.get(id(piece.source), piece.function)
         pieces.append(replace(piece, function=function, expression=_renamed(piece.expression, rescaled)))
     model.pieces, model.variables = pieces, [rescaled.get(variable, variable) for variable in model.variables]
     return _with_model(problem, model)
 
 
-def reweighted(loss: Loss, counts: Array) -> Loss:
+def total_over(loss: Loss, counts: Array) -> DataTerm:
+    """The loss summed over its rows or entries, each taken so many times, with their sample weights."""
+    twin = copy.copy(loss)
+    twin._is_mean = False
+    return _term_over(twin, counts)
+
+
+def _term_over(loss: Loss, counts: Array) -> DataTerm:
+    if counts.ndim == 1:
+        return _reweighted(loss, counts)._data_term()
+    term = loss._data_term()
+    assert isinstance(term, RowSum)
+    weights = np.broadcast_to(term.weights, term.shape)
+    kept = weights * counts
+    return RowSum(term.loss, term.targets, kept * (weights.sum() / kept.sum()) if loss._is_mean else kept)
+
+
+def _reweighted(loss: Loss, counts: Array) -> Loss:
     twin = copy.copy(loss)
     twin._sample_weight = counts * sample_weights(loss)
     return twin
@@ -53,7 +74,7 @@ def _rescaled(loss: Loss) -> Variable:
     """The same variable, by its id, with the scale of the rows that count."""
     coef, design, weights = copy.copy(loss.coef), data_matrix(loss), sample_weights(loss)
     assert design is not None
-    coef._scale = scale_from(design.deviations(weights / weights.sum()))
+    coef._scale = column_scales(design, weights)
     return coef
 
 
