@@ -44,11 +44,11 @@ SHARED = """
 """
 BEYOND_THE_INTERFACE = {
     "metrics": "structure.taxonomy",
-    "sklearn": "problem.stream selection.levels selection.threshold storage.tensors",
+    "sklearn": "problem.predictor problem.stream selection.levels selection.threshold storage.tensors",
     "coding": "kernels.dictionary kernels.threads kernels.topics selection.each sklearn.base",
     "multitask": "selection.notices sklearn.base",
     "plot": """
-        atoms compiler.model selection.comparison selection.cross_validation
+        atoms compiler.model selection.comparison
         structure.axis structure.forest structure.ties
     """,
 }

@@ -109,7 +109,7 @@ def test_mistakes_in_the_options(message):
 
 def test_mistakes_in_predicting():
     fit = sd.solve(LOSS + sd.L1())
-    with pytest.raises(sd.ModelError, match="lacks the columns 'bmi'"):
+    with pytest.raises(sd.ModelError, match="X lacks the labels 'bmi'"):
         fit.predict(pd.DataFrame(X4, columns=["age", "weight"]))
     with pytest.raises(sd.ModelError, match="fitted on 2"):
         fit.predict(np.ones((3, 3)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -27,11 +27,13 @@ from ..arrays import Array
 from ..errors import check_version, some
 from ..language.penalty import checked_unapplied
 from ..language.terms import Term
-from ..storage.reading import as_array, as_design, as_finite, as_frame, is_outside_memory
+from ..problem.predictor import has_offset, in_training_order
+from ..storage.labels import Labels, aligned, as_frame, column_labels, in_order
+from ..storage.reading import as_array, as_design, as_finite, check_numeric, is_outside_memory
 from ..storage.tensors import is_on_device, shared
 
 LossMaker = Callable[..., Loss]
-_STATE_VERSION = 2
+_STATE_VERSION = 3
 SPARSE_FORMATS = ("csc", "csr")
 
 
@@ -53,6 +55,9 @@ class LinearModel(Versioned):
     loss: str | LossMaker
     fit_intercept: bool
     standardize: bool
+    _columns: Labels = None  # where they are not all strings, which scikit-learn would keep
+    _outputs: Labels = None
+    _has_offset = False
 
     def _checked_penalty(self) -> Term:
         return checked_unapplied(L1() if self.penalty is None else self.penalty)
@@ -63,7 +68,7 @@ class LinearModel(Versioned):
 
     def _loss_of(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1) -> Loss:
         self._check_loss()
-        X, y = readable(X, y)
+        X, y, sample_weight = self._matched(X, y, sample_weight, is_first=True)
         if is_outside_memory(X):  # scikit-learn would load it, and the loss checks it anyway
             values = validate_data(self, y=y, multi_output=True)
             validate_data(self, X, skip_check_array=True)
@@ -74,7 +79,7 @@ class LinearModel(Versioned):
         weights = None if sample_weight is None else checked_weights(sample_weight, X.shape[0])
         make, values = self._read_targets(values, weights)
         has_named_outputs = values.ndim == 2 and as_frame(y, "y") is not None
-        return make(
+        loss = make(
             X,
             y if has_named_outputs else values,
             sample_weight=weights,
@@ -82,6 +87,25 @@ class LinearModel(Versioned):
             standardize=self.standardize,
             feature_names=getattr(self, "feature_names_in_", None),
         )
+        if self._columns is not None:
+            loss.coef._labels = self._columns, loss.coef._labels[1]
+        return loss
+
+    def _matched(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> tuple[Any, Any, Any]:
+        """Matched by label, with each other and with the first data, before scikit-learn takes them by position."""
+        X, y, sample_weight = aligned({"X": X, "y": y, "sample_weight": sample_weight})
+        if is_first:
+            columns, self._outputs = column_labels(X, "X"), column_labels(y, "y")
+            self._columns = None if all(isinstance(name, str) for name in columns or ()) else columns
+        if not is_classifier(self):
+            check_numeric(y, "y")
+        y = in_order(y, "y", columns=self._outputs, reference="the fit")
+        return *readable(self._matched_columns(X), y), sample_weight
+
+    def _matched_columns(self, X: Any) -> Any:
+        X = in_training_order(X, self._columns)
+        check_numeric(X, "X")  # scikit-learn would take a category's label for its amount
+        return X
 
     def _loss_maker(self) -> Any:
         return self._losses.get(self.loss) if isinstance(self.loss, str) else self.loss
@@ -100,11 +124,14 @@ class LinearModel(Versioned):
 
     def _keep_point(self, coef: Array, intercept: Any, loss: Loss) -> None:
         self._loss_type, self.coef_, self.intercept_ = type(loss), coef.T.copy(), intercept + np.zeros(coef.shape[1:])
+        self._has_offset = has_offset(loss)
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self, "coef_")
-        is_outside, coef = is_outside_memory(X), self.coef_.T
-        X = validate_data(self, shared(X), accept_sparse=SPARSE_FORMATS, reset=False, skip_check_array=is_outside)
+        if self._has_offset:
+            raise ModelError("This model's loss has an offset, so predict with fit_.predict(X, offset=...).")
+        X, is_outside, coef = shared(self._matched_columns(X)), is_outside_memory(X), self.coef_.T
+        X = validate_data(self, X, accept_sparse=SPARSE_FORMATS, reset=False, skip_check_array=is_outside)
         if is_outside or (isinstance(X, np.ndarray) and X.dtype != float):  # NumPy would widen all of it
             return as_design(X).times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:]) + self.intercept_
         return X @ coef + self.intercept_
@@ -140,6 +167,10 @@ class Regressor(RegressorMixin, LinearModel):
         """`X @ coef_.T + intercept_`, or for the Poisson loss its exponential."""
         z = self._scores(X)
         return self._loss_type.predict(z, None)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2, with labelled inputs matched by label."""
+        return super().score(*self._matched(X, y, sample_weight, is_first=False))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -195,6 +226,10 @@ class Classifier(ClassifierMixin, LinearModel):
         """The class with the greatest score; for several outputs, one label each."""
         z = self.decision_function(X)
         return self._loss_type.predict(z, self._label_values)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, with labelled inputs matched by label."""
+        return super().score(*self._matched(X, y, sample_weight, is_first=False))
 
     @available_if(gives_probabilities)
     def predict_proba(self, X: Any) -> Array:

@@ -1,15 +1,21 @@
 """Regression and classification, at a given alpha or at a cross-validated one."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from .. import ModelError, Parameter, cross_validate, solve
+from sklearn.base import clone
+
+from .. import Loss, ModelError, Parameter, cross_validate, lambda_max, solve
+from ..errors import diverted
 from ..language.terms import Term
 from ..options import as_number, is_position, non_negative, positive_count
 from ..selection.levels import checked_values
 from ..selection.threshold import NoLambdaMax
+from ..storage.labels import aligned, as_frame
 from .base import Classifier, LinearModel, LossMaker, Regressor
 from .streaming import Streaming, StreamingLabels
+
+_DEFAULT_SHARE = 0.01  # of lambda_max, and the level itself where there is none
 
 
 class _AtAlpha(Streaming):
@@ -17,17 +23,33 @@ class _AtAlpha(Streaming):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the mean loss plus `alpha * penalty`."""
-        penalty = non_negative("alpha", self.alpha) * self._checked_penalty()
-        loss = self._loss_of(X, y, sample_weight)
-        self._keep(solve(loss + penalty, solver=self.solver, tol=self.tol), loss)
+        penalty, loss = self._checked_penalty(), self._loss_of(X, y, sample_weight)
+        alpha = self._level(loss)
+        self._keep(solve(loss + alpha * penalty, solver=self.solver, tol=self.tol), loss)
         self._start_stream(loss)
+        self.alpha_ = alpha
         return self
+
+    def _level(self, loss: Loss) -> float:
+        return non_negative("alpha", self.alpha)
+
+    def _learn(self, X: Any, y: Any, sample_weight: Any, classes: Any, alpha: Any) -> Self:
+        self._partial_fit(X, y, sample_weight, classes, alpha)
+        self.alpha_ = float(alpha)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state["_state_version"] < 3 and "coef_" in state:
+            self.alpha_ = state["alpha"]
 
 
 class _CrossValidated(LinearModel):
     alphas: Any
-    eps: float
+    __metadata_request__fit: ClassVar = {"groups": True}  # with routing on, groups arrive unasked, as at a splitter
+    eps: float | None
     cv: Any
+    seed: Any = 0
     grid: Mapping[str, Any] | None
     solver: str
     tol: float
@@ -37,13 +59,17 @@ class _CrossValidated(LinearModel):
         """Choose alpha by the held-out mean loss, and refit on all rows. Rows of one group are held out together."""
         is_taken = isinstance(self.grid, Mapping) and "alpha" in self.grid  # a common name for a mixing ratio
         alpha, penalty, levels = Parameter("alpha_" if is_taken else "alpha"), self._checked_penalty(), self._levels()
-        loss = self._loss_of(X, y, sample_weight, least_rows=2)
+        X, y, sample_weight, groups = aligned({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
+        loss, cv = self._loss_of(X, y, sample_weight, least_rows=2), 5 if self.cv is None else self.cv
+        if hasattr(cv, "split") and not isinstance(cv, str) and as_frame(X, "X") is not None:
+            cv, groups = cv.split(X, y, groups), None  # the loss has only the frame's numbers
         try:
             result = cross_validate(
                 loss + alpha * penalty,
                 alpha,
-                cv=5 if self.cv is None else self.cv,
+                cv=cv,
                 groups=groups,
+                seed=self.seed,
                 grid=self.grid,
                 n_jobs=1 if self.n_jobs is None else self.n_jobs,
                 solver=self.solver,
@@ -58,7 +84,7 @@ class _CrossValidated(LinearModel):
     def _levels(self) -> dict[str, Any]:
         if not is_position(self.alphas):
             return {"values": checked_values(self.alphas, "alphas")}
-        if not 0 < (as_number(self.eps) or 0) <= 1:
+        if self.eps is not None and not 0 < (as_number(self.eps) or 0) <= 1:
             raise ModelError(f"eps is the least alpha over the greatest, above 0 and at most 1, not {self.eps!r}.")
         return {"num": positive_count("alphas", self.alphas), "min_ratio": self.eps}
 
@@ -73,7 +99,7 @@ class SparseRegressor(_AtAlpha, Regressor):
         solver: as in `sparsedsl.solve`.
         tol: the duality gap to reach, relative to the objective.
 
-    Fitting sets `coef_`, `intercept_`, `dual_gap_`, `n_iter_`, and `fit_`, which is the `sparsedsl.Fit`.
+    Fitting sets `coef_`, `intercept_`, `alpha_`, `dual_gap_`, `n_iter_`, and `fit_`, which is the `sparsedsl.Fit`.
     """
 
     def __init__(
@@ -96,16 +122,19 @@ class SparseRegressor(_AtAlpha, Regressor):
         It goes on from the last `fit` or `partial_fit`, towards the optimum for all the rows so far. No gap is
         known, so `dual_gap_` is inf and there is no `fit_`.
         """
-        return self._partial_fit(X, y, sample_weight)
+        return self._learn(X, y, sample_weight, None, self.alpha)
 
 
 class SparseClassifier(_AtAlpha, StreamingLabels, Classifier):
-    """`SparseRegressor` for labels. `loss` is "logistic" (multinomial past two classes), "hinge" or "squared_hinge"."""
+    """`SparseRegressor` for labels. `loss` is "logistic" (multinomial past two classes), "hinge" or "squared_hinge".
+
+    With no `alpha`, the level `alpha_` is a hundredth of `lambda_max`, or 0.01 where there is none, as for a ridge.
+    """
 
     def __init__(
         self,
         penalty: Term | None = None,
-        alpha: float = 0.01,
+        alpha: float | None = None,
         *,
         loss: str | LossMaker = "logistic",
         fit_intercept: bool = True,
@@ -117,8 +146,28 @@ class SparseClassifier(_AtAlpha, StreamingLabels, Classifier):
         self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """As `SparseRegressor.partial_fit`. The first call needs `classes`: every label that will come."""
-        return self._partial_fit(X, y, sample_weight, classes)
+        """As `SparseRegressor.partial_fit`. The first call needs `classes`: every label that will come.
+
+        With no `alpha`, the level comes from the last `fit`, or else from the first batch that has two classes.
+        """
+        alpha = getattr(self, "alpha_", None) if self.alpha is None else self.alpha
+        if alpha is None:
+            twin = clone(self)
+            try:
+                alpha = twin._level(twin._loss_of(X, y, sample_weight))
+            except ModelError:  # the batch cannot be fitted by itself; any other fault is raised again
+                return self._partial_fit(X, y, sample_weight, classes, _DEFAULT_SHARE)
+        return self._learn(X, y, sample_weight, classes, alpha)
+
+    def _level(self, loss: Loss) -> float:
+        if self.alpha is not None:
+            return super()._level(loss)
+        level = Parameter("alpha")
+        try:
+            with diverted(lambda *_: None):  # a rough value serves, and the fit gives its own warnings
+                return _DEFAULT_SHARE * (lambda_max(loss + level * self._checked_penalty(), level) or 1.0)
+        except ModelError:  # there is none, or the loss is not convex
+            return _DEFAULT_SHARE
 
 
 class SparseRegressorCV(_CrossValidated, Regressor):
@@ -126,12 +175,14 @@ class SparseRegressorCV(_CrossValidated, Regressor):
 
     Args:
         alphas: the values to try, or how many, falling geometrically from the least that gives zero.
-        eps: the last such value over the first.
-        cv: a count of folds, a splitter, or a list of (train, test).
+        eps: the last such value over the first. By default the grid is `cross_validate`'s, which goes on downwards
+            while the least loss is at its end.
+        cv: a count of shuffled folds, a splitter, or a list of (train, test).
+        seed: for the shuffle. None draws afresh.
         grid: values to try for each `Parameter` in the penalty, by its name.
         n_jobs: how many folds run at once, on threads. None is one, and -1 one a core.
 
-    Fitting also sets `alpha_`, `alphas_`, and `cross_validation_`, which is what `sparsedsl.cross_validate` returns.
+    Fitting also sets `alphas_`, and `cross_validation_`, which is what `sparsedsl.cross_validate` returns.
     """
 
     def __init__(
@@ -139,8 +190,9 @@ class SparseRegressorCV(_CrossValidated, Regressor):
         penalty: Term | None = None,
         alphas: Any = 100,
         *,
-        eps: float = 1e-3,
+        eps: float | None = None,
         cv: Any = 5,
+        seed: Any = 0,
         grid: Mapping[str, Any] | None = None,
         loss: str | LossMaker = "squared",
         fit_intercept: bool = True,
@@ -151,7 +203,7 @@ class SparseRegressorCV(_CrossValidated, Regressor):
     ) -> None:
         self.penalty, self.alphas, self.eps, self.cv, self.grid, self.loss = penalty, alphas, eps, cv, grid, loss
         self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
-        self.n_jobs = n_jobs
+        self.seed, self.n_jobs = seed, n_jobs
 
 
 class SparseClassifierCV(_CrossValidated, Classifier):
@@ -162,8 +214,9 @@ class SparseClassifierCV(_CrossValidated, Classifier):
         penalty: Term | None = None,
         alphas: Any = 100,
         *,
-        eps: float = 1e-3,
+        eps: float | None = None,
         cv: Any = 5,
+        seed: Any = 0,
         grid: Mapping[str, Any] | None = None,
         loss: str | LossMaker = "logistic",
         fit_intercept: bool = True,
@@ -174,4 +227,4 @@ class SparseClassifierCV(_CrossValidated, Classifier):
     ) -> None:
         self.penalty, self.alphas, self.eps, self.cv, self.grid, self.loss = penalty, alphas, eps, cv, grid, loss
         self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
-        self.n_jobs = n_jobs
+        self.seed, self.n_jobs = seed, n_jobs

@@ -13,7 +13,7 @@ from ..errors import some
 from ..options import non_negative
 from ..problem.stream import STREAM_SOLVERS, Stream
 from ..storage.reading import as_array, as_finite, check_in_memory, column_labels
-from .base import SPARSE_FORMATS, LinearModel, checked_weights, readable
+from .base import SPARSE_FORMATS, LinearModel, checked_weights
 
 # Of an estimator that an earlier release fitted and stored, which did not count its rows.
 _UNCOUNTED = {"rows": 1000, "weight": 1000.0}
@@ -31,8 +31,10 @@ class Streaming(LinearModel):
             raise ModelError(f"partial_fit takes solver='rda', 'sgd' or 'auto', which is RDA; not {self.solver!r}.")
         self._check_loss()
         check_in_memory(X, "partial_fit")
-        is_first, outputs = not hasattr(self, "coef_"), column_labels(y, "y")
-        X, y = validate_data(self, *readable(X, y), accept_sparse=SPARSE_FORMATS, multi_output=True, reset=is_first)
+        is_first = not hasattr(self, "coef_")
+        X, y, sample_weight = self._matched(X, y, sample_weight, is_first)
+        outputs = column_labels(y, "y")
+        X, y = validate_data(self, X, y, accept_sparse=SPARSE_FORMATS, multi_output=True, reset=is_first)
         X = sp.csr_array(X) if sp.issparse(X) else X
         is_void = not is_first and sample_weight is not None and not as_finite(sample_weight, "sample_weight").any()
         weights = checked_weights(1.0 if sample_weight is None or is_void else sample_weight, X.shape[0])
@@ -43,8 +45,8 @@ class Streaming(LinearModel):
         names = getattr(self, "feature_names_in_", None)
         loss = make(X, y, sample_weight=weights, intercept=self.fit_intercept, standardize=False, feature_names=names)
         self._check_kind(loss)
-        if outputs is not None and y.ndim == 2:
-            loss.coef._labels = loss.coef._labels[0], outputs
+        features, own = loss.coef._labels
+        loss.coef._labels = self._columns or features, outputs if outputs and y.ndim == 2 else own
         if not is_first and loss.coef.size != self.coef_.size:
             raise ModelError(f"y has shape {y.shape}, which is not the number of outputs so far. Use fit, or a clone.")
         if is_void:
