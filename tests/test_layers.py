@@ -48,7 +48,7 @@ BEYOND_THE_INTERFACE = {
     "coding": "kernels.dictionary kernels.threads kernels.topics selection.each sklearn.base",
     "multitask": "selection.notices sklearn.base",
     "plot": """
-        atoms compiler.model selection.comparison
+        atoms atoms.latent compiler.model selection.comparison
         structure.axis structure.forest structure.ties
     """,
 }

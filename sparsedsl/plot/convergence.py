@@ -7,7 +7,7 @@ import numpy as np
 from .. import ModelError
 from ..arrays import EPS
 from ..selection.comparison import CrossCheck
-from .drawing import COLOURS, axes, legend
+from .drawing import COLOURS, axes, legend, log_ticks
 
 _QUANTITIES = {"error": "distance from the best objective", "gap": "proven gap"}
 
@@ -31,6 +31,7 @@ def plot_cross_check(result: CrossCheck, ax: Any, x: str, y: str) -> Any:
         ax.scatter(along[-1], heights[-1], 25, color=style["color"])
         entries.append((name, style))
     ax.set(xscale="log", xlabel=x, ylabel=_QUANTITIES[y])
+    log_ticks(ax.xaxis, np.array(ax.get_xlim()))
     if y == "error" or any(np.isfinite(fit.gap) for fit in result.values()):
         ax.set_yscale("log")
     legend(ax, entries)

@@ -1,5 +1,6 @@
 """A fit, drawn on the structure of its penalty."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from .. import Fit, Loss, ModelError, TotalVariation, TrendFilter
 from ..arrays import Array
 from ..compiler.model import Piece
+from ..storage.labels import order_of, row_index
 from ..storage.reading import as_array
 from .drawing import (
     AS_TEXT,
@@ -30,7 +32,8 @@ from .trees import draw_tree
 def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None) -> Any:
     """The fit on the first tree, groups or graph of its model; with none, its coefficients in order.
 
-    `positions` places a graph's nodes: an x and a y for each variable, in their order.
+    `positions` places a graph's nodes: an x and a y for each variable, in their order, or by name in a frame
+    or a mapping.
     """
     expect(fit, Fit, "plot_fit")
     piece = next(iter(structured_pieces(fit)), None)
@@ -57,7 +60,11 @@ def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None) -> Any:
 def _checked_positions(positions: Any, table: Table, piece: Piece | None) -> Array:
     if piece is None or has_groups(piece) or piece.function.edges.size != table.rows.size:
         raise ModelError("positions places a graph's nodes, but this fit is not drawn on a graph. Leave it out.")
-    points = as_array(positions, "positions")
+    is_mapping, names = isinstance(positions, Mapping), [name_of(table.rows, i) for i in range(table.rows.size)]
+    points = as_array(list(positions.values()) if is_mapping else positions, "positions")
+    own = list(positions) if is_mapping else row_index(positions)
+    if (order := order_of(own, names, "positions", "the variables")) is not None:
+        points = points[order]
     if points.shape != (table.rows.size, 2) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
         raise ModelError(f"positions must be {table.rows.size} x 2 finite numbers: an x and a y for each variable.")
     return points.astype(float)
@@ -70,8 +77,8 @@ def _draw_groups(ax: Any, fit: Fit, table: Table, groups: Groups) -> None:
     elif table.columns.size > 1:
         _draw_matrix(ax, table)
     else:
-        codes, names = groups.for_colouring(table.rows.size, set(fit.active_groups))
-        _draw_stems(ax, table, colour_by_group(ax, codes, np.abs(table.values[:, 0]), names))
+        codes, names, shared = groups.for_colouring([fit])
+        _draw_stems(ax, table, colour_by_group(ax, codes, np.abs(table.values[:, 0]), names, shared))
 
 
 def _draw_fused(ax: Any, fit: Fit, table: Table, piece: Piece) -> None:
@@ -136,11 +143,11 @@ def _draw_stems(ax: Any, table: Table, colours: Array) -> None:
 
 def _name_positions(ax: Any, table: Table) -> None:
     rows = table.rows
-    name_ticks(ax.xaxis, [name_of(rows, i) for i in range(rows.size)])
+    name_ticks(ax.xaxis, [name_of(rows, i) for i in range(rows.size)], np.abs(table.values).max(axis=1))
     ax.set_ylabel(table.quantity, **AS_TEXT)
 
 
 def _draw_matrix(ax: Any, table: Table, is_image: bool = False) -> None:
     heat_map(ax, table.values, table.quantity, is_image=is_image)
-    for ruler, axis in ((ax.yaxis, table.rows), (ax.xaxis, table.columns)):
-        name_ticks(ruler, [name_of(axis, i) for i in range(axis.size)])
+    for ruler, axis, across in ((ax.yaxis, table.rows, 1), (ax.xaxis, table.columns, 0)):
+        name_ticks(ruler, [name_of(axis, i) for i in range(axis.size)], np.abs(table.values).max(axis=across))

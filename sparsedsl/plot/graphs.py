@@ -1,62 +1,78 @@
-"""A graph whose nodes are coloured by fused piece."""
+"""A graph whose nodes are coloured by their fitted values."""
 
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import scipy.sparse as sp
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
 from scipy.sparse.csgraph import connected_components, shortest_path
 
 from ..arrays import Array, offsets
 from ..atoms import Edges
 from ..errors import counted
 from ..structure.ties import are_tied
-from .drawing import AS_TEXT, COLOURS, GREY, MOST_LABELS, label, legend, name_of
+from .drawing import GREY, MOST_LABELS, colour_bar, legend, name_of, name_points
 from .structures import Table
 
 _PIVOTS = 30
 _MOST_REFINED = 300  # nodes, past which a layout by springs is slow
+_MOST_PIECES = 9  # in the legend
+_PLACES = (
+    ((0, 8), "center", "baseline"),
+    ((0, -8), "center", "top"),
+    ((0, 8), "left", "baseline"),
+    ((0, 8), "right", "baseline"),
+    ((8, 0), "left", "center"),
+    ((-8, 0), "right", "center"),
+)
 
 
 def draw_graph(ax: Any, table: Table, edges: Edges, points: Array | None = None) -> None:
-    """Zeros are hollow. An edge inside a piece has its colour, and one between pieces is grey."""
+    """Zeros are hollow. An edge inside a fused piece has its colour, and one between pieces is grey."""
     values, (tails, heads), count = table.values, edges.ends, edges.size
     tied, live = are_tied(values[tails], edges.signs[:, None] * values[heads]).all(axis=1), table.live
     piece = connected_components(_adjacency(count, tails[tied], heads[tied]), directed=False)[1]
     sizes, first = np.bincount(piece, live), np.unique(piece, return_index=True)[1]
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    palette = np.tile(GREY, (len(sizes), 1))
-    palette[ranked] = _palette(len(ranked))
+    levels = values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1)
+    scale = _scale(levels[live])
+    colours = np.where(live[:, None], scale.to_rgba(levels), 1.0)
     points = _layout(_adjacency(count, tails, heads)) if points is None else points
     is_small = count <= MOST_LABELS
     lines, inside = np.stack([points[tails], points[heads]], axis=1), tied & live[tails]
     width, area = (1.0, 140.0) if is_small else (0.3, float(np.clip(20_000 / count, 3, 60)))
     ax.add_collection(LineCollection(list(lines[~inside]), colors=[GREY], linewidths=width, zorder=1))
-    ax.add_collection(LineCollection(list(lines[inside]), colors=palette[piece[tails[inside]]], linewidths=2 * width))
-    faces = np.where(live[:, None], palette[piece], 1.0)
-    ax.scatter(*points.T, s=area, c=faces, edgecolors=palette[piece], linewidths=width, zorder=3)
-    for node in range(count if is_small else 0):
-        style = {"textcoords": "offset points", "ha": "center", "fontsize": "small", **AS_TEXT}
-        ax.annotate(label(name_of(table.rows, node)), points[node], (0, 8), **style)
+    ax.add_collection(LineCollection(list(lines[inside]), colors=colours[tails[inside]], linewidths=2 * width))
+    rims = np.where(live[:, None], 0.6 * colours + [0, 0, 0, 0.4], GREY)  # so that a pale value is no zero
+    ax.scatter(*points.T, s=area, c=colours, edgecolors=rims, linewidths=width, zorder=3)
+    named = np.argsort(-np.abs(levels), kind="stable") if is_small else []
+    text = {"fontsize": "small", "in_layout": False}  # the legend and the colour bar lie just outside
+    name_points(ax, ((name_of(table.rows, node), points[node], text) for node in named), _PLACES)
     dot, entries = {"marker": "o", "linestyle": "none"}, []
-    for number in ranked[: len(COLOURS)]:
-        level = _level(values[piece == number], values[first[number]])
-        entries.append((f"{counted(int(sizes[number]), 'node')} at {level}", {"color": palette[number], **dot}))
-    if rest := len(ranked[len(COLOURS) :]):
-        entries.append((f"{counted(rest, 'more piece')}, paler", {"linestyle": "none"}))
+    for number in ranked if len(ranked) <= _MOST_PIECES else []:
+        level, node = _level(values[piece == number], values[first[number]]), first[number]
+        style = {"color": rims[node], "markerfacecolor": colours[node], **dot}
+        entries.append((f"{counted(int(sizes[number]), 'node')} at {level}", style))
+    if len(ranked) > 1 or np.ptp(np.sign(levels)) > 1:
+        colour_bar(ax, scale, "norm of the " * (values.shape[1] > 1) + table.quantity, below=True)
     if zeros := count - np.count_nonzero(live):
         entries.append((f"{counted(zeros, 'node')} at 0", {"color": GREY, "markerfacecolor": "white", **dot}))
-    legend(ax, entries)
-    ax.margins(0.08 if is_small else 0.02)
+    if entries:
+        legend(ax, entries)
+    ax.margins(*((0.08, 0.16) if is_small else (0.03, 0.03)))
     ax.set_axis_off()
 
 
-def _palette(count: int) -> Array:
-    """Past the colours that the legend explains, the same ones come again in a paler shade."""
-    colours = COLOURS[np.arange(count) % len(COLOURS)]
-    colours[len(COLOURS) :] = 0.55 + 0.45 * colours[len(COLOURS) :]
-    return colours
+def _scale(levels: Array) -> ScalarMappable:
+    """Values of both signs diverge from zero, as in a heat map. Others span their own range."""
+    low, high = (levels.min(), levels.max()) if len(levels) else (0.0, 1.0)
+    if low < 0 < high:
+        return ScalarMappable(Normalize(-max(-low, high), max(-low, high)), "RdBu_r")
+    margin = 0.0 if high - low > 1e-9 * abs(high) else abs(high) / 10
+    return ScalarMappable(Normalize(low - margin, high + margin), "viridis")
 
 
 def _level(members: Array, value: Array) -> str:

@@ -4,11 +4,23 @@ from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import LogLocator
 
-from .. import CrossValidation, Fit, ModelError, Path, Stability
+from .. import CrossValidation, ModelError, Path, Stability
 from ..arrays import Array
-from .drawing import AS_TEXT, COLOURS, GREY, axes, colour_by_group, expect, label, legend, name_of, name_ticks
+from .drawing import (
+    AS_TEXT,
+    COLOURS,
+    GREY,
+    axes,
+    colour_by_group,
+    expect,
+    label,
+    legend,
+    log_ticks,
+    name_of,
+    name_ticks,
+)
+from .spacing import SpacedTicks
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
 
 _MOST_BARS = 30
@@ -25,8 +37,8 @@ def plot_path(path: Path, ax: Any = None) -> Any:
         moves |= table_of(fit).values != 0
     curves = np.array([table_of(path[i]).values[moves] for i in order.tolist()]).T
     ax, levels, sizes = axes(ax), path.values[order], np.abs(curves).max(axis=1)
-    codes, names = _colour_groups(path[0], table)
-    colours, by_size = colour_by_group(ax, codes[moves], sizes, names), np.argsort(sizes)
+    codes, names, shared = _colour_groups(path, table)
+    colours, by_size = colour_by_group(ax, codes[moves], sizes, names, shared), np.argsort(sizes)
     _parameter_axis(ax, path.parameter, levels)
     ax.plot(levels, np.zeros(len(levels)), color="black", linewidth=0.5)
     if np.ptp(levels):
@@ -41,15 +53,15 @@ def plot_path(path: Path, ax: Any = None) -> Any:
     return ax
 
 
-def _colour_groups(fit: Fit, table: Table) -> tuple[Array, list[Any]]:
-    """Each coefficient's group, and the groups' names. Where the model has none, each row is one."""
-    for piece in filter(has_groups, structured_pieces(fit)):
-        if getattr(piece.expression, "_id", 0) == fit._main:
+def _colour_groups(path: Path, table: Table) -> tuple[Array, list[Any], list[Any]]:
+    """As `Groups.for_colouring`, for each coefficient. Where the model has no groups, each row is one."""
+    for piece in filter(has_groups, structured_pieces(path[0])):
+        if getattr(piece.expression, "_id", 0) == path[0]._main:
             groups = Groups.of(piece)
-            codes, names = groups.for_colouring(table.values.shape[groups.axis])
-            return np.broadcast_to(codes if groups.axis else codes[:, None], table.values.shape), names
+            codes, names, shared = groups.for_colouring(path)
+            return np.broadcast_to(codes if groups.axis else codes[:, None], table.values.shape), names, shared
     rows = np.arange(table.rows.size)
-    return np.broadcast_to(rows[:, None], table.values.shape), [name_of(table.rows, row) for row in rows]
+    return np.broadcast_to(rows[:, None], table.values.shape), [name_of(table.rows, row) for row in rows], []
 
 
 def _parameter_axis(ax: Any, name: str, values: Array) -> None:
@@ -58,12 +70,10 @@ def _parameter_axis(ax: Any, name: str, values: Array) -> None:
         ax.set_xscale("log")
         if not np.ptp(values):
             ax.set_xlim(values[0] / 2, values[0] * 2)
-        if values.max() < 100 * values.min():  # matplotlib's own labels overlap on so short a range
-            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            ax.xaxis.set_major_formatter("{x:g}")
-            ax.xaxis.set_minor_formatter("")
+        log_ticks(ax.xaxis, values)
     elif values.any():
         ax.set_xscale("symlog", linthresh=np.abs(values[values != 0]).min())
+        SpacedTicks(ax.xaxis)
     ax.xaxis.set_inverted(True)
     ax.set_xlabel(label(name), **AS_TEXT)
 

@@ -1,6 +1,6 @@
 """What a fit's penalties say about how to draw it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from .. import Fit
 from ..arrays import Array
 from ..atoms import Differences, IndexSets
+from ..atoms.latent import LatentNorms
 from ..compiler.model import Piece
 from ..structure.axis import Axis
 from ..structure.forest import Forest, as_forest
@@ -72,8 +73,12 @@ def structured_pieces(fit: Fit) -> list[Piece]:
 
 @dataclass(frozen=True)
 class Groups:
-    """`names` follows `sets`, and `rank` is where the user listed each. `forest` is None if two partly overlap."""
+    """`names` follows `sets`, and `rank` is where the user listed each.
 
+    `forest` is None if two partly overlap, or if latent ones overlap at all: a non-zero then shows no group active.
+    """
+
+    piece: Piece
     sets: IndexSets
     names: list[Any]
     rank: Array
@@ -89,30 +94,54 @@ class Groups:
         if np.bincount(sets.members).max() == 1:  # as given, so that a node with one child keeps its place
             forest = Forest(np.full(size, -1), sets.parent)
             forest.owner[sets.members] = sets.holder
-        elif (found := as_forest(sets, size)) is not None:
+        elif not isinstance(atom, LatentNorms) and (found := as_forest(sets, size)) is not None:
             forest, first = found[0], np.unique(found[1], return_index=True)[1]
             sets, rank = forest.as_sets(), rank[first]
-        return cls(sets, [atom.names[i] for i in rank.tolist()], rank, forest, atom.axis)
+        return cls(piece, sets, [atom.names[i] for i in rank.tolist()], rank, forest, atom.axis)
 
-    def for_colouring(self, size: int, active: Collection[Any] = ()) -> tuple[Array, list[Any]]:
-        """Each variable's position in the names, or -1; and the names, in the user's order."""
-        order = np.argsort(self.rank)
-        return np.append(np.argsort(order), -1)[self._main_branches(size, active)], [self.names[i] for i in order]
+    def for_colouring(self, fits: Iterable[Fit]) -> tuple[Array, list[Any], list[Any]]:
+        """Each variable's position in the names, or -1; the names, in the user's order; and those of the latent
+        groups that are active in one of the fits, but have no variable's largest part."""
+        size, order = self.piece.expression.shape[self.axis], np.argsort(self.rank)
+        is_shared = np.zeros(len(order), bool)
+        if self.forest is not None:
+            codes = self._main_branches(self.forest)
+        elif isinstance(atom := _atom(self.piece), LatentNorms):
+            codes, is_shared = _largest_parts(atom, size, (self.piece.argument(f._solved("plot").point) for f in fits))
+        else:
+            codes = self._first_active(size, {name for fit in fits for name in fit.active_groups})
+        names = [self.names[i] for i in order]
+        return np.append(np.argsort(order), -1)[codes], names, [self.names[i] for i in order[is_shared[order]]]
 
-    def _main_branches(self, size: int, active: Collection[Any]) -> Array:
-        """Each variable's group, or -1: in a tree, its branch at the first fork, else its first active group."""
-        if self.forest is None:
-            sets, codes = self.sets.in_full(), np.full(size, -1)
-            proper = np.flatnonzero(sets.sizes[sets.holder] < size)
-            is_idle, holders = np.array([name not in active for name in self.names]), sets.holder[proper]
-            order = proper[np.lexsort((self.rank[holders], is_idle[holders]))]
-            members, first = np.unique(sets.members[order], return_index=True)
-            codes[members] = sets.holder[order][first]
-            return codes
-        parent, keep = self.forest.parent, np.zeros(len(self.forest), bool)
+    def _first_active(self, size: int, active: Collection[Any]) -> Array:
+        """Each variable's group, or -1."""
+        sets, codes = self.sets.in_full(), np.full(size, -1)
+        proper = np.flatnonzero(sets.sizes[sets.holder] < size)
+        is_idle, holders = np.array([name not in active for name in self.names]), sets.holder[proper]
+        order = proper[np.lexsort((self.rank[holders], is_idle[holders]))]
+        members, first = np.unique(sets.members[order], return_index=True)
+        codes[members] = sets.holder[order][first]
+        return codes
+
+    def _main_branches(self, forest: Forest) -> Array:
+        """Each variable's branch at the tree's first fork, or -1."""
+        parent, keep = forest.parent, np.zeros(len(forest), bool)
         counts, child = np.bincount(parent + 1, minlength=len(parent) + 1), np.empty(len(parent) + 1, np.int64)
         child[parent + 1], node = np.arange(len(parent)), -1
         while counts[node + 1] == 1:
             keep[node := child[node + 1]] = True
         keep[parent == node] = True
-        return np.append(np.flatnonzero(keep), -1)[self.forest.keeping(keep).owner]
+        return np.append(np.flatnonzero(keep), -1)[forest.keeping(keep).owner]
+
+
+def _largest_parts(atom: LatentNorms, size: int, points: Iterable[Array]) -> tuple[Array, Array]:
+    """The set that has each variable's largest part at any point, or -1; and flags for the other sets with a part."""
+    (paid, numbers), codes = atom.paid, np.full(size, -1)
+    parts, holders = np.zeros(len(paid.members)), numbers[paid.holder]
+    for point in points:
+        parts = np.maximum(parts, np.abs(atom.parts(point)).max(axis=1))
+    order = np.argsort(-parts, kind="stable")[: np.count_nonzero(parts)]
+    free = np.flatnonzero(atom.weights[atom.sets.holder] == 0)
+    members, first = np.unique(np.r_[atom.sets.members[free], paid.members[order]], return_index=True)
+    codes[members] = np.r_[atom.sets.holder[free], holders[order]][first]
+    return codes, np.isin(np.arange(len(atom.sets)), np.setdiff1d(holders[order], codes))

@@ -8,10 +8,12 @@ from matplotlib.collections import LineCollection
 
 from ..arrays import Array
 from ..structure.forest import Forest
-from .drawing import AS_TEXT, COLOURS, GREY, MOST_LABELS, heat_map, label, name_of, name_ticks
+from .drawing import AS_TEXT, COLOURS, GREY, MOST_LABELS, heat_map, name_of, name_points, name_ticks
+from .spacing import SpacedTicks
 from .structures import Table
 
 _TREE_SHARE = 0.5  # of the axes' width
+_PLACES = ((-3, 2), "right", "baseline"), ((-3, -2), "right", "top")
 
 
 def draw_tree(ax: Any, table: Table, forest: Forest, names: Sequence[Any]) -> None:
@@ -75,10 +77,9 @@ def _name_branches(ax: Any, parent: Array, points: Array, live: Array, names: Se
         leaves[up] += leaves[node]
     named = [node for node, name in enumerate(names, count) if isinstance(name, str | tuple)]
     roomy = sorted((node for node in named if leaves[node] * MOST_LABELS >= count), key=lambda node: -leaves[node])
-    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
-    for node in roomy[:MOST_LABELS]:
-        style = {"color": "black" if live[node] else "grey", "fontsize": "x-small", "bbox": box, **AS_TEXT}
-        ax.annotate(label(names[node - count]), points[node], (-3, 2), textcoords="offset points", ha="right", **style)
+    styles = [{"color": colour, "fontsize": "x-small"} for colour in ("grey", "black")]
+    entries = ((names[node - count], points[node], styles[int(live[node])]) for node in roomy[:MOST_LABELS])
+    name_points(ax, entries, _PLACES)
 
 
 def _draw_values(ax: Any, table: Table, order: Array) -> None:
@@ -94,11 +95,12 @@ def _draw_values(ax: Any, table: Table, order: Array) -> None:
         ax.hlines(rows[live], 0, values[live, 0], color=COLOURS[0], linewidth=np.clip(150 / len(rows), 0.8, 8))
         ax.axvline(0, color="black", linewidth=0.5)
         ax.set_xlabel(table.quantity, **AS_TEXT)
+        SpacedTicks(ax.xaxis)
     if len(order) > MOST_LABELS:
         ax.set_yticks([])
         ax.yaxis.set_label_position("right")
         ax.set_ylabel(f"{np.count_nonzero(values.any(axis=1)):,} of {len(order):,} leaves are non-zero")
         return
-    name_ticks(ax.yaxis, [name_of(table.rows, position) for position in order])
+    name_ticks(ax.yaxis, [name_of(table.rows, position) for position in order], np.abs(values).max(axis=1))
     for text, row in zip(ax.get_yticklabels(), ax.get_yticks().astype(int), strict=True):
         text.set_color("black" if values[row : row + 1].any() else "grey")
