@@ -15,6 +15,7 @@ from ..kernels.dictionary import BALL, NONNEGATIVE, SIMPLEX, add_moments, projec
 from ..options import finite_non_negative, positive_count
 from ..selection.each import Solutions
 from ..size_limits import check_size
+from ..storage.labels import column_labels, in_order, order_of
 from ..storage.reading import as_finite
 from .encode import observed_rows, solutions
 from .learner import Learner
@@ -107,6 +108,8 @@ class DictionaryLearning(Learner):
     def inverse_transform(self, X: Any) -> Array:
         """The signals that codes stand for."""
         check_is_fitted(self, "components_")
+        if set(names := list(self.get_feature_names_out())) & set(column_labels(X, "X") or ()):
+            X = in_order(X, "X", columns=names, reference="the codes")
         codes = as_finite(X, "X")
         if codes.shape[-1:] != self.components_.shape[:1]:
             raise ModelError(f"The codes have shape {codes.shape}, but there are {len(self.components_)} atoms.")
@@ -122,7 +125,11 @@ class DictionaryLearning(Learner):
 
     def _read(self, X: Any, mask: Any, *, reset: bool) -> tuple[Array, Array | None]:
         rows = self._validated(X, reset=reset, order="C", ensure_all_finite=mask is None)
-        return (rows, None) if mask is None else observed_rows(X, mask)
+        if mask is None:
+            return rows, None
+        rows, observed = observed_rows(X, mask)  # a mask without labels lies as X does
+        order = order_of(column_labels(X, "X"), self._fitted_columns, "X", "the fit")
+        return (rows, observed) if order is None or observed is None else (rows[:, order], observed[:, order])
 
     @property
     def _batch_size(self) -> int:
@@ -140,7 +147,10 @@ class DictionaryLearning(Learner):
         self._random = check_random_state(self.random_state)
         if self.initial is None:
             atoms = self._first_atoms(rows, count)
-        elif (atoms := np.array(as_finite(self.initial, "initial"), order="C")).shape != (count, width):
+        else:
+            initial = in_order(self.initial, "initial", columns=self._fitted_columns)
+            atoms = np.array(as_finite(initial, "initial"), order="C")
+        if atoms.shape != (count, width):
             raise ModelError(f"initial has shape {atoms.shape}, but {count} atoms for X need shape {count, width}.")
         project_atoms(atoms, self._domain)
         self.components_, self.n_samples_seen_ = atoms, 0

@@ -10,7 +10,8 @@ from ..errors import some
 from ..language.constraints import Constraint
 from ..language.terms import Term
 from ..selection.each import Solutions
-from ..storage.reading import as_array, as_finite, as_real, check_same_rows, column_labels
+from ..storage.labels import column_labels, in_order, labels_of
+from ..storage.reading import as_array, as_finite, as_real
 
 
 class _Bits(LogisticLoss):
@@ -72,33 +73,23 @@ def solutions(
 
 def observed_rows(X: Any, mask: Any) -> tuple[Array, Array | None]:
     """X as float64, with 0 where the mask is False, and the mask as booleans."""
-    check_same_rows({"X": X, "mask": mask})
     rows = as_real(np.ma.getdata(X) if mask is not None and np.ma.isMaskedArray(X) else X, "X")
     if rows.ndim != 2 or not rows.shape[1]:
         raise ModelError(f"X must be a matrix with one row a signal, not of shape {rows.shape}. For one, pass x[None].")
-    observed = None if mask is None else as_array(mask, "mask")
+    observed = None if mask is None else as_array(in_order(mask, "mask", *labels_of(X, "X")), "mask")
     if observed is not None:
         if observed.shape != rows.shape or (observed.dtype != bool and not np.isin(observed, (0, 1)).all()):
             raise ModelError(f"mask must be True or False for each entry of X, in shape {rows.shape}.")
-        observed = observed[:, _order_of(mask, "mask", X)].astype(bool)
+        observed = observed.astype(bool)
         rows = np.where(observed, rows, 0.0)
     return as_finite(rows, "X", "Drop such rows, or leave the entries out with mask=~np.isnan(X)."), observed
 
 
 def _atoms_for(X: Any, dictionary: Any, width: int) -> Array:
-    atoms = as_finite(dictionary, "dictionary")
+    atoms = as_finite(in_order(dictionary, "dictionary", columns=column_labels(X, "X")), "dictionary")
     if atoms.ndim != 2 or atoms.shape[1] != width or not len(atoms):
         hint = " Transpose it." if atoms.ndim == 2 and len(atoms) == width else ""
         raise ModelError(
             f"dictionary has shape {atoms.shape}, but it needs one row an atom and X's {width} columns.{hint}"
         )
-    return atoms[:, _order_of(dictionary, "dictionary", X)]
-
-
-def _order_of(table: Any, what: str, X: Any) -> list[int] | slice:
-    """The table's columns in the order of X's, where both are frames with the same names."""
-    names, wanted = column_labels(table, what), column_labels(X, "X")
-    if names is None or wanted is None or set(names) != set(wanted):
-        return slice(None)
-    places = {name: place for place, name in enumerate(names)}
-    return [places[name] for name in wanted]
+    return atoms

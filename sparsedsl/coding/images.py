@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from .. import L1, ModelError
 from ..arrays import Array
 from ..options import finite_non_negative, positive_count
+from ..storage.labels import in_order, labels_of
 from ..storage.reading import as_array, as_finite, as_real
 from .dictionary import DictionaryLearning
 from .noise import noise_in
@@ -88,7 +89,7 @@ def inpaint(
     The other arguments are those of `denoise`.
     """
     given = _checked_image(np.ma.getdata(image) if np.ma.isMaskedArray(image) else image)
-    observed = _checked_mask(mask, given.shape)
+    observed = _checked_mask(in_order(mask, "mask", *labels_of(image, "image"), reference="image"), given.shape)
     known = as_finite(np.where(observed, given, 0), "image", "Set the mask to False at such pixels.")
     patches = Patches(known, observed, patch_size, stride)
     penalty = getattr(dictionary, "penalty", None) if penalty is None else penalty

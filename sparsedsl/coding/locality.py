@@ -9,6 +9,7 @@ from .. import ModelError
 from ..arrays import EPS, Array
 from ..errors import counted
 from ..options import finite_non_negative, positive, positive_count
+from ..storage.labels import column_labels, in_order
 from ..storage.reading import as_finite
 from .learner import Learner
 
@@ -26,6 +27,7 @@ def locality_encode(
         sigma: by default the root mean square distance of the atoms from their mean. With `inf`, d is 1.
         n_neighbors: use only this many of the nearest atoms, which is sparse and much cheaper. lam may then be 0.
     """
+    dictionary = in_order(dictionary, "dictionary", columns=column_labels(X, "X"))
     X, atoms = as_finite(X, "X"), as_finite(dictionary, "dictionary")
     if X.ndim != 2 or atoms.ndim != 2 or not atoms.size or X.shape[1] != atoms.shape[1]:
         raise ModelError(

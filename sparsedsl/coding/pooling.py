@@ -8,6 +8,7 @@ import numpy as np
 from .. import ModelError
 from ..arrays import Array
 from ..options import positive_count
+from ..storage.labels import aligned
 from ..storage.reading import as_finite
 
 
@@ -25,6 +26,7 @@ def pyramid_pool(
         levels: the cells along each side, for each level.
         normalize: whether to scale the result to length 1.
     """
+    codes, positions = aligned({"codes": codes, "positions": positions})
     codes, positions, sides = as_finite(codes, "codes"), as_finite(positions, "positions"), as_finite(shape, "shape")
     if codes.ndim not in (2, 3) or sides.ndim != 1 or positions.shape != (codes.shape[-2], len(sides)):
         raise ModelError(

@@ -75,7 +75,7 @@ class Stream:
         weights = sample_weights(loss)
         stream = self._surveyed(X, weights)
         if standardize:
-            loss.coef._scale = scale_from(stream.deviations)
+            loss.coef._scale = scale_from(stream.deviations, stream.means, as_design(X).precision)
         compiled = Compiled(Model(loss + penalty))
         compiled.check_bounds()
         form = compiled.form(compiled.model.values(None))
