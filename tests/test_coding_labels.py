@@ -62,3 +62,12 @@ def test_a_stream_does_not_scale_up_rounding(names):
     totals = np.random.default_rng(1).dirichlet(np.ones(3), 40).sum(axis=1)
     model = SparseRegressor(alpha=0.01, standardize=True).partial_fit(frame(np.c_[X[:, :4], totals], names), X[:, 4])
     assert np.ptp(totals) > 0 and model.coef_[4] == 0
+
+
+def test_a_stream_of_frames(names):
+    Y, weights, plain, model = X @ ATOMS.T, np.arange(1.0, 41), SparseRegressor(), SparseRegressor()
+    model.partial_fit(frame(X, names), frame(Y, list("pqr")))
+    later, own = frame(Y, list("pqr")).iloc[ROWS, ::-1], frame(weights, ["w"])["w"].iloc[::-1]
+    close(
+        model.partial_fit(mixed(X, names), later, own).coef_, plain.partial_fit(X, Y).partial_fit(X, Y, weights).coef_
+    )

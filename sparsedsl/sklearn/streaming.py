@@ -12,7 +12,8 @@ from ..arrays import Array
 from ..errors import some
 from ..options import non_negative
 from ..problem.stream import STREAM_SOLVERS, Stream
-from ..storage.reading import as_array, as_finite, check_in_memory, column_labels
+from ..storage.labels import column_labels, in_order
+from ..storage.reading import as_array, as_finite, check_in_memory
 from .base import SPARSE_FORMATS, LinearModel, checked_weights
 
 # Of an estimator that an earlier release fitted and stored, which did not count its rows.
@@ -32,6 +33,8 @@ class Streaming(LinearModel):
         self._check_loss()
         check_in_memory(X, "partial_fit")
         is_first = not hasattr(self, "coef_")
+        if not is_first and hasattr(self, "feature_names_in_"):  # scikit-learn would refuse another order
+            X = in_order(X, "X", columns=list(self.feature_names_in_), reference="the earlier rows")
         X, y, sample_weight = self._matched(X, y, sample_weight, is_first)
         outputs = column_labels(y, "y")
         X, y = validate_data(self, X, y, accept_sparse=SPARSE_FORMATS, multi_output=True, reset=is_first)
