@@ -76,7 +76,7 @@ def test_another_attribute_holds_the_weights():
 
 
 @pytest.mark.parametrize(
-    "graph", [[], np.empty((0, 2)), nx.Graph(), nx.MultiGraph(), nx.empty_graph(5), sp.eye_array(5), [(0, 1, 0)]]
+    "graph", [[], np.empty((0, 2)), nx.Graph(), nx.MultiGraph(), nx.empty_graph(5), sp.eye_array(5), [(0, 1, 0.0)]]
 )
 def test_a_graph_without_edges_penalises_nothing(graph):
     close(sd.prox(sd.Fused(graph) + sd.Laplacian(graph), X), X, 1e-12)

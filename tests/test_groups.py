@@ -79,9 +79,9 @@ def test_members_that_repeat_the_descendants_are_still_a_tree():
     assert sd.value(sd.GroupNorm(tree), V) == pytest.approx(5 + np.sqrt(194))
 
 
-def test_integers_are_positions_even_where_columns_are_integers():
-    X, y = regression(20, 3)
-    fit = sd.solve(sd.SquaredLoss(pd.DataFrame(X, columns=[2, 0, 1]), y) + sd.GroupNorm([[0]], weights=np.inf))
+def test_integers_are_positions_where_they_are_no_labels():
+    X, y = regression(30, 3)
+    fit = sd.solve(sd.SquaredLoss(pd.DataFrame(X, columns=[30, 10, 20]), y) + sd.GroupNorm([[0]], weights=np.inf))
     assert fit.support == [1, 2]
 
 
@@ -101,8 +101,8 @@ def test_unknown_names_are_dropped_with_one_warning(groups):
 def test_names_of_which_none_matches_show_the_true_ones():
     with pytest.raises(sd.ModelError, match="No name matches the variables', which are 'a', 'b'"):
         sd.value(sd.GroupNorm([["x", "y"]]), V)
-    with pytest.warns(UserWarning, match="this penalty does nothing"):
-        assert sd.value(sd.GroupNorm([["x", "y"]], missing="drop"), V) == 0
+    with pytest.raises(sd.ModelError, match="No name matches"):
+        sd.value(sd.GroupNorm([["x", "y"]], missing="drop"), V)
 
 
 def test_structures_and_weights_are_copied():
@@ -200,12 +200,9 @@ def test_taxonomy_tree(store):
     assert sd.value(sd.GroupNorm(sd.taxonomy_tree(paths)), np.array([3.0, 4, 12, 1])) == pytest.approx(20 + 5 + 13)
 
 
-def test_a_tree_from_a_frame_refuses_the_same_names_in_another_order():
+def test_a_tree_from_a_frame_is_matched_by_name():
     w = pd.Series([3.0, 4, 12], index=["cat", "dog", "elm"])
     table = pd.DataFrame({"kingdom": ["plant", "animal", "animal"]}, index=["elm", "cat", "dog"])
-    Y = pd.DataFrame(np.random.default_rng(0).standard_normal((9, 3)), columns=table.index)
-    for tree in (sd.taxonomy_tree(table), sd.cluster_tree(Y)):
-        with pytest.raises(sd.ModelError, match="another order"):
-            sd.value(sd.GroupNorm(tree), w)
+    assert sd.value(sd.GroupNorm(sd.taxonomy_tree(table)), w) == pytest.approx(5 + 19)
     assert sd.value(sd.GroupNorm(sd.taxonomy_tree(table.loc[w.index])), w) == pytest.approx(5 + 19)
     assert sd.value(sd.GroupNorm(sd.taxonomy_tree(table.to_numpy())), w) == pytest.approx(np.hypot(4, 12) + 19)

@@ -33,6 +33,7 @@ BACKWARDS = {
     ("selection.paths", "plot"),
     ("selection.subsampling", "plot"),
     ("language.expressions", "language.constraints"),  # `<=` makes a constraint on expressions
+    ("language.expressions", "language.numpy_functions"),  # NumPy hands its functions to the expression
     ("problem.fit", "problem.verify"),  # verify() makes a second Fit
     ("storage.design", "storage.views"),  # for old pickles
 }

@@ -15,14 +15,16 @@ from ..atoms import Bounds, Composed, Squares
 from ..atoms.base import Atom
 from ..atoms.counts import Count
 from ..errors import ModelError, some
+from ..language.claims import firm_claims
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.data_term import DataTerm, RowSum
-from ..language.expressions import Expression, Point, Variable
+from ..language.expressions import Expression, Point, Variable, labels_along
 from ..language.linear_maps import Gather, Mix
 from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.scalars import Multiplier, Parameter, Values, parameter_values
-from ..language.terms import Term, leaves
+from ..language.terms import Sum, Term, leaves
+from ..storage.labels import Labels, is_count, leading
 from ..structure.axis import Domain
 
 
@@ -79,7 +81,7 @@ class Model:
     def __init__(self, objective: Term, constraints: Iterable[Constraint] = (), spare: Variable | None = None) -> None:
         self.objective, self.constraints = _checked_objective(objective), _checked_constraints(constraints)
         self.budgets = {Parameter("price"): c for c in self.constraints if isinstance(c, Budget)}
-        sums = [(None, objective), *((price, budget.term) for price, budget in self.budgets.items())]
+        sums = [(None, self.objective), *((price, budget.term) for price, budget in self.budgets.items())]
         terms = [(price, multiplier, term) for price, total in sums for multiplier, term in leaves(total)]
         affine = [(*c.as_bounds(), c) for c in self.constraints if isinstance(c, AffineConstraint)]
         self.losses = list({id(term): term for _, _, term in terms if isinstance(term, Loss)}.values())
@@ -90,11 +92,10 @@ class Model:
             self.variables = [spare]
         coefs = [loss._coef for loss in self.losses if loss._coef is not None]
         self.main = coefs[0] if len(coefs) == 1 else self.variables[0] if len(self.variables) == 1 else None
-        self._labels = {variable: variable._labels for variable in self.variables}
-        for loss in self.losses:
-            self._labels |= {v: labels for v, labels in getattr(loss, "_labels", {}).items() if not v._labels}
+        self._labels = _names_of(self.variables, self.losses, expressions)
+        self._claims = firm_claims(self._labels) if any(e._claims for e in expressions) else {}
         self.pieces = [piece for term in terms for piece in self._pieces_of(*term)]
-        self.pieces += [Piece(bounds, expression, source, Multiplier()) for expression, bounds, source in affine]
+        self.pieces += [Piece(bounds, self._settled(x), source, Multiplier()) for x, bounds, source in affine]
         # A bound on a count has no price. Its key only tells its piece from the objective's.
         self.counts = {p.price: self.budgets.pop(p.price) for p in self.pieces if p.price and self._is_bounded_count(p)}
         self._equate_zero_budgets()
@@ -104,11 +105,20 @@ class Model:
         multipliers = self.multipliers + [c.bound for c in self.constraints if isinstance(c, Budget)]
         self.parameters = list({p: 0 for m in multipliers if m.symbol is not None for p in m.symbol.parameters})
 
+    def argument_of(self, term: Penalty) -> Expression:
+        """The expression that a penalty applies to, in the order of the variables' names."""
+        if term.x is None:
+            return self.default(f"{type(term).__name__}(...) names no expression")
+        return self._settled(term.x._in_order_of(self._labels))
+
+    def _settled(self, expression: Expression) -> Expression:
+        return expression._settled(expression._claims, self._claims)
+
     def _pieces_of(self, price: Parameter | None, multiplier: Multiplier, term: Term) -> list[Piece]:
         if isinstance(term, Loss):
-            return [Piece(term._data_term(), term._z, term, multiplier, price)]
+            return [Piece(term._data_term(), self._settled(term._z), term, multiplier, price)]
         assert isinstance(term, Penalty)
-        expression = self.default(f"{type(term).__name__}(...) names no expression") if term.x is None else term.x
+        expression = self.argument_of(term)
         declared = term.atoms(self.domain(expression))
         atoms = [piece for atom in declared for piece in atom.finite_and_fixed(expression.shape)]
         return [Piece(*unwrapped(atom, expression), term, multiplier, None if atom.is_set else price) for atom in atoms]
@@ -166,18 +176,14 @@ class Model:
 
     def _names(self, expression: Expression, axis: int) -> Sequence[Any] | None:
         """Names follow a variable through indexing and transposing."""
-        if len(expression._parts) != 1:
-            return None
-        variable, chain = expression._parts[0]
-        labels = self._labels[variable][: variable.ndim]
-        if not chain and expression.shape == variable.shape:
-            return labels[axis] if axis < len(labels) else None
-        if len(chain) == 1 and isinstance(chain[0], Gather):
-            for names, index in zip(labels, np.unravel_index(chain[0].positions, variable.shape), strict=False):
-                table = np.moveaxis(index.reshape(expression.shape), axis, 0).reshape(expression.shape[axis], -1)
-                if names is not None and (table == table[:, :1]).all() and len(set(table[:, 0])) == len(table):
-                    return [names[position] for position in table[:, 0]]
-        return None
+        if (labels := expression._labels_on(axis)) is None and len(expression._parts) == 1:
+            variable, chain = expression._parts[0]
+            own = self._labels[variable][: variable.ndim]
+            if not chain and expression.shape == variable.shape:
+                labels = own[axis] if axis < len(own) else None
+            elif len(chain) == 1 and isinstance(chain[0], Gather) and any(names is not None for names in own):
+                labels = labels_along(own, variable.shape, chain[0].positions.reshape(expression.shape), axis)
+        return labels if labels is None or isinstance(labels, list) else list(labels)
 
     def values(self, params: Mapping[Any, Any] | None) -> dict[Parameter, float]:
         values = parameter_values(self.parameters, params)
@@ -201,6 +207,31 @@ class Model:
             if piece.is_set and (excess := piece.function.excess(piece.argument(point))):
                 worst = max(worst, excess / max(1, _right_size(piece, point)))
         return worst
+
+
+def _names_of(
+    variables: Sequence[Variable], losses: Sequence[Loss], expressions: Sequence[Expression]
+) -> dict[Variable, tuple[Labels, ...]]:
+    """Along each axis, a variable's own labels, else the first that a loss or another term gives it."""
+    offers: dict[tuple[Variable, int], list[Labels]] = {}
+    for loss in losses:
+        for variable, axes in getattr(loss, "_labels", {}).items():
+            for axis, labels in enumerate(axes):
+                offers.setdefault((variable, axis), []).append(labels)
+    for expression in [*(loss._z for loss in losses), *expressions]:
+        for key, claim in expression._claims.items():
+            if claim.is_firm and not is_count(claim.labels):
+                offers.setdefault(key, []).append(claim.labels)
+
+    def chosen(variable: Variable, axis: int) -> Labels:
+        if (own := variable._labels_on(axis)) is not None:
+            return own
+        given = [labels for labels in offers.get((variable, axis), ()) if labels is not None]
+        if not given or (is_count(given[0]) and not any(set(given[0]).isdisjoint(other) for other in given[1:])):
+            return given[0] if given else None
+        return given[leading(given) or 0]
+
+    return {variable: tuple(chosen(variable, axis) for axis in range(variable.ndim)) for variable in variables}
 
 
 def _not_convex(what: str, name: str, remedy: str) -> ModelError:
@@ -248,7 +279,8 @@ def _checked_objective(objective: Any) -> Term:
     if not isinstance(objective, Term):
         hint = " Constraints go in the second argument." if isinstance(objective, Constraint) else ""
         raise ModelError(f"The objective must be a sum of losses and penalties, not {objective!r}.{hint}")
-    return objective
+    # A sum from the cvxpy bridge follows its parameters, and the model must keep what it was compiled from.
+    return Sum(list(leaves(objective))) if isinstance(objective, Sum) else objective
 
 
 def _checked_constraints(constraints: Any) -> list[Constraint]:

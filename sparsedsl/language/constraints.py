@@ -7,9 +7,10 @@ import numpy as np
 from ..atoms import Bounds
 from ..errors import ModelError
 from ..options import as_number
+from ..storage.labels import labels_of
 from ..storage.reading import as_real
 from . import formula
-from .expressions import Expression, Variable, as_expression
+from .expressions import Expression, Variable, as_expression, constant_expression, matched
 from .formula import Formula, Printable
 from .scalars import Multiplier, Scalar
 
@@ -30,7 +31,12 @@ class AffineConstraint(Constraint):
         if isinstance(right, Printable):
             self.right: Any = as_expression(right)
         else:
-            self.right = as_real(right, "A constraint's right side").astype(float)
+            what = "A constraint's right side"
+            self.right = as_real(right, what).astype(float)
+            if (labels := labels_of(right, what))[0] is not None or labels[1] is not None:
+                (left, bound), own, claims = matched([left, constant_expression(self.right, labels)])
+                self.left = left._retitled(left._text)._knowing(own if len(own) == left.ndim else (), claims)
+                self.right = bound._evaluate({})
             unreachable = {"<=": [-np.inf], ">=": [np.inf], "==": [-np.inf, np.inf]}[relation]
             if np.isnan(self.right).any() or np.isin(self.right, unreachable).any():
                 raise ModelError(f"The right side of {left} {relation} ... holds NaN, or an infinity out of reach.")

@@ -3,10 +3,11 @@
 import inspect
 import math
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from traceback import walk_stack
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from ..arrays import Array, Shape, read_only
 from ..errors import ModelError
 from ..options import is_position
 from ..storage.design import Design
+from ..storage.labels import Labels, in_order, labels_of, leading, order_of, picked
 from ..storage.reading import as_design, as_finite, as_real
 from ..storage.tensors import is_on_device
 from . import formula
+from .claims import Claim, Claims, claims_of, firm_claims, followed, settle
 from .formula import SUM, TIGHT, Formula, Printable
 from .linear_maps import Chain, Gather, LinearMap, Mix, Product, entries_of, extended, is_simple, mix_of, through
 from .scalars import Scalar
@@ -32,6 +35,9 @@ class Expression(Printable):
 
     __array_ufunc__ = None  # NumPy and pandas then hand their operators over
     __pandas_priority__ = 5000
+
+    _labels: tuple[Labels, ...] = ()  # along the first axes
+    _claims: Claims = MappingProxyType({})
 
     def __init__(self, shape: Shape, parts: Parts, constant: Array | None, text: Formula) -> None:
         self._shape, self._parts, self._constant, self._text = shape, parts, constant, formula.abridged(text)
@@ -60,19 +66,66 @@ class Expression(Printable):
             total += through(chain, "apply", point[variable].ravel())
         return total.reshape(self._shape)
 
-    def _mapped(self, step: LinearMap, shape: Shape, text: Formula) -> "Expression":
+    def _labels_on(self, axis: int) -> Labels:
+        return self._labels[axis] if axis < len(self._labels) else None
+
+    def _knowing(self, labels: Sequence[Labels], claims: Claims) -> "Expression":
+        """For an expression that has just been made."""
+        if any(own is not None for own in labels):
+            self._labels = tuple(labels)
+        if claims:
+            self._claims = claims
+        return self
+
+    def _mapped(self, step: LinearMap, shape: Shape, text: Formula, labels: Sequence[Labels] = ()) -> "Expression":
         parts = tuple((variable, extended(chain, step)) for variable, chain in self._parts)
-        return Expression(shape, parts, None if self._constant is None else step.apply(self._constant), text)
+        constant = None if self._constant is None else step.apply(self._constant)
+        return Expression(shape, parts, constant, text)._knowing(labels, self._claims)
 
     def _retitled(self, text: Formula, shape: Shape | None = None) -> "Expression":
-        return Expression(self._shape if shape is None else shape, self._parts, self._constant, text)
+        twin = Expression(self._shape if shape is None else shape, self._parts, self._constant, text)
+        if twin.shape == self._shape:
+            return twin._knowing(self._labels, self._claims)
+        return twin._knowing(self._labels and self._labels_after(twin._positions), self._claims)
+
+    def _labels_after(self, positions: Array) -> list[Labels]:
+        """Labels follow their entries through indexing and transposing."""
+        if all(own is None for own in self._labels):
+            return []
+        return [labels_along(self._labels, self._shape, positions, axis) for axis in range(positions.ndim)]
+
+    def _settled(self, claims: Claims, known: dict[tuple["Variable", int], Claim]) -> "Expression":
+        """The same entries in the same order, where the variables are in the order that is `known`."""
+        if not claims or (parts := settle(self._parts, claims, known)) is self._parts:
+            return self
+        now = {key: known.get(key, claim) for key, claim in {**self._claims, **claims}.items()}
+        return Expression(self._shape, parts, self._constant, self._text)._knowing(self._labels, now)
+
+    def _in_order_of(self, names: Mapping["Variable", tuple[Labels, ...]]) -> "Expression":
+        """For variables with these names. An axis that runs along one of theirs takes its order."""
+        if not self._claims:
+            return self
+        known = firm_claims({variable: names.get(variable, ()) for variable, _ in self._claims})
+        if (x := self._settled(self._claims, known)) is self:
+            return self
+        for (variable, along), claim in self._claims.items():
+            for axis in range(self.ndim):
+                if self._labels_on(axis) is claim.labels and along < len(names.get(variable, ())):
+                    x = x._ordered(axis, names[variable][along], "A constant", str(variable))
+        return x
+
+    def _ordered(self, axis: int, labels: Labels, what: str, reference: str) -> "Expression":
+        order = order_of(self._labels_on(axis), labels, what, reference)
+        return self if order is None else self._gathered(self._positions.take(order, axis), self._text)
 
     @cached_property
     def _positions(self) -> Array:
         return read_only(np.arange(self.size).reshape(self._shape))
 
     def _gathered(self, positions: Array, text: Formula) -> "Expression":
-        return self._mapped(Gather(positions.flatten(), self.size), positions.shape, text)
+        return self._mapped(
+            Gather(positions.flatten(), self.size), positions.shape, text, self._labels_after(positions)
+        )
 
     def _broadcast(self, shape: Shape) -> "Expression":
         if shape == self._shape:
@@ -86,6 +139,12 @@ class Expression(Printable):
         return Formula(base.text + text, f"{{{base.latex}}}{latex}")
 
     def __getitem__(self, key: Any) -> "Expression":
+        if hasattr(key, "iloc") and np.shape(key) == self._shape[:1] and np.asarray(key).dtype == bool:
+            if (labels := self._labels_on(0)) is None:
+                known = dict(self._claims)
+                x = _claiming(self, 0, labels_of(key, "The mask")[0], known)
+                return x._retitled(x._text)._knowing((), known)[np.asarray(key)]
+            key = np.asarray(in_order(key, "The mask", rows=labels, reference=str(self)))
         try:
             positions = np.asarray(self._positions[key])
         except (IndexError, TypeError, ValueError) as error:
@@ -116,16 +175,27 @@ class Expression(Printable):
         kept = tuple(1 if i in axes else size for i, size in enumerate(self._shape))
         target = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), self._shape).ravel()
         shape = tuple(size for i, size in enumerate(self._shape) if i not in axes)
-        return self._mapped(
-            Mix(Gather(target, math.prod(kept)).matrix.T.tocsr()), shape, call_formula("sum", self._text)
-        )
+        labels = [self._labels_on(i) for i in range(self.ndim) if i not in axes]
+        step = Mix(Gather(target, math.prod(kept)).matrix.T.tocsr())
+        return self._mapped(step, shape, call_formula("sum", self._text), labels)
 
     def _scaled(self, factors: Array, text: Formula) -> "Expression":
         shape = _common_shape(self._shape, factors.shape)
         values = np.broadcast_to(factors, shape).flatten()
         diagonal = sp.csr_array((values, np.arange(len(values)), np.arange(len(values) + 1)), (len(values),) * 2)
         diagonal.eliminate_zeros()
-        return self._broadcast(shape)._mapped(Mix(diagonal), shape, text)
+        whole = self._broadcast(shape)
+        return whole._mapped(Mix(diagonal), shape, text, whole._labels)
+
+    def _by(self, constant: "Expression", sign: str) -> "Expression":
+        """Multiplied or divided, entry by entry."""
+        (x, constant), labels, claims = matched([self, constant])
+        values = constant._evaluate({})
+        if sign == "*":
+            return x._scaled(values, formula.binary(constant._text, "*", self._text))._knowing(labels, claims)
+        if not values.all():
+            raise ModelError(f"Cannot divide {self} by zero.")
+        return x._scaled(1 / values, formula.binary(self._text, "/", constant._text))._knowing(labels, claims)
 
     def __neg__(self) -> "Expression":
         return self._scaled(np.array(-1.0), formula.fill("-<x>", "-<x>", SUM, x=self._text.bracketed(SUM + 1)))
@@ -148,16 +218,12 @@ class Expression(Printable):
         return as_expression(other) - self
 
     def __mul__(self, other: Any) -> "Expression":
-        factors = _constant_operand(other, "multiply")
-        return self._scaled(factors, formula.binary(_constant_formula(factors), "*", self._text))
+        return self._by(_constant_operand(other, "multiply"), "*")
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> "Expression":
-        divisors = _constant_operand(other, "divide")
-        if not divisors.all():
-            raise ModelError(f"Cannot divide {self} by zero.")
-        return self._scaled(1 / divisors, formula.binary(self._text, "/", _constant_formula(divisors)))
+        return self._by(_constant_operand(other, "divide"), "/")
 
     def __rtruediv__(self, other: Any) -> "Expression":
         raise ModelError(f"Dividing by {self} is not affine. Divide by constants only.")
@@ -167,6 +233,11 @@ class Expression(Printable):
 
     def __abs__(self) -> "Expression":
         raise ModelError(f"abs({self}) is not affine. For a sum of magnitudes, use L1(x).")
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, options: Any) -> Any:
+        from .numpy_functions import call_numpy
+
+        return call_numpy(function, arguments, options)
 
     @property
     def __array_interface__(self) -> Any:
@@ -186,7 +257,8 @@ class Expression(Printable):
             raise ModelError(f"{self} @ {other} is not affine. One side must be a constant.")
         is_kept = sp.issparse(other) or hasattr(other, "rmatmat") or (is_on_device(other) and other.ndim == 2)
         matrix = other if is_kept else as_real(other, "The matrix")
-        product = matmul(matrix.T, self.T).T
+        columns, rows = labels_of(other, "The matrix")
+        product = _labelled_product(matrix.T, self.T, rows, columns).T
         return product._retitled(formula.binary(self._text, "@", formula.name("A")))
 
     def _compared(self, relation: str, other: Any) -> Any:
@@ -213,8 +285,7 @@ class Expression(Printable):
 class Variable(Expression):
     """An array to solve for. The shape `()` is a scalar."""
 
-    # A short-form loss sets these on its own coefficients.
-    _labels: tuple[Sequence[Any] | None, ...] = ()
+    # A short-form loss sets this, and the labels, on its own coefficients.
     _scale: Array | None = None
 
     def __init__(self, shape: int | Sequence[int], name: str | None = None) -> None:
@@ -264,7 +335,8 @@ class _Total(Expression):
         return links
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self._shape, self._parts, self._constant, self._text)  # pickle would recurse down the links
+        known = {name: vars(self)[name] for name in ("_labels", "_claims") if name in vars(self)}
+        return Expression, (self._shape, self._parts, self._constant, self._text), known  # the links would recurse
 
 
 def _merged(parts: Sequence[tuple[Variable, Chain]], size: int) -> Parts:
@@ -282,26 +354,82 @@ def _merged(parts: Sequence[tuple[Variable, Chain]], size: int) -> Parts:
 
 
 def as_expression(value: Any) -> Expression:
-    if isinstance(value, Expression):
-        return value
-    constant = _constant_operand(value, "add to")
-    return Expression(constant.shape, (), constant.flatten(), _constant_formula(constant))
+    return value if isinstance(value, Expression) else _constant_operand(value, "add to")
+
+
+def constant_expression(values: Array, labels: Sequence[Labels]) -> Expression:
+    return Expression(values.shape, (), values.flatten(), _constant_formula(values))._knowing(labels, {})
+
+
+def labels_along(labels: Sequence[Labels], shape: Shape, positions: Array, axis: int) -> Labels:
+    """For one axis of the flat `positions` in an array that has this shape and these labels."""
+    for source, found in followed(np.arange(positions.size), positions.shape, axis, positions.ravel(), shape):
+        if source < len(labels) and labels[source] is not None:
+            return labels[source] if np.array_equal(found, np.arange(shape[source])) else picked(labels[source], found)
+    return None
+
+
+def matched(
+    terms: Sequence[Expression], axes: Sequence[int] | None = None
+) -> tuple[Sequence[Expression], list[Labels], Claims]:
+    """Operands that broadcast together, in one order along each labelled axis; then their labels and their claims.
+
+    `axes` count from the last, and are by default all.
+    """
+    if not any(term._labels or term._claims for term in terms):
+        return terms, [], {}
+    known: dict[tuple[Variable, int], Claim] = {}
+    terms = [term._settled(term._claims, known) for term in terms]
+    labels: list[Labels] = [None] * max(term.ndim for term in terms)
+    for back in range(-len(labels), 0) if axes is None else axes:
+        long = [place for place, term in enumerate(terms) if term.ndim >= -back and term.shape[back] > 1]
+        long.sort(key=lambda place: isinstance(terms[place], _Total) or bool(terms[place]._parts), reverse=True)
+        given = [terms[place]._labels_on(terms[place].ndim + back) for place in long]
+        if (first := leading(given)) is None:
+            continue
+        labels[back], size = given[first], len(given[first])
+        for place, own in zip(long, given, strict=True):
+            term, axis = terms[place], terms[place].ndim + back
+            if own is not None:
+                is_lookup = own is given[first] or term.shape[axis] == size or not term._parts
+                terms[place] = term._ordered(axis, given[first], "One operand", "the other") if is_lookup else term
+            elif term.shape[axis] == size:
+                terms[place] = _claiming(term, axis, given[first], known)
+    return terms, labels, known
+
+
+def _claiming(x: Expression, axis: int, labels: Labels, known: dict[tuple[Variable, int], Claim]) -> Expression:
+    """x, whose axis had no labels and is to have these."""
+    for claims in list(claims_of(x._parts, x.shape, axis, labels)):
+        x = x._settled({key: claim for key, claim in claims.items() if key[0]._labels_on(key[1]) is None}, known)
+    return x
 
 
 def added(terms: Sequence[Expression], text: Formula) -> Expression:
+    terms, labels, claims = matched(terms)
     shape = _common_shape(*(term.shape for term in terms))
     terms = [term._broadcast(shape) for term in terms]
     constants = [term._constant for term in terms if term._constant is not None]
-    return _Total(terms, sum(constants[1:], constants[0]) if constants else None, text)
+    return _Total(terms, sum(constants[1:], constants[0]) if constants else None, text)._knowing(labels, claims)
 
 
 def matmul(A: Any, x: Expression) -> Expression:
     """`A @ x`, also for a data frame or a LinearOperator, which do not hand `@` over."""
     if not isinstance(x, Expression) or isinstance(A, Expression):
         raise ModelError("matmul takes a constant matrix, then an expression: matmul(X, w).")
+    rows, columns = labels_of(A, "The matrix")
+    return _labelled_product(A, x, *((None, rows) if columns is None else (rows, columns)))
+
+
+def _labelled_product(A: Any, x: Expression, rows: Labels, columns: Labels) -> Expression:
+    """It is x that takes A's order, so that A is not copied."""
     is_vector = len(A.shape if hasattr(A, "shape") else as_real(A, "The matrix").shape) == 1
     design = as_design(as_real(A, "The vector")[None] if is_vector else A, "The matrix")
-    product = multiplied(design, x, "a" if is_vector else "A")
+    known = dict(x._claims)
+    if columns is not None and x.shape[:1] == design.shape[1:]:
+        is_labelled = x._labels_on(0) is not None
+        x = x._ordered(0, columns, str(x), "the matrix") if is_labelled else _claiming(x, 0, columns, known)
+    product = multiplied(design, x, "a" if is_vector else "A")._knowing((rows, x._labels_on(1))[: x.ndim], known)
     return product._retitled(product._text, product.shape[1:]) if is_vector else product
 
 
@@ -329,14 +457,15 @@ def _common_shape(*shapes: Shape) -> Shape:
         raise ModelError(f"The shapes {' and '.join(map(str, shapes))} do not broadcast together.") from None
 
 
-def _constant_operand(value: Any, verb: str) -> Array:
+def _constant_operand(value: Any, verb: str) -> Expression:
     if isinstance(value, Scalar):
         raise ModelError(f"A Parameter cannot {verb} an expression. It scales a whole term, as in lam * L1(x).")
     if isinstance(value, Printable):
         raise ModelError(f"Cannot {verb} an expression by {value}: the result is not affine. Use a constant.")
     if sp.issparse(value) and verb == "multiply":
         raise ModelError("* with a sparse matrix is ambiguous. Use @, or .toarray() for an elementwise product.")
-    return as_finite(value, "A constant in an expression")
+    what = "A constant in an expression"
+    return constant_expression(as_finite(value, what), labels_of(value, what))
 
 
 def _constant_formula(value: Array) -> Formula:

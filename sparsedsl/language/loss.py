@@ -11,10 +11,11 @@ from ..arrays import EPS, Array, Shape, read_only
 from ..errors import ModelError, plain
 from ..storage.columns import are_constant
 from ..storage.design import Design, Ones
-from ..storage.reading import as_design, as_finite, check_same_rows, column_labels, row_index
+from ..storage.labels import Labels, aligned, column_labels, in_order, leading, row_index
+from ..storage.reading import as_design, as_finite
 from . import formula
 from .data_term import DataTerm, RowSum
-from .expressions import Expression, Variable, multiplied
+from .expressions import Expression, Variable, constant_expression, matched, multiplied
 from .formula import PRODUCT, TIGHT, Formula
 from .linear_maps import Product
 from .terms import Term
@@ -64,6 +65,10 @@ class Loss(Term):
 
     classes: Array | None = None
 
+    # The order of the rows and of the outputs, for labelled inputs that come later.
+    _row_labels: Labels = None
+    _output_labels: Labels = None
+
     def __init__(
         self,
         X: Any,
@@ -85,7 +90,7 @@ class Loss(Term):
         for name, flag in (("intercept", intercept), ("standardize", standardize)):
             if not isinstance(flag, bool | np.bool_):
                 raise ModelError(f"{name} is True or False, not {flag!r}.")
-        check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
+        y, sample_weight, offset = self._aligned(X, {"y": y, "sample_weight": sample_weight, "offset": offset})
         targets = self._read_targets(X, y)
         if not targets.size:
             raise ModelError(f"y has shape {targets.shape}, so there is nothing to fit.")
@@ -94,6 +99,7 @@ class Loss(Term):
         self._is_mean = (reduction or ("sum" if X is None else "mean")) == "mean"
         self._sample_weight = _checked_weights(sample_weight, rows)
         outputs = self.classes.tolist() if self.couples_outputs and self.classes is not None else column_labels(y, "y")
+        self._output_labels, offset = outputs, in_order(offset, "offset", columns=outputs, reference="the outputs")
         self._coef: Variable | None = None
         self._intercept: Variable | None = None
         self._standardize = bool(standardize)
@@ -110,6 +116,14 @@ class Loss(Term):
             z = self._short(design, shape, intercept, feature_names, outputs)
         self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
 
+    def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
+        """The inputs that have one row a sample, y first, in X's order."""
+        rows = X._labels_on(0) if isinstance(X, Expression) else row_index(X, "X")
+        items = aligned({"X": None, **inputs}, rows)[1:] if rows is not None else aligned(inputs)
+        indexes = [rows, *map(row_index, items)]
+        self._row_labels = None if (first := leading(indexes)) is None else indexes[first]
+        return items
+
     def _read_targets(self, X: Any, y: Any) -> Array:
         return np.asarray(self.encode(y), float)
 
@@ -117,6 +131,7 @@ class Loss(Term):
         if z.shape != shape:
             raise ModelError(f"{z} has shape {z.shape}, but this y needs predictions of shape {shape}.")
         self._labels: dict[Variable, tuple[Any, Any]] = {}
+        z = self._facing_y(z, outputs)
         for variable, chain in z._parts:
             if len(chain) == 1 and isinstance(product := chain[0], Product) and variable.ndim:
                 labels = product.design.labels
@@ -128,7 +143,21 @@ class Loss(Term):
                 raise ModelError("feature_names needs exactly one variable that a matrix multiplies, as in X @ w.")
             ((variable, (labels, outputs)),) = self._labels.items()
             self._labels[variable] = _feature_labels(names, labels, variable.shape[0]), outputs
-        return z
+            claims = {key: claim for key, claim in z._claims.items() if (key[0]._id, key[1]) != (variable._id, 0)}
+        else:
+            claims = dict(z._claims)
+        # Without labels of its own, z stays in the targets' order wherever it is evaluated.
+        return Expression(z.shape, z._parts, z._constant, z._text)._knowing((), claims) if claims or z._claims else z
+
+    def _facing_y(self, z: Expression, outputs: Labels) -> Expression:
+        """z with its outputs in y's order, and with what y's labels say about its variables."""
+        if self._row_labels is None and outputs is None:
+            return z
+        if z.ndim == 2 and z.shape[1] > 1:
+            z = z._ordered(1, outputs, str(z), "y")
+        y = constant_expression(np.zeros(z.shape), (self._row_labels, outputs)[: z.ndim])
+        (facing, _), labels, claims = matched([z, y])
+        return facing._retitled(z._text)._knowing(labels, claims) if claims else facing
 
     def _short(self, design: Design, shape: Shape, intercept: bool, names: Any, outputs: Any) -> Expression:
         n, p = design.shape
@@ -141,6 +170,7 @@ class Loss(Term):
         if not intercept:
             return z
         self._intercept = Variable(shape[1:], "intercept")
+        self._intercept._labels = (outputs,)
         parts = (*z._parts, (self._intercept, (Product(Ones(n), math.prod(shape[1:])),)))
         return Expression(shape, parts, None, _plus(z, "intercept"))
 
@@ -194,7 +224,8 @@ class Loss(Term):
     def _without_data(self) -> "Loss":
         """The formulas alone, which are small enough to send to a worker."""
         twin = copy.copy(self)
-        for name in ("_z", "_coef", "_intercept", "_labels", "_targets", "_sample_weight", "_mask", "_data_term"):
+        labels = "_labels", "_row_labels", "_output_labels"
+        for name in ("_z", "_coef", "_intercept", "_targets", "_sample_weight", "_mask", "_data_term", *labels):
             vars(twin).pop(name, None)
         return twin
 

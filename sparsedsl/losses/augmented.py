@@ -10,7 +10,8 @@ from ..errors import ModelError, some
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
 from ..language.nonconvex import NonConvex
-from ..storage.reading import as_finite, column_labels, row_index
+from ..storage.labels import column_labels, is_count, row_index
+from ..storage.reading import as_finite
 from .labels import negative_entropy, one_hot, read_labels
 from .multinomial import MultinomialLoss, log_sum_exp
 
@@ -137,9 +138,11 @@ def _checked_relatedness(relatedness: Any, classes: Array) -> Array:
     matrix, labels = as_finite(relatedness, "relatedness", "Give finite numbers."), classes.tolist()
     if (columns := column_labels(relatedness, "relatedness")) is not None:
         index = row_index(relatedness)
-        rows = columns if index is None or list(index) == list(range(len(matrix))) else list(index)
+        rows = columns if index is None or is_count(index) else list(index)
         if len(rows) == len(matrix):
             matrix = matrix[_places(rows, labels)][:, _places(columns, labels)]
+    elif matrix.shape == (len(labels),) * 2:
+        matrix = matrix[np.ix_(_ranks(labels), _ranks(labels))]
     if matrix.shape != (len(labels),) * 2:
         raise ModelError(
             f"relatedness has shape {matrix.shape}, but y has {len(labels)} classes: {some(labels)}. Give one row and "
@@ -151,12 +154,17 @@ def _checked_relatedness(relatedness: Any, classes: Array) -> Array:
 
 
 def _places(names: list[Any], labels: list[Any]) -> Any:
-    """Where a frame has each class. One that only counts its rows or columns is in sorted order already."""
+    """Where a frame has each class. If either side only counts, the frame is in sorted order already."""
     place = {name: position for position, name in enumerate(names)}
     if len(place) < len(names):
         raise ModelError("relatedness repeats a label. Give each class one row and one column.")
     if not (missing := [label for label in labels if label not in place]):
         return [place[label] for label in labels]
-    if names != list(range(len(names))):
+    if not (is_count(names) or (is_count(labels) and len(missing) == len(labels))):
         raise ModelError(f"relatedness lacks the classes {some(missing)}. To match them by position, pass an array.")
-    return slice(None)
+    return _ranks(labels) if len(names) == len(labels) else slice(None)
+
+
+def _ranks(labels: list[Any]) -> Array:
+    """In sorted order, which is not that of an ordered Categorical."""
+    return np.argsort(sorted(range(len(labels)), key=labels.__getitem__))

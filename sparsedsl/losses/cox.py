@@ -1,5 +1,7 @@
 """Cox's proportional hazards model."""
 
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from ..errors import ModelError, some
 from ..language.data_term import DataTerm
 from ..language.expressions import Expression
 from ..language.loss import Loss, sample_weights
-from ..storage.reading import as_finite, check_same_rows
+from ..storage.reading import as_array, as_finite, is_missing
 from .partial_likelihood import PartialLikelihood, RiskSets
 
 
@@ -30,8 +32,28 @@ class CoxLoss(Loss):
             raise ModelError("CoxLoss has no intercept, since the baseline hazard absorbs it. Leave intercept out.")
         if isinstance(time, Expression):
             raise ModelError("The prediction comes first, then the data: write CoxLoss(X @ w, time, event).")
-        check_same_rows({"X": X, "time": time, "event": event, "sample_weight": options.get("sample_weight")})
-        times, events = as_finite(time, "time"), as_finite(event, "event")
+        self._events = event
+        super().__init__(X, time, intercept=False, **options)
+        if not (self._events & (self._row_weights()[:, 0] > 0)).any():
+            raise ModelError("Every row that has a weight is censored, so there is nothing to fit. Check event.")
+
+    def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
+        others = {name: item for name, item in inputs.items() if name != "y"}
+        time, self._events, *rest = super()._aligned(X, {"time": inputs["y"], "event": self._events, **others})
+        return time, *rest
+
+    def encode(self, y: Any) -> Array:
+        """Durations count in days. Only the order of the times matters."""
+        times = as_array(y, "time")
+        if times.dtype == object and any(isinstance(time, timedelta) for time in times.flat):
+            day = timedelta(days=1)
+            y = np.reshape([np.nan if is_missing(time) else time / day for time in times.flat], times.shape)
+        elif times.dtype.kind == "m":
+            y = times / np.timedelta64(1, "D")
+        return as_finite(y, "time")
+
+    def _read_targets(self, X: Any, y: Any) -> Array:
+        times, events = super()._read_targets(X, y), as_finite(self._events, "event")
         if times.ndim == 0 or times.shape[1:] not in ((), (1,)) or events.shape not in (times.shape, times.shape[:1]):
             raise ModelError(f"time has shape {times.shape} and event {events.shape}. Give one of each for every row.")
         if (rows := getattr(X, "shape", times.shape)[:1]) != times.shape[:1] and not isinstance(X, Expression):
@@ -42,9 +64,7 @@ class CoxLoss(Loss):
                 "The order is CoxLoss(X, time, event)."
             )
         self._events = events.ravel() == 1
-        super().__init__(X, time, intercept=False, **options)
-        if not (self._events & (self._row_weights()[:, 0] > 0)).any():
-            raise ModelError("Every row that has a weight is censored, so there is nothing to fit. Check event.")
+        return times
 
     def _risk_sets(self) -> RiskSets:
         return RiskSets(self._targets[:, 0], self._events, sample_weights(self))

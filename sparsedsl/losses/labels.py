@@ -7,22 +7,34 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError, some
 from ..size_limits import check_size
-from ..storage.reading import as_array, is_missing
+from ..storage.reading import as_array, distinct, is_categorical, is_missing
+
+
+def proportions(y: Any) -> Array | None:
+    """y as floats, if all lie from 0 to 1 and some lie between. Those are no labels."""
+    values = as_array(y, "y")
+    if values.dtype.kind == "O" and all(isinstance(value, float | int) for value in values.flat):
+        values = values.astype(float)
+    if values.dtype.kind != "f" or is_categorical(y) or not ((values >= 0) & (values <= 1)).all():
+        return None
+    return values.astype(float) if ((values > 0) & (values < 1)).any() else None
 
 
 def read_labels(y: Any) -> tuple[Array, Array]:
-    """The sorted classes, and each entry's position among them."""
+    """The classes, sorted or in an ordered Categorical's order, and each entry's position among them."""
     labels = as_array(y, "y")
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         _refuse_missing(np.array(y, object))  # NumPy has turned NaN into "nan"
     _refuse_missing(labels)
-    try:
-        classes, codes = np.unique(labels, return_inverse=True)
-    except TypeError:
-        raise ModelError(f"y's labels must be of one sortable type, but they are {some(set(labels.flat))}.") from None
+    if not is_categorical(y) and proportions(labels) is not None:
+        raise ModelError(
+            f"y holds proportions, such as {some(labels[(labels > 0) & (labels < 1)], 1)}, and this loss needs labels. "
+            "Use LogisticLoss, or if they are labels, make them strings."
+        )
+    classes, codes = distinct(labels, y, "y")
     if len(classes) < 2:
         raise ModelError(f"A classifier needs at least two classes, but y holds only: {some(classes) or 'nothing'}.")
-    return classes, codes.reshape(labels.shape)
+    return classes, codes
 
 
 def _refuse_missing(labels: Array) -> None:

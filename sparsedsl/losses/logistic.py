@@ -8,7 +8,7 @@ from ..arrays import Array
 from ..errors import ModelError, some
 from ..kernels.row_gradients import LOGISTIC, RowGradient
 from ..language.loss import Loss
-from .labels import negative_entropy, read_labels
+from .labels import negative_entropy, proportions, read_labels
 
 
 def _sigmoid(z: Array) -> Array:
@@ -16,30 +16,40 @@ def _sigmoid(z: Array) -> Array:
 
 
 class LogisticLoss(Loss):
-    """log(1 + e^z) - y z, for two labels, of which the greater is y = 1. A 2-D y is one task a column."""
+    """log(1 + e^z) - y z, for two labels, of which the greater is y = 1. A 2-D y is one task a column.
+
+    y may also hold proportions, from 0 to 1, with the counts of trials as `sample_weight`. The classes are 0 and 1.
+    """
 
     is_nonnegative = has_asymptotes = True
     notation = "log(1 + exp(<z>)) - y * <z>", r"\log\left(1 + e^{<z>}\right) - y <z>"
+    _has_proportions = False
 
     def encode(self, y: Any) -> Array:
+        if (shares := proportions(y)) is not None:
+            self.classes, self._has_proportions = np.arange(2), True
+            return shares
         self.classes, codes = read_labels(y)
         if len(self.classes) > 2:
             raise ModelError(
                 f"LogisticLoss needs two labels, but y has {len(self.classes)}: {some(self.classes)}. "
-                "For more classes, use MultinomialLoss."
+                "For more classes, use MultinomialLoss; give proportions from 0 to 1."
             )
         return codes
 
-    # Each formula goes through the margin against the true label, which loses no digits where a fit is confident.
+    # With labels, each formula goes through the margin against the true one. None loses digits in a confident fit.
     def value(self, z: Array, y: Array) -> Array:
-        return np.maximum((1 - 2 * y) * z, 0) + np.log1p(np.exp(-np.abs(z)))
+        linear = ((z > 0) - y) * z if self._has_proportions else np.maximum((1 - 2 * y) * z, 0)
+        return linear + np.log1p(np.exp(-np.abs(z)))
 
     def gradient(self, z: Array, y: Array) -> Array:
+        if self._has_proportions:
+            return (1 - y) * _sigmoid(z) - y * _sigmoid(-z)
         sign = 1 - 2 * y
         return sign * _sigmoid(sign * z)
 
-    def _row_gradient(self) -> RowGradient:
-        return RowGradient(LOGISTIC)
+    def _row_gradient(self) -> RowGradient | None:
+        return None if self._has_proportions else RowGradient(LOGISTIC)
 
     def curvature(self, z: Array, y: Array) -> Array:
         odds = np.exp(-np.abs(z))
@@ -49,12 +59,13 @@ class LogisticLoss(Loss):
         return -y, 1 - y
 
     def conjugate(self, u: Array, y: Array) -> Array:
-        wrong = (1 - 2 * y) * u
-        return negative_entropy(wrong) + negative_entropy(1 - wrong)
+        return negative_entropy(y + u) + negative_entropy((1 - y) - u)
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp
 
+        if self._has_proportions:
+            return cp.logistic(z) - cp.multiply(y, z)
         return cp.logistic(cp.multiply(1 - 2 * y, z))
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Least squares."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from ..errors import ModelError
 from ..kernels.row_gradients import CLIPPED_RESIDUAL, RowGradient
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
-from ..storage.reading import as_array, as_finite, as_real, check_same_rows
+from ..storage.labels import column_labels, in_order
+from ..storage.reading import as_array, as_finite, as_real
 
 
 class SquaredLoss(Loss):
@@ -19,9 +21,15 @@ class SquaredLoss(Loss):
     notation = "(y - <z>)^2 / 2", r"\tfrac12 \left(y - <z>\right)^2"
 
     def __init__(self, X: Any, y: Any, *, mask: Any = None, **options: Any) -> None:
-        check_same_rows({"y": y, "mask": mask})
-        self._mask = None if mask is None else as_array(mask, "mask").copy()
+        self._mask = mask
         super().__init__(X, y, **options)
+
+    def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
+        *items, mask = super()._aligned(X, inputs | {"mask": self._mask})
+        if mask is not None:
+            mask = in_order(mask, "mask", columns=column_labels(inputs["y"], "y"), reference="y")
+            self._mask = as_array(mask, "mask").copy()
+        return items
 
     def encode(self, y: Any) -> Array:
         if self._mask is not None:

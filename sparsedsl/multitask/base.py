@@ -15,7 +15,8 @@ from ..arrays import Array
 from ..errors import some
 from ..selection.notices import WarningOnce
 from ..sklearn.base import Classifier, LinearModel, Regressor, checked_weights, gives_probabilities
-from ..storage.reading import as_array, check_in_memory, check_same_rows, column_labels, is_missing
+from ..storage.labels import aligned, column_labels, in_order
+from ..storage.reading import as_array, check_in_memory, check_numeric, distinct, is_missing
 from .tasks import OwnDesigns, SharedDesign, Tasks
 
 
@@ -51,42 +52,43 @@ class MultiTaskModel(LinearModel):
             raise ModelError(f"{name} ties its outputs together, so they cannot be tasks.")
 
     def _read(self, X: Any, y: Any, sample_weight: Any, tasks: Any) -> Tasks:
-        names = column_labels(y, "y")
+        names, source = column_labels(y, "y"), y
         if _is_one_a_task(X):
+            y, sample_weight = _each_aligned(X, y, sample_weight)
+            source = y[0] if isinstance(y, Sequence) and len(y) else None
             designs, tasks = self._designs(X, tasks, reset=True)
-            for own, targets in zip(X, y if isinstance(y, Sequence) else (), strict=False):
-                check_same_rows({"X": own, "y": targets})
             y = _joined(y, designs, "y")
             sample_weight = None if sample_weight is None else _joined(sample_weight, designs, "sample_weight")
             X = sp.vstack(designs, format="csr") if any(map(sp.issparse, designs)) else np.vstack(designs)
             X, y = check_X_y(X, y, accept_sparse="csr")
         else:
-            check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "tasks": tasks})
+            X, y, sample_weight, tasks = aligned({"X": X, "y": y, "sample_weight": sample_weight, "tasks": tasks})
+            check_numeric(X, "X")
             check_in_memory(X, type(self).__name__)
             X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float, multi_output=True)
+        if not isinstance(self, Classifier):
+            check_numeric(source, "y")
         X, y = sp.csr_array(X) if sp.issparse(X) else X, as_array(y, "y")
         weights = np.ones(len(y)) if sample_weight is None else checked_weights(sample_weight, len(y))
         if tasks is None:
-            y, self.tasks_ = self._columns(y, weights, names)
+            y, self.tasks_ = self._columns(y, weights, names, source)
             return SharedDesign(X, y, weights, self._loss_maker(), self.fit_intercept)
         if y.shape[1:] not in ((), (1,)):
             raise ModelError(f"With one design a task, y holds one value a row, not shape {y.shape}.")
-        try:
-            self.tasks_, codes = np.unique(_task_labels(tasks, len(y)), return_inverse=True)
-        except TypeError:
-            raise ModelError(f"tasks must hold labels of one sortable type, not {some(set(tasks))}.") from None
+        self.tasks_, codes = distinct(_task_labels(tasks, len(y)), tasks, "tasks")
         if not (totals := np.bincount(codes, weights)).all():
             raise ModelError(f"The tasks {some(self.tasks_[totals == 0])} have no row with weight. Drop them.")
         self._is_single = False
-        return OwnDesigns(X, self._values(y.ravel()), weights, codes, self._loss_maker(), self.fit_intercept)
+        values = self._values(y.ravel(), source)
+        return OwnDesigns(X, values, weights, codes, self._loss_maker(), self.fit_intercept)
 
-    def _columns(self, y: Array, weights: Array, names: Sequence[Any] | None) -> tuple[Array, Array]:
-        """The numbers of a shared design's tasks, one a column, and the tasks' labels."""
+    def _columns(self, y: Array, weights: Array, names: Sequence[Any] | None, source: Any) -> tuple[Array, Array]:
+        """The numbers of a shared design's tasks, one a column, and the tasks' labels. `source` is y as given."""
         self._is_single = y.ndim == 1
-        values = self._values(y).reshape(len(y), -1)
+        values = self._values(y, source).reshape(len(y), -1)
         return values, np.arange(values.shape[1]) if names is None else np.array(names)
 
-    def _values(self, y: Array) -> Array:
+    def _values(self, y: Array, source: Any) -> Array:
         return y
 
     def _designs(self, X: Sequence[Any], tasks: Any, reset: bool) -> tuple[list[Any], Array]:
@@ -95,6 +97,9 @@ class MultiTaskModel(LinearModel):
             raise ModelError("X is a list of one design a task, so leave tasks= out.")
         for own in X:
             check_in_memory(own, type(self).__name__)
+            check_numeric(own, "X")
+        columns = column_labels(X[0], "X")
+        X = [in_order(own, "One task's X", columns=columns, reference="the first") for own in X]
         designs = [
             validate_data(
                 self, own, accept_sparse="csr", dtype=float, reset=reset and not place, ensure_min_samples=int(reset)
@@ -114,7 +119,8 @@ class MultiTaskModel(LinearModel):
         if tasks is None:
             z = self._scores(X)
             return link(z[:, 0] if self._is_single else z, False)
-        check_same_rows({"X": X, "tasks": tasks})
+        X, tasks = aligned({"X": X, "tasks": tasks})
+        check_numeric(X, "X")
         check_in_memory(X, "Predicting with tasks=")
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         labels, place = _task_labels(tasks, X.shape[0]).tolist(), {t: i for i, t in enumerate(self.tasks_.tolist())}
@@ -126,7 +132,13 @@ class MultiTaskModel(LinearModel):
 
     def _mean_score(self, metric: Any, X: Any, y: Any, sample_weight: Any, tasks: Any) -> float:
         """Over all the rows of all the tasks."""
+        if _is_one_a_task(X):
+            y, sample_weight = _each_aligned(X, y, sample_weight)
+        else:
+            X, y, sample_weight, tasks = aligned({"X": X, "y": y, "sample_weight": sample_weight, "tasks": tasks})
         predicted = self.predict(X, tasks)
+        if not isinstance(predicted, list) and predicted.ndim == 2:
+            y = in_order(y, "y", columns=self.tasks_.tolist(), reference="the tasks")
         if isinstance(predicted, list):
             y = _joined(y, predicted, "y")
             sample_weight = None if sample_weight is None else _joined(sample_weight, predicted, "sample_weight")
@@ -150,21 +162,21 @@ class MultiTaskClassifier(MultiTaskModel, Classifier):
     classes_: Array
     _labels: Array | None  # the two that the tasks share, or None where each task is a class
 
-    def _columns(self, y: Array, weights: Array, names: Sequence[Any] | None) -> tuple[Array, Array]:
+    def _columns(self, y: Array, weights: Array, names: Sequence[Any] | None, source: Any) -> tuple[Array, Array]:
         if y.shape[1:] not in ((), (1,)):
-            values, tasks = super()._columns(y, weights, names)
+            values, tasks = super()._columns(y, weights, names, source)
             if self.classes_.tolist() == [0, 1]:  # scikit-learn reads such a y as several classes a row
                 self.classes_ = np.arange(len(tasks))
             return values, tasks
         check_classification_targets(y := column_or_1d(y, warn=True))
-        if len(classes := np.unique(y[weights > 0])) < 3:
-            return super()._columns(np.where(weights > 0, y, classes[:1]), weights, names)
+        if len(classes := distinct(y[weights > 0], source, "y")[0]) < 3:
+            return super()._columns(np.where(weights > 0, y, classes[:1]), weights, names, source)
         self.classes_, self._labels, self._is_single = classes, None, False
         return (y[:, None] == classes).astype(float), classes
 
-    def _values(self, y: Array) -> Array:
+    def _values(self, y: Array, source: Any) -> Array:
         check_classification_targets(y.ravel())
-        labels = np.unique(y)
+        labels = distinct(y, source, "y")[0]
         if len(labels) != 2:
             count = "one class" if len(labels) == 1 else len(labels)
             raise ModelError(f"All the tasks must share two labels, but y holds {count}: {some(labels)}.")
@@ -211,6 +223,19 @@ def _share_right(y: Any, predicted: Array, sample_weight: Any) -> float:
 
 def _is_one_a_task(X: Any) -> bool:
     return isinstance(X, list | tuple) and len(X) > 0 and np.ndim(X[0]) == 2
+
+
+def _each_aligned(X: Sequence[Any], y: Any, weights: Any) -> tuple[Any, Any]:
+    """Each task's y and weights in the order of its X. Lists of another length are left to be refused."""
+    if not all(
+        isinstance(own, Sequence | np.ndarray) and len(own) == len(X) for own in (y, X if weights is None else weights)
+    ):
+        return y, weights
+    tasks = zip(X, y, [None] * len(X) if weights is None else weights, strict=True)
+    _, y, own = zip(
+        *(aligned(dict(zip(("X", "y", "sample_weight"), task, strict=True))) for task in tasks), strict=True
+    )
+    return y, None if weights is None else own
 
 
 def _joined(parts: Any, designs: Sequence[Any], what: str) -> Array:

@@ -14,7 +14,8 @@ from ..language.loss import Loss
 from ..language.terms import Term, leaves
 from ..losses.squared import SquaredLoss
 from ..options import non_negative
-from ..storage.reading import as_finite, column_labels, row_index
+from ..storage.labels import column_labels, row_index
+from ..storage.reading import as_finite
 from .fit import Fit
 from .plan import Plan
 from .points import completed, read_point
@@ -93,7 +94,7 @@ def prox(penalty: Term, v: Any, step: float = 1.0, *, params: Params = None) -> 
         raise ModelError(f"v has shape {point.shape}, but {variable} has shape {variable.shape}.")
     if variable._scale is not None:
         raise ModelError("prox takes no standardised coefficients. Write the penalty without an expression.")
-    distance = SquaredLoss(variable, point, reduction="sum")
+    distance = SquaredLoss(variable, v, reduction="sum")
     return solve(distance + non_negative("step", step) * penalty, params=params, tol=1e-12, atol=None).coef
 
 

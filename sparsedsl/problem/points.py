@@ -1,6 +1,6 @@
 """Values for a model's variables, as users give them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from ..arrays import Array
 from ..compiler.model import Model
 from ..errors import ModelError, some
 from ..language.expressions import Variable
-from ..storage.reading import as_finite, row_index
-from ..structure.weights import EntryValues
+from ..storage.labels import Labels, labels_of, order_of
+from ..storage.reading import as_finite
 from .fit import Fit
 
 
@@ -32,11 +32,18 @@ def read_point(model: Model, given: Any, what: str) -> dict[Variable, Array]:
 
 
 def _shaped(model: Model, variable: Variable, value: Any, what: str) -> Array:
-    array, domain, index = as_finite(value, what), model.domain(variable), row_index(value)
+    array = as_finite(value, what)
     if array.shape != variable.shape:
         raise ModelError(f"{what} has shape {array.shape}, but {variable} has shape {variable.shape}.")
-    if index is not None and domain.names(0) is not None and all(isinstance(key, str) for key in index):
-        return EntryValues(value, f"The entries of {what}", 0.0, signed=True).match(domain)
+    return _by_name(model, variable, array, labels_of(value, what), what)
+
+
+def _by_name(model: Model, variable: Variable, array: Array, labels: Sequence[Labels], what: str) -> Array:
+    """An array of the variable's shape, in the order of its names. Any other is left to be refused."""
+    for axis, own in enumerate(labels[: variable.ndim] if array.shape == variable.shape else ()):
+        if own is not None and len(own) > 1:
+            order = order_of(own, model.domain(variable).names(axis), what, str(variable))
+            array = array if order is None else array.take(order, axis)
     return array
 
 
@@ -52,9 +59,14 @@ def completed(model: Model, point: dict[Variable, Array]) -> dict[Variable, Arra
 def point_of_fit(model: Model, fit: Fit) -> dict[Any, Array]:
     """A fit's values for the same variables, or else for this model's coefficients and intercept."""
     point = {variable: fit[variable] for variable in model.variables if variable._id in fit._values}
-    if point or model.main is None:
-        return point
-    intercepts = [loss.intercept for loss in model.losses if loss._coef is model.main and loss.intercept is not None]
-    return {model.main: fit.coef} | {
-        b: np.broadcast_to(fit.intercept, b.shape) for b in intercepts if fit.coef.shape == model.main.shape
-    }
+    if not point and model.main is not None:
+        point[model.main] = fit.coef
+        for loss in model.losses if fit.coef.shape == model.main.shape else ():
+            if loss._coef is model.main and (b := loss.intercept) is not None:
+                point[b] = _by_name(model, b, np.broadcast_to(fit.intercept, b.shape), fit._labels[1:], "The fit")
+    for variable, value in point.items():
+        if fit._origin is not None and (labels := fit._origin.problem._compiled.model._labels.get(variable)):
+            point[variable] = _by_name(model, variable, value, labels, "The fit")
+        elif variable._id == fit._main or (variable is model.main and variable._id not in fit._values):
+            point[variable] = _by_name(model, variable, np.asarray(value), fit._labels, "The fit")
+    return point

@@ -52,7 +52,7 @@ def _grouped(model: Model, given: Any) -> list[tuple[Piece, GroupNorms | LatentN
     found, pieces = [], []
     for term in _penalties(model, given):
         if isinstance(term, GroupPenalty):  # its atom has only the groups with a weight, and no names
-            expression = model.default("groups() names no expression") if term.x is None else term.x
+            expression = model.argument_of(term)
             pieces.append(Piece(term._groups(model.domain(expression)), expression, term, Multiplier()))
     others = [p for p in _penalties(model, given) if not isinstance(p, Fused | TotalVariation | GroupPenalty)]
     for piece in _pieces(model, others) + pieces:
@@ -104,7 +104,7 @@ def segments(model: Model, point: Point, given: Any) -> Array:
     for term in penalties:
         # An isotropic penalty, or one on a graph with no edge, declares no differences.
         if isinstance(term, Fused | TotalVariation) and id(term) not in declaring:
-            expression = model.default("segments() names no expression") if term.x is None else term.x
+            expression = model.argument_of(term)
             pieces.append(Piece(term._differences(model.domain(expression)), expression, term, Multiplier()))
     if not pieces:
         raise ModelError("segments() needs Fused, TotalVariation or TrendFilter(0), and there is none.")

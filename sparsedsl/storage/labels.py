@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, some
+from ..options import is_position
 
 # Along one axis: a pandas index for rows, a list for columns and variables, or None.
 Labels = Any
@@ -73,22 +74,35 @@ def ordered_levels(data: Any, what: str) -> list[Any] | None:
     """The levels of an ordered Categorical, or of a frame of them, from the least up. None for anything else."""
     frame, series = as_frame(data, what), as_series(data)
     columns = frame.iter_columns() if frame is not None else [] if series is None else [series]
-    orders = [column.cat.get_categories().to_list() for column in columns if _is_ordered(column)]
+    orders = [order for column in columns if (order := _levels(column)) is not None]
     if any(order != orders[0] for order in orders):
         raise ModelError(f"The columns of {what} order their levels differently. Give them the same categories.")
     return orders[0] if orders else None
 
 
-def _is_ordered(column: Any) -> bool:
+def _levels(column: Any) -> list[Any] | None:
     import narwhals as nw
 
-    # Polars has called the order of first appearance an order too.
-    return column.dtype == nw.Enum if column.implementation.is_polars() else nw.is_ordered_categorical(column)
+    if column.dtype == nw.Enum:
+        return list(column.dtype.categories)
+    if column.implementation.is_pyarrow() and nw.is_ordered_categorical(column):
+        return column.to_arrow().dictionary.to_pylist()
+    return None
 
 
 def is_count(labels: Labels) -> bool:
     """Whether they are the positions."""
-    return all(isinstance(label, int | np.integer) and label == place for place, label in enumerate(labels))
+    return is_position(next(iter(labels[:1]), 0)) and np.array_equal(_flat(labels), np.arange(len(labels)))
+
+
+def _flat(labels: Labels) -> Array:
+    return np.asarray(labels) if _is_index(labels) else np.fromiter(labels, object, len(labels))
+
+
+def leading(candidates: Sequence[Labels]) -> int | None:
+    """Which labels the others are matched to: the first that are more than a count, else the first."""
+    given = [place for place, labels in enumerate(candidates) if labels is not None]
+    return next((place for place in given if not is_count(candidates[place])), given[0]) if given else None
 
 
 def _is_index(labels: Labels) -> bool:
@@ -104,7 +118,7 @@ def order_of(own: Labels, wanted: Labels, what: str, reference: str) -> Array | 
         return None
     place = {label: position for position, label in enumerate(own)}
     missing = [label for label in wanted if label not in place]
-    by_position = f"To pair them by position, pass {what} as an array."
+    by_position = "To pair them by position, pass arrays, as from .to_numpy()."
     if is_count(own) or is_count(wanted):
         if len(missing) == len(wanted):
             return None
@@ -132,6 +146,13 @@ def picked(labels: Labels, positions: Array) -> Labels:
     return labels[positions] if _is_index(labels) else [labels[position] for position in positions.tolist()]
 
 
+def chained(parts: Sequence[Labels]) -> Labels:
+    """One after another, if each part has labels."""
+    if any(part is None for part in parts):
+        return None
+    return parts[0].append(list(parts[1:])) if all(map(_is_index, parts)) else [own for part in parts for own in part]
+
+
 def in_order(data: Any, what: str, rows: Labels = None, columns: Labels = None, reference: str = "X") -> Any:
     """A frame or a series with these rows and columns, as far as both sides have labels. The rest comes back as it is.
 
@@ -154,9 +175,10 @@ def aligned(inputs: Mapping[str, Any], rows: Labels = None) -> Sequence[Any]:
     indexes = [row_index(data, what) for what, data in inputs.items()]
     indexes[0] = indexes[0] if rows is None else rows
     names, items = list(inputs), list(inputs.values())
-    labelled = [place for place, index in enumerate(indexes) if index is not None]
-    for place in labelled[1:]:
-        if (order := order_of(indexes[place], indexes[labelled[0]], names[place], names[labelled[0]])) is None:
+    if (first := leading(indexes)) is None:
+        return items
+    for place in range(len(items)):
+        if (order := order_of(indexes[place], indexes[first], names[place], names[first])) is None:
             continue
         items[place] = items[place].iloc[order]
         for name, item, index in zip(names, items, indexes, strict=True) if place == 1 else ():

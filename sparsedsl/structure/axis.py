@@ -5,47 +5,90 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..arrays import Array, Shape
-from ..errors import ModelError, plain
+from ..errors import ModelError, plain, some
 from ..options import is_position
+from ..storage.labels import order_of
 
 UNKNOWN = -1
 _AMBIGUOUS = -2
 
+# How integers were given: as a pandas index, as other labels, in a list that may hold either, or as positions.
+Reading = Literal["index", "labels", "either", "positions"]
+
 
 @dataclass
 class Axis:
-    """An integer always means a position, and a string a name."""
+    """A key is a label. An integer is a position too, unless other integers are the labels."""
 
     size: int
     labels: Sequence[Any] | None = None
 
     @cached_property
-    def _by_name(self) -> dict[str, int]:
-        found: dict[str, int] = {}
+    def _by_name(self) -> dict[Any, int]:
+        found: dict[Any, int] = {}
         for position, label in enumerate(self.labels or ()):
-            if isinstance(label, str):
+            if not is_position(label):
                 found[label] = _AMBIGUOUS if label in found else position
         return found
 
-    def find(self, keys: Sequence[Any] | Array) -> Array:
+    @cached_property
+    def by_number(self) -> dict[int, int]:
+        """The integer labels' positions. It is empty if they are the positions."""
+        found: dict[int, int] = {}
+        for position, label in enumerate(self.labels or ()):
+            if is_position(label):
+                found[label] = _AMBIGUOUS if label in found else position
+        return found if any(label != position for label, position in found.items()) else {}
+
+    def find(self, keys: Sequence[Any] | Array, reading: Reading = "labels") -> Array:
         """The position that each key means, or UNKNOWN."""
-        if isinstance(keys, np.ndarray) and keys.dtype.kind in "iu":
+        numbers = self.by_number if reading != "positions" and self.are_labels(keys, reading) else None
+        if numbers is None and isinstance(keys, np.ndarray) and keys.dtype.kind in "iu":
             positions = keys.astype(np.int64)
             return np.where((positions >= 0) & (positions < self.size), positions, UNKNOWN)
         name, size = self._by_name.get, self.size
-        found = [(key if 0 <= key < size else UNKNOWN) if is_position(key) else name(key, UNKNOWN) for key in keys]
+        if numbers is None:
+            found = [(key if 0 <= key < size else UNKNOWN) if is_position(key) else name(key, UNKNOWN) for key in keys]
+        else:
+            found = [numbers.get(key, UNKNOWN) if is_position(key) else name(key, UNKNOWN) for key in keys]
         if _AMBIGUOUS in found:
             key = plain(keys[found.index(_AMBIGUOUS)])
             raise ModelError(f"Several variables are named {key!r}. Give each its own name, or use positions.")
         return np.array(found, np.int64)
 
+    def are_labels(self, keys: Sequence[Any] | Array, reading: Reading) -> bool:
+        """Whether the integers among the keys are labels. They are positions if none is one, or they count all."""
+        if not self.by_number:
+            return False
+        numbers = {int(key) for key in keys if is_position(key)}
+        known, fit_positions = numbers & self.by_number.keys(), all(0 <= key < self.size for key in numbers)
+        if known != numbers:
+            return not fit_positions or (bool(known) and (reading == "index" or len(numbers) < self.size))
+        if reading == "either" and fit_positions and any(self.by_number[key] != key for key in numbers):
+            raise ModelError(
+                f"The integers {some(sorted(numbers))} may be positions or the variables' labels, which are "
+                f"{some(self.labels or ())}. For labels, make them strings; for positions, pass the data as arrays."
+            )
+        return True
+
+    def find_built(self, keys: Sequence[Any] | Array, names: Sequence[Any] | None, what: str) -> Array:
+        """For a builder's keys, which are positions in its input. That input had these names, if any."""
+        if any(is_position(key) and not 0 <= key < self.size for key in keys):  # they have been relabelled
+            return self.find(keys)
+        positions = self.find(keys, "positions")
+        if (order := order_of(names or None, self.labels, what, "the variables")) is None:
+            return positions
+        return np.where([is_position(key) for key in keys], np.argsort(order)[positions], positions)
+
     def why_unknown(self, key: Any) -> str:
         key = plain(key)
+        if is_position(key) and self.by_number:
+            return f"no variable has the label {key}. The labels are {some(self.labels or ())}."
         if is_position(key):
             return f"position {key} is outside 0..{self.size - 1}. Positions count from 0; check the axis too."
         if not isinstance(key, str):
@@ -55,7 +98,7 @@ class Axis:
                 f"{key!r} is a name, but these variables have none. Pass a data frame or feature_names=, "
                 "or give positions, as in index.get_indexer(names)."
             )
-        close = difflib.get_close_matches(key, self._by_name, n=1)
+        close = difflib.get_close_matches(key, [name for name in self._by_name if isinstance(name, str)], n=1)
         return f"no variable is named {key!r}." + (f" Did you mean {plain(close[0])!r}?" if close else "")
 
     def name(self, position: Any) -> Any:

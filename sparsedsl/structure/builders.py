@@ -10,7 +10,9 @@ import numpy as np
 from ..errors import ModelError
 from ..options import as_number, is_position
 from ..size_limits import check_size
-from ..storage.reading import as_frame, is_missing
+from ..storage.labels import Labels, as_frame, column_labels, row_index
+from ..storage.reading import as_plain, is_missing
+from .built import record
 from .index_sets import check_listing
 from .trees import standard_columns
 
@@ -35,7 +37,7 @@ def correlation_graph(Y: Any, threshold: float) -> nx.Graph:
         found.append((u + start, v + start, block[u, v]))
         count += len(u)
         check_size("memory", _BYTES_PER_EDGE * count, f"A graph of {count:,} edges or more", "Use a higher threshold")
-    graph = _unlinked(k)
+    graph = _unlinked(k, column_labels(Y, "Y"))
     for edges in found:
         graph.add_weighted_edges_from(zip(*(values.tolist() for values in edges), strict=True))
     return graph
@@ -43,6 +45,7 @@ def correlation_graph(Y: Any, threshold: float) -> nx.Graph:
 
 def chain_graph(by: Any) -> nx.Graph:
     """Links each variable to the next where their labels in `by` agree, such as probes within a chromosome."""
+    names, by = row_index(by), as_plain(by, "by")
     is_sequence = isinstance(by, Iterable) and not isinstance(by, str | Mapping | set) and as_frame(by, "by") is None
     labels = list(by) if is_sequence and getattr(by, "ndim", 1) == 1 else []
     if not labels:
@@ -50,13 +53,13 @@ def chain_graph(by: Any) -> nx.Graph:
     for position, label in enumerate(labels):
         if is_missing(label):
             raise ModelError(f"Variable {position} has no label in `by`. Give it one, of its own to leave it unlinked.")
-    graph = _unlinked(len(labels))
+    graph = _unlinked(len(labels), names)
     graph.add_edges_from((j, j + 1) for j in range(len(labels) - 1) if labels[j] == labels[j + 1])
     return graph
 
 
-def _unlinked(size: int) -> nx.Graph:
-    graph = nx.Graph(size=size)
+def _unlinked(size: int, names: Labels) -> nx.Graph:
+    graph = record(nx.Graph(), size, names)
     graph.add_nodes_from(range(size))
     return graph
 

@@ -1,7 +1,8 @@
 """Every way to give a graph. It is copied when a term is built, and matched to variables when it is compiled."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, compress
 from operator import itemgetter, methodcaller
 from typing import Any
@@ -13,8 +14,10 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..errors import ModelError, plain
 from ..options import is_position
-from ..storage.reading import as_array, as_frame, as_real
-from .axis import UNKNOWN, Axis
+from ..storage.labels import as_frame
+from ..storage.reading import as_array, as_plain, as_real
+from .axis import UNKNOWN, Axis, Reading
+from .built import recorded
 from .edges import Edges
 
 _HOW = "Give a networkx graph, an (m, 2) array or list of edges, or a symmetric scipy.sparse matrix of weights."
@@ -26,7 +29,8 @@ _ROUNDING = 1e-12
 class Graph:
     """Edge e joins `tails[e]` and `heads[e]`, which index `nodes`, or with no `nodes` are positions themselves.
 
-    `weights` has one entry an edge, or one for all. `size` is the number of variables that the graph was built for.
+    `weights` has one entry an edge, or one for all. `size` is the number of variables that the graph was built for,
+    and `names` are theirs.
     """
 
     tails: Array
@@ -35,6 +39,8 @@ class Graph:
     nodes: Sequence[Any] | Array | None = None
     size: int | None = None
     may_repeat: bool = True
+    names: tuple[Any, ...] = ()
+    reading: Reading = "either"
 
     def __post_init__(self) -> None:
         for edge in np.flatnonzero(~np.isfinite(self.weights))[:1]:
@@ -53,11 +59,14 @@ class Graph:
                 "Use axis=0 for a graph over features, and axis=1 for one over outputs."
             )
         tails, heads, weights, may_repeat = self.tails, self.heads, self.weights, self.may_repeat
-        if self.nodes is None:
-            _positions(
-                np.array([pick(ends) for ends in (tails, heads) if len(ends) for pick in (np.min, np.max)]), axis
-            )
-        elif not np.array_equal(positions := _positions(self.nodes, axis), np.arange(len(positions))):
+        nodes = self.nodes
+        if nodes is None and self.size is None and axis.by_number:
+            nodes, ends = np.unique(np.r_[tails, heads], return_inverse=True)
+            tails, heads = ends.reshape(2, -1)
+        if nodes is None:
+            extremes = [pick(ends) for ends in (tails, heads) if len(ends) for pick in (np.min, np.max)]
+            _all_known(extremes, axis.find(extremes, "positions"), axis)
+        elif not np.array_equal(positions := self._positions(nodes, axis), np.arange(len(positions))):
             tails, heads = positions[tails], positions[heads]
             may_repeat |= np.bincount(positions).max() > 1  # a name and a position for one variable
         if may_repeat:
@@ -72,6 +81,11 @@ class Graph:
         shared = weights[:1] if len(weights) else np.ones(1)
         return Edges(axis.size, (tails, heads), shared if (weights == shared).all() else weights), loops
 
+    def _positions(self, nodes: Sequence[Any] | Array, axis: Axis) -> Array:
+        is_built = self.size is not None
+        found = axis.find_built(nodes, self.names, "The graph's input") if is_built else axis.find(nodes, self.reading)
+        return _all_known(nodes, found, axis)
+
 
 def read_graph(graph: Any, edge_attr: Any) -> Graph:
     """A private copy of the graph, checked as far as is possible without the variables."""
@@ -85,21 +99,44 @@ def read_graph(graph: Any, edge_attr: Any) -> Graph:
         ends = [column for column in frame.columns if column != (edge_attr or "weight")]
         if len(ends) != 2:
             raise ModelError(f"A table of edges has two columns of ends, and may have one named {edge_attr!r}. {_HOW}")
-        return _read_list(list(frame[:, ends + [c for c in frame.columns if c not in ends]].iter_rows()), edge_attr)
-    if isinstance(graph, np.ndarray):
+        rows = frame[:, [frame.columns.index(c) for c in ends + [c for c in frame.columns if c not in ends]]]
+        return replace(_read_list(list(rows.iter_rows()), edge_attr), reading="labels")
+    if isinstance(graph := as_plain(graph, "The graph"), np.ndarray):
         return _read_array(as_array(graph, "The array of edges"))
     if isinstance(graph, nx.reportviews.OutEdgeView):  # a mapping too. Uncalled, a multigraph's adds keys to its pairs
-        return _read_list(list(graph()), edge_attr)
+        return replace(_read_list(list(graph()), edge_attr), reading="labels")
+    if isinstance(graph, nx.reportviews.OutEdgeDataView):
+        edges = [edge[:2] + edge[3:] for edge in graph] if getattr(graph, "keys", False) else list(graph)
+        return replace(_read_list(edges, edge_attr), reading="labels")
     if isinstance(graph, str | Mapping) or not isinstance(graph, Iterable):
         raise ModelError(f"A {type(graph).__name__} does not define a graph. {_HOW} To scale a term, multiply it.")
-    return _read_list(list(graph), edge_attr)
+    edges = list(graph)
+    if not all(map(_is_row, set(map(type, edges)))):
+        edges = [as_plain(edge, "An edge") for edge in edges]
+    read = _read_list(edges, edge_attr)
+    if edge_attr is not None and _end_in_keys(edges):
+        raise ModelError(
+            "These edges look like a multigraph's (u, v, key), whose keys are no weights. Pass the graph itself, or "
+            "graph.edges(data=True). If they are weights, write them as floats."
+        )
+    return read
+
+
+def _end_in_keys(edges: list[Any]) -> bool:
+    """Whether the third items count each pair's edges from 0, as networkx's keys do."""
+    counts: Counter[Any] = Counter()
+    for edge in edges:
+        if len(edge) != 3 or type(edge[2]) is not int or edge[2] != counts[edge[0], edge[1]]:
+            return False
+        counts[edge[0], edge[1]] += 1
+    return bool(edges)
 
 
 def _read_networkx(graph: Any, edge_attr: str | None) -> Graph:
     """Every loop over the edges runs in C."""
     adjacency = dict(graph.adjacency())
     nodes: Any = list(adjacency)
-    neighbours, size = list(adjacency.values()), graph.graph.get("size")
+    neighbours, (size, names) = list(adjacency.values()), recorded(graph)
     degrees = np.fromiter(map(len, neighbours), np.int64, len(nodes))
     ends: Iterable[Any] = chain.from_iterable(neighbours)
     if set(map(type, nodes)) <= {int, np.int64, np.int32}:
@@ -120,7 +157,7 @@ def _read_networkx(graph: Any, edge_attr: str | None) -> Graph:
         weights = _weights(list(map(methodcaller("get", edge_attr, 1.0), attributes)))
     if edge_attr not in (None, "weight") and len(tails) and not any(edge_attr in data for data in attributes):
         raise ModelError(f"No edge has the attribute {edge_attr!r}. Check its spelling, or pass edge_attr=None.")
-    return Graph(tails, heads, weights, nodes, size, graph.is_directed() or graph.is_multigraph())
+    return Graph(tails, heads, weights, nodes, size, graph.is_directed() or graph.is_multigraph(), names, "labels")
 
 
 def _read_matrix(matrix: Any, edge_attr: str | None) -> Graph:
@@ -198,8 +235,7 @@ def _weights(values: list[Any]) -> Array:
     return weights
 
 
-def _positions(nodes: Sequence[Any] | Array, axis: Axis) -> Array:
-    positions = axis.find(nodes)
+def _all_known(nodes: Sequence[Any] | Array, positions: Array, axis: Axis) -> Array:
     for place in np.flatnonzero(positions == UNKNOWN)[:1]:
         hint = " Number the nodes with nx.convert_node_labels_to_integers." * isinstance(nodes[place], tuple)
         raise ModelError(f"The graph has an unknown node: {axis.why_unknown(nodes[place])}{hint}")

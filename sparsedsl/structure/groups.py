@@ -11,8 +11,9 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError, counted, plain, some, warn
 from ..options import is_position
-from ..storage.reading import as_frame, is_missing, row_index
-from .axis import UNKNOWN, Axis
+from ..storage.labels import as_frame, ordered_levels, row_index
+from ..storage.reading import as_plain, is_missing
+from .axis import UNKNOWN, Axis, Reading
 from .hierarchy import Hierarchy
 from .index_sets import IndexSets
 
@@ -48,7 +49,7 @@ class Labels:
 
     def match(self, axis: Axis, drop: bool) -> Groups:
         if self.keys is not None:
-            positions = _known(self.keys, axis, drop)
+            positions = _known(self.keys, axis.find(self.keys, "index"), axis, drop)
         elif len(self.codes) == axis.size:
             positions = np.arange(axis.size)
         else:
@@ -73,7 +74,7 @@ class Lists:
 
     def match(self, axis: Axis, drop: bool) -> Groups:
         holder = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        positions = _known(self.keys, axis, drop)
+        positions = _known(self.keys, axis.find(self.keys, "either"), axis, drop)
         holder, positions = holder[positions >= 0], positions[positions >= 0]
         _refuse_repeats(holder, positions, self.names, axis)
         sizes = np.bincount(holder, minlength=len(self.sizes))
@@ -92,15 +93,17 @@ class Nodes:
                 "Build it for the same variables, and use axis=0 for a tree over features or axis=1 for outputs."
             )
         if graph.members is None:
-            holder, positions = np.arange(len(graph.nodes)), axis.find(graph.keys)
+            leaves = [graph.nodes[leaf] for leaf in np.flatnonzero(graph.is_leaf)] if axis.by_number else []
+            reading: Reading = "index" if axis.are_labels(leaves, "labels") else "positions"
+            holder, positions = np.arange(len(graph.nodes)), axis.find(graph.keys, reading)
             unknown = [graph.nodes[leaf] for leaf in np.flatnonzero(graph.is_leaf & (positions == UNKNOWN))]
             _report_unknown(unknown, positions, axis, drop, "A leaf of the graph must hold a variable, but")
         else:
             holder = np.repeat(np.arange(len(graph.nodes)), [len(members) for members in graph.members])
             keys = list(chain.from_iterable(graph.members))
-            if graph.variable_names and all(map(is_position, keys)):
-                _refuse_another_order(graph.variable_names, axis)
-            positions = _known(keys, axis, drop)
+            is_built = graph.size is not None
+            found = axis.find_built(keys, graph.variable_names, "The tree's input") if is_built else axis.find(keys)
+            positions = _known(keys, found, axis, drop)
             _refuse_repeats(holder[positions >= 0], positions[positions >= 0], graph.nodes, axis)
         sets, source = graph.index_sets(holder[positions >= 0], positions[positions >= 0])
         return Groups(sets, source, graph.nodes, graph.weights)
@@ -113,15 +116,17 @@ def read_groups(groups: Any) -> GroupSpec:
     """A private copy of the groups, checked as far as is possible without the variables."""
     if isinstance(groups, nx.Graph):
         return Nodes(Hierarchy(groups))
-    if is_position(groups):
+    index, levels = row_index(groups), ordered_levels(groups, "groups")
+    if is_position(groups := as_plain(groups, "groups")):
         if groups < 1:
             raise ModelError(f"A block size must be at least 1, not {groups}.")
         return Blocks(int(groups))
     if isinstance(groups, str | set | frozenset) or not isinstance(groups, Iterable) or as_frame(groups, "groups"):
         raise ModelError(f"A {type(groups).__name__} does not define groups. {_HOW}")
-    named = isinstance(groups, Mapping) or row_index(groups) is not None
-    keys = list(groups.keys()) if named else None  # type: ignore[attr-defined]
+    keys = list(groups) if isinstance(groups, Mapping) else None if index is None else list(index)
     items = list(groups.values() if isinstance(groups, Mapping) else groups)
+    if not set(map(type, items)) <= {list, tuple, str, int, np.ndarray, np.int64, np.str_}:
+        items = [as_plain(item, "A group") for item in items]
     listed = [isinstance(item, Collection) and not isinstance(item, str | bytes) for item in items]
     if not items:
         raise ModelError(f"There are no groups. {_HOW}")
@@ -132,7 +137,7 @@ def read_groups(groups: Any) -> GroupSpec:
             f"Each group must be a collection of members, but one is {plain(items[listed.index(False)])!r}. Wrap a "
             "single member in a list. For one label a variable, pass a list or a Series."
         )
-    return _read_labels(items, keys)
+    return _read_labels(items, keys, levels)
 
 
 def _read_lists(items: list[Any], names: Sequence[Any]) -> Lists:
@@ -148,7 +153,7 @@ def _read_lists(items: list[Any], names: Sequence[Any]) -> Lists:
     return Lists(sizes, keys, names)
 
 
-def _read_labels(items: list[Any], keys: list[Any] | None) -> Labels:
+def _read_labels(items: list[Any], keys: list[Any] | None, levels: list[Any] | None) -> Labels:
     for place, label in enumerate(items):
         if is_missing(label):
             raise ModelError(
@@ -157,15 +162,16 @@ def _read_labels(items: list[Any], keys: list[Any] | None) -> Labels:
             )
     labels = [plain(label) for label in items]
     try:
-        names = sorted(set(labels))
+        names = sorted(
+            set(labels), key=None if levels is None else {own: i for i, own in enumerate(levels)}.__getitem__
+        )
     except TypeError:
         raise ModelError(f"Group labels must be of one sortable type, but they are {some(set(labels))}.") from None
     code = {name: number for number, name in enumerate(names)}
     return Labels(np.array([code[label] for label in labels]), names, keys)
 
 
-def _known(keys: Sequence[Any] | Array, axis: Axis, drop: bool) -> Array:
-    positions = axis.find(keys)
+def _known(keys: Sequence[Any] | Array, positions: Array, axis: Axis, drop: bool) -> Array:
     unknown = [keys[place] for place in np.flatnonzero(positions == UNKNOWN).tolist()]
     _report_unknown(unknown, positions, axis, drop, "A group has an unknown member:")
     return positions
@@ -177,20 +183,12 @@ def _report_unknown(keys: list[Any], positions: Array, axis: Axis, drop: bool, l
     none_known = (positions == UNKNOWN).all()
     known = "" if axis.labels is None else f" No name matches the variables', which are {some(axis.labels)}."
     for key in keys:
-        if not (drop and isinstance(key, str)):
+        is_name = isinstance(key, str) or (is_position(key) and bool(axis.by_number))
+        if none_known or not (drop and is_name):
             hint = known if none_known else " To skip unknown names, pass missing='drop'."
-            raise ModelError(f"{lead} {axis.why_unknown(key)}{hint * isinstance(key, str)}")
-    names, outcome = dict.fromkeys(keys), f"{known} No group is left, so this penalty does nothing." * bool(none_known)
-    warn(f"Dropped {counted(len(names), 'unknown name')} from the groups: {some(names)}.{outcome}")
-
-
-def _refuse_another_order(names: tuple[str, ...], axis: Axis) -> None:
-    labels = () if axis.labels is None else tuple(axis.labels)
-    if names != labels and set(names) == set(labels):
-        raise ModelError(
-            "This tree's leaves are positions, and it was built for the same names in another order. Build it in "
-            "the variables' order, as in taxonomy_tree(table.loc[X.columns]), or from an array to match by position."
-        )
+            raise ModelError(f"{lead} {axis.why_unknown(key)}{hint * is_name}")
+    names = dict.fromkeys(keys)
+    warn(f"Dropped {counted(len(names), 'unknown name')} from the groups: {some(names)}.")
 
 
 def _refuse_repeats(holder: Array, positions: Array, names: Sequence[Any], axis: Axis) -> None:

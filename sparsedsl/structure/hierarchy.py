@@ -9,13 +9,15 @@ import numpy as np
 
 from ..arrays import Array, offsets
 from ..errors import ModelError, plain
+from ..storage.reading import as_plain
+from .built import recorded
 from .index_sets import IndexSets, check_listing
 
 
 class Hierarchy:
     """Nodes are numbered in the order of `graph.nodes`, and `order` lists children before their parents."""
 
-    variable_names: tuple[str, ...] = ()  # a penalty from an earlier release is pickled without them
+    variable_names: tuple[Any, ...] = ()  # a penalty from an earlier release is pickled without them
 
     def __init__(self, graph: Any) -> None:
         if not graph.is_directed():
@@ -26,8 +28,7 @@ class Hierarchy:
         if not len(graph):
             raise ModelError("The graph has no nodes, so it defines no groups.")
         self.nodes: list[Any] = list(graph)
-        self.size: int | None = graph.graph.get("size")
-        self.variable_names = tuple(graph.graph.get("names", ()))
+        self.size, self.variable_names = recorded(graph)
         number = {node: place for place, node in enumerate(self.nodes)}
         successors = dict(graph.adjacency())
         children = [successors[node] for node in self.nodes]
@@ -59,7 +60,7 @@ class Hierarchy:
         return np.array(order[::-1])
 
     def _read_members(self, attributes: list[dict[str, Any]]) -> list[tuple[Any, ...]]:
-        given = (data.get("members", ()) for data in attributes)
+        given = (as_plain(data.get("members", ()), "members") for data in attributes)
         members = [tuple(m) if isinstance(m, Iterable) and not isinstance(m, str) else (m,) for m in given]
         for leaf in np.flatnonzero(self.is_leaf).tolist():
             if not members[leaf]:

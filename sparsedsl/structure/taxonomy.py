@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..errors import ModelError, plain, some
+from ..errors import ModelError, needing, plain, some
 from ..options import is_position, non_negative
 from ..size_limits import check_size
+from ..storage.labels import is_count, order_of
 from .hierarchy import Hierarchy
 
 _PAIRS_AT_ONCE = 1 << 20
@@ -52,6 +53,9 @@ class Taxonomy:
             self.classes = sorted(routes)
         except TypeError:
             raise ModelError(f"The classes must be of one sortable type, but they are {some(routes)}.") from None
+        names = graph.variable_names
+        is_named = not is_count(names) and len(names) == len(self.classes) and is_count(self.classes)
+        self.names = list(names) if is_named else None  # of the classes, if a builder numbered them
         self.lengths = np.array([len(routes[label]) for label in self.classes])
         self.paths = np.full((len(routes), self.lengths.max()), -1)
         for path, label in zip(self.paths, self.classes, strict=True):
@@ -59,6 +63,9 @@ class Taxonomy:
 
     def positions(self, labels: Array) -> Array:
         """The rows of some distinct labels. Leaves that are numbers may also count the sorted labels."""
+        if self.names is not None and not set(self.names).isdisjoint(given := labels.tolist()):
+            order = order_of(self.names, given, "The taxonomy", "the classes")
+            return np.arange(len(given)) if order is None else order
         row = {label: number for number, label in enumerate(self.classes)}
         if not (unknown := [label for label in labels.tolist() if label not in row]):
             return np.array([row[label] for label in labels.tolist()])
@@ -88,11 +95,12 @@ class Taxonomy:
         return found
 
 
-def semantic_relatedness(tree: nx.DiGraph, kappa: float) -> Array:
+def semantic_relatedness(tree: nx.DiGraph, kappa: float) -> Any:
     """`exp(-kappa * (1 - D))` for each pair of classes (Zhao, Fei-Fei and Xing 2011).
 
     D is the number of nodes that the two classes' paths from the root share, over the longer path's length. Both
-    count the root and the leaf. Rows follow the leaves' sorted `members`, else their sorted names.
+    count the root and the leaf. Rows follow the leaves' sorted `members`, else their sorted names. For a tree that was
+    built from a frame with labels, the result is a pandas frame with those labels.
     """
     decay, taxonomy = non_negative("kappa", kappa), Taxonomy(tree)
     k, lengths = len(taxonomy.classes), taxonomy.lengths
@@ -101,4 +109,8 @@ def semantic_relatedness(tree: nx.DiGraph, kappa: float) -> Array:
     for rows, shared in taxonomy.shared_counts():
         distances = 1 - shared / np.maximum.outer(lengths[rows], lengths)
         related[rows] = np.exp(-np.where(distances > 0, decay, 0.0) * distances)
-    return related
+    if taxonomy.names is None:
+        return related
+    with needing("pandas"):
+        import pandas
+    return pandas.DataFrame(related, taxonomy.names, taxonomy.names, copy=False)

@@ -6,11 +6,14 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import EPS, Array
 from ..errors import ModelError, plain, some
 from ..options import as_number
 from ..size_limits import check_size
-from ..storage.reading import as_finite, as_frame, column_labels, is_missing, row_index
+from ..storage.columns import are_constant
+from ..storage.labels import as_frame, column_labels, row_index
+from ..storage.reading import as_finite, as_plain, is_missing
+from .built import record
 
 
 def linkage_tree(Z: Any, max_height: float | None = None) -> nx.DiGraph:
@@ -31,7 +34,7 @@ def linkage_tree(Z: Any, max_height: float | None = None) -> nx.DiGraph:
     children, above = Z[:, :2].astype(int), np.ones(2 * k - 1)
     for node in range(2 * k - 2, k - 1, -1):
         above[children[node - k]] = above[node] * h[node]
-    tree = nx.DiGraph(size=k)
+    tree = record(nx.DiGraph(), k)
     for node, (weight, height) in enumerate(zip(((1 - h) * above).tolist(), heights.tolist(), strict=True)):
         tree.add_node(node, weight=weight, height=height, members=[node] if node < k else [])
     tree.add_edges_from((k + row, child) for row, pair in enumerate(children.tolist()) for child in pair)
@@ -48,12 +51,14 @@ def standard_columns(Y: Any) -> Array:
     labels, values = column_labels(Y, "Y"), as_finite(Y, "Y")
     if values.ndim != 2 or len(values) < 2 or not values.shape[1]:
         raise ModelError(f"Y must be a matrix with at least two rows, not of shape {values.shape}.")
-    constant = np.flatnonzero(np.ptp(values, axis=0) == 0)
+    centred = values - values[0]  # a constant column becomes exactly zero
+    centred -= centred.mean(axis=0)
+    lengths = np.linalg.norm(centred, axis=0)
+    constant = np.flatnonzero(are_constant(values[0], lengths / np.sqrt(len(values)), EPS))
     if len(constant):
         names = constant if labels is None else [labels[column] for column in constant]
         raise ModelError(f"A constant column has no correlation. Drop these from Y: {some(names)}.")
-    centred = values - values.mean(axis=0)
-    return centred / np.linalg.norm(centred, axis=0)
+    return centred / lengths
 
 
 def cluster_tree(Y: Any, max_height: float | None = None) -> nx.DiGraph:
@@ -67,14 +72,7 @@ def cluster_tree(Y: Any, max_height: float | None = None) -> nx.DiGraph:
     distances = squareform(columns.T @ columns, checks=False)
     np.maximum(np.subtract(1, distances, out=distances), 0, out=distances)
     tree = linkage_tree(linkage(distances, "average") if len(distances) else np.empty((0, 4)), max_height)
-    return _named(tree, column_labels(Y, "Y"))
-
-
-def _named(tree: nx.DiGraph, labels: Any) -> nx.DiGraph:
-    """Leaves are positions, so the names are kept to catch variables that come in another order."""
-    if labels is not None and all(isinstance(label, str) for label in labels):
-        tree.graph["names"] = list(labels)
-    return tree
+    return record(tree, k, column_labels(Y, "Y"))
 
 
 def taxonomy_tree(paths: Any, collapse: bool = True) -> nx.DiGraph:
@@ -84,10 +82,11 @@ def taxonomy_tree(paths: Any, collapse: bool = True) -> nx.DiGraph:
     and "" are skipped. `collapse` merges a node into its only child, so that no group is penalised twice.
     """
     frame = as_frame(paths, "paths")
-    rows = list(frame.iter_rows() if frame is not None else paths if isinstance(paths, Iterable) else ())
+    given = frame.iter_rows() if frame is not None else as_plain(paths, "paths")
+    rows = [as_plain(row, "paths") for row in given] if isinstance(given, Iterable) else []
     if not rows or any(isinstance(row, str) or not isinstance(row, Iterable) for row in rows):
         raise ModelError("paths must hold one sequence of ranks a variable, such as [['animal', 'cat'], ...].")
-    tree = nx.DiGraph(size=len(rows))
+    tree = record(nx.DiGraph(), len(rows), row_index(paths))
     tree.add_nodes_from((leaf, {"members": [leaf]}) for leaf in range(len(rows)))
     for leaf, row in enumerate(rows):
         ranks = tuple(plain(rank) for rank in row if not is_missing(rank) and rank != "")
@@ -99,4 +98,4 @@ def taxonomy_tree(paths: Any, collapse: bool = True) -> nx.DiGraph:
             (child,) = tree.successors(node)
             tree.add_edges_from([(parent, child) for parent in tree.predecessors(node)])
             tree.remove_node(node)
-    return _named(tree, row_index(paths))
+    return tree

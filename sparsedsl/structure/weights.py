@@ -7,8 +7,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError, some
-from ..storage.reading import as_real, column_labels, row_index
-from .axis import UNKNOWN, Axis, Domain
+from ..storage.labels import column_labels, row_index
+from ..storage.reading import as_real
+from .axis import UNKNOWN, Axis, Domain, Reading
 from .groups import Groups
 
 
@@ -34,9 +35,12 @@ class EntryValues:
     Variables that a mapping leaves out get the default.
     """
 
+    reading: Reading = "labels"
+
     def __init__(self, values: Any, what: str, default: float, *, signed: bool = False) -> None:
         self.what, self.default = what, default
         self.columns = column_labels(values, what)
+        self.reading = "labels" if isinstance(values, Mapping) else "index"
         self.keys, values = _keyed(values)
         self.values = checked_numbers(values, what, signed)
 
@@ -63,7 +67,7 @@ class EntryValues:
         )
 
     def _by_key(self, values: Array, keys: list[Any], axis: Axis) -> Array:
-        positions = axis.find(keys)
+        positions = axis.find(keys, self.reading)
         for place in np.flatnonzero(positions == UNKNOWN)[:1]:
             raise ModelError(f"{self.what} have an unknown key: {axis.why_unknown(keys[place])}")
         for position in np.flatnonzero(np.bincount(positions) > 1)[:1]:
