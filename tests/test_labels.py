@@ -201,7 +201,8 @@ def test_points_are_matched_by_label():
         solve(sd.SquaredLoss(shuffled(X), shuffled(Y)) + sd.Ridge()),
         solve(sd.SquaredLoss(A, Y) + sd.Ridge()),
     )
-    for point in (other, (other.to_pandas(), pd.Series(other.intercept, other.to_pandas().columns))):
+    table = other.to_pandas()
+    for point in (other, {"coef": table, "intercept": pd.Series(other.intercept, table.columns)}):
         certified = sd.certify(objective, point)
         close(np.vstack([certified.coef, certified.intercept]), np.vstack([plain.coef, plain.intercept]), 1e-5)
     loss = sd.SquaredLoss(X.set_axis([3, 2, 1, 0], axis=1), y)

@@ -96,7 +96,7 @@ def test_a_view_of_a_memory_map_stays_on_disk(store, view):
 def test_changes_to_a_copy_on_write_map_survive(store):
     array = np.load(store(X).filename, mmap_mode="c")
     array[:, 0] = X[:, 1]
-    sd.solve(sd.SquaredLoss(array, Y) + sd.L1())
+    sd.solve(sd.SquaredLoss(sd.OnDisk(array), Y) + sd.L1())
     close(array[:, 0], X[:, 1], 0)
 
 
@@ -156,7 +156,7 @@ def test_memory_stays_within_the_budget(store, make):
 @pytest.mark.parametrize("storage", ["rows", "columns"])
 def test_a_map_does_not_stay_resident(store, storage):
     array = store(np.ones((2000, 2000)), storage)
-    sd.SquaredLoss(array, np.ones(2000))
+    sd.SquaredLoss(sd.OnDisk(array), np.ones(2000))
     entry = Path("/proc/self/smaps").read_text().split(str(array.filename))[1]
     assert int(entry.split("Rss:")[1].split()[0]) * 1024 < array.nbytes / 8
 

@@ -53,6 +53,8 @@ class MultiTaskModel(LinearModel):
 
     def _read(self, X: Any, y: Any, sample_weight: Any, tasks: Any) -> Tasks:
         names, source = column_labels(y, "y"), y
+        columns = column_labels(X[0] if _is_one_a_task(X) else X, "X")
+        self._columns = None if all(isinstance(name, str) for name in columns or ()) else columns
         if _is_one_a_task(X):
             y, sample_weight = _each_aligned(X, y, sample_weight)
             source = y[0] if isinstance(y, Sequence) and len(y) else None
@@ -71,7 +73,7 @@ class MultiTaskModel(LinearModel):
         X, y = sp.csr_array(X) if sp.issparse(X) else X, as_array(y, "y")
         weights = np.ones(len(y)) if sample_weight is None else checked_weights(sample_weight, len(y))
         if tasks is None:
-            y, self.tasks_ = self._columns(y, weights, names, source)
+            y, self.tasks_ = self._task_columns(y, weights, names, source)
             return SharedDesign(X, y, weights, self._loss_maker(), self.fit_intercept)
         if y.shape[1:] not in ((), (1,)):
             raise ModelError(f"With one design a task, y holds one value a row, not shape {y.shape}.")
@@ -82,7 +84,7 @@ class MultiTaskModel(LinearModel):
         values = self._values(y.ravel(), source)
         return OwnDesigns(X, values, weights, codes, self._loss_maker(), self.fit_intercept)
 
-    def _columns(self, y: Array, weights: Array, names: Sequence[Any] | None, source: Any) -> tuple[Array, Array]:
+    def _task_columns(self, y: Array, weights: Array, names: Sequence[Any] | None, source: Any) -> tuple[Array, Array]:
         """The numbers of a shared design's tasks, one a column, and the tasks' labels. `source` is y as given."""
         self._is_single = y.ndim == 1
         values = self._values(y, source).reshape(len(y), -1)
@@ -97,9 +99,8 @@ class MultiTaskModel(LinearModel):
             raise ModelError("X is a list of one design a task, so leave tasks= out.")
         for own in X:
             check_in_memory(own, type(self).__name__)
-            check_numeric(own, "X")
         columns = column_labels(X[0], "X")
-        X = [in_order(own, "One task's X", columns=columns, reference="the first") for own in X]
+        X = [self._matched_columns(in_order(own, "One task's X", None, columns, "the first")) for own in X]
         designs = [
             validate_data(
                 self, own, accept_sparse="csr", dtype=float, reset=reset and not place, ensure_min_samples=int(reset)
@@ -120,7 +121,7 @@ class MultiTaskModel(LinearModel):
             z = self._scores(X)
             return link(z[:, 0] if self._is_single else z, False)
         X, tasks = aligned({"X": X, "tasks": tasks})
-        check_numeric(X, "X")
+        X = self._matched_columns(X)
         check_in_memory(X, "Predicting with tasks=")
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         labels, place = _task_labels(tasks, X.shape[0]).tolist(), {t: i for i, t in enumerate(self.tasks_.tolist())}
@@ -162,15 +163,15 @@ class MultiTaskClassifier(MultiTaskModel, Classifier):
     classes_: Array
     _labels: Array | None  # the two that the tasks share, or None where each task is a class
 
-    def _columns(self, y: Array, weights: Array, names: Sequence[Any] | None, source: Any) -> tuple[Array, Array]:
+    def _task_columns(self, y: Array, weights: Array, names: Sequence[Any] | None, source: Any) -> tuple[Array, Array]:
         if y.shape[1:] not in ((), (1,)):
-            values, tasks = super()._columns(y, weights, names, source)
+            values, tasks = super()._task_columns(y, weights, names, source)
             if self.classes_.tolist() == [0, 1]:  # scikit-learn reads such a y as several classes a row
                 self.classes_ = np.arange(len(tasks))
             return values, tasks
         check_classification_targets(y := column_or_1d(y, warn=True))
         if len(classes := distinct(y[weights > 0], source, "y")[0]) < 3:
-            return super()._columns(np.where(weights > 0, y, classes[:1]), weights, names, source)
+            return super()._task_columns(np.where(weights > 0, y, classes[:1]), weights, names, source)
         self.classes_, self._labels, self._is_single = classes, None, False
         return (y[:, None] == classes).astype(float), classes
 
