@@ -111,6 +111,13 @@ class Model:
             return self.default(f"{type(term).__name__}(...) names no expression")
         return self._settled(term.x._in_order_of(self._labels))
 
+    def in_order(self, expression: Expression) -> Expression:
+        """Any expression, reading the variables in this model's order."""
+        if not expression._claims:
+            return expression
+        x = expression._in_order_of(self._labels)
+        return x._settled(x._claims, firm_claims(self._labels) | self._claims)
+
     def _settled(self, expression: Expression) -> Expression:
         return expression._settled(expression._claims, self._claims)
 
