@@ -64,11 +64,11 @@ def in_training_order(X: Any, columns: Labels) -> Any:
 
 
 def _warn_of_unseen_levels(frame: Any, columns: Sequence[Any]) -> None:
-    """Dummies are named `factor_level`. Only the names tell a new one from any other further column."""
+    """Dummies are named like `factor_level`. Only the names tell a new one from any other further column."""
     known = {name for name in columns if isinstance(name, str)}
     flags = {name for name, kind in frame.schema.items() if kind.is_numeric() or kind.is_boolean()}
     for name in (name for name in frame.columns if isinstance(name, str) and name in flags and name not in known):
-        prefixes = [name[: end + 1] for end in range(len(name))[::-1] if name[end] == "_"]
+        prefixes = [name[: end + 1] for end in range(len(name))[::-1] if not name[end].isalnum()]
         levels = next(filter(None, ([own for own in known if own.startswith(prefix)] for prefix in prefixes)), [])
         if levels:
             table = as_real(frame.select([name, *levels]).to_native(), "X")

@@ -50,7 +50,7 @@ def criterion(name: str, problem: Problem, fits: Iterable[Fit], freedom: Array) 
         estimate, left = _dispersion_on_path(deviance[is_allowed], spread[is_allowed], freedom[is_allowed], count)
         if residuals and (most := squares / _chi_squared(residuals, _RARE)) < estimate:
             return _over(deviance, most) + price  # even a few residuals show that the estimate is mostly signal
-        has_rates = any((loss._targets % 1).any() for loss in model.losses)  # whose units are arbitrary
+        has_rates = any((loss._targets % 1).any() for loss in model.losses)  # or proportions: not counted in ones
         if all(has_units) or has_rates or estimate * left > _chi_squared(left, 1 - _RARE):
             dispersion = estimate
     if not is_allowed.any():
@@ -110,6 +110,8 @@ def _deviance(model: Model, terms: list[DataTerm], fit: Fit, has_units: bool) ->
     for loss, term in zip(model.losses, terms, strict=True):
         z = np.reshape(fit[loss._z], term.shape)
         deviance += 2 * term.value(z)
+        if is_of_counts(loss) and loss.classes is not None:  # a perfect fit to proportions has their entropy
+            deviance += 2 * term.conjugate(np.zeros(term.shape))
         if has_units:
             stretch = 1e-3 * (z - loss._targets)
             spread += (term.value(z + stretch) - term.value(z - stretch)) / 2e-3

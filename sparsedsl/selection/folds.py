@@ -15,8 +15,9 @@ from ..language.loss import Loss
 from ..options import generator, is_position
 from ..storage.design import Ones
 from ..storage.in_memory import DenseDesign, SparseDesign
+from ..storage.labels import in_order
 from ..storage.reading import as_array, is_missing
-from .strata import dealt, dealt_in_groups, events, strata, targets, unit_weights
+from .strata import dealt, dealt_in_groups, events, has_labels, strata, targets, unit_weights
 from .variants import data_matrix
 
 
@@ -113,8 +114,18 @@ def _matrix_for_splitter(loss: Loss) -> Any:
     return read_only(design.array) if isinstance(design, DenseDesign) else np.arange(len(loss._targets))[:, None]
 
 
+def _as_rows_of(loss: Loss, data: Any, what: str) -> Array:
+    return as_array(in_order(data, what, loss._row_labels, loss._output_labels, "the data"), what)
+
+
+def _side(side: Any, loss: Loss, what: str) -> Array:
+    """Flags are matched by label. Positions say by themselves which rows they mean."""
+    array = as_array(side, what)
+    return _as_rows_of(loss, side, what) if array.dtype == bool else array
+
+
 def _labels(groups: Any, loss: Loss, has_entries: bool = False) -> Array:
-    labels, rows = as_array(groups, "groups"), len(loss._targets)
+    labels, rows = _as_rows_of(loss, groups, "groups"), len(loss._targets)
     fits = labels.shape == (rows,) or (has_entries and labels.shape == loss._z.shape)
     if not fits or any(map(is_missing, labels.ravel().tolist())):
         raise ModelError(f"groups must give one label to each of the {rows:,} rows, with none missing.")
@@ -122,7 +133,7 @@ def _labels(groups: Any, loss: Loss, has_entries: bool = False) -> Array:
 
 
 def _listed_split(pair: Any, loss: Loss, has_entries: bool, fold: int) -> Split:
-    sides = [as_array(side, f"Fold {fold}") for side in pair] if isinstance(pair, Iterable) else []
+    sides = [_side(side, loss, f"Fold {fold}") for side in pair] if isinstance(pair, Iterable) else []
     are_entries = has_entries and all(side.dtype == bool and side.shape == loss._z.shape for side in sides)
     if len(sides) != 2 or not (are_entries or all(side.ndim == 1 for side in sides)):
         masks = ", or of flags in y's shape" * has_entries
@@ -146,7 +157,7 @@ def scored_part(loss: Loss, split: Split, fold: int) -> tuple[Split, bool]:
         raise ModelError(f"Fold {fold} trains only on rows of weight 0. Choose other folds.")
     if (flags := events(loss)) is not None and not (flags & counts)[train].any():
         raise ModelError(f"Fold {fold} trains only on censored rows. Choose folds that leave events in training.")
-    if loss.classes is not None and (labels := targets(loss)).size == len(counts):
+    if has_labels(loss) and (labels := targets(loss)).size == len(counts):
         labels = labels.ravel()
         seen, present = np.unique(labels[train[counts[train]]]), np.unique(labels[counts])
         if len(seen) == 1:

@@ -18,7 +18,7 @@ def targets(loss: Loss) -> Array:
     if (flags := events(loss)) is not None:
         return np.column_stack([loss._targets, flags])
     y = loss._targets.reshape(loss._z.shape or 1)
-    if loss.classes is not None:
+    if has_labels(loss):
         return loss.predict(y - 0.5, loss.classes)
     mask = getattr(loss, "_mask", None)
     return y if mask is None else np.where(mask, y, np.nan)
@@ -29,9 +29,14 @@ def events(loss: Loss) -> Array | None:
     return getattr(loss, "_events", None)
 
 
+def has_labels(loss: Loss) -> bool:
+    """Proportions have classes too, but belong to neither."""
+    return loss.classes is not None and not getattr(loss, "_has_proportions", False)
+
+
 def is_of_counts(loss: Loss) -> bool:
-    """Whether y holds numbers of which a zero has no best prediction."""
-    return loss.classes is None and loss.has_asymptotes and events(loss) is None
+    """Whether y holds counts, rates or proportions, of which a zero has no best prediction."""
+    return not has_labels(loss) and loss.has_asymptotes and events(loss) is None
 
 
 def unit_weights(loss: Loss, shape: Shape) -> Array:
@@ -62,8 +67,10 @@ def strata(losses: Sequence[Loss], shape: Shape) -> Array:
 
 
 def _outcomes(loss: Loss) -> Array | None:
-    if loss.classes is not None:
+    if has_labels(loss):
         return np.unique(targets(loss), return_inverse=True)[1]
+    if loss.classes is not None:  # proportions of 0, of 1, and those between
+        return np.floor(loss._targets) + np.ceil(loss._targets)
     return loss._targets == 0 if is_of_counts(loss) else events(loss)
 
 
