@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from types import MethodType
 
 import cloudpickle
 import dask
@@ -12,7 +13,7 @@ import psutil
 import pytest
 import scipy.sparse as sp
 import storage_models
-from distributed import Client, LocalCluster
+from distributed import Client, Future, LocalCluster
 
 import sparsedsl as sd
 from sparsedsl.solvers.workers import solver as workers
@@ -63,6 +64,48 @@ def passes():
 def assert_agree(fit, expected):
     assert fit.status == expected.status == "optimal"
     assert fit.objective == pytest.approx(expected.objective, rel=3e-6)
+
+
+def ridge_coef(rho):
+    centred = X - X.mean(axis=0)
+    return np.linalg.solve(centred.T @ centred / len(X) + rho * np.eye(12), centred.T @ Y / len(X))
+
+
+@pytest.mark.parametrize("solver", ["workers", "coordinate"])
+def test_a_model_outlives_its_clients(cluster, solver):
+    lam = sd.Parameter("lam")
+    loss = sd.SquaredLoss(blocks(X), Y)
+    problem = sd.Problem(loss + lam * sd.Ridge(), solver=solver)
+
+    def check(problem, rho):
+        assert problem.solve(params={lam: rho}, tol=1e-12).coef == pytest.approx(ridge_coef(rho), abs=1e-5)
+
+    check(problem, 1)
+    for rho in (2, 3):
+        with Client(cluster, timeout=120) as client:
+            check(problem, rho)
+            assert any(client.has_what().values())  # the blocks stay on the workers of each
+            client.cancel([Future(key, client) for key in list(client.futures)], force=True)  # as a restart does
+            client.submit(int).result()  # the scheduler's word of that comes first
+            check(problem, rho + 2)
+            twin = pickle.loads(cloudpickle.dumps(problem))
+    check(problem, 6)
+    check(twin, 7)
+
+
+@pytest.mark.parametrize(
+    ("loss", "y"), [(sd.SquaredLoss, Y), (sd.LogisticLoss, Y > 0), (sd.MultinomialLoss, LABELS), (sd.PoissonLoss, Y**2)]
+)
+def test_predicting_by_blocks(loss, y):
+    fit, array = sd.solve(loss(X, y) + sd.Ridge()), da.from_array(X, chunks=((100, 0, 200), -1))
+    lazy, expected = array.map_blocks(fit.predict, drop_axis=1), fit.predict(X)
+    assert lazy.dtype == expected.dtype and lazy.compute().tolist() == pytest.approx(expected.tolist())
+
+
+def test_predicting_several_outputs_by_blocks():
+    fit, array = sd.solve(sd.MultinomialLoss(X, LABELS) + sd.Ridge()), blocks(X)
+    lazy = array.map_blocks(fit.predict_proba, chunks=(array.chunks[0], 3))
+    assert lazy.shape == (300, 3) and lazy.compute() == pytest.approx(fit.predict_proba(X))
 
 
 @pytest.mark.parametrize("kind", [None, sp.csr_matrix])
@@ -193,7 +236,7 @@ def test_predictions_too_large_for_the_client_stay_on_the_workers(client):
             sd.cross_validate(objective, lam, values=[top / 2])
         with pytest.raises(sd.ModelError, match="map_blocks"):
             fit.predict(array)
-        assert (array.map_blocks(fit.predict, drop_axis=1, meta=labels[:0]).compute() == fit.predict(tall)).all()
+        assert (array.map_blocks(fit.predict, drop_axis=1).compute() == fit.predict(tall)).all()
 
 
 def test_large_operands_and_many_blocks(client):
@@ -208,12 +251,12 @@ def traffic(client, action):
     """The bytes that each graph sends and gets back."""
     sizes = []
 
-    def get(graph, keys, **options):
+    def get(client, graph, keys, **options):
         result = client.get(graph, keys)
         sizes.append(len(cloudpickle.dumps(graph)) + len(pickle.dumps(result)))
         return result
 
-    with dask.config.set(scheduler=get):
+    with dask.config.set(scheduler=MethodType(get, client)):  # still the client's, so nothing is placed anew
         action()
     return sizes
 

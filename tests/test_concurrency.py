@@ -62,10 +62,10 @@ def overlapping(first, second):
 
 
 def test_overlapping_solves_leave_the_warning_filters_as_they_were(monkeypatch):
-    solve = cp.Problem.solve
+    data = cp.Problem.get_problem_data
 
     def by_cvxpy(pause):
-        monkeypatch.setattr(cp.Problem, "solve", lambda *given, **options: pause() or solve(*given, **options))
+        monkeypatch.setattr(cp.Problem, "get_problem_data", lambda *given, **named: pause() or data(*given, **named))
         assert sd.solve(LASSO, solver="cvxpy").status == "optimal"
 
     def along_a_path(pause):
@@ -145,7 +145,7 @@ def test_ctrl_c_does_not_wait_for_the_cone_solver(monkeypatch):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         is_released.wait(120)
 
-    monkeypatch.setattr(cp.Problem, "solve", deaf)
+    monkeypatch.setattr(cp.Problem, "get_problem_data", deaf)
     with pytest.raises(KeyboardInterrupt):
         sd.solve(LASSO, solver="cvxpy")
     assert threads[0].daemon and threads[0].is_alive()
