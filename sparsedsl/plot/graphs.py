@@ -48,7 +48,7 @@ def draw_graph(ax: Any, table: Table, edges: Edges, points: Array | None = None)
     ax.add_collection(LineCollection(list(lines[inside]), colors=colours[tails[inside]], linewidths=2 * width))
     rims = np.where(live[:, None], 0.6 * colours + [0, 0, 0, 0.4], GREY)  # so that a pale value is no zero
     ax.scatter(*points.T, s=area, c=colours, edgecolors=rims, linewidths=width, zorder=3)
-    named = np.argsort(-np.abs(levels), kind="stable") if is_small else []
+    named = np.argsort(-np.abs(levels), kind="stable")[: count if is_small else 0]
     text = {"fontsize": "small", "in_layout": False}  # the legend and the colour bar lie just outside
     name_points(ax, ((name_of(table.rows, node), points[node], text) for node in named), _PLACES)
     dot, entries = {"marker": "o", "linestyle": "none"}, []

@@ -75,7 +75,7 @@ class Reach:
             trained.append(flags if getattr(loss, "_mask", None) is None else flags * np.ravel(loss._mask))  # type: ignore[attr-defined]
         z = np.concatenate(trained).reshape(-1, self.shape[1])
         reached, count = self._joined(self.design.transposed_times(z * rng.uniform(1, 2, z.shape)).ravel() != 0), 0
-        while count < (count := np.count_nonzero(reached)) < len(reached):
+        while count < (count := int(np.count_nonzero(reached))) < len(reached):
             for atom, shape, matrix in self.opaque:
                 filled = _filled_in(atom, (matrix @ reached > 0).reshape(shape), rng)
                 reached |= self._joined(filled.ravel() @ matrix > 0)
@@ -91,7 +91,8 @@ class Reach:
         if self.ones is not None:
             x[self.ones] = 0
         parts = np.split(self.design.times(x).ravel(), offsets([loss._targets.size for loss in self.losses])[1:-1])
-        return [z.reshape(math.prod(split.shape), -1).any(axis=1) for z, split in zip(parts, splits, strict=True)]
+        tables = (z.reshape(math.prod(split.shape), -1) for z, split in zip(parts, splits, strict=True))
+        return [np.count_nonzero(table, axis=1) > 0 for table in tables]
 
 
 def _penalised(penalty: Regulariser) -> Array:
