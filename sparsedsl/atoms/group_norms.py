@@ -95,5 +95,6 @@ def norms_to_cvxpy(x: Any, sets: IndexSets, weights: Array, ord: float) -> Conic
             rows = cp.reshape(stacked[table.ravel()], table.shape, order="C")
             constraints.append(cp.norm(rows, ord, axis=1) <= bound[same])
         else:
-            constraints += [cp.pnorm(stacked[row], ord) <= bound[g] for g, row in zip(same, table, strict=True)]
+            norms = [cp.pnorm(stacked[row], ord, approx=False) for row in table]
+            constraints += [norm <= bound[g] for g, norm in zip(same, norms, strict=True)]
     return weights[needed] @ bound, constraints

@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array, Shape, inner
 from ..errors import ModelError
 from ..options import as_number, is_position
+from ..solvers.conic import solve_quietly
 from .search import Case, uphold
 
 Broken = tuple[str, Case] | None
@@ -252,10 +253,9 @@ class Laws:
         variable = cp.Variable(v.size)
         form, constraints = self.function.to_cvxpy(variable, self.shape)
         problem = cp.Problem(cp.Minimize(form + cp.sum_squares(variable - v.ravel()) / 2), constraints)
-        try:
-            given = problem.solve(solver=cp.CLARABEL)
-        except cp.SolverError:
+        if solve_quietly(problem) is None:
             return None
+        given = problem.value
         if problem.status != cp.OPTIMAL and not (problem.status == cp.INFEASIBLE and self.function.is_set):
             return None
         if self.has("prox"):

@@ -1,13 +1,12 @@
 """Looking for inputs that break a law, and making them simple enough to check by hand."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..errors import ModelError
+from ..errors import ModelError, diverted
 
 Case = dict[str, Any]
 # Given a case's entries by keyword, a law returns None, or what is wrong and the figures that show it.
@@ -27,8 +26,7 @@ def uphold(law: Law, cases: Iterable[Case], context: Case) -> None:
 
 def _outcome(law: Law, case: Case) -> tuple[str, Case] | None:
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"), diverted(lambda *_: None):
             return law(**case)
     except ModelError as error:
         return str(error), {}

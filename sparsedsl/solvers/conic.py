@@ -3,7 +3,6 @@
 import contextvars
 import threading
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -14,7 +13,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.compiled import Instance
 from ..compiler.form import Form
-from ..errors import ModelError, SolveError, shared_filters
+from ..errors import ModelError, SolveError
 from ..language.linear_maps import Product
 from ..size_limits import check_size, why_too_large
 from .base import Solver, atoms_without
@@ -132,19 +131,30 @@ def solve_with_clarabel(problem: Any, monitor: Monitor) -> bool:
     accuracy = max(1e-12, min(1e-8, monitor.tol / 10))
     settings = {"tol_gap_abs": 1e-4 * accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy, "accept_unknown": True}
     settings |= {"max_iter": min(monitor.max_iter, 300), "time_limit": max(monitor.deadline - time.perf_counter(), 0.0)}
-    try:
-        with shared_filters:
-            warnings.filterwarnings("ignore", module="cvxpy")  # the certificate judges the accuracy
-            warnings.filterwarnings("ignore", message="Solution may be inaccurate")
-            _interruptibly(partial(problem.solve, solver=cp.CLARABEL, **settings))
-    except cp.SolverError:
+    solution = _interruptibly(partial(solve_quietly, problem, **settings))
+    if solution is None:
         return False
-    monitor.iterations += problem.solver_stats.num_iters or 0
+    monitor.iterations += solution.attr.get("num_iters") or 0
     if problem.status == cp.INFEASIBLE:
         raise SolveError("The model is infeasible: no point meets all its constraints and sets. Loosen one.")
     if problem.status == cp.UNBOUNDED:
         raise SolveError("The model is unbounded: its objective falls without end. Add a penalty or a constraint.")
     return problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
+
+
+def solve_quietly(problem: Any, **settings: Any) -> Any:
+    """Clarabel's solution, or None. `problem.solve` would warn of an inaccurate one, which the caller judges."""
+    import cvxpy as cp
+
+    try:
+        data, chain, inverse = problem.get_problem_data(cp.CLARABEL, solver_opts=settings)
+        solution = chain.invert(chain.solve_via_data(problem, data, solver_opts=settings), inverse)
+    except cp.SolverError:
+        return None
+    if solution.status == cp.SOLVER_ERROR:
+        return None
+    problem.unpack(solution)
+    return solution
 
 
 def _interruptibly(work: Callable[[], Any]) -> Any:
