@@ -18,6 +18,7 @@ from .files import DEFAULT_MEMORY, OnDisk, is_on_disk
 from .in_memory import DenseDesign, OperatorDesign, SparseDesign
 from .labels import as_frame, as_series, column_labels, ordered_levels, row_index
 from .on_disk import DiskDesign
+from .operators import checked_operator
 from .tensors import TO_HOST, check_dense, is_on_device, is_tensor, shared, to_host
 
 
@@ -187,7 +188,7 @@ def as_design(data: Any, what: str = "X", weights: Array | None = None) -> Desig
     if _is_read_in_blocks(data):
         return DiskDesign(data if isinstance(data, OnDisk) else OnDisk(data), what, weights)
     if hasattr(data, "rmatmat"):
-        return OperatorDesign(data)
+        return OperatorDesign(checked_operator(data, what))
     labels = column_labels(data, what)
     if labels and hasattr(type(data), "sparse"):
         data = _kept_sparse(data, what)
