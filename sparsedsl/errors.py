@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import os
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -48,28 +47,6 @@ def diverted(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
-
-
-class _SharedFilters:
-    """`warnings.catch_warnings` for threads, whose own would overlap and undo each other's changes out of order."""
-
-    def __init__(self) -> None:
-        self.lock, self.users, self.undo = threading.Lock(), 0, contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self.lock:
-            self.users += 1
-            if self.users == 1:
-                self.undo.enter_context(warnings.catch_warnings())
-
-    def __exit__(self, *error: Any) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.undo.close()
-
-
-shared_filters = _SharedFilters()
 
 
 @contextlib.contextmanager
