@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import EPS, Array
 from ..atoms import Bounds, Differences, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Atom
+from ..atoms.convexity import is_users
+from ..atoms.opaque import Opaque
+from ..atoms.separable import Separable
 from ..compiler.model import Model, Piece, standardised
 from ..errors import ModelError
 from ..language.constraints import AffineConstraint, Budget, Constraint
@@ -20,11 +23,13 @@ from ..language.scalars import Values
 from ..language.terms import Term, leaves
 from ..penalties.sorted_l1 import SortedL1
 from ..structure.axis import Domain
-from ..structure.ties import Ties, are_tied, independent
+from ..structure.ties import Ties, independent
 
 # A linear map of the variables has no exact zeros. An entry counts as one below these shares of the largest entry,
 # or of the terms that cancel in it.
 _OF_LARGEST, _OF_CANCELLED = 1e-6, 1e-11
+# Of the largest entry: how far apart tied magnitudes may lie, and the step that shows a kink between them.
+_APART, _STEP = 1e-9, 1e-6
 _ZEROS = "[zeros of <x> kept]", r"\left[\text{zeros of } <x> \text{ kept}\right]"
 
 
@@ -102,8 +107,8 @@ def _vanishing(piece: Piece, point: Point, zeros: Point, flipped: Point) -> Any:
     ties: Ties = (np.zeros(0, int),) * 3
     if isinstance(piece.function, Differences):
         ties = independent(x.size, *piece.function.ties(x))
-    elif isinstance(piece.source, SortedL1):
-        ties = independent(x.size, *_equal_magnitudes(x.ravel()))
+    elif isinstance(piece.source, SortedL1) or _may_tie(piece.function):
+        ties = independent(x.size, *_held_ties(piece.function, x))
     tails, heads, signs = ties
     matrix = Gather(tails, x.size).matrix - sp.diags_array(signs, dtype=float) @ Gather(heads, x.size).matrix
     if is_picked:
@@ -113,11 +118,29 @@ def _vanishing(piece: Piece, point: Point, zeros: Point, flipped: Point) -> Any:
     return sp.vstack([matrix, Gather(np.flatnonzero(small & _can_zero(piece)), x.size).matrix], format="csr")
 
 
-def _equal_magnitudes(x: Array) -> Ties:
-    order = np.argsort(np.abs(x))
-    tails, heads = order[:-1], order[1:]
-    tied = are_tied(np.abs(x[tails]), np.abs(x[heads])) & (x[tails] != 0)
-    return tails[tied], heads[tied], (np.sign(x[tails]) * np.sign(x[heads]))[tied]
+def _may_tie(atom: Atom) -> bool:
+    is_entrywise = isinstance(atom, Separable) and not atom.has_groups
+    return isinstance(atom, Opaque) and is_users(atom.penalty) and not is_entrywise
+
+
+def _held_ties(atom: Atom, x: Array) -> Ties:
+    """Equal magnitudes that a penalty holds together: it has a kink where they part, and none where all move."""
+    flat, largest = x.ravel(), np.abs(x).max()
+    order = np.flatnonzero(np.abs(flat) > _APART * largest)
+    order = order[np.argsort(np.abs(flat[order]))]
+    runs = np.split(order, 1 + np.flatnonzero(np.diff(np.abs(flat[order])) > _APART * largest))
+    held, value = [order[:0]], atom.value(x)
+
+    def has_kink(entries: Array) -> bool:
+        """A second difference falls with the step at a kink, and with its square elsewhere."""
+        move = np.zeros(x.shape)
+        move.flat[entries] = _STEP * largest * np.sign(flat[entries])
+        wide, narrow = (atom.value(x + step) + atom.value(x - step) - 2 * value for step in (move, move / 16))
+        return narrow > max(wide / 64, 100 * EPS * abs(value))
+
+    held += [run for run in runs if len(run) > 1 and has_kink(run[::2]) and not has_kink(run)]
+    tails, heads = np.concatenate([run[:-1] for run in held]), np.concatenate([run[1:] for run in held])
+    return tails, heads, np.sign(flat[tails]) * np.sign(flat[heads])
 
 
 def _as_seen(expression: Expression) -> Expression:
