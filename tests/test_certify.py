@@ -96,7 +96,8 @@ def test_an_infeasible_point_is_never_optimal():
     fit = sd.certify(loss, ([3, 1], 10), [sd.L1() <= 2])
     assert (fit.status, fit.objective, fit.violation) == ("infeasible", 0, 1)
     fit = sd.certify(loss + sd.NonNegative(), ([3, -1], 10))
-    assert (fit.status, fit.objective, fit.violation) == ("infeasible", 2, 1) and fit.coef[1] == -1
+    assert (fit.status, fit.objective) == ("infeasible", 2) and fit.coef[1] == -1
+    assert fit.violation == pytest.approx(1 / np.sqrt(5))  # over the coefficients' root mean square
     assert sd.certify(loss, ([2, 0], 10), [sd.L1() <= 2]).status == "optimal"
     with pytest.raises(sd.SolveError, match="infeasible"):
         sd.certify(loss, ([3, 1], 10), [loss.coef >= 2, loss.coef.sum() <= 1])

@@ -14,46 +14,46 @@ X = np.round(4 * X) / 4  # so that the sums below are exact
 PENALTY = 0.05 * sd.L1(weights=[0, 0, 1, 1, 1, 1])
 
 
+@pytest.mark.filterwarnings("ignore:.*almost, but not exactly, linearly dependent")
 @pytest.mark.parametrize("kind", [np.array, sp.csc_array])
 @pytest.mark.parametrize("intercept", [False, True])
-def test_a_direction_in_the_thirteenth_digit_counts(kind, intercept):
+@pytest.mark.parametrize("penalty", [0 * PENALTY, PENALTY])
+def test_a_direction_in_the_thirteenth_digit_counts(kind, intercept, penalty):
     close_pair = X.copy()
     close_pair[:, 1] = X[:, 0] + 2.0**-44 * X[:, 1]
-    plain = np.c_[X, np.ones(200)] if intercept else X
-    optimum = np.mean((Y - plain @ np.linalg.lstsq(plain, Y)[0]) ** 2) / 2
-    with pytest.warns(sd.ConvergenceWarning, match="almost, but not exactly, linearly dependent"):
-        fit = sd.solve(sd.SquaredLoss(kind(close_pair), Y, intercept=intercept), max_iter=20)
-    assert fit.objective - optimum > 1e-3
-    assert fit.gap == pytest.approx(fit.objective - optimum, rel=0.02)
+    optimum = sd.solve(sd.SquaredLoss(X, Y, intercept=intercept) + penalty, tol=1e-12).objective
+    fit = sd.solve(sd.SquaredLoss(kind(close_pair), Y, intercept=intercept) + penalty)
+    assert -1e-12 < fit.objective - optimum <= fit.gap < 1e-4
 
 
-def test_a_small_lasso_is_not_certified_without_it():
-    close_pair = X.copy()
-    close_pair[:, 1] = X[:, 0] + 2.0**-44 * X[:, 1]
-    optimum = sd.solve(sd.SquaredLoss(X, Y, intercept=False) + PENALTY).objective
-    with pytest.warns(sd.ConvergenceWarning, match="linearly dependent"):
-        fit = sd.solve(sd.SquaredLoss(close_pair, Y, intercept=False) + PENALTY, max_iter=20)
-    assert 1e-3 < fit.objective - optimum <= 1.02 * fit.gap
-
-
-def test_a_large_sparse_design_keeps_a_faint_direction():
+def test_a_faint_direction_is_found_among_many_indicators():
     rng = np.random.default_rng(0)
     plain = rng.integers(1, 9, (3000, 6)) * (rng.random((3000, 6)) < 0.1) * 1.0
     y, close_pair = plain[:, 1] + rng.standard_normal(3000), plain.copy()
-    close_pair[:, 1] = plain[:, 0] + 2.0**-42 * plain[:, 1]
-    optimum = sd.solve(sd.SquaredLoss(plain, y) + PENALTY).objective
-    with pytest.warns(sd.ConvergenceWarning, match="linearly dependent"):
-        fit = sd.solve(sd.SquaredLoss(sp.csc_array(close_pair), y) + PENALTY, max_iter=20)
-    assert 0.1 < fit.objective - optimum <= 1.02 * fit.gap
+    close_pair[:, 1] = plain[:, 0] + 2.0**-38 * plain[:, 1]
+    levels = sp.csc_array(np.eye(100)[np.arange(3000) % 100])
+    optimum = sd.solve(sd.SquaredLoss(sp.hstack([levels, plain]), y), tol=1e-12).objective
+    fit = sd.solve(sd.SquaredLoss(sp.hstack([levels, close_pair]), y))
+    assert fit.status == "optimal" and -1e-12 < fit.objective - optimum <= fit.gap
 
 
 @pytest.mark.parametrize("mean", [0, 1e6])
-def test_a_dependence_that_is_exact_but_for_rounding_does_no_harm(mean):
+def test_a_column_that_adds_only_rounding_error_is_set_aside_and_no_gap_is_claimed(mean):
     plain = regression(200, 4)[0] + mean
     summed = np.c_[plain, plain @ [0.1, 1 / 3, -0.7, 0]]
     centred = plain - plain.mean(axis=0)
     optimum = np.var(Y - centred @ np.linalg.lstsq(centred, Y)[0]) / 2
-    fit = sd.solve(sd.SquaredLoss(summed, Y))
+    with pytest.warns(sd.ConvergenceWarning, match="dependent but for their last digits"):
+        fit = sd.solve(sd.SquaredLoss(summed, Y))
+    assert (fit.status, fit.gap) == ("converged", np.inf) and fit.objective == pytest.approx(optimum, rel=1e-6)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_an_exact_dependence_does_no_harm(standardize):
+    levels = np.eye(3)[np.arange(200) % 3]
+    design = np.c_[X, X[:, 0] + 3 * X[:, 1], 7 * X[:, 2], (levels - 0.3) / 0.7]
+    optimum = np.mean((Y - (plain := np.c_[X, levels]) @ np.linalg.lstsq(plain, Y)[0]) ** 2) / 2
+    fit = sd.solve(sd.SquaredLoss(design, Y, standardize=standardize))
     assert fit.status == "optimal" and fit.objective == pytest.approx(optimum, rel=1e-6)
 
 

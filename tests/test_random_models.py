@@ -83,7 +83,6 @@ ILL_CONDITIONED = {
     "a simplex over scaled columns": 11736,
     "a Poisson loss that overflows on a simplex": 11339,
     "a simplex beside latent groups": 11897,
-    "free columns with huge means in Cox's model": 11257,
     "a hinge that rounding moves over its kink": 11697,
 }
 
@@ -94,11 +93,17 @@ def test_an_ill_conditioned_model_ends_optimal(seed):
     assert (trial.status, trial.faults, trial.is_matched) == ("optimal", {}, True)
 
 
-@pytest.mark.parametrize("seed", [11186, 20499])
-def test_so_does_one_that_cvxpy_cannot_solve(seed):
-    """Classes that share a huge mean; a huge weight on sums that should be zero. The objective is checked by hand."""
-    trial = oracle_hard.trial(oracle_hard.hard_model(seed), max_iter=500)
+def test_so_does_one_that_cvxpy_cannot_solve():
+    """Classes that share a huge mean. The objective is checked by hand."""
+    trial = oracle_hard.trial(oracle_hard.hard_model(11186), max_iter=500)
     assert (trial.status, trial.faults) == ("optimal", {})
+
+
+@pytest.mark.parametrize("seed", [11257, 20499])
+def test_one_whose_proof_is_lost_to_rounding_ends_converged(seed):
+    """Free columns that repeat others but for rounding, in Cox's model; a huge weight on sums that should be zero."""
+    trial = oracle_hard.trial(oracle_hard.hard_model(seed), max_iter=500)
+    assert (trial.status, trial.faults) == ("converged", {})
 
 
 def test_quantiles_that_are_fitted_exactly_end_optimal():
@@ -118,7 +123,7 @@ def test_a_gap_that_is_all_rounding_error_warns():
     loss = sd.SquaredLoss(X @ w, X @ [1.0, 2.0, -3.0] + rng.standard_normal(30))
     with pytest.warns(sd.ConvergenceWarning, match="Rounding error leaves the gap"):
         fit = sd.solve(loss + 1e16 * sd.L1(np.array([[0.3, 0.3, 0.3]]) @ w))
-    assert fit.gap > 1e-3 * fit.objective
+    assert fit.status == "converged" and fit.gap > 1e-3 * fit.objective
 
 
 @pytest.mark.parametrize(("seed", "kind"), [(8, "infeasible"), (209, "no minimiser")])

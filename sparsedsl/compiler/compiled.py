@@ -218,6 +218,3 @@ class Instance:
 
     def priced(self, prices: Array, objective: float = 1.0) -> Form:
         return self.compiled.form(self.values, prices.tolist(), objective)
-
-    def violation(self, x: Array) -> float:
-        return self.compiled.model.violation(self.compiled.point(x), self.values)

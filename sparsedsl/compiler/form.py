@@ -88,6 +88,13 @@ class Form:
         """The direct one, then each coupling's."""
         return [self.penalty, *(coupling.penalty for coupling in self.couplings)]
 
+    @cached_property
+    def effects(self) -> Array:
+        """Each column's root mean square: how far a unit of its row of x moves the predictions in use."""
+        used = self.loss.rows_in_use
+        weights = np.ones(self.design.shape[0]) if used is None else 1.0 * used
+        return np.sqrt(self.design.squares(weights / weights.sum())) if weights.any() else np.zeros(self.shape[0])
+
     def add_pulls(self, gradient: Array, duals: Sequence[Array]) -> Array:
         """The same array, plus each coupling's dual as it acts on x. With no duals it stays as it is."""
         for coupling, dual in zip(self.couplings, duals, strict=False):

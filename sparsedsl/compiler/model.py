@@ -205,15 +205,11 @@ class Model:
         return math.fsum(weight * piece.function.value(piece.argument(point)) for weight, piece in weighted)
 
     def violation(self, point: Point, values: Values) -> float:
-        """The largest amount by which a constraint or a set is missed, over max(1, the size of its right side)."""
-        worst = 0.0
-        for price, budget in (self.budgets | self.counts).items():
-            bound = budget.bound.evaluate(values)
-            worst = max(worst, (self.total(point, values, price) - bound) / max(1, abs(bound)))
-        for piece in self.pieces:
-            if piece.is_set and (excess := piece.function.excess(piece.argument(point))):
-                worst = max(worst, excess / max(1, _right_size(piece, point)))
-        return worst
+        """The largest amount by which a constraint or a set is missed, in its own units."""
+        bounded = (self.budgets | self.counts).items()
+        spent = [self.total(point, values, price) - budget.bound.evaluate(values) for price, budget in bounded]
+        missed = [piece.function.excess(piece.argument(point)) for piece in self.pieces if piece.is_set]
+        return max([0.0, *spent, *missed])
 
 
 def _names_of(
@@ -271,15 +267,6 @@ def no_default(problem: str, variables: Sequence[Any]) -> str:
         f"{problem}, and the model has {'several variables: ' + some(variables) if variables else 'no variable'}. "
         "Name the one that you mean, as in L1(w), L1(loss.coef) or fit[w]."
     )
-
-
-def _right_size(piece: Piece, point: Point) -> float:
-    if isinstance(piece.source, AffineConstraint) and isinstance(piece.source.right, Expression):
-        return float(np.abs(piece.source.right._evaluate(point)).max())
-    if not isinstance(piece.function, Bounds):
-        return 1.0
-    sides = np.r_[np.ravel(piece.function.lower), np.ravel(piece.function.upper)]
-    return float(np.abs(sides[np.isfinite(sides)]).max(initial=0))
 
 
 def _checked_objective(objective: Any) -> Term:

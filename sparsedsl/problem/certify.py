@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import EPS, Array
+from ..compiler.compiled import Compiled, Instance
 from ..compiler.model import Model
+from ..compiler.violation import violation
 from ..errors import ModelError
 from ..language.constraints import Constraint
 from ..language.expressions import Point, Variable
@@ -24,7 +26,7 @@ from .plan import Plan
 from .points import completed, point_of_fit, read_point
 from .predictor import predictor_of
 from .problem import Params, Problem
-from .routes import route_for
+from .routes import Route, SplitRoute, route_for
 from .settings import Settings
 
 _SLACK = 0.01  # the share of the true error by which the gap may exceed it
@@ -60,6 +62,7 @@ def certify(
     model.require_convex_loss("certify", "For the objective at a point, use value.")
     values, point = model.values(params), _read(model, x)
     route = route_for(problem._compiled, values, "auto")
+    assert isinstance(route, Route | SplitRoute)  # as the loss is convex
     search = settings.monitor(started)
     search.tol, search.atol = _FINER * settings.tol, None if settings.atol is None else _FINER * settings.atol
 
@@ -74,13 +77,13 @@ def certify(
         if search.best.violation > settings.tol:
             return False
         error = reached - search.best.objective
-        is_settled = gap() <= target() or error > target() or violation > settings.tol
+        is_settled = gap() <= target() or error > target() or missed > settings.tol
         has_digits = search.iterations >= _STEPS_FOR_DIGITS and search.gap <= target()
         return is_settled and (search.gap <= _SLACK * error or has_digits)
 
     search.on_record = is_tight
     with np.errstate(all="ignore"):
-        reached, violation = model.total(point, values), _violation(model, point, values)
+        reached, missed = _objective(route, point, values), _violation(problem._compiled, point, values)
         origin = {variable: np.zeros(variable.shape) for variable in point}
         route.run(point if reached <= model.total(origin, values) else {}, search, {})
 
@@ -93,8 +96,8 @@ def certify(
         plan,
         objective=float(reached),
         gap=float(gap()),
-        violation=float(violation),
-        status="infeasible" if violation > settings.tol else _status(reached, gap(), target(), search, settings.tol),
+        violation=float(missed),
+        status="infeasible" if missed > settings.tol else _status(reached, gap(), target(), search, settings.tol),
         iterations=search.iterations,
         seconds=time.perf_counter() - started,
         history=[],
@@ -111,11 +114,18 @@ def _status(reached: float, gap: float, target: float, search: Monitor, tol: flo
     return "converged" if search.status == "converged" else "unproven"
 
 
-def _violation(model: Model, point: Point, values: Values) -> float:
+def _objective(route: Route | SplitRoute, point: Point, values: Values) -> float:
+    blocks = route.routes if isinstance(route, SplitRoute) else [route]
+    if all(own.free_columns.span is None for own in blocks):
+        return route.compiled.model.total(point, values)
+    return sum(own.free_columns.objective(own.instance, own.compiled.layout.pack(point)) for own in blocks)
+
+
+def _violation(compiled: Compiled, point: Point, values: Values) -> float:
     """A set without a projection cannot say by how much it is missed."""
-    sets = [(piece.function, piece.argument(point)) for piece in model.pieces if piece.is_set]
+    sets = [(piece.function, piece.argument(point)) for piece in compiled.model.pieces if piece.is_set]
     is_unmeasured = any(atom.value(argument) and not atom.excess(argument) for atom, argument in sets)
-    return np.inf if is_unmeasured else model.violation(point, values)
+    return np.inf if is_unmeasured else violation(Instance(compiled, values), compiled.layout.pack(point))
 
 
 def _read(model: Model, x: Any) -> dict[Variable, Array]:
@@ -146,7 +156,8 @@ def _by_variable(model: Model, x: Any) -> dict[Variable, Any]:
         return {coef: _oriented(x[0], coef)}
     if shift.size not in (1, intercept.size):
         raise ModelError(f"The intercept has shape {shift.shape}, but the model's has shape {intercept.shape}.")
-    return {coef: _oriented(x[0], coef), intercept: np.resize(shift, intercept.shape)}
+    is_whole = x[1] is not None and shift.shape == intercept.shape  # it may then carry labels
+    return {coef: _oriented(x[0], coef), intercept: x[1] if is_whole else np.resize(shift, intercept.shape)}
 
 
 def _is_pair(x: Any, coef: Variable) -> bool:

@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.compiled import Compiled
+from ..atoms.convexity import is_users, require_convex, require_convex_atom
+from ..atoms.opaque import Opaque
+from ..compiler.compiled import Compiled, Instance
 from ..compiler.model import Model
+from ..compiler.violation import violation
 from ..errors import ConvergenceWarning, ModelError, check_version, counted, warn
 from ..kernels.threads import limit_threads
 from ..language import formula
 from ..language.constraints import Constraint
+from ..language.data_term import RowSum
 from ..language.expressions import Point
 from ..language.formula import Formula, Printable
 from ..language.terms import Term
-from ..solvers.free_columns import are_nearly_dependent
 from ..solvers.monitor import Monitor
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
@@ -41,12 +44,21 @@ _REMEDIES = {
 
 
 def _remedy(route: AnyRoute, status: str) -> str:
-    if not (isinstance(route, Route) and are_nearly_dependent(route.form)):
+    if not isinstance(route, Route) or route.free_columns.span is None:
         return _REMEDIES[status]
     return (
         f"{_REMEDIES[status]} A likely cause is that some unpenalised columns of X are almost, but not exactly, "
         "linearly dependent. Drop one of them, centre them, or add a small Ridge()."
     )
+
+
+def _check_own_terms(model: Model) -> None:
+    """One of each class, since a loop may have made thousands."""
+    for piece in {type(piece.source): piece for piece in model.pieces if is_users(piece.source)}.values():
+        if isinstance(function := piece.function, Opaque) and is_users(function.penalty):
+            require_convex_atom(function, piece.expression.shape)
+        elif isinstance(function, RowSum) and function.is_convex:
+            require_convex(function.value, function.shape, function.name)
 
 
 class Problem(Printable):
@@ -55,6 +67,7 @@ class Problem(Printable):
     def __init__(self, objective: Term, constraints: Iterable[Constraint] = (), *, solver: str = "auto") -> None:
         self._solver = checked_name(solver)
         self._compiled = Compiled(Model(objective, constraints))
+        _check_own_terms(self._compiled.model)
         if solver != "auto" and not self._compiled.model.parameters:
             route_for(self._compiled, {}, solver)  # so that its refusal comes at once
 
@@ -142,6 +155,8 @@ class Problem(Printable):
         with limit_threads(settings.threads), np.errstate(all="ignore"), contextlib.closing(line):
             route.run(self._start(warm_start, monitor), monitor, settings.options)
         monitor.status = "stalled" if monitor.status == "running" else monitor.status
+        if is_blurred := monitor.is_blurred:
+            monitor.status = "converged"
         fit = self._fit(route, monitor, started, history)
         if fit.status in _REMEDIES:
             warn(
@@ -149,7 +164,7 @@ class Problem(Printable):
                 f"the gap {fit.gap:.2g} on the objective {fit.objective:.6g}. {_remedy(route, fit.status)}",
                 ConvergenceWarning,
             )
-        elif monitor.is_blurred:
+        elif is_blurred:
             warn(
                 f"Rounding error leaves the gap {fit.gap:.2g} on the objective {fit.objective:.6g}, so the fit may be "
                 "far from the best. Centre and scale the data, and drop columns that nearly repeat others.",
@@ -176,13 +191,17 @@ class Problem(Printable):
         for loss in compiled.model.losses:
             if loss.couples_outputs and loss.intercept is not None and compiled.only_in_loss(loss.intercept):
                 point[loss.intercept] -= point[loss.intercept].mean()
+        missed = best.violation
+        if missed:  # the solvers stop on a stricter measure
+            missed = min(
+                missed, violation(route.instance if isinstance(route, Route) else Instance(compiled, values), x)
+            )
         return Fit(
             Origin(self, values, point, monitor.target(best)),
             partial(self._plan, route),
             objective=float(best.objective),
             gap=float(monitor.gap),
-            # The solvers stop on a stricter measure, which is 0 only if this one is.
-            violation=float(best.violation and compiled.model.violation(point, values)),
+            violation=float(missed),
             status=monitor.status,
             iterations=monitor.iterations,
             seconds=time.perf_counter() - started,

@@ -13,6 +13,7 @@ from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
 from ..compiler.compression import compressed, compression_pays
 from ..compiler.form import Form
+from ..compiler.violation import violation
 from ..errors import ModelError, warn
 from ..kernels.jit import has_compiled
 from ..language.expressions import Point
@@ -21,6 +22,7 @@ from ..size_limits import why_too_large
 from ..solvers.budgets import BudgetSearch
 from ..solvers.certificate import Evaluation
 from ..solvers.conic import solve_conic
+from ..solvers.free_columns import FreeColumns
 from ..solvers.monitor import Monitor
 from ..solvers.rehearsal import rehearse
 from ..solvers.separation import warn_if_unattained
@@ -65,6 +67,10 @@ class Route:
         assert self.values is not None
         return Instance(self.compiled, self.values)
 
+    @cached_property
+    def free_columns(self) -> FreeColumns:
+        return FreeColumns(self.form)
+
     def plan(self, formula: str) -> Plan:
         compiled, method = self.compiled, self.solver.method(self.form)
         if compiled.model.budgets and self.name != "cvxpy":
@@ -91,7 +97,13 @@ class Route:
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         """From the values given for some variables. The monitor holds the answer."""
         options, instance = solver_options(self.solver, options), self.instance
-        x = self.start(given, monitor)
+        self.free_columns.solve(instance, self.start(given, monitor), monitor, partial(self._solve, options))
+        if fits_client(instance.form):
+            warn_if_unattained(instance.form.on_support(monitor.best.x), monitor.best.x, instance.budgets)
+        if has_compiled():
+            rehearse(self.form, self.name)
+
+    def _solve(self, options: Options, instance: Instance, x: Array, monitor: Monitor) -> None:
         if self.name == "cvxpy":
             if self.asked == "auto":
                 reason = self.rejected["splitting"]
@@ -101,10 +113,6 @@ class Route:
             BudgetSearch(instance, partial(self._run_priced, options), monitor).solve(x)
         else:
             self.solver.run(instance.form, x, monitor, **options)
-        if fits_client(instance.form):
-            warn_if_unattained(instance.form.on_support(monitor.best.x), monitor.best.x, instance.budgets)
-        if has_compiled():
-            rehearse(self.form, self.name)
 
     def _run_priced(self, options: Options, form: Form, x: Array, monitor: Monitor) -> None:
         """A price of 0 drops terms, and may suit another solver."""
@@ -188,8 +196,9 @@ class SplitRoute:
         for route, inner in zip(self.routes, inners, strict=True):
             form, x = route.instance.form, route.start(given, inner)
             z = form.predictions(x)
-            violation = route.instance.violation(x)
-            inner.best = Evaluation(x, z, form.objective(x, z), -np.inf, 0.0, z, x, violation=violation)
+            inner.best = Evaluation(
+                x, z, form.objective(x, z), -np.inf, 0.0, z, x, violation=violation(route.instance, x)
+            )
             inner.trusts_start = monitor.trusts_start
             inner.on_record = lambda _: monitor.is_due and record(True) and monitor.status == "interrupted"
         for route, inner in zip(self.routes, inners, strict=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..compiler.violation import violation
 from ..errors import SolveError
 from ..size_limits import check_size
 from ..solvers.certificate import Certificate
@@ -40,8 +41,6 @@ class Verification:
 
 
 def verify(fit: Fit, origin: Origin) -> Verification:
-    import cvxpy as cp
-
     started, problem = time.perf_counter(), origin.problem
     problem._compiled.model.require_convex("verify()", "Compare the objectives of other solvers or starts.")
     problem._compiled.layout.design.check_copy("verify()")
@@ -50,7 +49,6 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     compiled, instance = route.compiled, route.instance
     written, variables = as_cvxpy(compiled.model, origin.values)
     size = abs(fit.objective) if origin.tolerance < abs(fit.objective) < 1 else 1.0
-    written = cp.Problem(cp.Minimize(written.objective.expr / size), written.constraints)
     check_size("memory", conic_bytes(written), "verify()", _WITHOUT_CVXPY)
     monitor = Monitor(_REFERENCE_ACCURACY, None, DEFAULT_MAX_ITER, np.inf)
     try:
@@ -62,7 +60,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     evaluation = Certificate(instance.form).evaluate(x)
     evaluation.objective, evaluation.violation = (
         compiled.model.total(compiled.point(x), origin.values),
-        instance.violation(x),
+        violation(instance, x),
     )
     evaluation.residual = 0.0 if solved else np.inf
     monitor.record(evaluation)

@@ -12,6 +12,7 @@ import numpy as np
 from ..arrays import EPS, Array
 from ..compiler.compiled import Instance
 from ..compiler.form import Form
+from ..compiler.violation import overspent, violation
 from ..errors import SolveError
 from ..language.data_term import DataTerm
 from .certificate import Certificate, Evaluation
@@ -98,11 +99,11 @@ class BudgetSearch:
         guess, given = np.where(np.isfinite(guess) & (guess > 0), guess, 1.0), self.monitor.prices
         return guess if given is None or given.shape != guess.shape else np.where(given > 0, given, guess)
 
-    def _at(self, x: Array, violation: float, z: Array | None = None) -> Evaluation:
+    def _at(self, x: Array, missed: float, z: Array | None = None) -> Evaluation:
         form = self.instance.form
         z = form.predictions(x) if z is None else z
         objective = form.objective(x, z)
-        return Evaluation(x, z, objective, -np.inf, 4 * EPS * abs(objective), z, x, violation=violation)
+        return Evaluation(x, z, objective, -np.inf, 4 * EPS * abs(objective), z, x, violation=missed)
 
     def _excess(self, point: Evaluation) -> Array:
         if self._measured[0] is not point.x:
@@ -147,7 +148,7 @@ class BudgetSearch:
 
     def _judged(self, point: Evaluation) -> Evaluation:
         """With the budgets' violation."""
-        missed = float(np.max(self._excess(point) / np.maximum(1, np.abs(self.limits))))
+        missed = overspent(self.instance, point.x, self._excess(point))
         residual = max(point.objective - self.estimate, 0.0) if self.estimate > self.monitor.bound else np.inf
         return replace(point, violation=max(point.violation, missed), residual=residual)
 
@@ -173,8 +174,8 @@ class BudgetSearch:
         images = [coupling.argument(point.x) for coupling in form.couplings]
         has_sets = any(coupling.has_sets for coupling in form.couplings) or form.penalty.has_sets
         for share, x in Snap(form).cleaner(point.x, images, 0.0):
-            violation = max(point.violation, self.instance.violation(x) if has_sets else 0.0)
-            trial = self._judged(replace(self._at(x, violation), rounding=point.rounding))
+            missed = max(point.violation, violation(self.instance, x) if has_sets else 0.0)
+            trial = self._judged(replace(self._at(x, missed), rounding=point.rounding))
             is_cheap = share <= NOISE or trial.objective <= point.objective + 0.1 * monitor.target(point)
             # A speck that further rounds have not removed is worth any loss within the tolerance.
             is_stubborn = share < 1e-4 and self.doubts >= _MOST_DOUBTS
@@ -184,7 +185,7 @@ class BudgetSearch:
         return point, has_specks
 
     def _will_do(self, point: Evaluation) -> bool:
-        """Stricter than the status, under which a small limit could be missed by much, and buy a lower objective."""
+        """Stricter than the status, under which a miss at a high price could buy a lower objective."""
         monitor, prices, excess = self.monitor, self.prices, np.maximum(self._excess(point), 0.0)
         sizes = np.where(self.limits != 0, np.abs(self.limits), monitor.tol * np.abs(prices.excesses).max(axis=0))
         is_within = (excess <= monitor.tol * sizes).all() and prices.centre @ excess <= 0.3 * monitor.target(point)

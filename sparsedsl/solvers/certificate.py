@@ -17,11 +17,13 @@ import numpy as np
 
 from ..arrays import EPS, Array, inner
 from ..compiler.form import Form
+from ..compiler.violation import Misses, usual_residual
 from ..language.data_term import Curvature, DataTerm
 from .dual_penalty import DualPenalty
 from .orthogonal import Orthogonaliser
 
 _ORDINARY = 100.0  # times the usual prediction
+_Prox = Callable[[Array, Any], Array]
 
 
 @dataclass
@@ -165,18 +167,17 @@ class Certificate:
 
     def _violation(self, evaluation: Evaluation, duals: Sequence[Array]) -> float:
         """At least the model's own measure, and the share of the objective that missing the sets has saved."""
-        x, worst, saved = evaluation.x, 0.0, 0.0
-        if self.form.penalty.opaque and self.form.penalty.has_sets:
-            worst = float(self.form.penalty.excess(x).max())
-            saved = inner(self.form.penalty.excess(x), np.abs(evaluation.gradient))
-        for number, coupling in enumerate(self.form.couplings):
+        form, worst, saved = self.form, 0.0, 0.0
+        if not (form.penalty.has_sets or any(coupling.has_sets for coupling in form.couplings)):
+            return 0.0
+        misses = Misses(form, evaluation.x, evaluation.loss, evaluation.theta)
+        if form.penalty.opaque and form.penalty.has_sets:
+            worst, saved = misses.of_entries(), inner(form.penalty.excess(evaluation.x), np.abs(evaluation.gradient))
+        for number, coupling in enumerate(form.couplings):
             if coupling.has_sets:
-                argument = coupling.argument(x)
-                nearest = coupling.penalty.project(argument)
-                excess = np.abs(argument - nearest)
-                worst = max(worst, float(np.max(excess / np.maximum(1, np.abs(nearest)))))
-                beyond_rounding = np.maximum(excess - 16 * EPS * (abs(coupling.matrix) @ np.abs(x).ravel())[:, None], 0)
-                saved += inner(beyond_rounding, np.abs(duals[number])) if duals else 0.0
+                share, missed = misses.of_rows(coupling)
+                worst = max(worst, share)
+                saved += inner(missed[:, None], np.abs(duals[number])) if duals else 0.0
         return max(worst, min(saved / abs(evaluation.objective), 1.0) if evaluation.objective else 0.0)
 
     def _raise_bound(
@@ -254,14 +255,19 @@ class Certificate:
         if len(duals) < len(form.couplings) or not (form.loss.has("gradient") or form.loss.has("prox")):
             return np.inf
 
-        def length(prox: Callable[[Array, Any], Array], ridge: Array | None, point: Array, dual: Array) -> float:
-            dual = dual if ridge is None else dual - ridge * point
-            step = 0.01 * inner(point, point) / level or level / (inner(dual, dual) or 1.0)
+        def length(prox: _Prox, ridge: Array | None, point: Array, dual: Array, least: float = 0.0) -> float:
+            dual, size = dual if ridge is None else dual - ridge * point, max(inner(point, point), least**2)
+            step = 0.01 * size / level or level / (inner(dual, dual) or 1.0)
             near = prox(point + step * dual, np.full((len(point), 1), step))
-            size = max(inner(point, point), inner(near, near))
+            size = max(size, inner(near, near))
             return float(np.sqrt(inner(point - near, point - near) * size)) / step
 
-        total = length(form.penalty.prox, form.penalty.ridge, evaluation.x, -evaluation.gradient)
+        # The length of x stands in for its distance from the optimum. An intercept, or rounding error, says nothing.
+        x, effects = evaluation.x.copy(), form.effects[form.effects > 0]
+        if form.intercept is not None:
+            x[form.intercept] = 0.0
+        least = usual_residual(form, evaluation.loss, evaluation.theta) / np.median(effects) if len(effects) else 0.0
+        total = length(form.penalty.prox, form.penalty.ridge, x, -evaluation.gradient, 0.01 * float(least))
         for coupling, dual in zip(form.couplings, duals, strict=True):
             total += length(coupling.penalty.prox, coupling.penalty.ridge, coupling.argument(evaluation.x), dual)
         return (

@@ -13,12 +13,14 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.compiled import Instance
 from ..compiler.form import Form
+from ..compiler.violation import violation
 from ..errors import ModelError, SolveError
 from ..language.linear_maps import Product
 from ..size_limits import check_size, why_too_large
 from .base import Solver, atoms_without
 from .certificate import Certificate, Duals, Evaluation
 from .conic_size import conic_bytes, least_bytes
+from .conic_units import Rescaled
 from .monitor import Monitor
 
 _SMALLER = "Give cvxpy a smaller instance of the model"
@@ -52,7 +54,7 @@ def solve_conic(instance: Instance, x: Array, monitor: Monitor) -> None:
     x, prices, found, is_solved = _solve(form, instance.budgets, instance.limits, x, monitor)
     evaluation = _best_evaluation(instance.priced(prices) if len(prices) else form, x, found, is_solved)
     evaluation.bound -= float(prices @ instance.limits)
-    evaluation.objective, evaluation.violation = form.objective(x, evaluation.z), instance.violation(x)
+    evaluation.objective, evaluation.violation = form.objective(x, evaluation.z), violation(instance, x)
     monitor.record(evaluation)
 
 
@@ -70,13 +72,12 @@ def _solve(
     (objective, constraints), *spent = (_in_cvxpy(f, variable, arguments) for f in (form, *budgets))
     caps = [used <= limit for (used, _), limit in zip(spent, limits, strict=True)]
     constraints += [c for _, own in spent for c in own] + caps + [tie for tie in ties if tie is not None]
-    size = objective_size(form, x)
-    problem = cp.Problem(cp.Minimize(objective / size), constraints)
+    problem = cp.Problem(cp.Minimize(objective), constraints)
     check_size("memory", conic_bytes(problem), "Solving with cvxpy", _SMALLER)
     if not solve_with_clarabel(problem, monitor) or variable.value is None:
         return x, np.zeros(len(caps)), Duals(), False
-    prices = np.array([max(size * np.ravel(cap.dual_value)[0], 0.0) for cap in caps])
-    theta, *duals = (np.zeros((0, 1)) if tie is None else size * tie.dual_value.reshape(-1, 1) for tie in ties)
+    prices = np.array([max(np.ravel(cap.dual_value)[0], 0.0) for cap in caps])
+    theta, *duals = (np.zeros((0, 1)) if tie is None else tie.dual_value.reshape(-1, 1) for tie in ties)
     offer = Duals(duals, theta.reshape(form.loss.shape))
     return form.penalty.project(variable.value.reshape(x.shape)), prices, offer, problem.status == cp.OPTIMAL
 
@@ -95,7 +96,7 @@ def _best_evaluation(form: Form, x: Array, found: Duals, is_solved: bool) -> Eva
 
 def _onto_near_bounds(form: Form, x: Array) -> Array | None:
     """An interior point stops just short of its bounds, and the certificate would take those entries for free."""
-    moved, reach = x, 1e-6 * np.abs(x).max(initial=1.0)
+    moved, reach = x, 1e-6 * np.abs(x).max(initial=0)
     for bound in form.penalty.bounds or ():
         moved = np.where(np.abs(x - bound) <= reach, bound, moved)
     return None if np.array_equal(moved, x) else moved
@@ -114,12 +115,6 @@ def _in_cvxpy(form: Form, variable: Any, arguments: list[Any]) -> tuple[Any, lis
     functions: list[Any] = [form.penalty, form.loss, *(coupling.penalty for coupling in form.couplings)]
     parts = [f.to_cvxpy(a) for f, a in zip(functions, [variable, *arguments], strict=True)]
     return sum((value for value, _ in parts), cp.Constant(0.0)), [c for _, constraints in parts for c in constraints]
-
-
-def objective_size(form: Form, x: Array) -> float:
-    """What to divide the objective by, since a cone solver's tolerances are partly absolute."""
-    size = abs(form.objective(x, form.predictions(x)))
-    return size if 0 < size < 1 else 1.0
 
 
 def solve_with_clarabel(problem: Any, monitor: Monitor) -> bool:
@@ -148,7 +143,9 @@ def solve_quietly(problem: Any, **settings: Any) -> Any:
 
     try:
         data, chain, inverse = problem.get_problem_data(cp.CLARABEL, solver_opts=settings)
-        solution = chain.invert(chain.solve_via_data(problem, data, solver_opts=settings), inverse)
+        program = Rescaled(data)
+        found = chain.solve_via_data(problem, program.data, solver_opts=settings)
+        solution = chain.invert(program.restored(found), inverse)
     except cp.SolverError:
         return None
     if solution.status == cp.SOLVER_ERROR:

@@ -242,6 +242,11 @@ class Engine:
         growth = [now - before for coupling, now, before in triples if coupling.has_sets]
         sets = self.form.sets_alone()
         bound = Certificate(sets).evaluate(self.x, duals=Duals(growth, np.zeros((0, self.x.shape[1])))).bound
-        sizes = [(abs(c.matrix) @ np.abs(self.x).ravel() + np.abs(c.offset) + 1)[:, None] for c in sets.couplings]
+        sizes = [
+            abs(c.matrix) @ np.abs(self.x).reshape(-1, 1)
+            + np.abs(c.penalty.project(c.argument(self.x)))
+            + np.abs(c.offset)[:, None]
+            for c in sets.couplings
+        ]
         if bound > 1e-9 * sum(inner(np.abs(dual), size) for dual, size in zip(growth, sizes, strict=True)):
             raise SolveError("The model is infeasible: no point meets all its constraints and sets. Loosen one.")

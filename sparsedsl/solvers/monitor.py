@@ -14,7 +14,7 @@ from .trail import Trail
 DEFAULT_MAX_ITER = 100_000
 _SECONDS_BETWEEN_RECORDS = 1.0
 _FEW_DIGITS = 1e-3
-_NOTHING = 1e-9  # a gap that is not worth a warning, even where a constant response makes the objective zero
+_NOTHING = 1e-9  # a gap that is not worth a warning where a constant response leaves the objective no size
 
 
 @dataclass
@@ -62,8 +62,9 @@ class Monitor:
 
     @property
     def is_blurred(self) -> bool:
-        """Whether the fit is optimal only because rounding error covers the objective's leading digits."""
-        usual = max(self.tol, _FEW_DIGITS) * abs(self.best.objective) + max(1e6 * self.least_atol, _NOTHING)
+        """Whether the gap is met only because rounding error covers the objective's leading digits."""
+        nothing = _NOTHING * (1e12 * self.least_atol <= self.gap)
+        usual = max(self.tol, _FEW_DIGITS) * abs(self.best.objective) + max(1e6 * self.least_atol, nothing)
         return self.status == "optimal" and self.atol is None and self.gap > usual
 
     @property

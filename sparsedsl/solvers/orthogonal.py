@@ -10,11 +10,10 @@ import scipy.sparse as sp
 from ..arrays import Array, inner
 from ..compiler.form import Form
 from ..language.data_term import Curvature
-from ..storage.columns import Columns, dense, weighted_gram
+from ..storage.columns import Columns, are_swamped, cheapest, dense, sampled_rows, weighted_gram
 from ..storage.design import Design, column_squares
 from ..storage.in_memory import held
 from ..storage.views import Subset
-from .free_columns import clear_columns
 from .linear import DENSE_LIMIT, MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
 from .routing import Routing
 
@@ -43,6 +42,23 @@ def _is_uneven(columns: Columns) -> Array:
     return (2 * large < filled) | (visible + 1 < filled)
 
 
+def _centred(form: Form, rows: Array) -> Columns:
+    """Beside an intercept dense columns lose their centres, so that a large mean is not taken for the intercept's."""
+    columns, used = cheapest(form.design.columns(rows)), form.loss.rows_in_use
+    if sp.issparse(columns):
+        if used is not None:
+            columns.data *= used[columns.indices]
+        return columns
+    is_ones, counted = rows == form.intercept, np.arange(len(columns)) if used is None else np.flatnonzero(used)
+    if len(counted) and (form.loss.ignores_shifts or (is_ones.any() and len(rows) > 1)):
+        # A median, since the mean of a column with one huge entry would swamp its others.
+        middle = sampled_rows(columns, counted)[1]
+        columns -= middle * ~is_ones * ~are_swamped(columns if used is None else columns[counted], middle)
+    if used is not None:
+        columns[~used] = 0.0
+    return columns
+
+
 class Orthogonaliser:
     """The nearest dual point that is orthogonal to the columns of the `pinned` entries.
 
@@ -57,7 +73,7 @@ class Orthogonaliser:
         self.mask = np.broadcast_to(pinned[self.rows], (len(self.rows), form.shape[1]))
         self.places = np.nonzero(self.mask)
         self.design: Design = Subset(form.design, self.rows)
-        self.columns: Any = clear_columns(form, self.rows) if form.design.can_hold(len(self.rows)) else None
+        self.columns: Any = _centred(form, self.rows) if form.design.can_hold(len(self.rows)) else None
         if self.columns is not None:
             self.design = held(self.columns)
         entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]

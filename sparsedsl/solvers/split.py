@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, inner
 from ..compiler.form import Coupling, Form
 from ..compiler.regulariser import Regulariser, block_means
 from ..compiler.stacked import Stacked
@@ -63,7 +63,7 @@ class Split:
         typical = _typical_curvature(form, x)
         squares = column_squares(form.design, typical) if len(typical) else np.zeros(len(x))
         squares += 0.0 if form.penalty.ridge is None else form.penalty.ridge.mean(axis=1)
-        usual = float(np.exp(np.log(squares[squares > 0]).mean())) if squares.any() else 1.0
+        usual = float(np.exp(np.log(squares[squares > 0]).mean())) if squares.any() else _without_curvature(form)
         self.squares = np.where(squares > 1e-24 * usual, squares, usual)[:, None]
         penalty = form.penalty
         stiffness = block_means(self.squares[:, 0], penalty.block_of)[:, None]
@@ -132,6 +132,22 @@ def _typical_curvature(form: Form, x: Array) -> Array:
     if loss.has("curvature"):
         level = np.sqrt(level * loss.curvature(z).diagonal.mean()) or level
     return np.full(len(z), level or 1 / len(z))
+
+
+def _without_curvature(form: Form) -> float:
+    """The penalties' value over the squared length of x, at the size that the constraints and offsets ask for."""
+    sizes = [np.zeros(0)]
+    for coupling in form.couplings:
+        offset = coupling.offset[:, None]
+        away = coupling.penalty.excess(offset) if coupling.has_sets else np.abs(offset)
+        if away.any():
+            lengths = np.sqrt(coupling.matrix.power(2).sum(axis=1))
+            sizes.append(away[:, 0] / np.where(lengths > 0, lengths, np.inf))
+    if not (asked := np.concatenate(sizes)).any():
+        return 1.0
+    x = np.median(asked[asked > 0]) * np.random.default_rng(0).standard_normal(form.shape)
+    level = form.penalty_value(x) / inner(x, x)
+    return level if 0 < level < np.inf else 1.0
 
 
 def _same(x: Array) -> Array:

@@ -6,21 +6,30 @@ from ..arrays import EPS, Array, inner
 from ..compiler.form import Form
 from .workers.remote import within_reach
 
+_LEAST_VARIATION = 1e-8  # the share of the loss that counts without an intercept, even if y is constant
+
 
 def null_fit(form: Form) -> tuple[Array, float]:
-    """The point, and 1e-12 times its loss, or the loss's rounding error where it is fitted exactly."""
+    """The point, and 1e-12 times its loss, or the loss's rounding error where it is fitted exactly.
+
+    The loss is taken about the best constant without an intercept too, or a level in y would excuse any error.
+    """
     form = within_reach(form)
     x, loss = np.zeros(form.shape), form.loss
     if loss.distance is not None and form.offset is None:
-        (level, targets), noise = loss.distance, 0.0
+        level, targets = loss.distance
+        means = targets.sum(axis=0) / len(targets)
+        centred, share = targets - means, 1e-12 * _LEAST_VARIATION
         if form.ones is not None:
-            x[form.ones] = means = targets.sum(axis=0) / len(targets)
-            targets, noise = targets - means, (16 * EPS) ** 2 * len(targets) * inner(means, means)
-        return x, level * max(1e-12 * inner(targets, targets), noise) / 2
+            x[form.ones], share = means, (16 * EPS) ** 2
+        return x, level * max(1e-12 * inner(centred, centred), share * len(targets) * inner(means, means)) / 2
     z = np.zeros(loss.shape) if form.offset is None else form.offset
     value = loss.value(z)
-    if form.ones is not None and (shift := loss.best_shift(z)).any() and (trial := loss.value(z + shift)) < value:
-        x[form.ones], z, value = shift, z + shift, trial
+    if (shift := loss.best_shift(z)).any() and (trial := loss.value(z + shift)) < value:
+        if form.ones is None:
+            value = max(abs(trial), _LEAST_VARIATION * abs(value))
+        else:
+            x[form.ones], z, value = shift, z + shift, trial
     if form.ones is not None and loss.has("gradient") and loss.has("curvature"):
         for _ in range(2 if loss.is_quadratic else 50):
             slope, bend = loss.gradient(z).sum(axis=0), loss.curvature(z).diagonal.sum(axis=0)
