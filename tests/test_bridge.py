@@ -41,12 +41,12 @@ def written(objective, constraints="", **attributes):
     return cp.Problem(goal if isinstance(goal, cp.Maximize) else cp.Minimize(goal), eval(f"[{constraints}]", names))
 
 
-def assert_same_answer(problem):
+def assert_same_answer(problem, side=10):
     """cvxpy itself evaluates the objective and the constraints at our point."""
     optimum = problem.solve(solver="CLARABEL")
     assert problem.solve(method="sparsedsl") == pytest.approx(optimum, rel=3e-6, abs=1e-7)
     assert problem.status == "optimal" and problem.value == problem.objective.value
-    assert all(np.max(constraint.violation()) < 1e-5 for constraint in problem.constraints)
+    assert all(np.max(constraint.violation()) < 1e-6 * side for constraint in problem.constraints)
     return problem.solution.attr["fit"]
 
 
@@ -147,13 +147,17 @@ def test_other_spellings(objective):
         ("FIT", "norm(W, 2, axis=0) <= np.array([0.5, 1, 9])", {}),
         ("norm1(w)", "norm(z - y) <= 4", {}),
         ("norm1(w)", "X[:3] @ w == y[:3]", {}),
-        ("norm1(w)", "norm_inf(X.T @ (y - X @ w)) <= 5", {}),
         ("norm1(w)", "sum(exp(z)) - counts @ z <= 12", {}),
         ("sum_squares(w) + sum(u)", "multiply(sign, z) >= 1 - u, u >= 0", {}),
     ],
 )
 def test_constraints(objective, constraints, attributes):
     assert_same_answer(written(objective, constraints, **attributes))
+
+
+def test_the_dantzig_selector():
+    """Its rows' right sides are 5 +- X'y."""
+    assert_same_answer(written("norm1(w)", "norm_inf(X.T @ (y - X @ w)) <= 5"), side=5 + np.abs(X.T @ y).max())
 
 
 @pytest.mark.parametrize(

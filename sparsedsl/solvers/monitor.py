@@ -56,6 +56,11 @@ class Monitor:
     def gap(self) -> float:
         return self._gap_of(self.best)
 
+    @property
+    def least_objective(self) -> float:
+        """Of the feasible points so far."""
+        return self.best.objective if self._has_best and self.best.violation <= self.tol else np.inf
+
     def _gap_of(self, evaluation: Evaluation) -> float:
         distorted = self.distortion and 3 * self.distortion * evaluation.objective
         return max(evaluation.objective - self.bound, 0.0) + evaluation.rounding + distorted

@@ -163,8 +163,7 @@ class Multipliers:
 
     def _level(self, z: Array) -> float:
         """The size of the objective."""
-        best, own = self.monitor.best, abs(self.split.form.objective(self.x, z))
-        return (min(own, abs(best.objective)) if best.violation <= self.monitor.tol else own) or np.inf
+        return min(abs(self.split.form.objective(self.x, z)), abs(self.monitor.least_objective)) or np.inf
 
     def _flatness(self, z: Array, level: float) -> float:
         """Far out on its tail a loss has lost its curvature, and every stiffness must fall with it."""
