@@ -134,3 +134,14 @@ def test_a_resample_that_stops_early_is_no_vote():
     with pytest.warns(sd.ConvergenceWarning, match="leave out"):
         some, none = sd.stability(objective, **options), sd.stability(objective, fraction=1, **options)
     assert 0 < len(some.unconverged) < 8 and not some.features.any() and np.isnan(none.features).all()
+
+
+@pytest.mark.parametrize("fill", [1e9, 1e20])
+def test_bic_ignores_a_row_of_no_weight(fill):
+    X, z, rng = planted(60, 8, 0)
+    y, values = z + rng.standard_normal(60), np.geomspace(1, 0.01, 6)
+    X[0] = fill
+    kept = sd.path(sd.SquaredLoss(X, y, sample_weight=np.arange(60) > 0) + LAM * sd.L1(), LAM, values=values)
+    dropped = sd.path(sd.SquaredLoss(X[1:], y[1:]) + LAM * sd.L1(), LAM, values=values)
+    close(kept.degrees_of_freedom, [1 + len(fit.support) for fit in dropped])
+    assert np.diff(kept.criterion("bic")) == pytest.approx(np.diff(dropped.criterion("bic")), abs=1e-2)

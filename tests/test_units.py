@@ -108,3 +108,12 @@ def test_a_constant_in_y_does_not_decide_the_residual_test(shift):
     fit = sd.solve(sd.SquaredLoss(design, design @ [3, -2.8] + shift) + WithoutDual())
     assert fit.status == "converged"
     close(fit.coef, [2, -1.8], 1e-4)
+
+
+@pytest.mark.parametrize("columns, unit", [([1e9] * 5 + [1], 1e9), ([1] * 5 + [1e-9], 1), (1, 1e8)])
+@pytest.mark.parametrize("is_equality", [False, True])
+def test_a_column_or_a_response_in_other_units_excuses_no_miss(columns, unit, is_equality):
+    total = V.sum() == 1 if is_equality else V.sum() <= 1
+    fit = sd.solve(sd.SquaredLoss(TALL * columns @ V, unit * TALL.sum(axis=1)), [total, V >= 0, V[0] == V[5]])
+    assert fit.status == "optimal" and is_equality - 2e-6 <= fit[V].sum() <= 1 + 2e-6
+    assert fit[V][0] == pytest.approx(fit[V][5], abs=2e-6)

@@ -8,7 +8,7 @@ from .compiled import Instance
 from .form import Coupling, Form
 from .regulariser import Regulariser
 
-_LEAST_SIDE = 1e-2  # of a row's size. A right side below it may be what rounding left of 0
+_LEAST_SIDE = 1e-2  # of a row's terms, which cannot cancel to any number of digits
 _LEAST_SPREAD = 1e-6  # of a row's terms, for entries that are all but equal
 
 
@@ -50,8 +50,8 @@ def usual_residual(form: Form, loss: float, slopes: Array) -> float:
 class Misses:
     """Of one point, where the loss has this value and these slopes.
 
-    A row's miss is over its right side. Where that is 0 it is over the row's size: that of its terms, with every entry
-    counted as at least a usual one. Terms alone would not do, since those of a row that is met by zeros are noise.
+    A row's miss is over its right side. Where that is 0 it is over the row's size: that of its terms, and at least that
+    of a usual entry. Terms alone would not do, since those of a row that is met by zeros are noise.
     """
 
     def __init__(self, form: Form, x: Array, loss: float, slopes: Array) -> None:
@@ -72,19 +72,23 @@ class Misses:
 
     def _of(self, matrix: sp.csr_array, offset: Array, penalty: Regulariser, argument: Array) -> tuple[float, Array]:
         nearest, magnitudes = penalty.project(argument).ravel(), abs(matrix)
-        rounding = 16 * EPS * (magnitudes @ np.abs(self.x).ravel())
-        missed = np.maximum(np.abs(argument.ravel() - nearest) - rounding, 0.0)
+        terms = magnitudes @ np.abs(self.x).ravel()
+        missed = np.maximum(np.abs(argument.ravel() - nearest) - 16 * EPS * terms, 0.0)
         if not np.isfinite(missed).all():
             return np.inf, missed
         if not missed.any():
             return 0.0, missed
-        sizes, sides = self._sizes(matrix, magnitudes), np.abs(np.where(nearest == 0, offset, nearest))
-        sizes = np.where(sides > 0, np.maximum(sides, _LEAST_SIDE * sizes), sizes)
+        sides = np.abs(np.where(nearest == 0, offset, nearest))
+        # An x that reaches some right side is not noise, however little it moves the predictions.
+        is_real = bool(np.any((sides > 0) & (sides < 2 * terms) & (terms < 2 * sides)))
+        sizes = self._sizes(matrix, magnitudes, terms, is_real)
+        has_side = sides > 16 * EPS * sizes
+        sizes = np.where(has_side, np.maximum(sides, _LEAST_SIDE * np.minimum(sizes, terms)), sizes)
         for placed in penalty.opaque:  # such a set has no right side
             sizes[placed.positions] = max(sizes[placed.positions].max(), np.abs(nearest[placed.positions]).max())
         return float(np.max(missed[missed > 0] / sizes[missed > 0])), missed
 
-    def _sizes(self, matrix: sp.csr_array, magnitudes: sp.csr_array) -> Array:
+    def _sizes(self, matrix: sp.csr_array, magnitudes: sp.csr_array, terms: Array, is_real: bool) -> Array:
         x, form = self.x.ravel(), self.form
         reached = np.bincount(matrix.indices, minlength=len(x)) > 0
         if not reached.any():
@@ -98,10 +102,19 @@ class Misses:
             least[seen] = self.residual / np.sqrt(form.shape[0]) / effects[seen]
         if unseen.any():
             usual[unseen], least[unseen] = np.abs(x[unseen]).mean(), _centres(form)
-        terms = magnitudes @ np.maximum(np.abs(x), usual)
+        terms = np.maximum(terms, _by_least_term(magnitudes, usual))
         # A difference is as large as the entries' spread, whatever constant they share.
         spread = np.ptp(x[reached]) * magnitudes.sum(axis=1) + np.abs(matrix.sum(axis=1)) * np.abs(x[reached]).max()
-        return np.maximum(np.clip(spread, _LEAST_SPREAD * terms, terms), magnitudes @ least)
+        sizes = np.clip(spread, _LEAST_SPREAD * terms, terms)
+        return sizes if is_real else np.maximum(sizes, _by_least_term(magnitudes, least))
+
+
+def _by_least_term(magnitudes: sp.csr_array, sizes: Array) -> Array:
+    """Each row's sum, were its entries as small as the least of them. One in large units must not hide the others."""
+    out, filled = np.zeros(magnitudes.shape[0]), np.flatnonzero(np.diff(magnitudes.indptr))
+    own = np.where(sizes > 0, sizes, np.inf)[magnitudes.indices]
+    out[filled] = np.minimum.reduceat(own, magnitudes.indptr[filled])
+    return np.where(out < np.inf, out, 0.0) * magnitudes.sum(axis=1)
 
 
 def _centres(form: Form) -> float:

@@ -137,6 +137,7 @@ def _least_squares(problem: Problem, terms: list[DataTerm], count: int) -> tuple
     weights = np.broadcast_to(term.curvature(zero).diagonal, term.shape).reshape(n, k)
     y = -term.gradient(zero).reshape(n, k) / np.where(weights > 0, weights, 1.0)
     X, y = dense(layout.design.columns(np.arange(p))), y if layout.offset is None else y - layout.offset
+    X, y, weights = (own[weights.any(axis=1)] for own in (X, y, weights))
     if layout.ones is not None:
         X -= X.mean(axis=0) * (np.arange(p) != layout.ones)
     X /= np.where(X.any(axis=0), np.linalg.norm(X, axis=0), 1.0)

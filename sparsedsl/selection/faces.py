@@ -133,6 +133,7 @@ def _loss_hessian(form: Form, curvature: Any, entries: Array, basis: Any) -> Arr
     used, rows = np.unique(rows, return_inverse=True)
     form.design.check_copy("Counting degrees of freedom", len(used) * form.design.shape[0])
     columns = form.design.columns(used)
-    if form.intercept is not None and not sp.issparse(columns):  # large means would hide the rank
-        columns -= columns.mean(axis=0) * (used != form.intercept)
+    counted = curvature.diagonal.any(axis=1)
+    if form.intercept is not None and not sp.issparse(columns) and counted.any():  # large means would hide the rank
+        columns -= columns[counted].mean(axis=0) * (used != form.intercept)
     return curvature.on_basis(columns, rows, outputs, basis, form.shape[1])
