@@ -22,7 +22,7 @@ def inner(a: Array, b: Array) -> float:
 def offsets(sizes: Any) -> Array:
     """Where consecutive runs of these sizes start, then where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
+    starts[1:] = np.asarray(sizes).cumsum()
     return starts
 
 

@@ -9,29 +9,14 @@ from typing import NamedTuple
 import sparsedsl
 
 # Each may import those before it. `__init__` is the public interface, on which the rest are built.
-CORE = """
-    arrays errors options size_limits kernels storage structure atoms language losses penalties compiler solvers problem
+LAYERS = """
+    arrays errors options size_limits kernels storage structure linalg atoms language losses penalties
+    form compiler certificate solvers plot problem selection checks bridge __init__ metrics sklearn coding multitask
 """
-ORDER = [
-    *CORE.split(),
-    "selection",
-    "checks",
-    "bridge",
-    "__init__",
-    "metrics",
-    "sklearn",
-    "coding",
-    "multitask",
-    "plot",
-]
+ORDER = LAYERS.split()
 
 # What may point back, from inside a function.
 BACKWARDS = {
-    ("problem.fit", "plot"),  # the plot() methods
-    ("selection.comparison", "plot.convergence"),
-    ("selection.cross_validation", "plot"),
-    ("selection.paths", "plot"),
-    ("selection.subsampling", "plot"),
     ("language.expressions", "language.constraints"),  # `<=` makes a constraint on expressions
     ("language.expressions", "language.numpy_functions"),  # NumPy hands its functions to the expression
     ("problem.fit", "problem.verify"),  # verify() makes a second Fit
@@ -48,10 +33,6 @@ BEYOND_THE_INTERFACE = {
     "sklearn": "problem.predictor problem.stream selection.levels selection.threshold storage.tensors",
     "coding": "kernels.dictionary kernels.threads kernels.topics selection.each sklearn.base",
     "multitask": "selection.notices sklearn.base",
-    "plot": """
-        atoms atoms.latent compiler.model selection.comparison
-        structure.axis structure.forest structure.ties
-    """,
 }
 
 
@@ -95,6 +76,7 @@ def read_imports():
 
 
 MODULES, IMPORTS = read_imports()
+IMPORTS = [own for own in IMPORTS if not (own.when == "typing" and own.source.startswith("plot"))]  # what it draws
 FORWARDS = [own for own in IMPORTS if own.when != "call" or own[:2] not in BACKWARDS]
 
 
@@ -124,12 +106,17 @@ def test_no_modules_import_each_other():
 
 def test_the_compiler_and_the_solvers_know_no_built_in_term():
     """So a user's own loss or penalty can do all that a built-in one can."""
-    inner = [own for own in IMPORTS if layer(own.source) in ("compiler", "solvers")]
+    inner = [own for own in IMPORTS if layer(own.source) in ("form", "compiler", "certificate", "solvers")]
     named = {(own.source, own.name) for own in inner if layer(own.target) in ("losses", "penalties")}
     assert named == {("solvers.workers.local", "SquaredLoss")}  # it builds a local problem, and asks about no class
 
 
-def test_estimators_and_plots_are_built_on_the_public_interface():
+def test_the_solvers_see_only_the_normal_form():
+    inner = [own for own in IMPORTS if layer(own.source) in ("certificate", "solvers")]
+    assert [own for own in inner if layer(own.target) == "compiler"] == []
+
+
+def test_estimators_are_built_on_the_public_interface():
     for part, allowed in BEYOND_THE_INTERFACE.items():
         inside = [own for own in IMPORTS if layer(own.source) == part and layer(own.target) not in (part, "__init__")]
         assert {own.target for own in inside} - set(SHARED.split()) == set(allowed.split())

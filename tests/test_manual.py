@@ -10,8 +10,8 @@ from matplotlib import pyplot
 from test_public_names import PUBLIC
 
 import sparsedsl as sd
+from sparsedsl.certificate.gap import Certificate
 from sparsedsl.language import formula
-from sparsedsl.solvers.certificate import Certificate
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(page.relative_to(ROOT)): page.read_text("utf-8") for page in sorted(ROOT.glob("docs/**/*.md"))}

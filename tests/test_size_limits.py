@@ -12,8 +12,8 @@ from scipy.sparse.linalg import aslinearoperator, splu
 
 import sparsedsl as sd
 from sparsedsl.coding import DictionaryLearning
+from sparsedsl.linalg.fill import dense_core
 from sparsedsl.multitask import GOMTLRegressor, MTFLRegressor
-from sparsedsl.solvers.fill import dense_core
 
 X, y = regression(60, 40)
 Y = regression(60, 40, outputs=(30,))[1]

@@ -100,6 +100,11 @@ class Separable(Opaque):
     def has_groups(self) -> bool:
         return self.functions.unit == "group"
 
+    @property
+    def is_rigid(self) -> bool:
+        """Whether its groups mean nothing without all their entries."""
+        return self.has_groups and not self.penalty.ignores_zeros
+
     @cached_property
     def starts(self) -> Array:
         return offsets(self.sizes)
@@ -111,6 +116,11 @@ class Separable(Opaque):
 
     def keeping(self, groups: Array) -> "Separable":
         return replace(self, sizes=self.sizes[groups], weights=self.weights[groups])
+
+    def on_entries(self, kept: Array) -> "Separable":
+        sizes = np.bincount(self.holder[kept], minlength=len(self.sizes))
+        assert not self.is_rigid or (sizes % self.sizes == 0).all(), "the entries cut through a group"
+        return replace(self, sizes=sizes[sizes > 0], weights=self.weights[sizes > 0])
 
     def stage(self, places: Array, blocks: Array) -> Any:
         """The kernel, for entries that lie at `places` in block order, where the blocks start at `blocks`."""

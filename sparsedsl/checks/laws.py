@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array, Shape, inner
 from ..errors import ModelError
 from ..options import as_number, is_position
-from ..solvers.conic import solve_quietly
+from ..problem.conic.solver import solve_quietly
 from .search import Case, uphold
 
 Broken = tuple[str, Case] | None

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from ..arrays import Array
 from ..atoms import Differences
 from ..atoms.opaque import Opaque
 from ..errors import SolveError, counted, some
+from ..form.form import Coupling, Form
+from ..form.stacked import Stacked
 from ..language.data_term import DataTerm
 from ..language.expressions import Variable
-from ..language.scalars import Multiplier, Parameter, Values
+from ..language.scalars import Multiplier, Parameter, Sweep, Values
 from ..size_limits import check_size
-from .form import Coupling, Form
 from .fusion import Graph, is_difference, recognised
 from .latent import hidden_parts, lowered
 from .layout import Layout, constant_of
@@ -26,7 +28,6 @@ from .links import MOST_APART, Mapped, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
 from .picks import without_factors
-from .stacked import Stacked
 
 
 class Compiled:
@@ -128,10 +129,12 @@ class Compiled:
         # Every priced form has the same couplings.
         return couplings if self.model.budgets else [coupling for coupling in couplings if not coupling.is_void]
 
-    def structure_at(self, values: Values) -> tuple[float, ...]:
-        """Equal for values that give the same loss, and penalties that differ only in their positive weights."""
-        losses = (piece.multiplier.evaluate(values) for uses in self._losses for piece in uses)
-        return *losses, *(multiplier.evaluate(values) > 0 for multiplier in self.model.multipliers)
+    def stretches(self, sweep: Sweep) -> list[Sweep]:
+        """Within each the loss is the same, and the penalties differ only in their positive weights."""
+        losses = [sweep.of(piece.multiplier) for uses in self._losses for piece in uses]
+        marks = np.array([*losses, *(sweep.of(multiplier) > 0 for multiplier in self.model.multipliers)])
+        cuts = (1 + (marks[:, 1:] != marks[:, :-1]).any(axis=0).nonzero()[0]).tolist()
+        return [sweep.part(*ends) for ends in pairwise([0, *cuts, len(sweep)])] if cuts else [sweep]
 
     def form_like(self, values: Values, known: Values, base: Form) -> Form:
         """Sharing what it can with `base`, the form at `known`. Both have one structure, and no budgets."""

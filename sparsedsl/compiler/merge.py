@@ -11,10 +11,10 @@ from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Atom
 from ..atoms.opaque import Opaque
 from ..errors import counted
-from ..language.scalars import Multiplier, Values
+from ..form.regulariser import Placed, Regulariser
+from ..language.scalars import Multiplier, Sweep, Values
 from .layout import Placement
 from .merge_groups import Family, Nested, families, follows, magnitudes, nested
-from .regulariser import Placed, Regulariser
 from .weighted import Weighted, combined
 
 
@@ -143,6 +143,21 @@ class Merged:
         if max(ratios) > (1 + 4 * EPS) * min(ratios) or not 1e-100 < ratios[0] < 1e100:
             return self.regulariser(values)
         return base.scaled(ratios[0], self.ridge.evaluate(values))
+
+    def multiples(self, sweep: Sweep) -> Array | None:
+        """At each level of a stretch, the magnitudes, the groups and the squares over those at its first.
+
+        None if one of the three does not change in proportion.
+        """
+        groups = [unit for item in self.nested for unit, _ in item.weights]
+        groups += [term.multiplier for term in self.opaque if not term.atom.is_set]
+        multiples = np.ones((len(sweep), 3))
+        for column, units in enumerate(([unit for unit, _ in self.l1], groups, [unit for unit, _ in self.ridge])):
+            if ratios := [own / own[0] for own in map(sweep.of, units) if own[0]]:
+                multiples[:, column] = first = ratios[0]
+                if any((np.abs(own - first) > 4 * EPS * first).any() for own in ratios[1:]):
+                    return None
+        return multiples if multiples.min() > 1e-100 and multiples.max() < 1e100 else None
 
     def _scaled_bounds(self) -> tuple[Array, Array] | None:
         if self.bounds is None or self.scale is None:

@@ -8,9 +8,9 @@ import numpy as np
 from ..arrays import Array, offsets
 from ..atoms import GroupNorms, IndexSets
 from ..errors import counted
+from ..form.layers import Layer
 from ..language.scalars import Multiplier, Values
 from ..structure.forest import Forest, as_forest
-from .layers import Layer
 from .layout import Placement
 from .weighted import Weighted
 

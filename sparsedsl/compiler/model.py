@@ -22,7 +22,7 @@ from ..language.expressions import Expression, Point, Variable, labels_along
 from ..language.linear_maps import Gather, Mix
 from ..language.loss import Loss
 from ..language.penalty import Penalty
-from ..language.scalars import Multiplier, Parameter, Values, parameter_values
+from ..language.scalars import Multiplier, Parameter, Sweep, Values, parameter_values
 from ..language.terms import Sum, Term, leaves
 from ..storage.labels import Labels, is_count, leading
 from ..structure.axis import Domain
@@ -197,6 +197,13 @@ class Model:
         for multiplier in self.multipliers:
             multiplier.checked(values)
         return values
+
+    def sweep(self, params: Mapping[Any, Any], lam: Parameter, levels: Array) -> Sweep:
+        sweep = Sweep(self.values({**params, lam: levels[0]}), lam, levels)
+        for multiplier in self.multipliers:
+            own = sweep.of(multiplier)
+            multiplier.checked(sweep[int(np.argmin((own >= 0) & (own < np.inf)))])
+        return sweep
 
     def total(self, point: Point, values: Values, price: Parameter | None = None) -> float:
         """The objective, or with a price that budget's left side. Sets are left out."""

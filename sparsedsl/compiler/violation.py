@@ -1,15 +1,11 @@
-"""By how much a point misses its constraints, as a share that does not depend on the data's units."""
+"""The worst miss of a model's sets, budgets and counts."""
 
 import numpy as np
-import scipy.sparse as sp
 
-from ..arrays import EPS, Array, inner
+from ..arrays import Array
+from ..form.form import Form
+from ..form.misses import Misses
 from .compiled import Instance
-from .form import Coupling, Form
-from .regulariser import Regulariser
-
-_LEAST_SIDE = 1e-2  # of a row's terms, which cannot cancel to any number of digits
-_LEAST_SPREAD = 1e-6  # of a row's terms, for entries that are all but equal
 
 
 def violation(instance: Instance, x: Array) -> float:
@@ -38,86 +34,3 @@ def _uncancelled(form: Form, x: Array) -> float:
     mixed[rows] = np.abs(x[rows]).mean() * np.random.default_rng(0).standard_normal(x[rows].shape)
     value = form.objective(mixed, form.predictions(mixed))
     return value if np.isfinite(value) else 0.0
-
-
-def usual_residual(form: Form, loss: float, slopes: Array) -> float:
-    """How far the predictions move for the loss to change by its own size. It gives a size to an x that is noise."""
-    steepness = form.loss.steepness(slopes)
-    above = loss - form.loss.floor if np.isfinite(form.loss.floor) else abs(loss)
-    return above / steepness if 0 < steepness < np.inf and 0 < above < np.inf else 0.0
-
-
-class Misses:
-    """Of one point, where the loss has this value and these slopes.
-
-    A row's miss is over its right side. Where that is 0 it is over the row's size: that of its terms, and at least that
-    of a usual entry. Terms alone would not do, since those of a row that is met by zeros are noise.
-    """
-
-    def __init__(self, form: Form, x: Array, loss: float, slopes: Array) -> None:
-        self.form, self.x, self.residual = form, x, usual_residual(form, loss, slopes)
-
-    def of_entries(self) -> float:
-        """For the bounds and sets on x itself."""
-        penalty = self.form.penalty
-        if not penalty.has_sets or not penalty.excess(self.x).any():
-            return 0.0
-        held = np.flatnonzero(~np.broadcast_to(penalty.sets_alone().free, self.x.shape))
-        matrix = sp.csr_array((np.ones(len(held)), (held, held)), (self.x.size, self.x.size))
-        return self._of(matrix, np.zeros(self.x.size), penalty, self.x)[0]
-
-    def of_rows(self, coupling: Coupling) -> tuple[float, Array]:
-        """The worst share, and each row's miss beyond its rounding error."""
-        return self._of(coupling.matrix, coupling.offset, coupling.penalty, coupling.argument(self.x))
-
-    def _of(self, matrix: sp.csr_array, offset: Array, penalty: Regulariser, argument: Array) -> tuple[float, Array]:
-        nearest, magnitudes = penalty.project(argument).ravel(), abs(matrix)
-        terms = magnitudes @ np.abs(self.x).ravel()
-        missed = np.maximum(np.abs(argument.ravel() - nearest) - 16 * EPS * terms, 0.0)
-        if not np.isfinite(missed).all():
-            return np.inf, missed
-        if not missed.any():
-            return 0.0, missed
-        sides = np.abs(np.where(nearest == 0, offset, nearest))
-        # An x that reaches some right side is not noise, however little it moves the predictions.
-        is_real = bool(np.any((sides > 0) & (sides < 2 * terms) & (terms < 2 * sides)))
-        sizes = self._sizes(matrix, magnitudes, terms, is_real)
-        has_side = sides > 16 * EPS * sizes
-        sizes = np.where(has_side, np.maximum(sides, _LEAST_SIDE * np.minimum(sizes, terms)), sizes)
-        for placed in penalty.opaque:  # such a set has no right side
-            sizes[placed.positions] = max(sizes[placed.positions].max(), np.abs(nearest[placed.positions]).max())
-        return float(np.max(missed[missed > 0] / sizes[missed > 0])), missed
-
-    def _sizes(self, matrix: sp.csr_array, magnitudes: sp.csr_array, terms: Array, is_real: bool) -> Array:
-        x, form = self.x.ravel(), self.form
-        reached = np.bincount(matrix.indices, minlength=len(x)) > 0
-        if not reached.any():
-            return np.zeros(matrix.shape[0])
-        effects = np.repeat(form.effects, form.shape[1])
-        seen, unseen = reached & (effects > 0), reached & (effects == 0)
-        usual, least = np.zeros((2, len(x)))
-        if seen.any():
-            moves = x[seen] * effects[seen]
-            usual[seen] = np.sqrt(inner(moves, moves) / len(moves)) / effects[seen]
-            least[seen] = self.residual / np.sqrt(form.shape[0]) / effects[seen]
-        if unseen.any():
-            usual[unseen], least[unseen] = np.abs(x[unseen]).mean(), _centres(form)
-        terms = np.maximum(terms, _by_least_term(magnitudes, usual))
-        # A difference is as large as the entries' spread, whatever constant they share.
-        spread = np.ptp(x[reached]) * magnitudes.sum(axis=1) + np.abs(matrix.sum(axis=1)) * np.abs(x[reached]).max()
-        sizes = np.clip(spread, _LEAST_SPREAD * terms, terms)
-        return sizes if is_real else np.maximum(sizes, _by_least_term(magnitudes, least))
-
-
-def _by_least_term(magnitudes: sp.csr_array, sizes: Array) -> Array:
-    """Each row's sum, were its entries as small as the least of them. One in large units must not hide the others."""
-    out, filled = np.zeros(magnitudes.shape[0]), np.flatnonzero(np.diff(magnitudes.indptr))
-    own = np.where(sizes > 0, sizes, np.inf)[magnitudes.indices]
-    out[filled] = np.minimum.reduceat(own, magnitudes.indptr[filled])
-    return np.where(out < np.inf, out, 0.0) * magnitudes.sum(axis=1)
-
-
-def _centres(form: Form) -> float:
-    """The size of the points that penalties such as L1(w - c) draw x to."""
-    drawing = [coupling for coupling in form.couplings if not coupling.has_sets and coupling.offset.any()]
-    return min((np.abs(c.offset).sum() / (abs(c.matrix).sum() or np.inf) for c in drawing), default=0.0)

@@ -6,6 +6,7 @@ that stop the flow are those of the solution, and the parts between them are ind
 the flows. Maximum flows come from push-relabel (Goldberg and Tarjan 1988).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,25 +32,32 @@ class _Network(NamedTuple):
     capacity: Array
     flow: Array
     y: Array
+    masses: Array  # empty if all are 1
     degree: Array  # counts uncut arcs
     height: Array
     order: Array
     queue: Array
 
 
-def solve_by_cuts(arcs: Arcs, y: Array, capacities: Array, flows: Array, noise: float, variance: float) -> None:
+def solve_by_cuts(
+    arcs: Arcs, y: Array, capacities: Array, flows: Array, noise: float, variance: float, masses: Array,
+    is_late: Callable[[], bool],
+) -> None:  # fmt: skip
     """Move `flows` to the dual solution and y = v - D' flows to the prox.
 
     Differences up to `noise` are rounding. A piece counts as fused once the variance of y on it is at most `variance`,
-    which adds half of that for each node to the duality gap.
+    which adds half of that for each node to the duality gap. With `masses`, of at most 1, y = v - D' flows / masses.
+    Once it `is_late`, it leaves flows that are only feasible.
     """
     capacity, flow = np.empty((2, len(arcs.target)))
     height, order, queue = np.empty((3, len(y)), Index)
     degree = np.diff(arcs.first)
-    network = _Network(arcs.first, arcs.target.copy(), arcs.reverse, capacity, flow, y, degree, height, order, queue)
+    network = _Network(
+        arcs.first, arcs.target.copy(), arcs.reverse, capacity, flow, y, masses, degree, height, order, queue
+    )
     pieces = _load(network, arcs.of_edge, capacities, flows)
     threads = thread_count(20 * len(flows))
-    while len(pieces):
+    while len(pieces) and not is_late():
         pieces = pieces[np.argsort(pieces[:, 0] - pieces[:, 1])]
         shares = [pieces[thread::threads].copy() for thread in range(min(threads, len(pieces)))]
         # Threads come back often, to share out the pieces anew.
@@ -89,16 +97,19 @@ def _divide(net: _Network, given: Array, noise: float, variance: float, budget: 
         level, spread, n_arcs = _summarise(net, nodes)
         budget -= n_arcs
         if spread > variance:
+            _weigh(net, nodes, level, 1)  # a node's surplus is its mass times its height above the level
             if rounds == 0 and n_arcs == 2 * (len(nodes) - 1):
                 _route_on_tree(net, nodes, level)
             sign = -1.0 if rounds % 2 and rounds < _TURNS else 1.0
             reached = _label(net, nodes, queue, level, sign, noise)
             if _push_wave(net, queue[:reached], level, sign, noise):
                 _discharge(net, queue, reached, level, sign, noise, n_arcs // 2 + 20)
+                _weigh(net, nodes, level, -1)
                 pieces[count, 2] += 1
                 count += 1
                 continue
             if _cut_unreached(net, nodes, level, sign, noise):
+                _weigh(net, nodes, level, -1)
                 count = _push_components(net, start, stop, pieces, count)
                 continue
         for node in nodes:
@@ -109,15 +120,23 @@ def _divide(net: _Network, given: Array, noise: float, variance: float, budget: 
 @helper
 def _summarise(net: _Network, nodes: Array) -> tuple[float, float, int]:
     """The mean and variance of y on a piece, and its number of uncut arcs."""
-    origin, total, squares, n_arcs = 0.0, 0.0, 0.0, 0
+    origin, mass, total, squares, n_arcs = 0.0, 0.0, 0.0, 0.0, 0
     for node in nodes:
-        origin += net.y[node]
-    origin /= len(nodes)
+        own = net.masses[node] if len(net.masses) else 1.0
+        origin, mass = origin + own * net.y[node], mass + own
+    origin /= mass
     for node in nodes:  # a second pass, because an error in the mean is gathered in one node, times the piece's size
-        total += net.y[node] - origin
-        squares += (net.y[node] - origin) ** 2
+        own = net.masses[node] if len(net.masses) else 1.0
+        total += own * (net.y[node] - origin)
+        squares += own * (net.y[node] - origin) ** 2
         n_arcs += net.degree[node]
-    return origin + total / len(nodes), squares / len(nodes) - (total / len(nodes)) ** 2, n_arcs
+    return origin + total / mass, squares / mass - (total / mass) ** 2, n_arcs
+
+
+@helper
+def _weigh(net: _Network, nodes: Array, level: float, power: int) -> None:
+    for node in nodes[: len(net.masses)]:
+        net.y[node] = level + (net.y[node] - level) * (net.masses[node] if power > 0 else 1 / net.masses[node])
 
 
 @helper

@@ -4,6 +4,8 @@ Over-relaxed sweeps of dual coordinate ascent are cheap and settle the flows loc
 start. They are slow to even out wide pieces, so minimum cuts take over their flows and finish.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..arrays import EPS, Array
@@ -22,7 +24,7 @@ _FEW_EDGES = 20_000  # up to here a whole batch is one call
 
 
 class FlowGraph:
-    """A graph laid out for many calls of `prox`. It holds no state between them, so threads may share it."""
+    """A graph laid out for many proxes. It holds no state between them, so threads may share it."""
 
     def __init__(self, n_nodes: int, tails: Array, heads: Array) -> None:
         self._layout = lay_out(n_nodes, tails, heads, thread_count(2 * len(tails)))
@@ -32,17 +34,15 @@ class FlowGraph:
         """The edges, in an order in which neighbours share no node."""
         return self._layout.edges
 
-    def prox(self, v: Array, weights: Array, step: float, flows: Array, tolerance: float) -> Array:
-        """The minimiser of |x - v|^2 / 2 + step * sum(weights * |x[tails] - x[heads]|)."""
-        return self.solve(v, weights, step, flows, tolerance)[0]
-
     def solve(
-        self, v: Array, weights: Array, step: float, flows: Array, tolerance: float
+        self, v: Array, weights: Array, step: float, flows: Array, tolerance: float, is_late: Callable[[], bool] = bool
     ) -> tuple[Array, float, float]:
-        """The prox, its objective, and its duality gap, which is at most tolerance * objective or else rounding.
+        """The minimiser of |x - v|^2 / 2 + step * sum(weights * |x[tails] - x[heads]|), that objective, and its duality
+        gap, which is at most tolerance * objective or else rounding.
 
         `flows` is a warm start, and is overwritten with the dual point: x is about v - D' flows, where
-        D x = x[tails] - x[heads]. Weights of length one stand for uniform weights.
+        D x = x[tails] - x[heads]. Weights of length one stand for uniform weights. Once it `is_late`, the gap is
+        whatever has been reached.
         """
         layout = self._layout
         if not len(layout.edges):
@@ -62,14 +62,29 @@ class FlowGraph:
                 goal, progress = tolerance * max(objective - gap, 0.0), gap / last_gap
                 certified = gap <= tolerance * objective
             # Go on only if the remaining batches, at the latest rate, would reach the goal.
-            if certified or (batch >= _SURE_BATCHES and gap * min(progress, 1.0) ** (len(_BATCHES) - batch) > goal):
+            if (
+                certified
+                or is_late()
+                or (batch >= _SURE_BATCHES and gap * min(progress, 1.0) ** (len(_BATCHES) - batch) > goal)
+            ):
                 break
         if not certified:
             y = _values(*ends, own_flows, v - v.mean())  # centred, so that an offset in v is not taken for its scale
             noise = 8 * EPS * float(np.ptp(v))
-            solve_by_cuts(layout.arcs, y, capacities, own_flows, noise, goal / len(v))
+            solve_by_cuts(layout.arcs, y, capacities, own_flows, noise, goal / len(v), np.zeros(0), is_late)
             x, objective, gap = _fuse(*edges, v, y, noise)
         return _scatter(layout.nodes, layout.edges, x, own_flows, flows), objective, gap
+
+    def weighted_prox(
+        self, v: Array, masses: Array, weights: Array, step: float, flows: Array, is_late: Callable[[], bool]
+    ) -> Array:
+        """The exact prox, with each node's square times its mass. The masses are positive and at most 1."""
+        layout, centre = self._layout, v.mean()
+        ends, masses = (layout.tails, layout.heads), masses[layout.nodes]
+        v, capacities, own_flows, y = _gather(layout.nodes, layout.edges, *ends, v - centre, weights, step, flows)
+        y = v + (y - v) / masses
+        solve_by_cuts(layout.arcs, y, capacities, own_flows, 8 * EPS * float(np.ptp(v)), 0.0, masses, is_late)
+        return _scatter(layout.nodes, layout.edges, y + centre, own_flows, flows)
 
     def _sweep(self, edges: tuple[Array, Array, Array, Array], y: Array, sweeps: int) -> None:
         """Threads sweep inside their own parts, then this one sweeps the edges between parts."""

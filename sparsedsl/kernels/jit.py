@@ -15,16 +15,19 @@ import sys
 import threading
 import types
 from collections.abc import Callable
+from importlib.util import resolve_name
 from typing import Any, TypeVar, cast
 
 import numba
 import numba.core.event
-from numba.extending import overload, register_jitable
+from numba.core import cgutils
+from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Not fastmath=True: that assumes there are no infinities, and bounds and weights may be infinite.
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS["no_cfunc_wrapper"] = True
 # What numba raises, before the kernel runs, for a cache file that is damaged or out of reach.
 _CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 _lock = threading.Lock()
@@ -66,12 +69,22 @@ def helper(function: Function) -> Function:
 
 
 def routine(function: Function) -> Function:
-    """A helper that is too long to be copied into each caller."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    """A kernel that other kernels can call too."""
+    call = kernel(function)
+
+    @overload(call, strict=False, jit_options=_OPTIONS)
+    @functools.wraps(function)
+    def select(*_: Any) -> Any:
+        return function
+
+    return call
 
 
 def dispatched(function: Function) -> Function:
-    """Make `function(kind, ...)` call the method of the same name on the kind's class, inside a kernel too."""
+    """Make `function(kind, ...)` call the method of the same name on the kind's class, inside a kernel too.
+
+    A method that is a `kernel` is compiled for Python's calls as well.
+    """
 
     @functools.wraps(function)
     def call(kind: Any, *arguments: Any) -> Any:
@@ -80,9 +93,37 @@ def dispatched(function: Function) -> Function:
     @overload(call, strict=False, jit_options={"forceinline": True, **_OPTIONS})
     @functools.wraps(function)
     def select(kind: Any, *_: Any) -> Any:
-        return getattr(kind.instance_class, function.__name__)
+        return inspect.unwrap(getattr(kind.instance_class, function.__name__))
 
     return cast(Function, call)
+
+
+def borrowed(value: Any) -> Any:
+    """An array, or nested tuples of them, whose references a kernel does not count. The caller must keep them alive.
+
+    Counting is atomic, and in loops over short blocks it costs more than the arithmetic.
+    """
+    return value
+
+
+@intrinsic
+def _borrowed(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def without_owner(kind: Any, item: Any) -> Any:
+            if isinstance(kind, numba.types.Array):
+                array = cgutils.create_struct_proxy(kind)(context, builder, value=item)
+                array.meminfo = cgutils.get_null_value(array.meminfo.type)
+                return array._getvalue()
+            for place, own in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
+                item = builder.insert_value(item, without_owner(own, builder.extract_value(item, place)), place)
+            return item
+
+        return without_owner(value, arguments[0])
+
+    return value(value), generate
+
+
+overload(borrowed, jit_options={"forceinline": True, **_OPTIONS})(lambda value: lambda value: _borrowed(value))
 
 
 def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
@@ -106,16 +147,21 @@ def _clone(function: Any, kinds: tuple[type, ...], cache: bool = True) -> Any:
         compiled = numba.njit(nogil=True, cache=cache, **_OPTIONS)(clone)
     except RuntimeError:  # no folder is writable: compile in each process
         compiled = numba.njit(nogil=True, **_OPTIONS)(clone)
-    _announce_compiling(compiled)
+    _announcer.watched.add(compiled)
     return compiled
 
 
 @functools.cache
 def _reachable_source(module: str) -> bytes:
-    """A module's source, and for one of ours that of the kernel modules that it imports."""
+    """A hash of a module's source, and for one of ours of the kernel modules that it imports."""
     source = inspect.getsource(sys.modules[module])
-    imported = re.findall(r"^from \.(\w+) import", source, re.MULTILINE) if module.startswith(f"{__package__}.") else []
-    return b"".join([source.encode(), *(_reachable_source(f"{__package__}.{name}") for name in imported)])
+    names = re.findall(r"^from (\.[\w.]+) import", source, re.MULTILINE) if _is_kernels(module) else []
+    imported = filter(_is_kernels, (resolve_name(name, module.rpartition(".")[0]) for name in names))
+    return hashlib.sha256(b"".join([source.encode(), *map(_reachable_source, imported)])).digest()
+
+
+def _is_kernels(module: str) -> bool:
+    return module.startswith(f"{__package__}.")
 
 
 class _Announcer(numba.core.event.Listener):
@@ -123,11 +169,10 @@ class _Announcer(numba.core.event.Listener):
 
     def __init__(self) -> None:
         self.watched: set[Any] = set()
-        self.said = self.is_new = False
+        self.said = False
 
     def on_start(self, event: Any) -> None:
-        self.is_new |= event.data["dispatcher"] in self.watched
-        if self.is_new and not self.said:
+        if not self.said and event.data["dispatcher"] in self.watched:
             self.said = True
             print("sparsedsl: compiling kernels for this kind of model; later runs reuse them.", file=sys.stderr)
 
@@ -137,10 +182,3 @@ class _Announcer(numba.core.event.Listener):
 
 _announcer = _Announcer()
 numba.core.event.register("numba:compile", _announcer)
-_announce_compiling = _announcer.watched.add
-
-
-def has_compiled() -> bool:
-    """Whether a kernel was missing from the cache since the last call."""
-    is_new, _announcer.is_new = _announcer.is_new, False
-    return is_new

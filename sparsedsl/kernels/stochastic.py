@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from .blocks import block_prox, first, index, row_at, width
-from .descent import entry, length
+from .columns import entry, length
 from .jit import helper, kernel
 from .row_gradients import RowGradient, row_gradient
 

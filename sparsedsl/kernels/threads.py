@@ -18,6 +18,7 @@ from typing import Any
 import numba
 
 _limit: ContextVar[int] = ContextVar("thread_limit", default=numba.config.NUMBA_NUM_THREADS)
+is_blas_serial: ContextVar[bool] = ContextVar("is_blas_serial", default=False)
 _blas_lock = threading.Lock()
 _blas_settings: list[dict[Any, int]] = []  # for each limit in force, what it found in the libraries that it lowered
 # Waking a thread costs about as much as this many multiply-adds.
@@ -64,16 +65,39 @@ def limit_threads(count: int | None) -> Iterator[None]:
     if count is None:
         yield
         return
+    with _blas_limit(count), _setting(_limit, count):
+        yield
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, and leave the cores to the kernels' pool.
+
+    NumPy and SciPy each bring a BLAS whose idle threads spin, so work that uses both in turn waits for a core.
+    """
+    with contextlib.nullcontext() if is_blas_serial.get() else _blas_limit(1), _setting(is_blas_serial, True):
+        yield
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextlib.contextmanager
+def _blas_limit(count: int) -> Iterator[None]:
     libraries = _blas().lib_controllers
     with _blas_lock:
         found = {library: threads for library in libraries if (threads := library.num_threads) > count}
         _set_blas(dict.fromkeys(found, count))
         _blas_settings.append(found)
-    token = _limit.set(count)
     try:
         yield
     finally:
-        _limit.reset(token)
         with _blas_lock:  # the latest, whoever set it: solves on several threads end in any order
             _set_blas(_blas_settings.pop())
 

@@ -12,6 +12,8 @@ from ..atoms.base import Conic
 from ..atoms.calls import call_checked, call_named, checked_result, cvxpy_form
 from ..atoms.program import NotWritable, Program, Rows
 from ..errors import ModelError
+from ..kernels.path import losses as compiled
+from ..kernels.row_gradients import CLASS_SHORTFALLS, EXPONENTIAL, SOFTMAX, RowGradient
 from .curvature import ContrastCurvature, Curvature, row_sums
 from .newton_prox import newton_prox
 
@@ -54,6 +56,10 @@ class DataTerm(ABC):
     @abstractmethod
     def to_cvxpy(self, z: Any) -> Conic:
         """`z` is flattened in C order."""
+
+    def compiled(self) -> Any:
+        """A new kind for the path's loop, with no offset yet. None if it has none."""
+        return None
 
     def write(self, program: Program, z: Rows) -> None:
         if not (self.has("gradient") and self.has("curvature")):
@@ -124,6 +130,28 @@ class RowSum(DataTerm):
             return self._defines("gradient") and self._defines("curvature")
         return method == "to_cvxpy" and self.is_quadratic
 
+    @cached_property
+    def formula(self) -> RowGradient | None:
+        """The loss's compiled form, unless a subclass has changed what that stands for."""
+        for own in map(vars, type(self.loss).__mro__):
+            if "_row_gradient" in own:
+                return self.loss._row_gradient()
+            if own.keys() & {"value", "gradient", "curvature"}:
+                break
+        return None
+
+    def compiled(self) -> Any:
+        if self.formula is None or (formula := self.formula.formula) == CLASS_SHORTFALLS:
+            return None
+        data: Array = np.zeros((3 + (formula == EXPONENTIAL), *self.shape[::-1]))
+        data[compiled.WEIGHT], data[compiled.TARGET] = self.weights.T, self.targets.T
+        data = data.reshape(len(data), -1)
+        if formula == EXPONENTIAL:
+            np.log(data[compiled.TARGET], out=data[compiled.LOG_TARGET], where=data[compiled.TARGET] > 0)
+        if formula == SOFTMAX:
+            return compiled.Softmax(compiled.AcrossOutputs(), data)
+        return compiled.EntryLoss(compiled.Diagonal(), data, formula, float(self.formula.limit))
+
     def _defines(self, method: str) -> bool:
         return getattr(self.loss, method, None) is not None
 
@@ -137,6 +165,13 @@ class RowSum(DataTerm):
         """The loss of some columns of z, if it does not couple them."""
         weights = self.weights[:, outputs] if self.weights.shape[1] > 1 else self.weights
         return RowSum(self.loss, self.targets[:, outputs], weights)
+
+    def values_on(self, rows: Array, z: Array) -> Array:
+        """The part of some rows, for each of a stack of their predictions."""
+        count, k, weights = len(z), self.shape[1], self.weights[rows]
+        z, targets = z.reshape(-1, k), np.tile(self.targets[rows], (count, 1))
+        values = self._call("value", (len(z),) if self.loss.couples_outputs else z.shape, z, targets)
+        return np.where(weights > 0, weights * values.reshape(count, len(rows), -1), 0.0).sum(axis=(1, 2))
 
     def value_by_output(self, z: Array) -> Array:
         return self._weighted(self._call("value", self.shape, z, self.targets)).sum(axis=0)

@@ -7,6 +7,9 @@ import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
+from ..arrays import Array
 from ..errors import ModelError, some
 from ..options import as_number
 from . import formula
@@ -162,6 +165,34 @@ class Multiplier:
         if self.symbol is None:
             return formula.number(self.factor)
         return scalar_formula(self.symbol if self.factor == 1 else self.factor * self.symbol)
+
+
+class Sweep:
+    """The parameters' values, as one of them takes each of `levels`."""
+
+    def __init__(self, values: Values, parameter: Parameter, levels: Array) -> None:
+        self.values, self.parameter, self.levels = values, parameter, levels
+        self._known: dict[Hashable, Array] = {parameter.key: levels}
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    def __getitem__(self, place: int) -> Values:
+        return {**self.values, self.parameter: float(self.levels[place])}
+
+    def part(self, start: int, stop: int) -> "Sweep":
+        part = Sweep(self.values, self.parameter, self.levels[start:stop])
+        part._known = {key: own[start:stop] for key, own in self._known.items()}
+        return part
+
+    def of(self, multiplier: Multiplier) -> Array:
+        """Its value at each level."""
+        symbol = multiplier.symbol
+        if symbol is None or self.parameter not in symbol.parameters:
+            return np.full(len(self), multiplier.evaluate(self.values))
+        if symbol.key not in self._known:
+            self._known[symbol.key] = np.array([symbol.evaluate(self[place]) for place in range(len(self))])
+        return multiplier.factor * self._known[symbol.key]
 
 
 def _parameter_value(name: str, value: Any) -> float:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..atoms.base import Conic
+from ..kernels.path import losses as compiled
 from ..kernels.recurrence import discounted_sums
 from ..language.curvature import Curvature, ImplicitCurvature
 from ..language.data_term import DataTerm
@@ -90,6 +91,12 @@ class PartialLikelihood(DataTerm):
 
     def scaled(self, factor: float) -> "PartialLikelihood":
         return PartialLikelihood(self.sets, factor * self.factor)
+
+    def compiled(self) -> Any:
+        sets, data, deaths = self.sets, np.zeros((3, self.sets.rows)), np.zeros(len(self.sets.order))
+        data[compiled.WEIGHT, sets.order], deaths[sets.ends] = sets.weights[:, 0], self.factor * sets.totals[:, 0]
+        data[compiled.TARGET, sets.order] = self.factor * sets.events[:, 0]
+        return compiled.Cox(compiled.RiskSets(sets.order.astype(np.uint64), deaths), data)
 
     def value(self, z: Array) -> float:
         return self.factor * inner(self.sets.events, self.sets.at(z).surprises())

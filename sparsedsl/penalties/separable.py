@@ -78,6 +78,9 @@ class GroupPenalty(_Sum):
     attribute of that name, a number or an array.
     """
 
+    ignores_zeros = False
+    """True if f of a group is f of its non-zero entries alone, in any number. Solvers may then pass part of a group."""
+
     _unit = "group"
     _like: GroupNorm | None = None
 

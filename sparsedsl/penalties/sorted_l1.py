@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Shape, inner
+from ..arrays import Array, Shape
 from ..atoms import Bounds
 from ..atoms.base import Atom
 from ..atoms.program import NotWritable, Program, Rows
@@ -14,16 +14,18 @@ from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
 from ..structure.axis import Domain
 from ..structure.weights import checked_numbers
+from .separable import GroupPenalty
 
 
-class SortedL1(Penalty):
+class SortedL1(GroupPenalty):
     """The sum of weights * the magnitudes of all entries, largest first: SLOPE. The weights must not increase."""
 
+    is_norm = ignores_zeros = True
     notation = "sum_j d_j |<x>|_(j)", r"\sum_j d_j \left|<x>\right|_{(j)}"
 
     def __init__(self, weights: Any, x: Expression | None = None) -> None:
         refuse_expression(weights, "SortedL1(weights, x)")
-        super().__init__(x)
+        Penalty.__init__(self, x)  # its one group is all of x
         self._weights = d = checked_numbers(weights, "SortedL1's weights")
         if d.ndim != 1:
             raise ModelError("SortedL1's weights are a sequence, one for each entry. For equal weights, use L1().")
@@ -38,43 +40,50 @@ class SortedL1(Penalty):
             raise ModelError(f"SortedL1 has {len(self._weights)} weights for {domain.size} entries. Give one for each.")
         if np.isinf(self._weights[0]):  # the largest magnitude is fixed at zero
             return [Bounds(0.0, 0.0)]
-        return super().atoms(domain) if self._weights[0] else []
+        one = np.array([domain.size]), np.ones(1)
+        return self._summed(domain, np.arange(domain.size), *one) if self._weights[0] else []
 
-    def value(self, x: Array) -> float:
-        sizes = _largest_first(x)
-        return inner(self._weights[sizes > 0], sizes[sizes > 0])
+    @staticmethod
+    def group_value(x: Array, _weights: Array) -> float:
+        sizes, total = np.abs(x), 0.0
+        for rank, i in enumerate(np.argsort(-sizes)):
+            total += _weights[rank] * sizes[i]
+        return total
 
-    def prox(self, v: Array, step: float) -> Array:
-        from scipy.optimize import isotonic_regression
-
-        sizes, shrunk = np.abs(v).ravel(), np.zeros(v.size)
-        order = np.flatnonzero(sizes > step * self._weights[-1])  # not even the least weight spares the others
-        order = order[np.argsort(-sizes[order])]
-        if len(order):
-            pooled = isotonic_regression(sizes[order] - step * self._weights[: len(order)], increasing=False).x
-            shrunk[order] = np.maximum(pooled, 0.0)
-        return np.sign(v) * shrunk.reshape(v.shape)
-
-    def dual_norm(self, v: Array) -> float:
-        return float(np.max(np.cumsum(_largest_first(v)) / np.cumsum(self._weights)))
+    @staticmethod
+    def group_prox(v: Array, step: float, _weights: Array) -> Array:
+        """Pool the adjacent violators among the sorted magnitudes less their weights (Bogdan et al. 2015)."""
+        sizes, out = np.abs(v), np.zeros(len(v))
+        large = np.flatnonzero(sizes > step * _weights[len(v) - 1])  # not even the least weight spares the others
+        order = large[np.argsort(-sizes[large])]
+        sums, starts, pools = np.empty(len(order)), np.zeros(len(order) + 1, np.int64), 0
+        for rank in range(len(order)):
+            total, start = sizes[order[rank]] - step * _weights[rank], rank
+            while pools and sums[pools - 1] * (rank + 1 - start) <= total * (start - starts[pools - 1]):
+                pools -= 1
+                total, start = total + sums[pools], starts[pools]
+            sums[pools], starts[pools + 1] = total, rank + 1
+            pools += 1
+        for pool in range(pools):
+            level = max(sums[pool], 0.0) / (starts[pool + 1] - starts[pool])
+            for rank in range(starts[pool], starts[pool + 1]):
+                out[order[rank]] = level if v[order[rank]] > 0 else -level
+        return out
 
     def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         """The sum of the j largest sizes is the least j t + sum(max(size - t, 0)) over t."""
-        drops, size = -weight * np.diff(self._weights), x.shape[0]
+        drops, size = -weight * np.diff(self._weights[: x.shape[0]]), x.shape[0]
         counts = np.flatnonzero(drops)
         if len(counts) * size > program.rows_left:
             raise NotWritable
         sizes, levels = program.above_magnitudes(x), program.unknowns(len(counts))
         level, entry = divmod(np.arange(len(counts) * size), size)
-        program.add_linear(sizes, weight * self._weights[-1])
+        program.add_linear(sizes, weight * self._weights[size - 1])
         program.add_linear(levels, drops[counts] * (counts + 1))
         program.add_kinks(sizes[entry] - levels[level], 0.0, drops[counts][level])
 
-    def to_cvxpy(self, x: Any) -> Any:
+    @staticmethod
+    def group_to_cvxpy(x: Any, _weights: Array) -> Any:
         import cvxpy as cp
 
-        return cp.dotsort(cp.abs(cp.vec(x, order="C")), self._weights)
-
-
-def _largest_first(x: Array) -> Array:
-    return np.sort(np.abs(x), axis=None)[::-1]
+        return cp.dotsort(cp.abs(x), _weights[: x.size])

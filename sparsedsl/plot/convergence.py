@@ -1,13 +1,17 @@
 """How fast each solver of a cross-check closes in."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import ModelError
 from ..arrays import EPS
-from ..selection.comparison import CrossCheck
+from ..errors import ModelError
 from .drawing import COLOURS, axes, legend, log_ticks
+
+if TYPE_CHECKING:
+    from ..selection.comparison import CrossCheck
 
 _QUANTITIES = {"error": "distance from the best objective", "gap": "proven gap"}
 

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from .. import ModelError
 from ..arrays import Array
+from ..errors import ModelError
 from ..structure.axis import Axis
 from .spacing import SpacedLabel, SpacedTicks
 
@@ -32,9 +32,9 @@ def axes(ax: Any) -> Axes:
     return ax
 
 
-def expect(given: Any, kind: type, function: str) -> None:
-    if not isinstance(given, kind):
-        raise ModelError(f"{function} draws a {kind.__name__}, not a {type(given).__name__}. Try its own .plot().")
+def expect(given: Any, kind: str, function: str) -> None:
+    if kind not in (own.__name__ for own in type(given).__mro__):
+        raise ModelError(f"{function} draws a {kind}, not a {type(given).__name__}. Try its own .plot().")
 
 
 def label(name: Any) -> str:

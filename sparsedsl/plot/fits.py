@@ -1,13 +1,16 @@
 """A fit, drawn on the structure of its penalty."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import Fit, Loss, ModelError, TotalVariation, TrendFilter
 from ..arrays import Array
-from ..compiler.model import Piece
+from ..errors import ModelError
+from ..language.loss import Loss
+from ..penalties.differences import TotalVariation, TrendFilter
 from ..storage.labels import order_of, row_index
 from ..storage.reading import as_array
 from .drawing import (
@@ -28,6 +31,10 @@ from .graphs import draw_graph
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
 from .trees import draw_tree
 
+if TYPE_CHECKING:
+    from ..compiler.model import Piece
+    from ..problem.fit import Fit
+
 
 def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None) -> Any:
     """The fit on the first tree, groups or graph of its model; with none, its coefficients in order.
@@ -35,7 +42,7 @@ def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None) -> Any:
     `positions` places a graph's nodes: an x and a y for each variable, in their order, or by name in a frame
     or a mapping.
     """
-    expect(fit, Fit, "plot_fit")
+    expect(fit, "Fit", "plot_fit")
     piece = next(iter(structured_pieces(fit)), None)
     table = table_of(fit, piece)
     if positions is not None:

@@ -1,12 +1,14 @@
 """Paths, cross-validation curves and selection frequencies."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
 
-from .. import CrossValidation, ModelError, Path, Stability
 from ..arrays import Array
+from ..errors import ModelError
 from .drawing import (
     AS_TEXT,
     COLOURS,
@@ -23,12 +25,17 @@ from .drawing import (
 from .spacing import SpacedTicks
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
 
+if TYPE_CHECKING:
+    from ..selection.cross_validation import CrossValidation
+    from ..selection.paths import Path
+    from ..selection.subsampling import Stability
+
 _MOST_BARS = 30
 
 
 def plot_path(path: Path, ax: Any = None) -> Any:
     """Each coefficient that ever leaves zero against the parameter, coloured by its group."""
-    expect(path, Path, "plot_path")
+    expect(path, "Path", "plot_path")
     if not len(path):
         raise ModelError("The path is empty, so there is nothing to draw.")
     table, order = table_of(path[0]), np.argsort(-path.values, kind="stable")
@@ -83,7 +90,7 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
 
     With a `grid`, the error bars are for its best setting, and each other one is a thin line.
     """
-    expect(result, CrossValidation, "plot_cross_validation")
+    expect(result, "CrossValidation", "plot_cross_validation")
     ax, order, best = axes(ax), np.argsort(result.all_values), result._best_setting
     values, means, errors = (
         np.take_along_axis(a, order, -1) for a in (result.all_values, result.mean, result.std_error)
@@ -116,7 +123,7 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
 
 def plot_stability(result: Stability, ax: Any = None, *, groups: bool = False) -> Any:
     """How often each feature, or with `groups` each group, was selected. Of many, the most frequent are shown."""
-    expect(result, Stability, "plot_stability")
+    expect(result, "Stability", "plot_stability")
     if groups and not result.groups:
         raise ModelError("The model has no groups. Draw its features, with groups=False.")
     names = list(result.groups) if groups else result.feature_names

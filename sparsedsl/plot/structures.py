@@ -1,18 +1,22 @@
 """What a fit's penalties say about how to draw it."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import Fit
 from ..arrays import Array
 from ..atoms import Differences, IndexSets
 from ..atoms.latent import LatentNorms
-from ..compiler.model import Piece
 from ..structure.axis import Axis
 from ..structure.forest import Forest, as_forest
+
+if TYPE_CHECKING:
+    from ..compiler.model import Piece
+    from ..problem.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Table:
     quantity: str
 
     @classmethod
-    def of(cls, array: Array, labels: Sequence[Any], axis: int | None, quantity: str) -> "Table":
+    def of(cls, array: Array, labels: Sequence[Any], axis: int | None, quantity: str) -> Table:
         values = array.reshape(len(array) if array.ndim else 1, -1)
         labels = [*labels, None, None] if array.ndim <= 2 else [None, None]
         rows, columns = (Axis(size, names) for size, names in zip(values.shape, labels, strict=False))
@@ -86,7 +90,7 @@ class Groups:
     axis: int
 
     @classmethod
-    def of(cls, piece: Piece) -> "Groups":
+    def of(cls, piece: Piece) -> Groups:
         atom = _atom(piece)
         sets, size = atom.sets, piece.expression.shape[atom.axis]
         rank = np.arange(len(sets)) if atom.order is None else atom.order

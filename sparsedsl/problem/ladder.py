@@ -1,11 +1,10 @@
 """The ladder of solvers: the first that accepts a form, and sees no drawback in it, gets it."""
 
-from ..compiler.form import Form
 from ..errors import ModelError, some
+from ..form.form import Form
 from ..solvers.base import Solver
 from ..solvers.batch.solver import Batch
 from ..solvers.classical import CLASSICAL
-from ..solvers.conic import Conic
 from ..solvers.coordinate import Coordinate
 from ..solvers.direct import Direct
 from ..solvers.greedy import GREEDY
@@ -14,6 +13,7 @@ from ..solvers.smoothing import Smoothing
 from ..solvers.splitting import Splitting
 from ..solvers.workers.remote import why_not_on_client
 from ..solvers.workers.solver import Workers
+from .conic.solver import Conic
 
 _RUNGS = Workers(), Direct(), Batch(), Coordinate(), Proximal(), Splitting(), Smoothing(), Conic()
 LADDER: dict[str, Solver] = {solver.name: solver for solver in (*_RUNGS, *GREEDY, *CLASSICAL)}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..atoms.convexity import is_users, require_convex, require_convex_atom
 from ..atoms.opaque import Opaque
 from ..compiler.compiled import Compiled, Instance
@@ -183,19 +184,22 @@ class Problem(Printable):
             raise ModelError("warm_start shares no variable with this model. Pass {variable: array}.")
         return point
 
-    def _fit(self, route: AnyRoute, monitor: Monitor, started: float, history: list[Any]) -> Fit:
-        compiled, best, values = self._compiled, monitor.best, route.values
-        assert values is not None
-        x = best.x + 0.0  # a copy, without negative zeros
-        point = compiled.point(x)
+    def _point(self, x: Array) -> Point:
+        compiled = self._compiled
+        point = compiled.point(x + 0.0)  # a copy, without negative zeros
         for loss in compiled.model.losses:
             if loss.couples_outputs and loss.intercept is not None and compiled.only_in_loss(loss.intercept):
                 point[loss.intercept] -= point[loss.intercept].mean()
+        return point
+
+    def _fit(self, route: AnyRoute, monitor: Monitor, started: float, history: list[Any]) -> Fit:
+        compiled, best, values = self._compiled, monitor.best, route.values
+        assert values is not None
+        point = self._point(best.x)
         missed = best.violation
         if missed:  # the solvers stop on a stricter measure
-            missed = min(
-                missed, violation(route.instance if isinstance(route, Route) else Instance(compiled, values), x)
-            )
+            instance = route.instance if isinstance(route, Route) else Instance(compiled, values)
+            missed = min(missed, violation(instance, best.x))
         return Fit(
             Origin(self, values, point, monitor.target(best)),
             partial(self._plan, route),

@@ -50,9 +50,9 @@ class FitCounter(ProgressLine):
         self.title, self.total, self.done = title, total, 0
         self.started, self.lock = time.perf_counter(), threading.Lock()
 
-    def count(self) -> None:
+    def count(self, fits: int = 1) -> None:
         with self.lock:
             seconds = time.perf_counter() - self.started
             if self._is_shown(seconds, desc=self.title, total=self.total, initial=self.done, unit="fit"):
-                self.bar.update()
-            self.done += 1
+                self.bar.update(fits)
+            self.done += fits

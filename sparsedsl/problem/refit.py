@@ -21,7 +21,6 @@ from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.scalars import Values
 from ..language.terms import Term, leaves
-from ..penalties.sorted_l1 import SortedL1
 from ..structure.axis import Domain
 from ..structure.ties import Ties, independent
 
@@ -107,7 +106,7 @@ def _vanishing(piece: Piece, point: Point, zeros: Point, flipped: Point) -> Any:
     ties: Ties = (np.zeros(0, int),) * 3
     if isinstance(piece.function, Differences):
         ties = independent(x.size, *piece.function.ties(x))
-    elif isinstance(piece.source, SortedL1) or _may_tie(piece.function):
+    elif _may_tie(piece.function):
         ties = independent(x.size, *_held_ties(piece.function, x))
     tails, heads, signs = ties
     matrix = Gather(tails, x.size).matrix - sp.diags_array(signs, dtype=float) @ Gather(heads, x.size).matrix
@@ -119,8 +118,7 @@ def _vanishing(piece: Piece, point: Point, zeros: Point, flipped: Point) -> Any:
 
 
 def _may_tie(atom: Atom) -> bool:
-    is_entrywise = isinstance(atom, Separable) and not atom.has_groups
-    return isinstance(atom, Opaque) and is_users(atom.penalty) and not is_entrywise
+    return atom.has_groups if isinstance(atom, Separable) else isinstance(atom, Opaque) and is_users(atom.penalty)
 
 
 def _held_ties(atom: Atom, x: Array) -> Ties:

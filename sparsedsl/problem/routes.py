@@ -1,37 +1,32 @@
 """The way from a compiled model to its answer: one solver, a search on prices around it, or one route a block."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import groupby, repeat
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..certificate.gap import Evaluation
+from ..certificate.separation import warn_if_unattained
 from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
-from ..compiler.compression import compressed, compression_pays
-from ..compiler.form import Form
 from ..compiler.violation import violation
 from ..errors import ModelError, warn
-from ..kernels.jit import has_compiled
+from ..form.form import Form
 from ..language.expressions import Point
 from ..language.scalars import Values
 from ..size_limits import why_too_large
-from ..solvers.budgets import BudgetSearch
-from ..solvers.certificate import Evaluation
-from ..solvers.conic import solve_conic
-from ..solvers.free_columns import FreeColumns
 from ..solvers.monitor import Monitor
-from ..solvers.rehearsal import rehearse
-from ..solvers.separation import warn_if_unattained
 from ..solvers.start import null_fit
-from ..solvers.trail import Trail
 from ..solvers.workers.remote import fits_client
+from .conic.solver import solve_conic
 from .ladder import LADDER, choose, passed_over, refusal
-from .majorisation import MajorisedRoute
 from .plan import Plan
+from .reductions.budgets import BudgetSearch
+from .reductions.free_columns import FreeColumns
+from .reductions.majorisation import MajorisedRoute
 from .settings import solver_options
 
 Options = Mapping[str, Any]
@@ -100,8 +95,6 @@ class Route:
         self.free_columns.solve(instance, self.start(given, monitor), monitor, partial(self._solve, options))
         if fits_client(instance.form):
             warn_if_unattained(instance.form.on_support(monitor.best.x), monitor.best.x, instance.budgets)
-        if has_compiled():
-            rehearse(self.form, self.name)
 
     def _solve(self, options: Options, instance: Instance, x: Array, monitor: Monitor) -> None:
         if self.name == "cvxpy":
@@ -112,55 +105,16 @@ class Route:
         elif instance.budgets:
             BudgetSearch(instance, partial(self._run_priced, options), monitor).solve(x)
         else:
-            self.solver.run(instance.form, x, monitor, **options)
+            self._run_solver(instance.form, x, monitor, options)
+
+    def _run_solver(self, form: Form, x: Array, monitor: Monitor, options: Options) -> None:
+        self.solver.run(form, x, monitor, **options)
 
     def _run_priced(self, options: Options, form: Form, x: Array, monitor: Monitor) -> None:
         """A price of 0 drops terms, and may suit another solver."""
         keeps = self.asked != "auto" and self.solver.refusal(form) is None
         solver = self.solver if keeps else choose(form, "auto")
         solver.run(form, x, monitor, **(options if solver is self.solver else solver.defaults))
-
-
-class TrailRoute(Route):
-    """One route for a sequence of values of one structure. Each run solves the next, from what the last one left."""
-
-    def __init__(self, compiled: Compiled, sequence: Sequence[Values], asked: str) -> None:
-        super().__init__(compiled, sequence[0], asked)
-        self.sequence, self.least_atol, self.distortion = sequence, 0.0, 0.0
-        self.trail = _trail(compiled, sequence, self.form)
-
-    def _compress(self, tol: float) -> None:
-        if self.asked != "auto" or self.name == "cvxpy" or not compression_pays(self.form, len(self.sequence)):
-            return
-        form, distortion = compressed(self.form)
-        if distortion < min(tol / 30, 1e-8):
-            self.trail, self.distortion = _trail(self.compiled, self.sequence, form), distortion
-
-    def start(self, given: Point, monitor: Monitor) -> Array:
-        if self.has_start:
-            monitor.least_atol, monitor.trusts_start = self.least_atol, False
-            return self.trail.points[self.trail.place - 1]
-        x, self.least_atol = super().start(given, monitor), monitor.least_atol
-        return x
-
-    def run(self, given: Point, monitor: Monitor, options: Options) -> None:
-        if not self.trail.place:
-            self._compress(monitor.tol)
-        trail = monitor.trail = self.trail
-        monitor.distortion = self.distortion
-        self.values = self.sequence[trail.place]
-        self.instance = Instance(self.compiled, self.values, trail.form(trail.place))
-        super().run(given, monitor, options)
-        trail.advance(monitor.best.x)
-        self.has_start = True
-
-
-def _trail(compiled: Compiled, sequence: Sequence[Values], base: Form) -> Trail:
-    """`base` is the form at the first values."""
-    first = sequence[0]
-    changing = max(first, key=lambda parameter: len({values[parameter] for values in sequence}), default=None)
-    levels = np.array([0.0 if changing is None else values[changing] for values in sequence])
-    return Trail(levels, lambda place: compiled.form_like(sequence[place], first, base) if place else base)
 
 
 class SplitRoute:
@@ -231,18 +185,3 @@ def route_for(compiled: Compiled, values: Values | None, asked: str) -> AnyRoute
         return MajorisedRoute(compiled, values, partial(route_for, asked=asked))
     is_split = asked == "auto" and independent_blocks(compiled)
     return (SplitRoute if is_split else Route)(compiled, values, asked)
-
-
-def routes_along(compiled: Compiled, sequence: Iterable[Values], asked: str) -> Iterator[AnyRoute]:
-    """One for each set of values, to be run in order."""
-    if compiled.model.nonconvex:
-        route = None
-        for values in sequence:
-            yield (route := MajorisedRoute(compiled, values, partial(route_for, asked=asked), route))
-        return
-    if compiled.model.budgets or compiled.limits or (asked == "auto" and independent_blocks(compiled)):
-        yield from (route_for(compiled, values, asked) for values in sequence)
-        return
-    for _, alike in groupby(sequence, compiled.structure_at):
-        stretch = list(alike)
-        yield from repeat(TrailRoute(compiled, stretch, asked), len(stretch))

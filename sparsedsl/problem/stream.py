@@ -9,9 +9,9 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..compiler.compiled import Compiled
-from ..compiler.form import Form
 from ..compiler.model import Model
 from ..errors import ModelError
+from ..form.form import Form
 from ..language.loss import Loss, sample_weights, scale_from
 from ..language.terms import Term
 from ..losses.squared import SquaredLoss

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..certificate.gap import Certificate
 from ..compiler.violation import violation
 from ..errors import SolveError
 from ..size_limits import check_size
-from ..solvers.certificate import Certificate
-from ..solvers.conic import solve_with_clarabel
-from ..solvers.conic_size import conic_bytes, least_bytes
 from ..solvers.monitor import DEFAULT_MAX_ITER, Monitor
 from .as_cvxpy import as_cvxpy
+from .conic.size import conic_bytes, least_bytes
+from .conic.solver import solve_with_clarabel
 from .fit import Fit, Origin
 from .routes import Route
 

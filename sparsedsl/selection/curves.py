@@ -1,6 +1,6 @@
 """The held-out loss of each fold along lam, for each setting of the other parameters."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,16 +9,15 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
-from ..language.scalars import Parameter, Values
-from ..problem.fit import Fit
+from ..language.scalars import Parameter, Sweep, Values
 from ..problem.problem import Problem
 from ..problem.progress import FitCounter
+from ..problem.sequence import Proven, solve_sequence
 from .folds import Split, scored_part
 from .notices import UNFINISHED, located
 from .parallel import run_jobs
 from .reach import Reach
 from .scores import Score
-from .sequence import solve_sequence
 from .variants import on_rows
 
 _MOST_DECADES = 10  # by which a default grid is extended
@@ -58,13 +57,6 @@ def fold_error(losses: Array, weights: Array) -> Array:
     return np.sqrt(np.where(np.isfinite(variance), variance, 0.0))
 
 
-def solve_fold(
-    problem: Problem, splits: Sequence[Split], sequence: Sequence[Values], start: Any, options: Mapping[str, Any]
-) -> Iterator[Fit]:
-    """A path on the fold's training units."""
-    return solve_sequence(on_rows(problem, [split.counts(split.train) for split in splits]), sequence, start, options)
-
-
 @dataclass(frozen=True)
 class Tracer:
     """Runs the folds. Those that lack a class are added to `excused`."""
@@ -85,11 +77,11 @@ class Tracer:
         model, count, curves, jobs = self.problem._compiled.model, len(self.folds), [], []
         for setting, values, starts in requests:
             curve = Curve(setting, values, np.full((count, len(values)), np.nan), np.zeros(count), list(starts), [])
-            sequence = [model.values({**setting, self.lam: value}) for value in values]
-            jobs += [partial(self._fill, curve, sequence, fold) for fold in range(count)]
+            sweep = model.sweep(setting, self.lam, values)
+            jobs += [partial(self._fill, curve, sweep, fold) for fold in range(count)]
             curves.append(curve)
         counter = FitCounter(self.progress, "cross-validation", sum(curve.losses.size for curve in curves))
-        run_jobs(jobs, self.workers, self.threads, counter)
+        run_jobs(jobs, self.workers, self.threads, counter, int)
         if not curves[0].weights.any():
             raise ModelError(
                 "No fold holds out anything that can be scored: only rows of weight 0, of a class that the fold lacks "
@@ -97,8 +89,8 @@ class Tracer:
             )
         return curves
 
-    def _fill(self, curve: Curve, sequence: Sequence[Values], fold: int) -> Generator[None, None, None]:
-        """One fold's row of the curve. It yields once a fit."""
+    def _fill(self, curve: Curve, sweep: Sweep, fold: int) -> Generator[int, None, None]:
+        """One fold's row of the curve. It yields the counts of the fits."""
         pairs = zip(self.problem._compiled.model.losses, self.folds[fold], strict=True)
         splits, lacks_class = zip(*(scored_part(loss, split, fold) for loss, split in pairs), strict=True)
         self.excused.update([fold] * any(lacks_class))
@@ -107,12 +99,15 @@ class Tracer:
             curve.weights[fold] = score.weight
             if not score.weight:
                 return
-            for i, fit in enumerate(solve_fold(self.problem, splits, sequence, curve.ends[fold], self.options)):
-                curve.losses[fold, i] = score.of(fit)
-                if fit.status in UNFINISHED:
-                    curve.unconverged.append((fold, sequence[i], fit.status))
-                yield
-            curve.ends[fold] = fit._solved("cross_validate").point
+            problem, place = on_rows(self.problem, [split.counts(split.train) for split in splits]), 0
+            for found in solve_sequence(problem, sweep, curve.ends[fold], self.options):
+                scores = score.along(found) if isinstance(found, Proven) else [score.of(found)]
+                curve.losses[fold, place : place + len(scores)] = scores
+                if found.status in UNFINISHED:
+                    curve.unconverged.append((fold, sweep[place], found.status))
+                place += len(scores)
+                yield len(scores)
+            curve.ends[fold] = (found.fit(-1) if isinstance(found, Proven) else found)._solved("cross_validate").point
 
     def extended(self, curves: Sequence[Curve]) -> list[Curve]:
         """Each geometric grid goes on by a decade at a time, while its least loss is at its end.
@@ -120,6 +115,8 @@ class Tracer:
         It stops where a decade gains next to nothing, and before one whose fits stop early.
         """
         curves, pending = list(curves), list(range(len(curves)))
+        # On classes that can be separated the loss falls for ever, long after the model has stopped changing.
+        least_gain = 1e-2 if any(loss.classes is not None for loss in self.problem._compiled.model.losses) else 1e-10
         for _ in range(_MOST_DECADES):
             pending = [i for i in pending if len(curves[i].values) > 1 and _falls_to_its_end(curves[i])]
             if not pending:
@@ -130,7 +127,7 @@ class Tracer:
                 fall = before[np.isfinite(before)].max() - after
                 if not more.unconverged:
                     curves[i] = curves[i].followed_by(more)
-                if more.unconverged or before[-1] - after <= max(1e-4 * abs(after), 1e-10 * fall):
+                if more.unconverged or before[-1] - after <= max(1e-4 * abs(after), least_gain * fall):
                     pending.remove(i)
         return curves
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..certificate.gap import Certificate
 from ..compiler.compiled import Compiled
-from ..compiler.form import Form
 from ..compiler.model import Model
 from ..errors import ModelError, check_version, some
+from ..form.form import Form
 from ..kernels.threads import limit_threads
 from ..language.constraints import Budget, Constraint
 from ..language.data_term import RowSum
@@ -19,9 +20,9 @@ from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.terms import Sum, Term, leaves
 from ..problem.problem import Params, Problem
+from ..problem.reductions.free_columns import FreeColumns
 from ..problem.settings import Settings
 from ..solvers.batch.choice import solve_together
-from ..solvers.certificate import Certificate
 from ..storage.reading import as_array, as_finite
 from .notices import UNFINISHED, WarningOnce, located, unfinished
 
@@ -122,7 +123,7 @@ class _Family:
     def solve(self, x: Array, settings: Settings) -> Solutions:
         limits, count = settings.monitor(time.perf_counter()), len(x)
         answers = None
-        if not self.compiled.model.budgets:
+        if not self.compiled.model.budgets and FreeColumns(self.new_form()).span is None:
             answers = solve_together(self.new_form, self.scaled, self.offset, x, limits)
         if answers is None:
             found = self._unpacked(x, np.empty(count), np.empty(count), np.empty(count, "U11"))

@@ -9,12 +9,12 @@ from ..arrays import Array, Shape
 from ..atoms import Bounds, Magnitudes, Squares
 from ..atoms.entrywise import flat
 from ..atoms.opaque import Opaque
-from ..compiler.form import Form
-from ..compiler.ties import tied_basis
 from ..errors import ModelError
+from ..form.form import Form
+from ..form.ties import tied_basis
 from ..language.curvature import Curvature
+from ..linalg.factors import unit_scales
 from ..size_limits import check_size
-from ..solvers.linear import unit_scales
 from ..storage.columns import dense
 from ..storage.design import Identity
 

@@ -16,11 +16,11 @@ from ..arrays import Array, inner
 from ..atoms import Bounds, Differences, GroupNorms, Magnitudes, Squares
 from ..atoms.opaque import Opaque
 from ..compiler.compiled import Compiled
-from ..compiler.form import Form
 from ..compiler.latent import lowered
 from ..compiler.layout import constant_of
 from ..compiler.model import Piece, unwrapped
 from ..errors import ConvergenceWarning, warn
+from ..form.form import Form
 from ..language.curvature import Curvature
 from ..language.data_term import DataTerm, RowSum
 from ..language.linear_maps import Gather

@@ -16,7 +16,7 @@ from ..problem.progress import FitCounter
 Job = Callable[[], Generator[Any, None, None]]
 
 # In smaller models most time goes to Python itself, and threads only wait for each other.
-_LEAST_SHARED = 500_000
+_LEAST_SHARED = 2_000
 
 
 def job_count(n_jobs: Any, n_threads: int | None, layout: Layout) -> int:
@@ -32,8 +32,14 @@ def job_count(n_jobs: Any, n_threads: int | None, layout: Layout) -> int:
     return min(wanted, n_threads or wanted) if wanted > 0 else max(1, cores + 1 + wanted)
 
 
-def run_jobs(jobs: Sequence[Job], workers: int, n_threads: int | None, counter: FitCounter) -> list[list[Any]]:
-    """What each job yields, which is one item a fit."""
+def run_jobs(
+    jobs: Sequence[Job],
+    workers: int,
+    n_threads: int | None,
+    counter: FitCounter,
+    size: Callable[[Any], int] = lambda item: 1,
+) -> list[list[Any]]:
+    """What each job yields. `size` says how many fits an item stands for."""
     workers, abandoned = min(workers, len(jobs)), threading.Event()
 
     def drain(job: Job) -> list[Any]:
@@ -41,17 +47,18 @@ def run_jobs(jobs: Sequence[Job], workers: int, n_threads: int | None, counter: 
         with contextlib.closing(job()) as results:  # so that an abandoned job cleans up on its own thread
             for item in results:
                 items.append(item)
-                counter.count()
+                counter.count(size(item))
                 if abandoned.is_set():
                     break
         return items
 
+    if workers == 1:
+        with limit_threads(n_threads), contextlib.closing(counter):
+            return [drain(job) for job in jobs]
     pool = ThreadPoolExecutor(workers, "sparsedsl-fold")
     try:
         # BLAS's limit holds for the whole process, so it is set here, once. The kernels' travels with the context.
-        with limit_threads(n_threads if workers == 1 else max(1, (n_threads or thread_count(1e18)) // workers)):
-            if workers == 1:
-                return [drain(job) for job in jobs]
+        with limit_threads(max(1, (n_threads or thread_count(1e18)) // workers)):
             futures = [pool.submit(contextvars.copy_context().run, drain, job) for job in jobs]
             for future in as_completed(futures):
                 future.result()

@@ -19,6 +19,7 @@ from ..options import checked_threads
 from ..problem.fit import Fit, Origin
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
+from ..problem.sequence import Proven, solve_sequence
 from ..size_limits import check_size
 from .criteria import checked_criterion, criterion
 from .freedom import Freedom
@@ -27,7 +28,6 @@ from .levels import checked_values, descending, find_parameter, fixed_values
 from .notices import UNFINISHED, WarningOnce, unfinished
 from .parallel import run_jobs
 from .reports import Tabular
-from .sequence import solve_sequence
 
 _STATE_VERSION = 1
 _REPORTED = ("objective", "gap", "violation", "status", "iterations", "seconds", "history")
@@ -70,21 +70,23 @@ def path(
             warm_start = top if warm_start is None else warm_start
         values = checked_values(values, "values")
         order = descending(values)
-        sequence = [model.values({**fixed, lam: value}) for value in values[order]]
+        sweep = model.sweep(fixed, lam, values[order])
 
-        def job() -> Generator[_Point, None, None]:
-            yield from map(_Point.of, solve_sequence(problem, sequence, warm_start, as_solve))
+        def job() -> Generator[_Part, None, None]:
+            for found in solve_sequence(problem, sweep, warm_start, as_solve):
+                yield found if isinstance(found, Proven) else _Packed.of(found)
 
-        (solved,) = run_jobs([job], 1, threads, FitCounter(progress, "path", len(values)))
-        points = [solved[place] for place in np.argsort(order)]
-        if stopped := [i for i, point in enumerate(points) if point.report["status"] in UNFINISHED]:
+        (parts,) = run_jobs([job], 1, threads, FitCounter(progress, "path", len(values)), len)
+        solved = [(part, number) for part in parts for number in range(len(part))]
+        points = [solved[place] for place in order.argsort().tolist()]
+        if stopped := [i for i, (part, _) in enumerate(points) if part.status in UNFINISHED]:
             where = f"at {lam.name} = {some(float(f'{values[i]:.3g}') for i in stopped)}; see the path's gaps"
-            notices.summaries.append(unfinished([points[i].report["status"] for i in stopped], len(points), where))
+            notices.summaries.append(unfinished([points[i][0].status for i in stopped], len(points), where))
     return Path(lam.name, values, points)
 
 
 @dataclass(frozen=True)
-class _Point:
+class _Packed:
     """A fit without its dense arrays. `rebuild` takes the report and the arrays, by their variables' ids."""
 
     arrays: dict[int, Packed]
@@ -92,13 +94,26 @@ class _Point:
     rebuild: Callable[[dict[str, Any], dict[int, Array]], Fit]
 
     @classmethod
-    def of(cls, fit: Fit) -> "_Point":
+    def of(cls, fit: Fit) -> "_Packed":
         origin, report = fit._solved("A path"), {name: getattr(fit, name) for name in _REPORTED}
-        arrays = {identity: _packed(array) for identity, array in fit._values.items()}
-        return cls(arrays, report, partial(_live_fit, replace(origin, point={}), list(origin.point)))
+        return cls(_packed_values(fit), report, partial(_live_fit, replace(origin, point={}), list(origin.point)))
 
-    def fit(self) -> Fit:
+    def __len__(self) -> int:
+        return 1
+
+    @property
+    def status(self) -> str:
+        return self.report["status"]
+
+    @property
+    def gaps(self) -> Sequence[float]:
+        return [self.report["gap"]]
+
+    def fit(self, number: int) -> Fit:
         return self.rebuild(self.report, {identity: _unpacked(*packed) for identity, packed in self.arrays.items()})
+
+
+_Part = Proven | _Packed
 
 
 def _live_fit(origin: Origin, variables: Sequence[Variable], report: dict[str, Any], arrays: dict[int, Array]) -> Fit:
@@ -110,6 +125,10 @@ def _stored_fit(state: dict[str, Any], arrays: dict[int, Array]) -> Fit:
     fit = Fit.__new__(Fit)
     fit.__setstate__(state | {"_values": arrays})
     return fit
+
+
+def _packed_values(fit: Fit) -> dict[int, Packed]:
+    return {identity: _packed(array) for identity, array in fit._values.items()}
 
 
 def _packed(array: Array) -> Packed:
@@ -127,7 +146,7 @@ def _unpacked(shape: Shape, used: Array | None, entries: Array) -> Array:
 class Path(Tabular, Sequence[Fit]):
     """A sequence of fits, one for each of `values`. It holds them sparsely, and builds each when it is asked for."""
 
-    def __init__(self, parameter: str, values: Array, points: Sequence[_Point]) -> None:
+    def __init__(self, parameter: str, values: Array, points: Sequence[tuple[_Part, int]]) -> None:
         self.parameter, self.values, self._points = parameter, read_only(values), points
 
     def __len__(self) -> int:
@@ -140,7 +159,8 @@ class Path(Tabular, Sequence[Fit]):
     def __getitem__(self, index: int | slice) -> "Fit | Path":
         if isinstance(index, slice):
             return Path(self.parameter, self.values[index], self._points[index])
-        return self._points[index].fit()
+        part, number = self._points[index]
+        return part.fit(number)
 
     @cached_property
     def coefs(self) -> Array:
@@ -155,7 +175,7 @@ class Path(Tabular, Sequence[Fit]):
     @property
     def gaps(self) -> Array:
         """Each fit's bound on `objective - optimum`."""
-        return np.array([point.report["gap"] for point in self._points])
+        return np.array([part.gaps[number] for part, number in self._points])
 
     @cached_property
     def degrees_of_freedom(self) -> Array:
@@ -185,7 +205,7 @@ class Path(Tabular, Sequence[Fit]):
         return plot_path(self, ax)
 
     def _table(self) -> tuple[str, list[Sequence[str]]]:
-        statuses = [point.report["status"] for point in self._points]
+        statuses = [part.status for part, _ in self._points]
         tally = ", ".join(f"{statuses.count(status):,} {status}" for status in dict.fromkeys(statuses))
         rows: list[Sequence[str]] = [("", self.parameter, "non-zero", "objective", "gap")]
         for i in np.linspace(0, len(self) - 1, min(len(self), _MOST_PRINTED)).round().astype(int).tolist():
@@ -195,10 +215,10 @@ class Path(Tabular, Sequence[Fit]):
         return f"Path of {counted(len(self), 'fit')} ({tally or 'empty'})", rows
 
     def __getstate__(self) -> dict[str, Any]:
-        points = [(point.arrays, point.fit().__getstate__() | {"_values": None}) for point in self._points]
+        points = [(_packed_values(fit), fit.__getstate__() | {"_values": None}) for fit in self]
         return {"version": _STATE_VERSION, "parameter": self.parameter, "values": self.values, "points": points}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(self, state["version"], _STATE_VERSION)
         self.parameter, self.values = state["parameter"], read_only(state["values"])
-        self._points = [_Point(arrays, report, _stored_fit) for arrays, report in state["points"]]
+        self._points = [(_Packed(arrays, report, _stored_fit), 0) for arrays, report in state["points"]]

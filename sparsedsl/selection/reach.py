@@ -14,8 +14,8 @@ import scipy.sparse as sp
 from ..arrays import Array, offsets
 from ..atoms.opaque import Opaque
 from ..compiler.compiled import Compiled
-from ..compiler.regulariser import Regulariser
 from ..errors import ModelError
+from ..form.regulariser import Regulariser
 from ..language.linear_maps import Gather
 from ..structure.ties import classes
 from .folds import Split

@@ -15,6 +15,7 @@ from ..language.loss import Loss
 from ..options import as_number
 from ..problem.fit import Fit
 from ..problem.predictor import has_offset
+from ..problem.sequence import Proven
 from .folds import Split
 from .strata import events, targets, unit_weights
 from .variants import data_matrix, total_over
@@ -26,11 +27,17 @@ class Score:
 
     of: Callable[[Fit], float]
     weight: float
+    of_many: Callable[[Proven], Array] | None = None
+
+    def along(self, points: Proven) -> Any:
+        return self.of_many(points) if self.of_many else [self.of(points.fit(i)) for i in range(len(points))]
 
 
 def held_out_loss(losses: Sequence[Loss], splits: Sequence[Split]) -> Score:
     """The sum over the losses of their weighted means."""
     scores = [_mean_loss(loss, split) for loss, split in zip(losses, splits, strict=True)]
+    if len(scores) == 1:
+        return scores[0]
     scores = [score for score in scores if score.weight]
     return Score(lambda fit: sum(score.of(fit) for score in scores), sum(score.weight for score in scores))
 
@@ -47,12 +54,19 @@ def _mean_loss(loss: Loss, split: Split) -> Score:
         terms = [(sign, total_over(loss, split.counts(rows))) for sign, rows in sides]
         saturated = sum(sign * term.floor for sign, term in terms if term.floor > -np.inf)
 
-    def score(fit: Fit) -> float:
-        z = np.reshape(fit[loss._z], loss._targets.shape)
+    def at(z: Array) -> float:
         with np.errstate(all="ignore"):
             return (sum(sign * term.value(z) for sign, term in terms) - saturated) / weight
 
-    return Score(score, weight)
+    def of_many(points: Proven) -> Array:
+        term, (n, k) = terms[0][1], points.problem._compiled.layout.design.shape[:1] + points.answers.x.shape[2:]
+        if not isinstance(term, RowSum) or term.shape != (n, k):
+            return np.array([at(z.reshape(term.shape)) for z in points.predictions(np.arange(n))])
+        rows = np.flatnonzero(term.weights.any(axis=1))
+        with np.errstate(all="ignore"):
+            return term.values_on(rows, points.predictions(rows)) / weight
+
+    return Score(lambda fit: at(np.reshape(fit[loss._z], loss._targets.shape)), weight, of_many)
 
 
 def held_out_metric(metric: Callable[..., Any], losses: Sequence[Loss], splits: Sequence[Split]) -> Score:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import EPS, Array, inner
 from ..atoms import Bounds, Differences, Squares
+from ..certificate.gap import Certificate
 from ..compiler.model import Piece
 from ..errors import ModelError
 from ..language.data_term import DataTerm
@@ -14,7 +15,6 @@ from ..language.expressions import Expression, Point, only_picks
 from ..language.scalars import Parameter, Values
 from ..problem.fit import Fit
 from ..problem.problem import Problem
-from ..solvers.certificate import Certificate
 from ..solvers.start import null_fit
 from ..solvers.workers.remote import within_reach
 from .notices import UNFINISHED

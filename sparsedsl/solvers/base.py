@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 from ..arrays import Array
-from ..compiler.form import Form
-from ..compiler.fusion import Fusion
+from ..form.form import Form
+from ..form.fusion import Fusion
 from .monitor import Monitor
+from .path.follower import Follower
 
 
 class Solver(ABC):
@@ -32,6 +33,14 @@ class Solver(ABC):
     @abstractmethod
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         """Solve from x, until the monitor says to stop or no progress is left. The monitor holds the answer."""
+
+    def follower(self, form: Form, multiples: Array, levels: Array, monitor: Monitor) -> Follower | None:
+        """What solves many points of a path at once, if the solver has such a thing for this form."""
+        return None
+
+    def finish(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        """As `run`, for a point that the follower has left unproven."""
+        self.run(form, x, monitor, **options)
 
 
 def missing_loss_method(form: Form, *methods: str) -> str | None:

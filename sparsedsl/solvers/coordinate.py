@@ -1,21 +1,19 @@
 """The coordinate solver."""
 
-from functools import partial
 from typing import Any
 
-from ..arrays import Array
-from ..compiler.form import Form
-from .accelerated import Accelerated
-from .base import Solver, missing_loss_method, missing_prox
-from .descent import Descent
-from .lookahead import solve_on_working_sets
-from .monitor import Monitor
-from .rounds import Stepper
-from .sample_space import SampleSpace
-from .working_set import WorkingSet
+import numpy as np
 
-_TALLEST_BLOCK = 2000
-_TALLEST_FAST_BLOCK = 100
+from ..arrays import Array
+from ..certificate.gap import Certificate, Evaluation
+from ..form.form import Form
+from ..storage.device import device_columns
+from .base import Solver, missing_loss_method, missing_prox
+from .monitor import Monitor
+from .path.follower import Follower, blas_threads_for
+from .path.terms import loss_kind
+from .proximal import Proximal
+from .working_set.shortlist import has_costly_passes
 
 
 class Coordinate(Solver):
@@ -26,24 +24,52 @@ class Coordinate(Solver):
             return reason
         if form.penalty.uncompiled:
             return f"{form.penalty.uncompiled[0].atom.name} declares no separable structure"
-        return _too_tall(form, _TALLEST_BLOCK)
-
-    def drawback(self, form: Form) -> str | None:
-        return _too_tall(form, _TALLEST_FAST_BLOCK)
+        return None
 
     def method(self, form: Form) -> str:
-        descent = "block coordinate descent on a working set, with extrapolation"
+        descent = "block coordinate descent and active-set Newton steps on a working set"
         return descent if form.loss.is_quadratic else f"proximal Newton steps, each by {descent}"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        solve_on_working_sets(form, x, monitor, partial(_stepper_for, SampleSpace()), pivots=True)
+        if has_costly_passes(form) and monitor.record(Certificate(form).evaluate(x)):
+            return
+        if monitor.steps_left and (follower := self.follower(form, np.ones((1, 3)), np.zeros(1), monitor)):
+            with blas_threads_for(form):
+                x = _solve_alone(follower, x, monitor)
+        if monitor.status == "running":
+            self.finish(form, x, monitor)
+
+    def follower(self, form: Form, multiples: Array, levels: Array, monitor: Monitor) -> Follower | None:
+        if form.design.residence and device_columns(form.design, np.arange(form.shape[0])):
+            return None  # steps there are cheaper than copies of the columns
+        loss = loss_kind(form)
+        return loss and Follower(form, loss, multiples, levels, *monitor.tolerances, monitor.steps_left)
+
+    def finish(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        Proximal().run(form, x, monitor, accelerate=True)
 
 
-def _stepper_for(sample_space: SampleSpace, working: WorkingSet, monitor: Monitor) -> Stepper:
-    has_columns = working.columns is not None or working.prefers_gram
-    return Descent(working, monitor, sample_space) if has_columns else Accelerated(working, monitor)
+def _solve_alone(follower: Follower, x: Array, monitor: Monitor) -> Array:
+    """A path of one point. The monitor gets its answer if it is proven."""
+    form, before = follower.form, monitor.iterations
 
+    def on_pause(point: int, objective: float, bound: float) -> bool:
+        monitor.iterations = before + follower.iterations
+        if monitor.is_watched or monitor.is_due or not np.isnan(bound):
+            x = follower.current()
+            is_known = bound > -np.inf or not (monitor.is_watched or np.isnan(objective))
+            found = Evaluation.of(x, follower.predictions(), objective, bound) if is_known else certificate(x)
+            monitor.record(found, provisional=True)
+        return monitor.status != "running" or not monitor.steps_left
 
-def _too_tall(form: Form, limit: int) -> str | None:
-    tallest = int(form.penalty.heights.max())
-    return f"the groups tie {tallest:,} features into one block" if tallest > limit else None
+    def certificate(x: Array) -> Evaluation:
+        return Certificate(form).evaluate(x)
+
+    follower.on_pause, follower.slice = on_pause, 0.0 if monitor.is_watched else follower.slice
+    if (answers := next(follower.batches(x, monitor.trusts_start), None)) is None:
+        return x
+    monitor.iterations, x = before + int(answers.iterations[0]), answers.point(0)
+    if answers.is_solved[0] and monitor.status == "running":
+        objective, gap, rounding = answers.objectives[0], answers.gaps[0], answers.roundings[0]
+        monitor.record(Evaluation.of(x, follower.predictions(), objective, objective - gap + rounding, rounding))
+    return x

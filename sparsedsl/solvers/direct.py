@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..compiler.form import Form
+from ..certificate.gap import Certificate, Duals, ridge_duals
+from ..form.form import Form
+from ..linalg.factors import Solve, factorised
 from ..size_limits import limits
 from ..storage.columns import dense
 from ..storage.design import Identity
 from .base import Solver, missing_any_prox, missing_loss_method
-from .certificate import Certificate, Duals, ridge_duals
-from .denoise import denoise, lone_fusion
-from .linear import Solve, factorised
+from .methods.denoise import denoise, denoise_weighted, has_weighted_prox, lone_fusion
 from .monitor import Monitor
-from .rescue import rescue, rescue_cost
+from .proximal import Proximal
 from .system import MOST_DENSE, MOST_SPARSE, System
-from .working_set import WorkingSet
+from .working_set.columns import WorkingSet
 
 _MOST_REFINEMENTS = 12
 
@@ -30,7 +30,7 @@ class Direct(Solver):
             return reason
         if not form.loss.is_quadratic:
             return f"{form.loss.name} is not quadratic"
-        if _prox_curvature(form) is not None:
+        if _prox_curvature(form) is not None or has_weighted_prox(form):
             return None
         if rough := [coupling for coupling in form.couplings if not coupling.is_smooth]:
             return rough[0].reason
@@ -53,7 +53,7 @@ class Direct(Solver):
         return None
 
     def method(self, form: Form) -> str:
-        return "one linear solve" if _prox_curvature(form) is None else "one prox"
+        return "one prox" if _prox_curvature(form) is not None or has_weighted_prox(form) else "one linear solve"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         if (curvature := _prox_curvature(form)) is not None:
@@ -66,6 +66,13 @@ class Direct(Solver):
                 denoise(form, lone_fusion(form), v, float(curvature[0, 0]), monitor)
             else:
                 monitor.record(Certificate(form).evaluate(form.penalty.prox(v, 1 / curvature)))
+            return
+        if has_weighted_prox(form):
+            denoise_weighted(form, x, monitor)
+            if monitor.status == "running":
+                Proximal().run(
+                    form, monitor.best.x if monitor.least_objective < np.inf else x, monitor, accelerate=True
+                )
             return
         certificate = Certificate(form)
         working, method = WorkingSet(form), _linear_method(form)
@@ -80,10 +87,8 @@ class Direct(Solver):
             monitor.iterations += 1
             if monitor.record(certificate.evaluate(working.expand(part), z, Duals(ridge_duals(form, part)))):
                 return
-        if rescue_cost(working, start := working.restricted(monitor.best)) < np.inf:
-            best = rescue(working, start, 0.5 * monitor.target(start), monitor)
-            monitor.bound = max(monitor.bound, best.bound)
-            monitor.record(certificate.evaluate(working.expand(best.x), best.z, best.duals))
+        if working.columns is not None:  # rounding has defeated the factor, and the driver's refiners may not be
+            Proximal().run(form, monitor.best.x, monitor, accelerate=True)
 
 
 def _prox_curvature(form: Form) -> Array | None:

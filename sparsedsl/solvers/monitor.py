@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .certificate import Evaluation
+from ..certificate.gap import Evaluation
 from .trail import Trail
 
 DEFAULT_MAX_ITER = 100_000
@@ -53,6 +53,11 @@ class Monitor:
         return self.tol * abs(evaluation.objective) + atol
 
     @property
+    def tolerances(self) -> tuple[float, float]:
+        """A relative and an absolute one, whose sum is within the target."""
+        return self.tol - 3 * self.distortion, self.least_atol if self.atol is None else self.atol
+
+    @property
     def gap(self) -> float:
         return self._gap_of(self.best)
 
@@ -72,10 +77,13 @@ class Monitor:
         usual = max(self.tol, _FEW_DIGITS) * abs(self.best.objective) + max(1e6 * self.least_atol, nothing)
         return self.status == "optimal" and self.atol is None and self.gap > usual
 
+    def is_late(self) -> bool:
+        return time.perf_counter() >= self.deadline
+
     @property
     def steps_left(self) -> int:
         """0 once the time is up."""
-        return 0 if time.perf_counter() >= self.deadline else max(self.max_iter - self.iterations, 0)
+        return 0 if self.is_late() else max(self.max_iter - self.iterations, 0)
 
     @property
     def is_due(self) -> bool:

@@ -4,16 +4,14 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ..arrays import Array
-from ..compiler.form import Form
-from .accelerated import Accelerated
+from ..form.form import Form
 from .base import Solver, missing_any_prox, missing_loss_method
-from .coupled_gradient import InexactGradient
-from .coupled_prox import has_sweeps, is_copy, order_of_proxes
-from .coupled_rounds import can_spare_passes, solve_coupled
-from .envelope import Envelope, covariates_of
-from .lookahead import solve_on_working_sets
+from .driver import can_spare_passes, drive
+from .methods.coupled_prox import has_sweeps, is_copy, order_of_proxes
+from .methods.envelope import Envelope, covariates_of
+from .methods.inexact_fista import InexactFista
 from .monitor import Monitor
-from .shortlist import fits_gram
+from .working_set.shortlist import fits_gram
 
 _COMPOSITIONS = {
     "after": "the coupled prox and then the direct one, which compose exactly",
@@ -53,7 +51,5 @@ class Proximal(Solver):
             if Envelope(form, *covariates, monitor).solve(x):
                 return
             x = monitor.best.x
-        if form.couplings:
-            solve_coupled(form, x, monitor, partial(InexactGradient, accelerate=accelerate), finishes=accelerate)
-        else:
-            solve_on_working_sets(form, x, monitor, partial(Accelerated, accelerate=accelerate), polishes=accelerate)
+        method = partial(InexactFista, accelerate=accelerate)
+        drive(form, x, monitor, method, selects=not form.couplings, finishes=accelerate)

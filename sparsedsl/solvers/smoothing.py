@@ -11,15 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array, inner
-from ..compiler.form import Form
+from ..certificate.gap import Duals
+from ..form.form import Form
 from ..kernels.smoothed import smoothed_gradient
 from ..options import positive_or_none
-from .accelerated import Accelerated
-from .balls import balls_of, has_balls
 from .base import Solver, missing_any_prox, missing_loss_method
-from .certificate import Duals
-from .coupled_gradient import curvature_bound
-from .coupled_rounds import Engine, solve_coupled
+from .driver import Engine, drive
+from .methods.balls import balls_of, has_balls
+from .methods.fista import Fista
+from .methods.inexact_fista import curvature_bound
 from .monitor import Monitor
 from .split import Term
 
@@ -38,7 +38,7 @@ class Smoothing(Solver):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         mu = positive_or_none("mu", options["mu"])
-        solve_coupled(form, x, monitor, lambda engine, x, duals: Smoothed(engine, x, duals, mu), finishes=mu is None)
+        drive(form, x, monitor, lambda engine, x, duals: Smoothed(engine, x, duals, mu), finishes=mu is None)
 
 
 class _Smooth:
@@ -82,7 +82,7 @@ class _SmoothBalls(_Smooth):
         return dual
 
 
-class Smoothed(Accelerated):
+class Smoothed(Fista):
     def __init__(self, engine: Engine, x: Array, duals: Duals, mu: float | None) -> None:
         super().__init__(engine.working, engine.monitor)
         self.split, self.is_fixed, self.rho = engine.split, mu is not None, 1.0

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Array, inner
-from ..compiler.form import Coupling, Form
-from ..compiler.regulariser import Regulariser, block_means
-from ..compiler.stacked import Stacked
+from ..certificate.gap import Duals
+from ..form.form import Coupling, Form
+from ..form.regulariser import Regulariser, block_means
+from ..form.stacked import Stacked
 from ..language.data_term import DataTerm, RowSum
 from ..storage.design import column_squares
-from .certificate import Duals
 
 # An equality's dual never meets a limit, so it can take long steps.
 _EQUALITY_STIFFNESS = 100.0

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ..arrays import Array
-from ..compiler.form import Form
-from .admm import Admm
+from ..form.form import Form
 from .base import Solver, missing_any_prox
-from .coupled_rounds import solve_coupled
+from .driver import drive
+from .methods.admm import Admm
 from .monitor import Monitor
 
 
@@ -22,4 +22,4 @@ class Splitting(Solver):
         return "ADMM on a cached factorisation, finished by Newton steps on the zeros and ties that it finds"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        solve_coupled(form, x, monitor, lambda e, x, duals: Admm(e.split, e.system, x, duals, monitor), selects=True)
+        drive(form, x, monitor, lambda e, x, duals: Admm(e.split, e.system, x, duals, monitor), selects=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import EPS, Array, inner
-from ..compiler.form import Form
+from ..form.form import Form
 from .workers.remote import within_reach
 
 _LEAST_VARIATION = 1e-8  # the share of the loss that counts without an intercept, even if y is constant

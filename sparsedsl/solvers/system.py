@@ -9,10 +9,10 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..language.data_term import Curvature
+from ..linalg.factors import MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
 from ..storage.columns import dense, weighted_gram
 from ..storage.design import column_squares
-from .linear import MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
-from .working_set import WorkingSet
+from .working_set.columns import WorkingSet
 
 MOST_DENSE = 3000
 _LEAST_SPARSE = 300

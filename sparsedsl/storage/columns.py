@@ -1,6 +1,6 @@
 """Columns that are in memory, dense or sparse: joining, picking, centring and multiplying them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,25 @@ def precision_of(dtype: Any) -> float:
 def are_constant(means: Array | float, deviations: Array, precision: float) -> Array:
     """Flags for the columns that differ by rounding alone: that of some arithmetic, or of storing a shorter float."""
     return deviations <= np.clip(precision, 32 * EPS, _SINGLE) * np.abs(means)
+
+
+def centre_filled(
+    block: Columns,
+    weights: Array,
+    is_allowed: Any = True,
+    centred: Callable[[Array, Array], Array] = centre_sparing_digits,
+) -> tuple[Columns, Array]:
+    """A sparse block, and what was subtracted. Weights of 0 leave it as it is.
+
+    Only a column that is mostly filled can lie close to the ones, and centring it at most doubles it.
+    """
+    means, filled = np.zeros(block.shape[1]), is_allowed & (2 * np.diff(block.indptr) > block.shape[0])
+    if not (filled.any() and weights.any()):
+        return block, means
+    part = dense(block[:, filled])
+    means[filled] = centred(part, weights / weights.sum())
+    order = np.argsort(np.argsort(filled, kind="stable"))
+    return pick_columns(join_columns([block[:, ~filled], part], sparse=True), order), means
 
 
 def dense_deviations(block: Array, weights: Array) -> Array:

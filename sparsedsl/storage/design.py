@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from ..arrays import EPS, Array
 from ..errors import ModelError
-from .columns import Columns, dense_deviations, sparse_deviations, weighted_gram
+from .columns import Columns, dense_deviations, join_columns, sparse_deviations, weighted_gram
 
 # Some columns, a stretch of rows at a time, as float64 arrays that the caller may change.
 RowBlocks = Iterator[tuple[slice, Array]]
@@ -73,6 +73,10 @@ class Design(ABC):
     @abstractmethod
     def columns(self, indices: Array) -> Columns:
         """A copy of some columns, which the caller may change."""
+
+    def part(self, samples: Array, indices: Array) -> Columns:
+        """A copy of some rows of some columns."""
+        return join_columns([block[samples] for _, block in self.panels(indices)], self.is_sparse)
 
     def add_times(self, W: Array, out: Array) -> None:
         """out += X @ W."""

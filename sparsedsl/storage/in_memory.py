@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
 from ..kernels.thin_products import dot_in_threes
-from ..kernels.threads import in_parallel, in_turns, thread_count
+from ..kernels.threads import in_parallel, in_turns, is_blas_serial, thread_count
 from ..size_limits import check_size, limits
 from .columns import Columns, weighted_gram
 from .design import Design, RowBlocks
@@ -85,15 +85,16 @@ class DenseDesign(Design):
 
 def _thin_product(matrix: Array, thin: Array) -> Array:
     """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
-    if matrix.size < 4 * _TILE or thin.shape[1] > _WIDE:
+    if matrix.size < 4 * _TILE or (thin.shape[1] > _WIDE and not is_blas_serial.get()):
         return matrix @ thin
-    if 1 < thin.shape[1] <= _THIN and matrix.flags.c_contiguous and thin.size <= _TILE and matrix.size >= 16 * _TILE:
-        vectors, out = for_kernel(thin.T), np.empty((len(matrix), thin.shape[1]))
-        height, matrix = 4 * (1 + _TILE // len(thin)), read_only(matrix)
-        strips = [slice(top, top + height) for top in range(0, len(matrix), height)]
-        in_turns(dot_in_threes, [(matrix[strip], vectors, out[strip]) for strip in strips])
-        return out
-    return np.ascontiguousarray((thin.T @ matrix.T).T)
+    is_threes = 1 < thin.shape[1] <= _THIN and matrix.flags.c_contiguous and thin.size <= _TILE
+    if not is_blas_serial.get() and not (is_threes and matrix.size >= 16 * _TILE):
+        return np.ascontiguousarray((thin.T @ matrix.T).T)
+    out, height = np.empty((len(matrix), thin.shape[1])), 4 * (1 + _TILE // len(thin))
+    strips, matrix = [slice(top, top + height) for top in range(0, len(matrix), height)], read_only(matrix)
+    multiply, operand = (dot_in_threes, for_kernel(thin.T)) if is_threes else (np.matmul, thin)
+    in_turns(multiply, [(matrix[strip], operand, out[strip]) for strip in strips])
+    return out
 
 
 class SparseDesign(Design):

@@ -6,9 +6,8 @@ import numpy as np
 
 from ...arrays import Array
 from ...atoms.counts import Count
-from ...compiler.form import Form
+from ...form.form import Form
 from ...language.data_term import RowSum
-from ..free_columns import FreeColumns
 from ..greedy.batch import pursue_each
 from ..monitor import Monitor
 from .gradient import Gradient
@@ -21,7 +20,7 @@ def solve_together(
 ) -> Answers | None:
     """With `loss` and `offset` in place of the form's own, from x, which is overwritten. None if no method applies."""
     form = new_form()
-    if why_not_apart(form) or (form.limits and not _can_pursue(form)) or FreeColumns(form).span is not None:
+    if why_not_apart(form) or (form.limits and not _can_pursue(form)):
         return None
     outputs = Outputs(form, loss, offset)
     if form.limits:

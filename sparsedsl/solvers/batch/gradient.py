@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...arrays import EPS, Array, for_kernel
-from ...compiler.regulariser import Regulariser
+from ...form.regulariser import Regulariser
 from ...kernels.batch_steps import Iterates, advance_each, gauge_each, step_each, value_each
 from ...language.data_term import RowSum
 from ..monitor import Monitor

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...form.form import Form
 from ...kernels.threads import in_parallel, limit_threads, thread_count
 from ...language.data_term import RowSum
 from ...storage.columns import dense

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...arrays import EPS, Array, for_kernel
-from ...compiler.form import Form
-from ...compiler.regulariser import Regulariser
+from ...form.form import Form
+from ...form.regulariser import Regulariser
 from ...kernels.batch_pivots import Problems, Shared, pivot_each
 from ...language.data_term import RowSum
-from ..active_set import entries_of
 from ..monitor import Monitor
 from .outputs import Answers, Outputs
 
@@ -40,7 +39,7 @@ class Pivots:
 
     def __init__(self, outputs: Outputs, penalty: Regulariser, gram: Array | None, limits: Monitor, most: int) -> None:
         n, p = outputs.rows.shape
-        self.outputs, self.own, self.gram = outputs, entries_of(penalty), gram
+        self.outputs, self.own, self.gram = outputs, penalty.entries, gram
         self.limits, self.most = limits, most
         factor = np.empty((p, p | 8))  # rows that are a power of two apart would evict each other from the cache
         scratch = np.zeros((p, p)) if gram is None else gram

@@ -5,17 +5,14 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...certificate.gap import Evaluation
+from ...form.form import Form
 from ...language.data_term import RowSum
 from ..base import Solver
-from ..certificate import Evaluation
 from ..coordinate import Coordinate
 from ..monitor import Monitor
 from .outputs import Outputs, why_not_apart
 from .pivots import MOST_ROUNDS, pivot_all, why_not_pivots
-
-# Below these sizes the exact steps cost less than the Python around a working set.
-_SMALL_SUPPORT, _SMALL_DESIGN, _SMALL_GRAM = 256, 1 << 18, 5e7
 
 
 class Batch(Solver):
@@ -25,9 +22,7 @@ class Batch(Solver):
         return why_not_apart(form) or why_not_pivots(form)
 
     def drawback(self, form: Form) -> str | None:
-        (n, p), k = form.design.shape, form.shape[1]
-        if min(n, p) <= _SMALL_SUPPORT and n * p <= _SMALL_DESIGN and n * p * p <= _SMALL_GRAM:
-            return None if form.design.residence is None else "the design is not in memory"
+        p, k = form.shape
         if form.design.is_sparse:
             return "the design is sparse"
         return "there are too few outputs to repay a Gram matrix of all the features" if k < max(8, p / 16) else None
@@ -52,8 +47,7 @@ class Batch(Solver):
                 rounding = min(rounding, monitor.least_atol / 4)
             monitor.iterations += max(min(most, 1), int(answers.iterations.max()))
             bound = objective + rounding - float(answers.gaps.sum())
-            # The gradients stay out: they are as large as x, and only solvers on working sets read them.
-            if monitor.record(Evaluation(x, z, objective, bound, rounding, z, x)):
+            if monitor.record(Evaluation.of(x, z, objective, bound, rounding)):
                 return
         monitor.trail = None
         Coordinate().run(form, np.ascontiguousarray(x), monitor)

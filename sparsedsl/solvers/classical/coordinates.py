@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ...arrays import EPS, Array
-from ...compiler.form import Form
+from ...form.form import Form
 from ..start import null_fit
 
 Prox = Callable[[Array, Array], Array]
@@ -122,7 +123,8 @@ def _line_search(
 ) -> tuple[Array, Array, Array]:
     """A move to near the dual's greatest value along a direction, and what `at` gives there."""
     first = direction @ miss
-    ends = {True: (0.0, first), False: (2 * first / (direction @ direction), np.nan)}  # by whether it still rises
+    # The ends of a bracket, by whether it still rises there.
+    ends: dict[Any, Any] = {True: (0.0, first), False: (2 * first / (direction @ direction), np.nan)}
     length = min(1.0, ends[False][0])
     for _ in range(_MOST_SEARCHES):
         x, miss = at(start + (move := length * direction))

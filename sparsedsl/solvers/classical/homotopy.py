@@ -7,15 +7,14 @@ are linear between knots, so one matrix product at the knots proves the stretch,
 import numpy as np
 
 from ...arrays import Array, inner
-from ...compiler.form import Form
+from ...certificate.gap import Certificate, Evaluation
+from ...form.form import Form
 from ...kernels.lars import Factor, follow_path
 from ...kernels.pivoting import Entries
 from ...size_limits import check_size, limits
 from ...storage.design import column_squares
 from ...storage.views import Subset
-from ..active_set import entries_of
-from ..certificate import Certificate, Evaluation
-from ..working_set import WorkingSet
+from ..working_set.columns import WorkingSet
 
 _FEW_COLUMNS = 100  # which are all held from the start
 _SPARE_PER_STEP = 4
@@ -30,7 +29,7 @@ class Homotopy:
 
     def __init__(self, form: Form, weights: Array, keeps_knots: bool) -> None:
         self.form, self.working, self.keeps_knots = form, WorkingSet(form), keeps_knots
-        self.own = entries_of(form.penalty)._replace(l1=weights.copy())
+        self.own = form.penalty.entries._replace(l1=weights.copy())
         self.level, self.x, self.steps = np.inf, np.zeros(form.shape), 24
         self.knots: list[tuple[Array, Array, Array]] = []
         self.certificate: Certificate | None = None  # the last one, whose projection serves again
@@ -43,7 +42,7 @@ class Homotopy:
 
     def resume(self, form: Form, weights: Array) -> bool:
         """Change to a form of the same structure, if it lies further down this path."""
-        own = entries_of(form.penalty)._replace(l1=weights.copy())
+        own = form.penalty.entries._replace(l1=weights.copy())
         ratio = weights.max() / (self.own.l1.max() or 1.0)
         is_alike = np.allclose(ratio * self.own.l1, weights, 1e-14, 0) and np.array_equal(own.ridge, self.own.ridge)
         if not (is_alike and 0 < ratio <= self.level):

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.form import Form
-from ...compiler.fusion import Fusion
-from ...compiler.regulariser import Regulariser
+from ...certificate.gap import Certificate, Duals, Evaluation
+from ...form.form import Form
+from ...form.fusion import Fusion
+from ...form.regulariser import Regulariser
 from ...kernels.forests import add_upwards
 from ..base import Solver, missing_loss_method
-from ..certificate import Certificate, Duals, Evaluation
 from ..monitor import Monitor
-from ..polish import polish, polish_cost
-from ..snap import Snap
+from ..refiners.snap import Snap
+from ..refiners.support import step_on_support, support_cost
 from .newton import NewtonSteps, ridge_of
 from .progress import Progress
 from .specks import without_specks
@@ -108,6 +108,6 @@ class _Exact:
             start = working.restricted(current)
             part = without_specks(form.penalty, start.x, start.gradient, self.steps.squares)
             z = working.form.predictions(part)
-            if polish_cost(working, part) < np.inf:
-                part, z = polish(working, part, z)
+            if support_cost(working, part) < np.inf and (better := step_on_support(working, part, z)) is not None:
+                part, z = better, working.form.predictions(better)
             yield (current := evaluate(working.expand(part), z))

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...certificate.gap import Certificate
+from ...form.form import Form
 from ..base import Solver, missing_loss_method, missing_prox
-from ..certificate import Certificate
 from ..monitor import Monitor
 from .homotopy import Homotopy
 

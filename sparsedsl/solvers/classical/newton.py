@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array, inner
-from ...compiler.form import Form
-from ...compiler.regulariser import Regulariser
+from ...certificate.gap import Certificate, Duals, ridge_duals
+from ...form.form import Form
+from ...form.regulariser import Regulariser
+from ...linalg.line_search import line_search
 from ...storage.design import column_squares
 from ..base import Solver, missing_loss_method
-from ..certificate import Certificate, Duals, ridge_duals
-from ..line_search import line_search
 from ..monitor import Monitor
 from ..system import System
-from ..working_set import WorkingSet
+from ..working_set.columns import WorkingSet
 from .progress import Progress
 
 _PATIENCE = 8

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ...arrays import Array
-from ..certificate import Certificate, Evaluation
+from ...certificate.gap import Certificate, Evaluation
 from ..monitor import Monitor
-from ..working_set import WorkingSet
+from ..working_set.columns import WorkingSet
 from .learner import Learner
 from .progress import Progress
 from .samples import Samples, row_curvatures

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..certificate import Evaluation
+from ...certificate.gap import Evaluation
 
 
 class Progress:

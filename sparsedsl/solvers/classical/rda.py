@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...form.form import Form
 from ...kernels.stochastic import RDA
 from .learner import Learner
 from .samples import Samples

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from ...arrays import Array, for_kernel
-from ...compiler.form import Form
+from ...form.form import Form
 from ...kernels.stochastic import SAGA, State
 from .learner import Learner
 from .samples import Samples

@@ -8,9 +8,9 @@ import scipy.sparse as sp
 
 from ...arrays import Array, for_kernel, inner
 from ...atoms.calls import call_checked
-from ...compiler.form import Form
-from ...compiler.stacked import Stacked
-from ...kernels.descent import DenseColumns, SparseColumns
+from ...form.form import Form
+from ...form.stacked import Stacked
+from ...kernels.columns import DenseColumns, SparseColumns
 from ...kernels.stochastic import Rows
 from ...language.data_term import DataTerm, RowSum
 from ...storage.columns import centre, dense
@@ -167,9 +167,7 @@ class Samples:
     @cached_property
     def loss_kernel(self) -> Any:
         """None unless the class that wrote the loss's gradient also gives it in compiled form."""
-        loss = self.terms[0].loss
-        author: Any = next((vars(own) for own in type(loss).__mro__ if "gradient" in vars(own)), {})
-        return loss._row_gradient() if "_row_gradient" in author and self.terms[0] is self.form.loss else None
+        return self.terms[0].formula if self.terms[0] is self.form.loss else None
 
     @cached_property
     def _for_kernel(self) -> tuple[Any, Array, Array, Array]:

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from ...compiler.form import Form
+from ...form.form import Form
 from ...kernels.stochastic import SGD
 from .learner import Learner
 from .stochastic import Stochastic

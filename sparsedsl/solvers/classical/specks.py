@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.regulariser import Regulariser
+from ...form.regulariser import Regulariser
 
 
 def without_specks(penalty: Regulariser, x: Array, gradient: Array, curvatures: Array) -> Array:

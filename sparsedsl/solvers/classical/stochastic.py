@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...certificate.gap import Certificate
+from ...form.form import Form
 from ...options import count_or_none, generator, positive_or_none
 from ...size_limits import why_too_large
 from ..base import Solver, missing_loss_method, missing_prox
-from ..certificate import Certificate
 from ..monitor import Monitor
 from .learner import Learner
 from .passes import NarrowedPasses, Passes

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 
 from ...arrays import Array
 from ...atoms.calls import call_checked
-from ...compiler.form import Form
 from ...errors import SolveError
+from ...form.form import Form
 from ...kernels.stochastic import RDA, SGD
 from .coordinates import Coordinates, Prox
 from .learner import Learner

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...arrays import Array, inner
-from ...compiler.form import Form
-from ...compiler.regulariser import Regulariser
+from ...certificate.gap import Certificate, Duals
+from ...form.form import Form
+from ...form.regulariser import Regulariser
 from ...options import positive_or_none
 from ...storage.design import column_squares
 from ..base import Solver, missing_any_prox, missing_loss_method
-from ..certificate import Certificate, Duals
 from ..monitor import Monitor
-from ..working_set import WorkingSet
+from ..working_set.columns import WorkingSet
 
 _DEFAULT_STEPS = 10_000
 _FIRST_ROUND = 10

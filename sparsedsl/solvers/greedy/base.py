@@ -5,7 +5,7 @@ from typing import Any
 
 from ...arrays import Array
 from ...atoms.counts import GraphCount
-from ...compiler.form import Form
+from ...form.form import Form
 from ...storage.design import Identity
 from ..base import Solver, missing_loss_method
 from ..monitor import Monitor

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...atoms.counts import Count
-from ...compiler.form import Form
+from ...form.form import Form
 from ...kernels.pursuit import Pursuit, advance, substitute
 from .metric import Metric, free_rows
 from .refits import is_least_squares

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.form import Form
+from ...form.form import Form
 from .base import Greedy, has_graph, is_denoising
 from .search import Point, Search
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...arrays import EPS, Array, Shape
-from ...compiler.form import Form
+from ...form.form import Form
 from ...language.curvature import Curvature, row_sums
 from ...storage.columns import dense, weighted_gram
 

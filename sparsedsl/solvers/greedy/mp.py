@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...atoms.counts import Count
-from ...compiler.form import Form
+from ...form.form import Form
 from .base import Greedy
 from .metric import free_rows
 from .refits import is_least_squares

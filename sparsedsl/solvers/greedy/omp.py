@@ -6,7 +6,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...atoms.counts import GroupCount
-from ...compiler.form import Form
+from ...form.form import Form
 from ...options import checked_choice
 from .base import Greedy, has_graph, is_denoising
 from .cholesky import is_plain, pursue

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...form.form import Form
+from ...linalg.factors import factorised
 from ...storage.columns import weighted_gram
 from ...storage.in_memory import held
 from ...storage.views import Subset
 from ..coordinate import Coordinate
 from ..direct import Direct
-from ..linear import factorised
 from ..monitor import Monitor
 from ..proximal import Proximal
 from .metric import Metric

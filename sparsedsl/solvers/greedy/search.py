@@ -7,10 +7,10 @@ import numpy as np
 
 from ...arrays import EPS, Array, inner
 from ...atoms.counts import GraphCount, GroupCount
-from ...compiler.form import Form
-from ...compiler.limits import Limit
-from ...compiler.regulariser import Regulariser
-from ..certificate import Evaluation, ridge_duals
+from ...certificate.gap import Evaluation, ridge_duals
+from ...form.form import Form
+from ...form.limit import Limit
+from ...form.regulariser import Regulariser
 from ..monitor import DEFAULT_MAX_ITER, Monitor
 from .connected import Connected
 from .metric import Metric

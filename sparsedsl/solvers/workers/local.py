@@ -7,14 +7,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array, inner
-from ...compiler.form import Form
+from ...certificate.gap import Evaluation
+from ...form.form import Form
 from ...language.curvature import Curvature, ImplicitCurvature
 from ...language.data_term import DataTerm
+from ...linalg.factors import scaled_cholesky
 from ...losses.squared import SquaredLoss
 from ...storage.columns import Columns, dense
 from ...storage.in_memory import DenseDesign, SparseDesign
-from ..certificate import Evaluation
-from ..linear import scaled_cholesky
 from .remote import RemoteDesign
 from .smooth import Smooth
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...form.form import Form
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
 from ...storage.cluster import RAISE_BUDGET, DaskDesign, OneHot

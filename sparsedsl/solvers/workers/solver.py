@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...compiler.form import Form
+from ...certificate.gap import Certificate, Duals, Evaluation, ridge_duals
+from ...form.form import Form
 from ..base import Solver, missing_any_prox
-from ..certificate import Certificate, Duals, Evaluation, ridge_duals
 from ..coordinate import Coordinate
 from ..monitor import Monitor
 from ..proximal import Proximal
-from ..selection import Selection
 from ..smoothing import Smoothing
 from ..splitting import Splitting
+from ..working_set.screening import Screening
 from .local import Window
 from .remote import RemoteDesign, RemoteLoss, fits_client, on_workers, why_not_on_workers
 
@@ -162,7 +162,7 @@ class _Rounds:
 
     def _wanted(self, at: Evaluation, keep: Array, nearly: float) -> Array:
         """The set grows by less than in memory, since a Hessian costs the square of its size."""
-        selection = Selection(self.form, nearly)
+        selection = Screening(self.form, nearly)
         selection.least = min(selection.least, max(16, MOST_UNKNOWNS // 8 // self.width))
         return np.flatnonzero(selection.choose(at, keep)[0])
 

@@ -1,0 +1,1 @@
+"""Turning any point into a duality gap."""

@@ -1,0 +1,232 @@
+"""Turning any point, from any solver, into a true duality gap.
+
+For every theta and u, with V = -(design.T @ theta + sum of matrix.T @ u), weak duality gives
+
+    optimum >= <theta, offset> - loss*(theta) + sum of (<u, offset> - g*(u)) - penalty*(V).
+
+The candidate is the loss's gradient, or what a solver offers. It is made orthogonal to the free directions and
+shrunk into the dual balls, so nothing about it is taken on trust.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import EPS, Array, inner
+from ..form.form import Form
+from ..form.misses import Misses, usual_residual
+from ..language.data_term import Curvature, DataTerm
+from .dual_penalty import DualPenalty
+from .orthogonal import Orthogonaliser
+
+_ORDINARY = 100.0  # times the usual prediction
+_Prox = Callable[[Array, Any], Array]
+
+
+@dataclass
+class Duals:
+    """A solver's guess at the couplings' dual variables, and at the loss's if it has better than the gradient."""
+
+    couplings: Sequence[Array] = ()
+    loss: Array | None = None
+
+
+@dataclass
+class Evaluation:
+    """A point with its predictions z, and a lower `bound` on the optimum."""
+
+    x: Array
+    z: Array
+    objective: float
+    bound: float
+    rounding: float
+    theta: Array = field(repr=False)  # the loss's gradient in z
+    gradient: Array = field(repr=False)  # in x, as it would be with the free entries refitted
+    residual: float = np.inf  # stands in for the gap where a conjugate is unknown
+    violation: float = 0.0
+    duals: Duals | None = field(default=None, repr=False)  # as they were offered
+    loss: float = np.nan  # its part of the objective, where the certificate found it
+
+    @classmethod
+    def of(cls, x: Array, z: Array, objective: float, bound: float, rounding: float = 0.0) -> "Evaluation":
+        """From a kernel's own proof. The gradients stay out, since only solvers on working sets read them."""
+        return cls(x, z, float(objective), float(bound) if bound > -np.inf else -np.inf, float(rounding), z, x)
+
+    @property
+    def error(self) -> float:
+        return self.residual if self.bound == -np.inf else max(self.objective - self.bound, 0.0)
+
+
+def ridge_duals(form: Form, x: Array) -> list[Array]:
+    """The couplings' duals, as far as their squares give them."""
+    ridges = [(coupling, coupling.penalty.ridge) for coupling in form.couplings]
+    return [np.zeros(c.penalty.shape) if ridge is None else ridge * c.argument(x) for c, ridge in ridges]
+
+
+def _magnitudes(form: Form) -> Array:
+    """Of the columns, in the first, middle and last rows that count."""
+    used = form.loss.rows_in_use
+    rows = range(form.design.shape[0]) if used is None else np.flatnonzero(used)
+    if not len(rows):
+        return np.zeros((1, 1))
+    return form.design.magnitudes(np.array([rows[0], rows[len(rows) // 2], rows[-1]]))[:, None]
+
+
+def _reach(loss: DataTerm, z: Array, theta: Array) -> tuple[float, float]:
+    """The size of the predictions without the huge ones where the loss is flat, and with them."""
+    if (largest := loss.largest(z)) <= _ORDINARY or not isinstance(z, np.ndarray):  # or they stay on the workers
+        return largest, largest
+    slopes = np.abs(theta)
+    usual = inner(slopes, np.where(slopes > 0, np.abs(z), 0.0)) / (slopes.sum() or 1.0)
+    return min(largest, _ORDINARY * max(usual, 1.0)), largest
+
+
+class Certificate:
+    """`earlier` is that of a form with the same structure, whose projection serves again.
+
+    `is_close` says that the dual points offered will be all but orthogonal. It affects speed and tightness only.
+    """
+
+    def __init__(self, form: Form, earlier: "Certificate | None" = None, is_close: bool = False) -> None:
+        self.form, self.is_close = form, is_close
+        self.direct = DualPenalty(form.penalty)
+        self.coupled = [DualPenalty(coupling.penalty) for coupling in form.couplings]
+        self.parts = [self.direct, *self.coupled]
+        self.can_bound = form.loss.has("conjugate") and all(part.is_known for part in self.parts)
+        self.floor = form.loss.floor + sum(part.floor() for part in self.parts) if self.can_bound else -np.inf
+        self._projections: list[Orthogonaliser] = [] if earlier is None else earlier._projections  # the last one
+        is_same = earlier is not None and earlier.form.design is form.design
+        self._magnitudes: Array = earlier._magnitudes if earlier and is_same else _magnitudes(form)
+
+    def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None) -> Evaluation:
+        form, is_own, duals = self.form, z is None, duals or Duals()
+        z = form.predictions(x) if z is None else z
+        theta, loss = duals.loss, form.loss.value(z)
+        if theta is None:
+            theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
+        reach, largest = _reach(form.loss, z, theta)
+        if reach < largest and not is_own:  # centred columns spread the errors of huge predictions over all the rows
+            return self.evaluate(x, None, duals)
+        objective = loss + form.penalty_value(x)
+        reach += 0 if form.ones is None else np.abs(x[form.ones]).max()
+        terms = self._magnitudes * x  # they may cancel in z, and leave their errors
+        reach += np.sqrt(inner(terms, terms) / x.shape[1])
+        rounding = 4 * EPS * float(abs(objective) + reach * form.loss.steepness(theta))
+        rounding += sum(coupling.rounding(x) for coupling in form.couplings)
+        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss)
+        if not (self.can_bound and self._raise_bound(evaluation, duals)):
+            evaluation.gradient = form.add_pulls(self.form.design.transposed_times(theta), duals.couplings)
+        if form.couplings:
+            evaluation.violation = self._violation(evaluation, duals.couplings)
+        if evaluation.bound == -np.inf and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque):
+            evaluation.residual = self._residual(evaluation, duals.couplings)
+        return evaluation
+
+    def _violation(self, evaluation: Evaluation, duals: Sequence[Array]) -> float:
+        """At least the model's own measure, and the share of the objective that missing the sets has saved."""
+        form, worst, saved = self.form, 0.0, 0.0
+        if not (form.penalty.has_sets or any(coupling.has_sets for coupling in form.couplings)):
+            return 0.0
+        misses = Misses(form, evaluation.x, evaluation.loss, evaluation.theta)
+        if form.penalty.opaque and form.penalty.has_sets:
+            worst, saved = misses.of_entries(), inner(form.penalty.excess(evaluation.x), np.abs(evaluation.gradient))
+        for number, coupling in enumerate(form.couplings):
+            if coupling.has_sets:
+                share, missed = misses.of_rows(coupling)
+                worst = max(worst, share)
+                saved += inner(missed[:, None], np.abs(duals[number])) if duals else 0.0
+        return max(worst, min(saved / abs(evaluation.objective), 1.0) if evaluation.objective else 0.0)
+
+    def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> bool:
+        """Set the bound and the gradient, if an orthogonal dual point is found."""
+        x, theta = evaluation.x, evaluation.theta
+        arguments = [coupling.argument(x) for coupling in self.form.couplings]
+        duals = list(offered.couplings) or [np.zeros(argument.shape) for argument in arguments]
+        duals = [dual * ~part.stray(dual) for part, dual in zip(self.coupled, duals, strict=True)]
+        pinned = self.direct.pinned(x)
+        for _ in range(4):
+            if pinned.any():
+                if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
+                    self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
+                found = self._projections[0](
+                    theta, duals, partial(self._metrics, evaluation.z, theta, arguments, duals)
+                )
+                if found is None:
+                    return False
+                theta, duals = found
+            V = self.form.add_pulls(self.form.design.transposed_times(theta), duals)
+            evaluation.gradient = V = np.ascontiguousarray(V)
+            # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
+            V, dropped = -V, 0.0
+            if pinned.any():
+                flags = np.broadcast_to(pinned, V.shape)
+                dropped, V[flags] = abs(inner(V[flags], x[flags])), 0.0
+            if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
+                break
+            if np.count_nonzero(stray) > max(20, int(pinned.sum())):
+                return True  # far from optimal: not worth a large projection
+            pinned = pinned | stray
+        else:
+            return True
+        if not any(part.stray(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
+            for absorbing in (False, True) if any(part.can_absorb for part in self.parts) else (False,):
+                bound = self._dual_value(theta, [V, *duals], [x, *arguments], absorbing)
+                evaluation.bound = max(evaluation.bound, bound - dropped)
+        return True
+
+    def _metrics(
+        self, z: Array, theta: Array, arguments: Sequence[Array], duals: Sequence[Array]
+    ) -> tuple[Curvature, list[Array]]:
+        """How freely each dual variable may move: not at all where it must be zero, and little near a sign limit."""
+        metrics = []
+        for part, argument, dual in zip(self.coupled, arguments, duals, strict=True):
+            size = np.abs(dual).max() or np.abs(theta).max(initial=0)
+            one_sided = part.flat & (np.isinf(part.lower) | np.isinf(part.upper))
+            metrics.append(np.where(one_sided, np.abs(dual), size) / (np.abs(argument).max() or 1.0))
+        return self.form.loss.metric(z, theta), metrics
+
+    def _dual_value(self, theta: Array, duals: Sequence[Array], points: Sequence[Array], absorbing: bool) -> float:
+        form, triples = self.form, list(zip(self.parts, duals, points, strict=True))
+        linear = 0.0 if form.offset is None else inner(theta, form.offset)
+        linear += sum(inner(dual, coupling.offset) for coupling, dual in zip(form.couplings, duals[1:], strict=True))
+
+        def value(shrink: float) -> float:
+            penalties = sum(part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples)
+            return shrink * linear - form.loss.conjugate(shrink * theta) - penalties
+
+        shrink = 1 / max(form.loss.gauge(theta), *(part.gauge(dual, point, absorbing) for part, dual, point in triples))
+        best = value(shrink)
+        if best == -np.inf and any(part.penalty.opaque for part in self.parts):
+            inside, outside = 0.0, shrink  # such a conjugate shows its domain only by being finite
+            for _ in range(50):
+                trial = value(middle := (inside + outside) / 2)
+                inside, outside, best = (inside, middle, best) if trial == -np.inf else (middle, outside, trial)
+        return best if np.isfinite(best) else -np.inf
+
+    def _residual(self, evaluation: Evaluation, duals: Sequence[Array]) -> float:
+        """How far each term's dual is from a subgradient: the length of a proximal step, in the objective's units."""
+        form, level = self.form, abs(evaluation.objective) or 1.0
+        if len(duals) < len(form.couplings) or not (form.loss.has("gradient") or form.loss.has("prox")):
+            return np.inf
+
+        def length(prox: _Prox, ridge: Array | None, point: Array, dual: Array, least: float = 0.0) -> float:
+            dual, size = dual if ridge is None else dual - ridge * point, max(inner(point, point), least**2)
+            step = 0.01 * size / level or level / (inner(dual, dual) or 1.0)
+            near = prox(point + step * dual, np.full((len(point), 1), step))
+            size = max(size, inner(near, near))
+            return float(np.sqrt(inner(point - near, point - near) * size)) / step
+
+        # The length of x stands in for its distance from the optimum. An intercept, or rounding error, says nothing.
+        x, effects = evaluation.x.copy(), form.effects[form.effects > 0]
+        if form.intercept is not None:
+            x[form.intercept] = 0.0
+        least = usual_residual(form, evaluation.loss, evaluation.theta) / np.median(effects) if len(effects) else 0.0
+        total = length(form.penalty.prox, form.penalty.ridge, x, -evaluation.gradient, 0.01 * float(least))
+        for coupling, dual in zip(form.couplings, duals, strict=True):
+            total += length(coupling.penalty.prox, coupling.penalty.ridge, coupling.argument(evaluation.x), dual)
+        return (
+            total if form.loss.has("gradient") else total + length(form.loss.prox, None, evaluation.z, evaluation.theta)
+        )

@@ -1,0 +1,219 @@
+"""Making a dual point orthogonal to the free directions."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, inner
+from ..form.form import Form
+from ..language.data_term import Curvature
+from ..linalg.factors import (
+    DENSE_LIMIT,
+    MOST_SPARSE_FILL,
+    Solve,
+    conjugate_gradients,
+    factorised,
+    fill,
+    jacobi,
+    sparse_hessian,
+)
+from ..storage.columns import Columns, are_swamped, cheapest, dense, sampled_rows, weighted_gram
+from ..storage.design import Design, column_squares
+from ..storage.in_memory import held
+from ..storage.views import Subset
+from .routing import Routing
+
+# The cosine between the dual point and a free column that counts as rounding.
+_ORTHOGONAL = 2e-14
+_UNEVEN = 1e3  # the ratio of a column's largest entry to its usual one, from which entries are judged one by one
+_TINY = 1e7  # the same, to its least entries
+_FEW = 300  # entries, whose dense system costs about as much as setting up any other
+_MANY = 1000  # entries, from which a sparse factor that fills in costs far more than a dense one
+
+_Move = Callable[[Array, Array, list[Array]], tuple[Array, list[Array]]]
+_Metrics = Callable[[], tuple[Curvature, list[Array]]]  # of the loss and the couplings, found only if a move is needed
+
+
+def _is_uneven(columns: Columns) -> Array:
+    """Flags for the columns in which most non-zero entries are small beside the largest, or several are tiny."""
+    if sp.issparse(columns):
+        sizes, width = np.abs(columns.data), columns.shape[1]
+        of, largest = np.repeat(np.arange(width), np.diff(columns.indptr)), np.zeros(width)
+        np.maximum.at(largest, of, sizes)
+        largest, count = largest[of], partial(np.bincount, of, minlength=width)
+    else:
+        sizes = np.abs(columns)
+        largest, count = sizes.max(axis=0, initial=0), partial(np.count_nonzero, axis=0)
+    filled, large, visible = (count(flags) for flags in (sizes > 0, _UNEVEN * sizes > largest, _TINY * sizes > largest))
+    return (2 * large < filled) | (visible + 1 < filled)
+
+
+def _centred(form: Form, rows: Array) -> Columns:
+    """Beside an intercept dense columns lose their centres, so that a large mean is not taken for the intercept's."""
+    columns, used = cheapest(form.design.columns(rows)), form.loss.rows_in_use
+    if sp.issparse(columns):
+        if used is not None:
+            columns.data *= used[columns.indices]
+        return columns
+    is_ones, counted = rows == form.intercept, np.arange(len(columns)) if used is None else np.flatnonzero(used)
+    if len(counted) and (form.loss.ignores_shifts or (is_ones.any() and len(rows) > 1)):
+        # A median, since the mean of a column with one huge entry would swamp its others.
+        middle = sampled_rows(columns, counted)[1]
+        columns -= middle * ~is_ones * ~are_swamped(columns if used is None else columns[counted], middle)
+    if used is not None:
+        columns[~used] = 0.0
+    return columns
+
+
+class Orthogonaliser:
+    """The nearest dual point that is orthogonal to the columns of the `pinned` entries.
+
+    Nearness is in the metric of the loss's curvature. The move is then the first-order change that refitting those
+    entries would make, so it keeps the dual point in the conjugate's domain whenever that refit is small.
+    For points that are already close, a cruder move along a spanning forest spares a sparse factorisation.
+    """
+
+    def __init__(self, form: Form, pinned: Array, is_close: bool = False) -> None:
+        self.form, self.pinned = form, pinned
+        self.rows = np.flatnonzero(pinned.any(axis=1))
+        self.mask = np.broadcast_to(pinned[self.rows], (len(self.rows), form.shape[1]))
+        self.places = np.nonzero(self.mask)
+        self.design: Design = Subset(form.design, self.rows)
+        self.columns: Any = _centred(form, self.rows) if form.design.can_hold(len(self.rows)) else None
+        if self.columns is not None:
+            self.design = held(self.columns)
+        entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]
+        self.links = [coupling.transposed[entries] for coupling in form.couplings]
+        weights = np.ones(self.design.shape[0]) * (1.0 if (used := form.loss.rows_in_use) is None else used)
+        self.lengths = np.sqrt(column_squares(self.design, weights))[self.places[0]]
+        self.is_uneven = _is_uneven(self.columns)[self.places[0]] if self.columns is not None else np.zeros(0, bool)
+        self.magnitudes = abs(self.columns) if self.columns is not None and self.is_uneven.any() else None
+        self.link_lengths = [np.sqrt(link.multiply(link).sum(axis=1)) for link in self.links]
+        self.is_linked = any(link.nnz for link in self.links)
+        self.is_thin = sp.issparse(self.columns) and self._is_sparse_system()
+        self.factorises = self.is_thin and not is_close
+        # Moving theta costs the bound a second-order amount, and moving the other duals a first-order one.
+        self.tries_alone = not self.is_linked or (len(self.rows) <= self.design.shape[0] and self._is_cheap_alone())
+        self._moves: dict[bool, _Move] = {}
+
+    def _is_sparse_system(self) -> bool:
+        products, count = fill(self.columns.T) * self.form.shape[1], len(self.places[0])
+        is_better_dense = _MANY < count <= DENSE_LIMIT and products > 0.1 * count**2
+        return products < MOST_SPARSE_FILL and not is_better_dense
+
+    def _is_cheap_alone(self) -> bool:
+        return self.form.loss.has("curvature") and (
+            self.factorises or len(self.places[0]) <= _FEW or len(self.rows) <= _FEW
+        )
+
+    def __call__(self, theta: Array, duals: Sequence[Array], metrics: _Metrics) -> tuple[Array, list[Array]] | None:
+        """None if rounding error is not reached."""
+        if not self.form.loss.is_quadratic or any(coupling.has_sets for coupling in self.form.couplings):
+            self._moves.pop(False, None)
+        if not self.form.loss.is_quadratic:
+            self._moves.pop(True, None)
+        if self.tries_alone:
+            found = self._refined(theta, list(duals), metrics, alone=True)
+            if found is not None or not self.is_linked:
+                return found
+            self.tries_alone = not self.form.loss.is_quadratic
+        return self._refined(theta, list(duals), metrics, alone=False)
+
+    def _refined(
+        self, theta: Array, duals: list[Array], metrics: _Metrics, alone: bool
+    ) -> tuple[Array, list[Array]] | None:
+        """`alone` moves only theta."""
+        size, last = np.sqrt(inner(theta, theta)), np.inf
+        for _ in range(8):
+            # A conjugate forgives rounding beyond its limits, but a huge entry does not.
+            if self.magnitudes is not None:
+                theta = self.form.loss.admitted(theta)
+            residual = self._pull(theta, duals)
+            allowed = self.lengths * np.sqrt(inner(theta, theta))
+            if self.magnitudes is not None:  # a huge entry, where theta is zero, would excuse any residual
+                terms = (self.magnitudes.T @ np.abs(theta))[self.places]
+                allowed = np.where(self.is_uneven, np.minimum(allowed, _UNEVEN * terms), allowed)
+            for lengths, dual in zip(self.link_lengths, duals, strict=True):
+                allowed += lengths * np.sqrt(inner(dual, dual))
+            if not np.isfinite(allowed).all():  # a length that has overflowed would excuse any residual
+                break
+            if (np.abs(residual) <= _ORTHOGONAL * allowed).all():
+                return theta, duals
+            if not (worst := np.abs(residual).max()) < last or (alone and np.abs(theta).max(initial=0) > 1e6 * size):
+                break
+            if alone not in self._moves:
+                curvature, coupled = metrics()
+                self._moves[alone] = self._move(curvature, [] if alone else coupled)
+            last, (theta, duals) = worst, self._moves[alone](residual, theta, duals)
+        return None
+
+    @cached_property
+    def _routing(self) -> Routing:
+        return Routing(self.form.couplings, self.links)
+
+    def _move(self, curvature: Curvature, metrics: Sequence[Array]) -> _Move:
+        routing = None
+        # A long row, as of a sum, would make the system dense.
+        if (
+            metrics
+            and len(self.places[0]) > _FEW
+            and (not self.factorises or sum(map(fill, self.links)) > MOST_SPARSE_FILL)
+        ):
+            routing = self._routing
+        solve = (
+            self._solver(curvature, metrics) if routing is None else self._reduced(curvature, metrics, routing.basis)
+        )
+
+        def move(residual: Array, theta: Array, duals: list[Array]) -> tuple[Array, list[Array]]:
+            change, changes = self._push(solve(residual[:, None])[:, 0], curvature, metrics)
+            theta = theta - change
+            duals = [dual - own for dual, own in zip(duals, changes, strict=True)] if metrics else duals
+            return theta, duals if routing is None else routing.cancelled(self._pull(theta, duals), duals)
+
+        return move
+
+    def _pull(self, theta: Array, duals: Sequence[Array]) -> Array:
+        pulled = self.design.transposed_times(theta)[self.places]
+        return sum((link @ dual[:, 0] for link, dual in zip(self.links, duals, strict=False)), pulled)
+
+    def _push(self, move: Array, curvature: Curvature, metrics: Sequence[Array]) -> tuple[Array, list[Array]]:
+        W = np.zeros(self.mask.shape)
+        W[self.places] = move
+        changes = [metric * (link.T @ move)[:, None] for link, metric in zip(self.links, metrics, strict=False)]
+        return curvature.times(self.design.times(W)), changes
+
+    def _solver(self, curvature: Curvature, metrics: Sequence[Array]) -> Solve:
+        columns, (rows, outputs), k = self.columns, self.places, self.mask.shape[1]
+        linked = [link.multiply(metric.T) @ link.T for link, metric in zip(self.links, metrics, strict=False)]
+        if self.is_thin and len(rows) > _FEW and curvature.is_diagonal:
+            return factorised(sum(linked, sparse_hessian(columns, curvature.diagonal, k, rows * k + outputs)))
+        if columns is not None:
+            if curvature.is_shared and self.mask.all() and not linked and len(self.rows) <= DENSE_LIMIT // 4:
+                solve = factorised(weighted_gram(columns, curvature.diagonal[:, 0]))
+                return lambda right: solve(right.reshape(-1, k)).reshape(-1, 1)
+            if len(rows) <= DENSE_LIMIT:
+                return factorised(sum(map(dense, linked), curvature.on_entries(columns, rows, outputs)))
+        elif len(rows) <= DENSE_LIMIT // 2 and (own := curvature.without_columns(self.rows[rows], outputs)) is not None:
+            return factorised(sum(map(dense, linked), own))
+        return self._reduced(curvature, metrics, sp.eye_array(len(rows), format="csr"))
+
+    def _reduced(self, curvature: Curvature, metrics: Sequence[Array], basis: Any) -> Solve:
+        """Within the span of a basis, by products alone."""
+        count, transposed = basis.shape[1], basis.T.tocsr()
+
+        def apply(move: Array) -> Array:
+            return transposed @ self._pull(*self._push(basis @ move[:, 0], curvature, metrics))[:, None]
+
+        if not count:
+            return np.zeros_like
+        if count <= _FEW // 4:
+            solve = factorised(np.hstack([apply(unit[:, None]) for unit in np.eye(count)]))
+        else:
+            diagonal = abs(transposed) @ column_squares(self.design, curvature.diagonal.mean(axis=1))[self.places[0]]
+            for link, metric in zip(self.links, metrics, strict=False):
+                diagonal += (transposed @ link).power(2) @ metric[:, 0]
+            solve = conjugate_gradients(apply, jacobi(diagonal[:, None]), 1e-8, 200)
+        return lambda right: basis @ solve(transposed @ right)

@@ -1,0 +1,61 @@
+"""Cancelling a remainder on free entries through the duals of the edges and groups that reach them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, offsets
+from ..form.form import Coupling
+from ..form.ties import pairs_of
+from ..kernels.spanning import carry, span
+
+
+class Routing:
+    """A row with one free entry can cancel anything there, and a row with two can hand it from one to the other.
+
+    What no row can cancel is the remainder's product with the columns of `basis`, one for each ungrounded tree.
+    `links` are the couplings' transposed matrices, on the free entries.
+    """
+
+    def __init__(self, couplings: Sequence[Coupling], links: Sequence[Any]) -> None:
+        matrix, size = sp.vstack([link.T for link in links], format="csr"), links[0].shape[0]
+        self.starts = offsets([link.shape[1] for link in links])
+        room = np.concatenate([_room(coupling) for coupling in couplings])
+        singles = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        pairs, tails, heads, signs = pairs_of(matrix)
+        rows, tails = np.r_[singles, pairs], np.r_[matrix.indices[matrix.indptr[singles]], tails]
+        heads, signs = np.r_[np.full(len(singles), size), heads], np.r_[np.zeros(len(singles)), signs]
+        at_tail = matrix.data[matrix.indptr[rows]]
+        strength = room[rows] * np.abs(at_tail)
+        ranked = np.argsort(-strength, kind="stable")[: np.count_nonzero(strength)]
+        self.nodes, edges, self.parents = span(tails[ranked], heads[ranked], size).T.copy()
+        edges = ranked[edges]
+        self.rows, self.gains = rows[edges], signs[edges]
+        self.pivots = at_tail[edges] * np.where(tails[edges] == self.nodes, 1.0, -self.gains)
+        is_root = np.ones(size + 1, bool)
+        is_root[self.nodes] = is_root[size] = False
+        labels = is_root * np.cumsum(is_root, dtype=float)  # spread down each tree, with the signs of its edges
+        carry(self.parents[::-1].copy(), self.nodes[::-1].copy(), self.gains[::-1].copy(), labels)
+        held = np.flatnonzero(labels)
+        places = held, np.abs(labels[held]).astype(np.int64) - 1
+        self.basis = sp.csr_array((np.sign(labels[held]), places), shape=(size, int(is_root.sum())))
+
+    def cancelled(self, remainder: Array, duals: Sequence[Array]) -> list[Array]:
+        gathered, change = np.append(remainder, 0.0), np.zeros((self.starts[-1], 1))
+        carry(self.nodes, self.parents, self.gains, gathered)
+        change[self.rows, 0] = gathered[self.nodes] / self.pivots
+        return [dual - own for dual, own in zip(duals, np.split(change, self.starts[1:-1]), strict=True)]
+
+
+def _room(coupling: Coupling) -> Array:
+    """About how large each row's dual may be, in either direction."""
+    penalty = coupling.penalty
+    room = np.zeros(penalty.shape[0]) if penalty.l1 is None else penalty.l1[:, 0].copy()
+    for layer in penalty.layers:
+        room += layer.forest.path_sums(layer.weights)
+    if penalty.bounds is not None:
+        room[(penalty.bounds[0] == penalty.bounds[1])[:, 0]] = 1e100
+    usable = penalty.covered if penalty.ridge is None else penalty.covered | (penalty.ridge > 0)
+    return np.maximum(room, 1e-100 * usable[:, 0])

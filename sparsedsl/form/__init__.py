@@ -1,0 +1,1 @@
+"""The normal form as data: what the compiler makes, and solvers read."""

@@ -1,0 +1,136 @@
+"""The normal form: loss(design @ x + offset) + penalty(x) + the sum of couplings g(matrix @ x + offset)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import EPS, Array
+from ..language.data_term import DataTerm
+from ..storage.design import Design
+from ..storage.in_memory import DenseDesign
+from .limit import Limit
+from .regulariser import Regulariser
+from .stacked import Stacked
+
+
+class Coupling:
+    """A penalty or a set on a linear map of the flat x. `reason` says why it is no part of the direct prox."""
+
+    def __init__(self, matrix: Any, offset: Array, penalty: Regulariser, reason: str) -> None:
+        self.matrix, self.offset, self.penalty, self.reason = matrix, offset, penalty, reason
+
+    def argument(self, x: Array) -> Array:
+        return (self.matrix @ x.ravel() + self.offset)[:, None]
+
+    def on_entries(self, entries: Array) -> "Coupling":
+        """For an x that has only these flat entries, the others being zero."""
+        return Coupling(self.matrix[:, entries], self.offset, self.penalty, self.reason)
+
+    @cached_property
+    def transposed(self) -> Any:
+        return self.matrix.T.tocsr()
+
+    @cached_property
+    def _magnitudes(self) -> Any:
+        """Of the rows that add numbers up. The others are exact."""
+        return sp.diags_array(1.0 * (np.diff(self.matrix.indptr) + (self.offset != 0) > 1)) @ abs(self.matrix)
+
+    def rounding(self, x: Array) -> float:
+        """Of the value. Under a large weight it matters that a sum which should be zero is not quite."""
+        if not self._magnitudes.nnz or not all(o.atom.is_set or o.atom.has("dual_norm") for o in self.penalty.opaque):
+            return 0.0
+        return EPS * self.penalty.value(self._magnitudes @ np.abs(x).reshape(-1, 1), ridge=False)
+
+    @property
+    def is_void(self) -> bool:
+        """Whether its multipliers are all zero."""
+        return not self.penalty.has_prox_part and self.penalty.ridge is None
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self.penalty.has_prox_part
+
+    @property
+    def has_sets(self) -> bool:
+        return self.penalty.has_sets
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """`ones` is the row of x whose column in the design is all ones, if there is one. `limits` bound counts."""
+
+    design: Design
+    offset: Array | None
+    loss: DataTerm
+    penalty: Regulariser
+    couplings: Sequence[Coupling] = ()
+    ones: int | None = None
+    limits: Sequence[Limit] = ()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.penalty.shape
+
+    @cached_property
+    def intercept(self) -> int | None:
+        """The row `ones`, if nothing but the loss depends on it."""
+        if self.ones is None or not self.penalty.free[self.ones].all():
+            return None
+        entries = slice(self.ones * self.shape[1], (self.ones + 1) * self.shape[1])
+        return None if any(coupling.transposed[entries].nnz for coupling in self.couplings) else self.ones
+
+    @property
+    def penalties(self) -> list[Regulariser]:
+        """The direct one, then each coupling's."""
+        return [self.penalty, *(coupling.penalty for coupling in self.couplings)]
+
+    @cached_property
+    def effects(self) -> Array:
+        """Each column's root mean square: how far a unit of its row of x moves the predictions in use."""
+        used = self.loss.rows_in_use
+        weights = np.ones(self.design.shape[0]) if used is None else 1.0 * used
+        return np.sqrt(self.design.squares(weights / weights.sum())) if weights.any() else np.zeros(self.shape[0])
+
+    def add_pulls(self, gradient: Array, duals: Sequence[Array]) -> Array:
+        """The same array, plus each coupling's dual as it acts on x. With no duals it stays as it is."""
+        for coupling, dual in zip(self.couplings, duals, strict=False):
+            gradient += (coupling.transposed @ dual).reshape(gradient.shape)
+        return gradient
+
+    def predictions(self, x: Array) -> Array:
+        z = self.design.times(x)
+        return z if self.offset is None else z + self.offset
+
+    def objective(self, x: Array, z: Array) -> float:
+        """Sets are left out."""
+        return self.loss.value(z) + self.penalty_value(x)
+
+    def penalty_value(self, x: Array) -> float:
+        coupled = sum(coupling.penalty.value(coupling.argument(x)) for coupling in self.couplings)
+        return self.penalty.value(x) + coupled
+
+    @cached_property
+    def counted(self) -> Array:
+        """Flags for the entries of x that add to a count when they are non-zero."""
+        flags = np.zeros(self.shape, bool)
+        for limit in self.limits:
+            flags.ravel()[limit.positions[limit.count.reach]] = True
+        return flags
+
+    def on_support(self, x: Array) -> "Form":
+        """The convex form in which the counted zeros of x stay zero."""
+        if not self.limits:
+            return self
+        return replace(self, penalty=self.penalty.zero_where(self.counted & (x == 0)), limits=())
+
+    def sets_alone(self) -> "Form":
+        """The form whose optimum is 0 if this one is feasible. Its couplings are those with sets."""
+        couplings = [
+            Coupling(c.matrix, c.offset, c.penalty.sets_alone(), c.reason) for c in self.couplings if c.has_sets
+        ]
+        nothing = DenseDesign(np.zeros((0, self.shape[0])))
+        return Form(nothing, None, Stacked([]), self.penalty.sets_alone(), couplings)

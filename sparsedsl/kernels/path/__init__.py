@@ -1,0 +1,1 @@
+"""The compiled loop for a smooth loss with a block-separable penalty. `loop.py` is the place to start."""

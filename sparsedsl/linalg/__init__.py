@@ -1,0 +1,1 @@
+"""Factors, solves and other numerical tools that know nothing of models."""

@@ -1,0 +1,1 @@
+"""The fallback on cvxpy."""

@@ -1,0 +1,1 @@
+"""Solving a model by solves of other models."""

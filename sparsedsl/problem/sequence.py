@@ -1,0 +1,185 @@
+"""Solving one compiled model at each level of a parameter."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..certificate.separation import warn_if_unattained
+from ..compiler.blocks import independent_blocks
+from ..compiler.compiled import Compiled, Instance
+from ..form.form import Form
+from ..kernels.threads import limit_threads
+from ..language.expressions import Point
+from ..language.scalars import Sweep
+from ..solvers.monitor import Monitor
+from ..solvers.path.answers import Answers
+from ..solvers.path.follower import blas_threads_for
+from ..solvers.trail import Trail
+from .fit import Fit, Origin
+from .problem import Problem
+from .reductions.compression import compressed, compression_pays
+from .reductions.majorisation import MajorisedRoute
+from .routes import AnyRoute, Options, Route, route_for
+from .settings import Settings, solver_options
+
+
+@dataclass(frozen=True)
+class Proven:
+    """Consecutive optimal points of a sweep, as arrays. A `Fit` is built when it is asked for."""
+
+    problem: Problem
+    sweep: Sweep
+    answers: Answers
+    solver: str
+    tolerances: tuple[float, float]
+    seconds: float  # for each
+    status = "optimal"
+
+    @property
+    def gaps(self) -> Array:
+        return self.answers.gaps
+
+    def __len__(self) -> int:
+        return len(self.answers.gaps)
+
+    def predictions(self, samples: Array) -> Array:
+        """Of some rows of the stacked losses, by point, row and output."""
+        layout, answers = self.problem._compiled.layout, self.answers
+        count, used, k = answers.x.shape
+        product = layout.design.part(samples, answers.rows) @ answers.x.transpose(1, 0, 2).reshape(used, -1)
+        z = product.reshape(len(samples), count, k).transpose(1, 0, 2)
+        return z if layout.offset is None else z + layout.offset[samples]
+
+    def fit(self, number: int) -> Fit:
+        problem, answers, (tol, atol) = self.problem, self.answers, self.tolerances
+        values, objective = self.sweep[answers.first + number % len(self)], float(answers.objectives[number])
+        origin = Origin(problem, values, problem._point(answers.point(number)), tol * abs(objective) + atol)
+        iterations, gap = int(answers.iterations[number]), float(answers.gaps[number])
+        record = {"iterations": iterations, "seconds": self.seconds, "objective": objective, "gap": gap}
+        report = {"violation": 0.0, "status": self.status, "history": [record], "_solver": self.solver}
+        return Fit(origin, partial(problem._plan_at, values), **record, **report)
+
+
+def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[str, Any]) -> Iterator[Fit | Proven]:
+    """The points in order, each started from the one before. `options` are those of a solve."""
+    settings, started = Settings(progress=False, **options), time.perf_counter()
+    for route, count in _routes_along(problem._compiled, sweep, problem._solver):
+        start = start.fit(-1) if isinstance(start, Proven) else start
+        while count:
+            given, found = None if route.has_start else start, None
+            if isinstance(route, StretchRoute) and settings.callback is None:
+                found = _proven(problem, route, given, settings, started)
+            start = found or problem._solve(route, given, settings, started)
+            yield start
+            count, started = count - len(found or [start]), time.perf_counter()
+
+
+def _proven(problem: Problem, route: "StretchRoute", given: Any, settings: Settings, started: float) -> Proven | None:
+    monitor = settings.monitor(np.inf)
+    with limit_threads(settings.threads), np.errstate(all="ignore"):
+        answers = route.proven(problem._start(given, monitor), monitor, settings)
+    if answers is None:
+        return None
+    tolerances = monitor.tol, route.least_atol if monitor.atol is None else monitor.atol
+    seconds = (time.perf_counter() - started) / len(answers.gaps)
+    return Proven(problem, route.sweep, answers, route.name, tolerances, seconds)
+
+
+def _routes_along(compiled: Compiled, sweep: Sweep, asked: str) -> Iterator[tuple[AnyRoute, int]]:
+    """Each with the number of points that it solves."""
+    places = range(len(sweep))
+    if compiled.model.nonconvex:
+        route = None
+        for place in places:
+            yield (route := MajorisedRoute(compiled, sweep[place], partial(route_for, asked=asked), route)), 1
+    elif compiled.model.budgets or compiled.limits or (asked == "auto" and independent_blocks(compiled)):
+        yield from ((route_for(compiled, sweep[place], asked), 1) for place in places)
+    else:
+        yield from ((StretchRoute(compiled, stretch, asked), len(stretch)) for stretch in compiled.stretches(sweep))
+
+
+class StretchRoute(Route):
+    """For levels of one structure. The solver's follower proves as many as it can, and `run` solves the next one."""
+
+    def __init__(self, compiled: Compiled, sweep: Sweep, asked: str) -> None:
+        super().__init__(compiled, sweep[0], asked)
+        self.sweep, self.place, self.trail, self.base = sweep, 0, Trail(), self.form
+        self.least_atol = self.distortion = 0.0
+        self._x: Array | None = None
+        self._batches: Iterator[Answers] | None = None
+        self._batch: Answers | None = None
+        self._is_followed, self._late = False, set[int]()
+
+    def start(self, given: Point, monitor: Monitor) -> Array:
+        if self._x is None:
+            self._x, self.least_atol = super().start(given, monitor), monitor.least_atol
+            self._compress(monitor.tol)
+        monitor.least_atol, monitor.distortion = self.least_atol, self.distortion
+        monitor.trusts_start &= not self.place
+        return self._x
+
+    def _compress(self, tol: float) -> None:
+        if self.asked == "auto" and self.name != "cvxpy" and compression_pays(self.form, len(self.sweep)):
+            with blas_threads_for(self.form):
+                form, distortion = compressed(self.form)
+            if distortion < min(tol / 30, 1e-8):
+                self.base, self.distortion = form, distortion
+
+    def proven(self, given: Point, monitor: Monitor, settings: Settings) -> Answers | None:
+        """As many of the next points as are solved already, or by one more batch."""
+        if self._batches is None:
+            self._batches = self._follow(given, monitor, settings)
+        if self._batch is None or self.place == self._batch.stop:
+            with blas_threads_for(self.base):
+                self._batch = next(self._batches, None)
+        if self._batch is None or (answers := self._batch.solved_from(self.place)) is None:
+            return None
+        self.place, self._x, self.has_start = answers.stop, answers.point(-1), True
+        if self.place == len(self.sweep):
+            warn_if_unattained(self.form, self._x)
+        return answers._replace(gaps=answers.gaps + 3 * self.distortion * answers.objectives)
+
+    def _follow(self, given: Point, monitor: Monitor, settings: Settings) -> Iterator[Answers]:
+        solver_options(self.solver, settings.options)
+        x, multiples = self.start(given, monitor), self.compiled.merged.multiples(self.sweep)
+        if multiples is None or not self.free_columns.are_clear:
+            return iter(())
+        if (follower := self.solver.follower(self.base, multiples, self.sweep.levels, monitor)) is None:
+            return iter(())
+        spent, latest = np.zeros(len(self.sweep)), time.perf_counter()
+
+        def is_late(point: int, *_: float) -> bool:
+            nonlocal latest
+            spent[point] += -latest + (latest := time.perf_counter())
+            self._late.update([point] * bool(spent[point] >= settings.time_limit))
+            return point in self._late
+
+        def timed(batches: Iterator[Answers]) -> Iterator[Answers]:
+            nonlocal latest
+            for answers in batches:
+                yield answers
+                latest = time.perf_counter()
+
+        self._is_followed, follower.on_pause = True, is_late
+        follower.slice = min(follower.slice, 1e8 * settings.time_limit)
+        return timed(follower.batches(x, monitor.trusts_start))
+
+    def run(self, given: Point, monitor: Monitor, options: Options) -> None:
+        self.start(given, monitor)
+        monitor.trail, self.values = self.trail, self.sweep[self.place]
+        form = self.compiled.form_like(self.values, self.sweep[0], self.base) if self.place else self.base
+        self.instance = Instance(self.compiled, self.values, form)
+        if self._batch is not None:
+            number = self.place - self._batch.first
+            self._x, monitor.iterations = self._batch.point(number), int(self._batch.iterations[number])
+            monitor.deadline = -np.inf if self.place in self._late else monitor.deadline
+        super().run(given, monitor, options)
+        self.place, self._x, self.has_start = self.place + 1, monitor.best.x, True
+
+    def _run_solver(self, form: Form, x: Array, monitor: Monitor, options: Options) -> None:
+        (self.solver.finish if self._is_followed else self.solver.run)(form, x, monitor, **options)

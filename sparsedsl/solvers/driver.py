@@ -1,0 +1,266 @@
+"""The driver of the first-order methods: certify, stop or not, choose the working set, step, and try a refiner."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from ..arrays import Array, inner
+from ..certificate.gap import Certificate, Duals, Evaluation, ridge_duals
+from ..errors import SolveError
+from ..form.form import Form
+from .monitor import Monitor
+from .refiners.interior.finish import Finish
+from .refiners.semismooth import AugmentedLagrangian, newton_cost
+from .refiners.snap import NOISE, Snap
+from .split import Split, subgradient
+from .system import System
+from .working_set.columns import WorkingSet
+from .working_set.screening import Screening
+from .working_set.shortlist import Shortlist, has_costly_passes
+
+_MOST_WORK = 3e8
+_STEPS_IN_A_FINISH = 12
+_PATIENCE = 8
+
+
+class Method(Protocol):
+    """`work` counts effort, in units of about a nanosecond. `rho` is the stiffness that suits the model."""
+
+    work: float
+    rho: float
+
+    def advance(self, budget: float) -> tuple[Array, Duals]:
+        """A point that the direct prox gave, and the duals, after at least one step and about so much work."""
+
+
+MethodFor = Callable[["Engine", Array, Duals], Method]
+
+
+def drive(
+    form: Form, x: Array, monitor: Monitor, method_for: MethodFor, *, selects: bool = False, finishes: bool = True
+) -> None:
+    """`selects` allows a working set, where the method's cost grows fast with the number of columns."""
+    trail, (n, count) = monitor.trail, form.design.shape
+    earlier, working, duals = (trail and trail.state) or (None, WorkingSet(form), _first_duals(form, x))
+    certificate = Certificate(form, earlier)
+    working.reweigh(form)
+    selection: Screening | None = None
+    engine: Engine | None = None
+    if selects and not form.couplings and form.loss.has("gradient"):
+        selection = Shortlist(form) if has_costly_passes(form) else Screening(form)
+    elif selects and can_spare_passes(form):
+        selection = Shortlist(form, generous=False)
+    elif selects and count > max(2 * n, 200) and _allows_working_set(form):
+        selection = Screening(form)
+    if monitor.record(current := certificate.evaluate(x, duals=duals)):
+        return
+    least_error = np.inf
+    while True:
+        # Dropping rows can cycle, so it needs a falling gap. Under couplings a zero may not be at rest.
+        may_drop = not form.couplings and form.loss.has("gradient") and current.error < 0.8 * least_error
+        keep, least_error = working.rows[:0] if may_drop else working.rows, min(least_error, current.error)
+        wanted, complete = (np.ones(count, bool), True) if selection is None else selection.choose(current, keep)
+        if working.hold(wanted) or engine is None:
+            engine = Engine(working, monitor, finishes, certificate if wanted.all() else None)
+            engine.start(method_for, current, duals, is_warm=earlier is not None)
+            if monitor.relay is not None and selection is None:
+                for other in monitor.relay:
+                    engine.take_over(other)
+                monitor.relay[:] = [engine]
+        elif engine.has_stalled:
+            return
+        goal = max(0.5 * monitor.target(current), (0.01 if complete else 0.2) * min(current.error, 1e300))
+        if isinstance(selection, Shortlist):
+            goal = max(0.5 * monitor.target(current), 0.02 * goal * bool(form.couplings))
+        current, duals = engine.advance()
+        if not wanted.all():
+            while current.error > goal and monitor.steps_left and not engine.has_stalled:
+                current, duals = engine.advance()
+            current = certificate.evaluate(working.expand(current.x), current.z, duals)
+        if trail is not None:
+            trail.state = certificate, working, duals
+        if monitor.record(current):
+            return
+
+
+def _allows_working_set(form: Form) -> bool:
+    """Constraints might have no solution on some of the columns."""
+    return not any(coupling.has_sets for coupling in form.couplings)
+
+
+def can_spare_passes(form: Form) -> bool:
+    """Whether a working set can be held in memory, where all the columns cannot and a pass is costly."""
+    if not has_costly_passes(form) or form.design.can_hold(form.shape[0]) or not _allows_working_set(form):
+        return False
+    return form.design.can_hold(2 * int(Screening(form).always.sum()))
+
+
+def _first_duals(form: Form, x: Array) -> Duals:
+    return Duals(
+        ridge_duals(form, x), None if form.loss.has("gradient") else subgradient(form.loss, form.predictions(x))
+    )
+
+
+class Engine:
+    """A first-order method on one working set, which hands over to Newton steps once it has cost as much as they."""
+
+    def __init__(self, working: WorkingSet, monitor: Monitor, finishes: bool, whole: Certificate | None) -> None:
+        self.working, self.form, self.monitor = working, working.form, monitor
+        self.finishes = finishes and (self.form.loss.has("curvature") or self.form.loss.has("prox"))
+        self.certificate = whole or Certificate(working.form)
+        self.is_whole, self.has_stalled = whole is not None, False
+        self.newton: AugmentedLagrangian | None = None
+        self.interior, self.newton_work = Finish(self.form), 0.0
+        self.reluctance, self.idle, self.least = 1.0, 0.0, (np.inf, np.inf, np.inf)
+        self._system: System | None = None
+        form = self.form
+        self.check_cost = 6e5 + 2 * form.design.entries + 60 * sum(c.matrix.nnz for c in form.couplings)
+
+    @property
+    def system(self) -> System:
+        self._system = self._system or System(self.working)
+        return self._system
+
+    def start(self, method_for: MethodFor, latest: Evaluation, duals: Duals, is_warm: bool) -> None:
+        """From a point of the whole problem. `is_warm` says that it is the answer to a nearby model."""
+        self.latest, self.is_warm = latest if self.is_whole else self.working.restricted(latest), is_warm
+        x = self.part(self.latest)
+        self.split, self.x, self.duals = Split(self.form, x), x, duals
+        self.snap = Snap(self.form, self.split.squares)
+        self.method = method_for(self, x, duals)
+
+    def part(self, evaluation: Evaluation) -> Array:
+        """The point of one of its own evaluations, on the working set."""
+        return self.working.restrict(evaluation.x) if self.is_whole else evaluation.x
+
+    def take_over(self, other: "Engine") -> None:
+        """From the same rows at other prices. The method that was needed there starts at once."""
+        if other.interior.has_succeeded:
+            self.interior.wait = 0.0
+        elif other.newton is not None and other.latest.violation <= self.monitor.tol:
+            theta = other.duals.loss
+            self.duals = Duals(other.duals.couplings, None if theta is None else self.form.loss.admitted(theta))
+            self.newton = AugmentedLagrangian(self.split, self.system, self.x, self.duals, self.monitor, other.newton)
+
+    def advance(self) -> tuple[Evaluation, Duals]:
+        """The evaluation is of the whole problem if the working set is, and else of the working set's."""
+        method, earlier, before = self.method, self.duals, self.monitor.iterations
+        may_finish = self.finishes and self.working.columns is not None
+        work = (
+            1
+            + method.work
+            + self.newton_work
+            + _MOST_WORK * (self.idle >= _PATIENCE - 1 or self.latest.objective == np.inf)
+        )
+        if may_finish and self.interior.is_due(work) and self._has_gained_inside():
+            return self.latest, self.duals
+        if self.newton is None and self.finishes and method.work > 3e6 * self.reluctance:
+            cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
+            if method.work > self.reluctance * cost:
+                self.newton, self.idle = (
+                    AugmentedLagrangian(
+                        self.split, self.system, self.x, earlier, self.monitor, min(10 * method.rho, 1e6)
+                    ),
+                    0,
+                )
+        budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
+        self.x, self.duals = (self.newton or method).advance(budget)
+        evaluation = self.latest = self._evaluated()
+        if self.newton is not None:
+            self.newton_work += (1 + self.monitor.iterations - before) * newton_cost(self.split, self.system, self.x)
+        if evaluation.violation > self.monitor.tol and evaluation.violation > 0.5 * self.least[2]:
+            self._refuse_if_infeasible(earlier)
+        self._watch(evaluation)
+        return evaluation, self.duals
+
+    def _has_gained_inside(self) -> bool:
+        """If the interior point is better but not final, Newton steps go on from it."""
+        state, self.newton = (self.x, self.duals, self.newton), None
+
+        def evaluate(x: Array, duals: Duals, rho: float) -> Evaluation:
+            self.x, self.duals = x, duals
+            return self._evaluated(rho)
+
+        best = self.interior.run(self.x, self.split, evaluate, self.monitor)
+        if best is None or not (
+            self.interior.has_succeeded or self.monitor.rank(best) < self.monitor.rank(self.latest)
+        ):
+            self.x, self.duals, self.newton = state
+            if best is not None and self.is_whole:
+                self.monitor.bound = max(self.monitor.bound, best.bound)
+            return False
+        assert best.duals is not None
+        self.latest, self.duals, self.idle = best, best.duals, 0
+        self.x = self.part(best)
+        self.newton = AugmentedLagrangian(self.split, self.system, self.x, self.duals, self.monitor, state[2] or 100.0)
+        return True
+
+    def _evaluated(self, rho: float | None = None) -> Evaluation:
+        x, monitor, images = self.x, self.monitor, []
+        terms, rho = (self.newton.terms[1:], 1.0) if self.newton else (self.split.coupled, rho or self.method.rho)
+        for term, dual in zip(terms, self.duals.couplings, strict=False):
+            argument = term.argument(x)
+            images.append(
+                term.multiplier(argument, dual if term.ridge is None else dual - term.ridge * argument, rho)[1]
+            )
+        best = self._evaluate(self.snap(x, images))
+        if self.newton is not None:
+            self.newton.tighten(best, self.certificate)
+        bound = max(best.bound, monitor.bound)
+        if best.objective - bound <= monitor.target(best) and best.violation <= monitor.tol:
+            target, unit = monitor.target(best), np.sqrt(abs(best.objective) / self.split.squares.max())
+            for share, cleaner in self.snap.cleaner(x, images, unit):
+                trial = self._evaluate(cleaner)
+                allowed = min(best.objective + (1e-3 if share > NOISE else 1) * target, bound + target - best.rounding)
+                if trial.objective <= allowed and trial.violation <= monitor.tol:
+                    trial.bound = max(trial.bound, best.bound)
+                    return trial
+        return best
+
+    def _evaluate(self, x: Array) -> Evaluation:
+        return self.certificate.evaluate(self.working.expand(x) if self.is_whole else x, duals=self.duals)
+
+    def _watch(self, evaluation: Evaluation) -> None:
+        """Newton steps that stop gaining give way to the first-order method; when that stops too, nothing is left."""
+        # Without a minimiser no dual point is found, and the objective creeps down for ever.
+        is_adrift = -np.inf < evaluation.bound <= self.certificate.floor
+        least_gain = 4 * evaluation.rounding + is_adrift * 1e-3 * self.monitor.target(evaluation)
+        now = evaluation.objective + least_gain, 1.1 * evaluation.error, 1.1 * evaluation.violation
+        gained = (
+            (now[0] < self.least[0] and evaluation.violation <= self.monitor.tol)
+            or now[1] < self.least[1]
+            or now[2] < self.least[2]
+        )
+        self.idle = 0 if gained else self.idle + (0.25 if self.newton and self.newton.is_adapting else 1)
+        feasible = evaluation.violation <= self.monitor.tol
+        reached = (
+            evaluation.objective if feasible else np.inf,
+            evaluation.error if feasible else np.inf,
+            max(evaluation.violation, 0.0),
+        )
+        self.least = tuple(map(min, self.least, reached))  # type: ignore[assignment]
+        if self.newton is not None and self.idle >= _PATIENCE:
+            self.newton, self.idle, self.reluctance = None, 0, 4 * self.reluctance
+        self.has_stalled = self.idle >= (_PATIENCE if is_adrift and self.reluctance > 1 else 3 * _PATIENCE)
+        # More digits may be asked for than there are.
+        is_blurred = max(self.monitor.target(evaluation), evaluation.error / 100) < evaluation.rounding
+        self.has_stalled |= is_blurred and not gained
+
+    def _refuse_if_infeasible(self, earlier: Duals) -> None:
+        """If the sets share no point, their duals grow along a direction that proves it."""
+        origin = [np.zeros(self.form.shape), *(coupling.offset[:, None] for coupling in self.form.couplings)]
+        if not any(own.excess(point).any() for own, point in zip(self.form.penalties, origin, strict=True)):
+            return  # zero is feasible
+        triples = zip(self.form.couplings, self.duals.couplings, earlier.couplings, strict=True)
+        growth = [now - before for coupling, now, before in triples if coupling.has_sets]
+        sets = self.form.sets_alone()
+        bound = Certificate(sets).evaluate(self.x, duals=Duals(growth, np.zeros((0, self.x.shape[1])))).bound
+        sizes = [
+            abs(c.matrix) @ np.abs(self.x).reshape(-1, 1)
+            + np.abs(c.penalty.project(c.argument(self.x)))
+            + np.abs(c.offset)[:, None]
+            for c in sets.couplings
+        ]
+        if bound > 1e-9 * sum(inner(np.abs(dual), size) for dual, size in zip(growth, sizes, strict=True)):
+            raise SolveError("The model is infeasible: no point meets all its constraints and sets. Loosen one.")

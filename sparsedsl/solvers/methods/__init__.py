@@ -1,0 +1,1 @@
+"""Cheap steps, which the driver runs."""

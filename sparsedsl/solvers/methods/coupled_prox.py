@@ -1,0 +1,202 @@
+"""The prox of the direct penalty together with graphs and overlapping groups, by warm-started dual ascent."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from ...arrays import Array
+from ...form.form import Coupling, Form
+from ...form.fusion import Fusion
+from ...kernels.chain import chain_prox
+from ...kernels.dual_sweeps import sweep_graph, sweep_groups
+from .balls import balls_of, has_balls
+
+_EDGE_RELAXATION = 1.6
+_GROUP_RELAXATION = 1.0
+_LONGEST_SWEPT_CHAIN = 32
+_MOST_SWEEPS = 320  # past these, minimum cuts cost less
+
+
+def exact_fusion(
+    fusion: Fusion, lanes: Array, step: Array, flows: Array, tolerance: float, is_late: Callable[[], bool] = bool
+) -> Array:
+    """The prox of an unsigned graph. `lanes` and `flows` have one row a lane, and `flows` receives the dual."""
+    graph, places = fusion.graph, fusion.graph.chain_places
+    capacities = step[:, None] * np.broadcast_to(fusion.weights, flows.shape[1])
+    if places is None:
+        scaled = (flows * step[:, None]).ravel()
+        x = graph.flow_graph.solve(lanes.ravel(), capacities.ravel(), 1.0, scaled, tolerance, is_late)[0]
+        flows[:] = scaled.reshape(flows.shape) / step[:, None]
+        return x.reshape(lanes.shape)
+    weights = np.zeros(lanes.shape)  # a lane's last link is the seam before the next
+    weights[:, :-1][:, places] = capacities
+    x = chain_prox(lanes.ravel(), weights.ravel()[:-1], 1.0).reshape(lanes.shape)
+    tails, heads = graph.edges.ends
+    # The jump holds a flow at its bound in spite of rounding.
+    forwards = (np.cumsum(lanes - x, axis=1)[:, :-1] - np.diff(x, axis=1))[:, places]
+    flows[:] = np.clip(np.sign(heads - tails) * forwards, -capacities, capacities) / step[:, None]
+    return x
+
+
+class _Edges:
+    """`members` are entries of x, and those in one column take one step. `work` is that of one sweep."""
+
+    def __init__(self, fusion: Fusion, dual: Array) -> None:
+        self.fusion, graph = fusion, fusion.graph
+        self.members, edges = graph.positions, graph.edges
+        self.can_be_exact = not graph.is_signed and not graph.joint
+        self.is_chain = self.can_be_exact and graph.chain_places is not None and edges.size > _LONGEST_SWEPT_CHAIN
+        # With one lane, neighbouring updates overlap only if they share no node.
+        self.order = graph.flow_graph.sweep_order if graph.lanes == 1 and not self.is_chain else np.arange(len(edges))
+        weights = np.broadcast_to(fusion.weights, len(edges))
+        self.edges: tuple[Array, Array, Array, Array] = (
+            edges.ends[0][self.order].astype(np.uint32),
+            edges.ends[1][self.order].astype(np.uint32),
+            edges.signs[self.order],
+            weights[self.order],
+        )
+        self.flows = dual.reshape(len(edges), -1)[self.order]
+        self.work = self.flows.size * (3.0 if graph.lanes < 8 else 1.0)
+
+    @property
+    def dual(self) -> Array:
+        flows = np.empty(self.flows.shape)
+        flows[self.order] = self.flows
+        return flows.reshape(-1, 1)
+
+    def ascend(self, y: Array, steps: Array, sweeps: int, is_fresh: bool) -> None:
+        """Improve the dual, and keep the flat y in step with it. A fresh y has not yet had the dual taken from it."""
+        own, step, joint = y[self.members], steps[self.members[0]], self.fusion.graph.joint
+        if self.is_chain or (self.can_be_exact and sweeps >= _MOST_SWEEPS):
+            if not is_fresh:
+                sweep_graph(*self.edges, self.flows, own, -step, np.array([1.0, 0, 0, 0]))
+            flows = np.ascontiguousarray(self.dual.reshape(self.flows.shape).T)
+            own = exact_fusion(self.fusion, np.ascontiguousarray(own.T), step, flows, 0.0).T
+            self.flows[:] = flows.T[self.order]
+        else:
+            sweep_graph(
+                *self.edges, self.flows, own, step, np.array([is_fresh, sweeps, _EDGE_RELAXATION, joint], float)
+            )
+        y[self.members] = own
+
+
+class _Groups:
+    def __init__(self, coupling: Coupling, dual: Array, screens: bool) -> None:
+        self.screens, self.count = screens, coupling.penalty.shape[0]
+        self.rows, starts, weights = balls_of(coupling.penalty)
+        entries = coupling.matrix.indices[self.rows]
+        self.groups = starts, entries.astype(np.uint32), weights
+        self.members, self.own, self.work = entries[:, None], dual[self.rows, 0], 2.0 * len(entries)
+
+    @property
+    def dual(self) -> Array:
+        dual = np.zeros((self.count, 1))
+        dual[self.rows, 0] = self.own
+        return dual
+
+    def ascend(self, y: Array, steps: Array, sweeps: int, is_fresh: bool) -> None:
+        plan = np.array([is_fresh, sweeps, _GROUP_RELAXATION, self.screens], float)
+        sweep_groups(*self.groups, self.own, y, float(steps[self.members[0, 0]]), plan)
+
+
+class _Copy:
+    """Any prox, on entries that the direct penalty has too. One call is an exact step in its dual."""
+
+    def __init__(self, coupling: Coupling, dual: Array) -> None:
+        self.penalty, self.dual, self.members = coupling.penalty, dual, coupling.matrix.indices[:, None]
+        self.work = 10_000 + 10.0 * len(dual)
+
+    def ascend(self, y: Array, steps: Array, sweeps: int, is_fresh: bool) -> None:
+        step = float(steps[self.members[0, 0]])
+        ahead = y[self.members] + (0.0 if is_fresh else step * self.dual)
+        if sweeps:
+            self.dual = (ahead - self.penalty.prox(ahead, step)) / step
+        y[self.members] = ahead - step * self.dual
+
+
+def is_copy(coupling: Coupling) -> bool:
+    """Whether it is a penalty known by its prox, on some entries of x as they are."""
+    if isinstance(coupling, Fusion) or not coupling.penalty.opaque or coupling.offset.any():
+        return False
+    matrix = coupling.matrix
+    picks = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
+    return bool(picks and len(np.unique(matrix.indices)) == matrix.nnz)
+
+
+def has_sweeps(coupling: Coupling) -> bool:
+    """Whether it is a graph, or 2-norms of disjoint groups of copied entries."""
+    if isinstance(coupling, Fusion):
+        return True
+    penalty, matrix = coupling.penalty, coupling.matrix
+    if not has_balls(penalty) or coupling.offset.any() or (np.diff(matrix.indptr) != 1).any():
+        return False
+    owner = penalty.layers[0].forest.owner if penalty.layers else np.full(penalty.shape[0], -1)
+    pairs = np.sort((owner * matrix.shape[1] + matrix.indices)[owner >= 0])
+    return bool((matrix.data == 1).all() and np.diff(pairs).all())
+
+
+def order_of_proxes(form: Form) -> str:
+    """Where the direct prox composes exactly with the one coupling's: "after" it, "before" it, or "among" them."""
+    rough, penalty = [coupling for coupling in form.couplings if not coupling.is_smooth], form.penalty
+    if len(rough) != 1 or is_copy(rough[0]):
+        return "among" if rough else "after"
+    if isinstance(rough[0], Fusion):
+        return "after" if rough[0].precedes(penalty) else "among"
+    # A sum of 2-norms only shrinks entries, which changes no subgradient of a magnitude or of a bound at zero.
+    return "before" if penalty.bounds_are_signs and penalty.is_entrywise else "among"
+
+
+class CoupledProx:
+    """Inexact, but each call goes on from the last one's duals. Without a composition it is Dykstra's method."""
+
+    def __init__(self, form: Form, duals: Sequence[Array]) -> None:
+        self.penalty, self.order, self.sweeps = form.penalty, order_of_proxes(form), 8
+        self.parts = {
+            i: self._part(c, dual)
+            for i, (c, dual) in enumerate(zip(form.couplings, duals, strict=True))
+            if not c.is_smooth
+        }
+        self.share = np.zeros(form.shape)  # the direct penalty's dual
+
+    def _part(self, coupling: Coupling, dual: Array) -> _Edges | _Groups | _Copy:
+        if isinstance(coupling, Fusion):
+            return _Edges(coupling, dual)
+        return _Copy(coupling, dual) if is_copy(coupling) else _Groups(coupling, dual, self.order == "before")
+
+    @property
+    def work(self) -> float:
+        rounds = self.sweeps // 3 if self.order == "among" else 1
+        return sum(self.sweeps * part.work + 30_000 * rounds for part in self.parts.values())
+
+    @property
+    def exact_work(self) -> float:
+        return _MOST_SWEEPS * sum(part.work for part in self.parts.values())
+
+    def sharpen(self) -> None:
+        self.sweeps = min(2 * self.sweeps, _MOST_SWEEPS)
+
+    @contextmanager
+    def exactly(self) -> Iterator[None]:
+        """For a while, as exact as it can be."""
+        usual, self.sweeps = self.sweeps, _MOST_SWEEPS
+        yield
+        self.sweeps = usual
+
+    def __call__(self, V: Array, steps: Array) -> Array:
+        flat_steps = steps[:, 0] if V.shape[1] == 1 else np.repeat(steps, V.shape[1])
+        if self.order != "among":
+            y = self.penalty.prox(V, steps) if self.order == "before" else V
+            for part in self.parts.values():
+                part.ascend(y.reshape(-1), flat_steps, self.sweeps, True)
+            return y if self.order == "before" else self.penalty.prox(y, steps)
+        y = V - steps * self.share
+        for part in self.parts.values():
+            part.ascend(y.reshape(-1), flat_steps, 0, True)
+        for _ in range(min(self.sweeps // 3, 20)):
+            for part in self.parts.values():
+                part.ascend(y.reshape(-1), flat_steps, max(3, self.sweeps // 20), False)
+            ahead = y + steps * self.share
+            y = self.penalty.prox(ahead, steps)
+            self.share = (ahead - y) / steps
+        return y

@@ -1,0 +1,291 @@
+"""A path in batches: choose a working set for the next few points, solve them on it, and check them in one pass."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...form.form import Form
+from ...kernels import blas
+from ...kernels.path import space as at
+from ...kernels.path.grouped import Blocks
+from ...kernels.path.loop import follow, follow_compiled
+from ...kernels.path.losses import Diagonal
+from ...kernels.path.space import HISTORY
+from ...kernels.threads import serial_blas
+from ...storage.columns import dense
+from .. import tuning
+from ..working_set.screening import has_tall_blocks, least_held
+from ..working_set.shortlist import has_costly_passes
+from .answers import Answers
+from .dual_newton import DualNewton, may_have_dual_steps
+from .held import Held
+from .strong_rules import StrongRules
+from .terms import NumPyLoss, has_known_conjugate, penalty_kind
+
+
+class Follower:
+    """`multiples` has a row a point, with the factors on the form's magnitudes, groups and squares. Starts are
+    extrapolated in `levels`.
+
+    `on_pause(point, objective, bound)` is called now and then, with a bound of NaN, and after each check that leaves
+    the point open. The objective is NaN during continuation. If it returns True, that point is given up as it stands.
+    """
+
+    def __init__(
+        self, form: Form, loss: Any, multiples: Array, levels: Array, tol: float, atol: float, most: int
+    ) -> None:
+        blas.link()
+        self.form, self.loss, self.multiples, self.tol, self.most = form, loss, multiples, tol, most
+        self.shares = _extrapolating_shares(levels)
+        design, penalty, k = form.design, form.penalty, form.shape[1]
+        self.state = state = np.zeros(1, at.STATE)[0]
+        weights = _row_weights(form, loss)
+        is_shared = k == 1 or (form.loss.is_quadratic and form.loss.curvature(np.zeros(form.loss.shape)).is_shared)
+        state["samples"], state["outputs"], state["width"] = design.shape[0], k, 1 if is_shared else k
+        self.free = _projected_rows(form, weights, state["width"])
+        self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(penalty, self.free)
+        self.strictness = 1.0 if self.is_proven else tuning.UNPROVEN_STRICTNESS
+        is_plain = is_shared and isinstance(loss.coupling, Diagonal)
+        settings = {
+            "free": len(self.free),
+            "known": len(self.free),
+            "is_quadratic": form.loss.is_quadratic,
+            "is_proven": self.is_proven,
+            "tol": tol * self.strictness,
+            "atol": atol * self.strictness,
+            "offset_size": 0.0 if form.offset is None else np.abs(form.offset).max(),
+            "most_entries": tuning.MOST_HESSIAN_ENTRIES,
+            "product_share": 1.0 if design.is_sparse and not is_plain else tuning.MATRIX_PRODUCT_SHARE,
+            "step_work": tuning.STEP_WORK,
+            "nearly": tuning.NEARLY_KNOWN,
+            "horizon": tuning.HESSIAN_LIFE,
+            "patience": tuning.PATIENCE,
+            "sweeps": 5,
+            "damping": 0.01,
+            "caution": 1.0,
+            "jitter": 1e-13,
+            "least_jitter": 1e-13,
+            "first_reduction": 0.05,
+        }
+        for name, value in settings.items():
+            state[name] = value
+        self.holds_all = _holds_all(form)
+        self.widest = _widest_batch(form, len(levels), self.holds_all)
+        self.held = Held(form, weights, state, self.widest)
+        self.dual = (
+            DualNewton(self.held) if isinstance(loss.coupling, Diagonal) and may_have_dual_steps(form, state) else None
+        )
+        self.reports = np.zeros(HISTORY + self.widest, at.REPORT)
+        self.rules, self.slice = StrongRules(self.held, multiples), tuning.STEP_WORK
+        self.on_pause: Callable[[int, float, float], bool] = lambda *_: False
+
+    def batches(self, x: Array, trusts_start: bool) -> Iterator[Answers]:
+        """They end early if the support outgrows the columns that may be held."""
+        held, reports, first = self.held, self.reports, 0
+        wanted = held.entries[at.ALWAYS - at.L1].any(axis=1) | x.any(axis=1) | self.holds_all
+        wanted[0] |= not wanted.any()
+        wanted = self.rules.closed(wanted)
+        wanted[self.free] = False
+        if not self.form.design.can_hold(len(self.free) + int(wanted.sum())):
+            return
+        held.append(np.concatenate([self.free, np.flatnonzero(wanted)]))
+        held.table[at.ALWAYS, 0], held.table[at.ANSWERS + 2 * HISTORY - 2, : len(held.rows)] = 1.0, held.restrict(x)
+        if len(held.rows) < self.form.shape[0]:
+            self.rules.begin(x)
+        reports["loss"][HISTORY - 1], self.state["trusts_start"] = np.inf, trusts_start
+        while first < len(self.multiples):
+            count = self.rules.next_batch(first, self.widest)
+            if not count:
+                return
+            batch = reports[HISTORY : HISTORY + count]
+            batch["status"], batch["iterations"], batch["own"], batch["most_steps"] = at.OPEN, 0, 0.0, self.most
+            for names, values in (
+                (("l1", "groups", "ridge"), self.multiples),
+                (("latest", "earlier", "earliest"), self.shares),
+            ):
+                for name, column in zip(names, values[first : first + count].T, strict=True):
+                    batch[name] = column
+            self.first, self.state["left"] = first, HISTORY + len(self.multiples) - first
+            gaps = self._solve(batch)
+            answers = held.table[at.ANSWERS + 2 * HISTORY : at.ANSWERS + 2 * (HISTORY + count) : 2, : len(held.rows)]
+            used: Any = answers.any(axis=(0, 2))
+            used[0], rows = True, held.rows
+            x = held.uncentred(rows[used], answers[:, used])
+            objectives, roundings, iterations = (batch[name].copy() for name in ("objective", "rounding", "iterations"))
+            is_solved = (batch["status"] == at.SOLVED) & (gaps <= self.tol * np.abs(objectives) + self.state["atol"])
+            yield Answers(first, self.form.shape[0], rows[used], x, objectives, gaps, roundings, iterations, is_solved)
+            first, self.state["trusts_start"] = first + count, False
+            self._advance(count)
+
+    def current(self) -> Array:
+        """During a pause, the best x of the present point."""
+        held, x = self.held, np.zeros(self.form.shape)
+        rows = held.rows[held.space.rows]
+        x[rows] = held.uncentred(rows, held.table[at.POINT, None, : len(rows)].copy())[0]
+        return x
+
+    def predictions(self) -> Array:
+        """Of the point last evaluated, which on a path of one point is `current`, or its answer."""
+        z, offset = self.held.space.samples[at.PREDICTION].reshape(self.form.shape[1], -1).T, self.form.offset
+        return z.copy() if offset is None else z + offset
+
+    @property
+    def iterations(self) -> int:
+        """Of the batch's first point."""
+        return int(self.reports["iterations"][HISTORY])
+
+    def _advance(self, count: int) -> None:
+        """The batch's last points become the history."""
+        table = self.held.table[at.ANSWERS : self.state["local"], : len(self.held.rows)]
+        table[: 2 * HISTORY], self.reports[:HISTORY] = (
+            table[2 * count : 2 * (count + HISTORY)],
+            self.reports[count : count + HISTORY],
+        )
+        self.rules.gradients = {slot - count: own for slot, own in self.rules.gradients.items() if slot >= count}
+
+    def _solve(self, batch: Array) -> Array:
+        """Until every point is solved for all the rows, or given up. Return the gaps."""
+        held, (count, k), design = self.held, self.form.shape, self.form.design
+        gaps = np.full(len(batch), np.inf)
+        while len(pending := np.flatnonzero(batch["status"] == at.OPEN)):
+            is_whole = len(held.rows) == count
+            thetas = np.empty((len(batch), 0 if is_whole else k * design.shape[0]))
+            self.state["is_rough"] = is_rough = not (self.rules.is_complete or is_whole or self.rules.is_costly)
+            self._run(len(batch), thetas)
+            own = batch[pending]
+            if is_whole:
+                gaps[pending] = own["gap"] + own["rounding"]
+                break
+            thetas = thetas if len(pending) == len(batch) else thetas[pending]
+            products = self.rules.products(thetas.reshape(-1, design.shape[0]).T)
+            self.rules.gradients |= {
+                HISTORY + point: products[:, i * k : (i + 1) * k] for i, point in enumerate(pending.tolist())
+            }
+            scores, gauges = self.rules.check(products, own, pending)
+            # The dual function is concave, so shrinking a dual point moves its bound no faster towards the floor.
+            slack = own["objective"] - self.form.loss.floor
+            gaps[pending] = own["rounding"] + np.where(gauges > 1, slack - (slack - own["gap"]) / gauges, own["gap"])
+            misses = gaps[pending] > self.tol * np.abs(own["objective"]) + self.state["atol"]
+            misses = (misses | (not self.is_proven)) & ((gauges > 1) | is_rough)
+            again = pending[misses & (own["status"] != at.OUT_OF_STEPS)]
+            if not len(again):
+                self.rules.passed()
+                break
+            batch["status"][again] = at.OUT_OF_STEPS
+            objective = batch["objective"][again[0]]
+            if self.on_pause(
+                self.first + int(again[0]), objective, objective - gaps[again[0]] if self.is_proven else -np.inf
+            ):
+                again = again[1:]
+                if not len(again):
+                    break
+            if not self.rules.widen(scores, HISTORY + int(again[-1]), self.first + int(again[-1])):
+                break
+            batch["status"][again], batch["own"][again] = at.OPEN, 1.0
+            for name in "latest", "earlier", "earliest":
+                batch[name][again] = 0.0
+        return gaps if self.is_proven else np.full(len(batch), np.inf)
+
+    def _run(self, count: int, thetas: Array) -> None:
+        held, state, whole = self.held, self.state, self.form.penalty
+        penalty = penalty_kind(whole if whole.is_entrywise else whole.on_rows(held.rows))
+        # Other kinds would each compile the whole loop again. They share its routines, and Python calls those.
+        is_usual = type(penalty) is not Blocks and not isinstance(self.loss, NumPyLoss)
+        state["point"], state["end"], state["phase"] = HISTORY, HISTORY + count, at.STARTING
+        state["has_newton"], reports = type(penalty) is not Blocks, self.reports
+        state["dual_cost"] = self.dual.cost(penalty) if self.dual else np.inf
+        held.numbered()
+        while True:
+            state["pause_at"] = state["work"] + self.slice
+            run: Any = follow_compiled if is_usual else follow
+            if (need := run(held.store.kind, self.loss, penalty, held.space, state, reports, thetas)) == at.DONE:
+                break
+            if need == at.NO_ROOM:
+                held.make_room()
+            elif need == at.DUAL_STEP:
+                self._step_on_dual(penalty)
+            elif state["phase"] == at.STEPPING and self._gives_up():
+                held.table[at.TRIAL] = held.table[at.POINT]
+                reports["most_steps"][state["point"]], state["objective"], state["phase"] = 0, np.inf, at.EVALUATING
+        held.renumber()
+
+    def _gives_up(self) -> bool:
+        objective = self.state["objective"] if self.state["excess"] == 1 else np.nan
+        return self.on_pause(self.first + self.state["point"] - HISTORY, objective, np.nan)
+
+    def _step_on_dual(self, blocks: Blocks) -> None:
+        state, report = self.state, self.reports[self.state["point"]]
+        assert self.dual is not None
+        state["work"] += state["dual_cost"]
+        if state["known"] > state["free"] and (steps := self.dual.step()):
+            report["iterations"] = min(report["iterations"] + steps, report["most_steps"])
+            state["phase"], state["steps"] = at.EVALUATING, state["steps"] + 1
+            state["step_cost"] = max(state["step_cost"], 1.5 * state["dual_cost"])  # sweeps only grow dearer
+        else:
+            state["step_cost"], state["dual_cost"] = 0.0, self.dual.cost(blocks)
+
+
+def blas_threads_for(form: Form) -> AbstractContextManager[None]:
+    """On all but large designs, waking BLAS's threads costs more than they gain."""
+    is_large = form.design.entries * form.shape[1] > tuning.SERIAL_DESIGN
+    return nullcontext() if is_large else serial_blas()
+
+
+def _row_weights(form: Form, loss: Any) -> Array:
+    """For the columns' means."""
+    if isinstance(loss, NumPyLoss):
+        used = form.loss.rows_in_use
+        return np.ones(form.loss.shape[0]) if used is None else 1.0 * used
+    return loss.data[0].reshape(form.shape[1], -1).max(axis=0)
+
+
+def _projected_rows(form: Form, weights: Array, width: int) -> Array:
+    """The intercept; and the other free rows, if they are few and far from dependent."""
+    ones = np.array([] if form.intercept is None else [form.intercept], np.int64)
+    rows = np.flatnonzero(form.penalty.free.all(axis=1))
+    if len(rows) == len(ones) or len(rows) * width > tuning.MOST_PROJECTED or not form.design.can_hold(len(rows)):
+        return ones
+    others = rows[rows != form.intercept]
+    columns = dense(form.design.columns(others))[weights > 0]
+    sizes = np.abs(columns).max(axis=0, initial=0)
+    if len(ones) or form.loss.ignores_shifts:
+        columns -= columns.mean(axis=0)
+    # Against their largest entries, so that neither large means nor a few huge entries pass.
+    columns /= np.where(sizes > 0, sizes, 1.0)
+    is_clear = (
+        np.linalg.eigvalsh(columns.T @ columns)[0] > 1e-6 * len(columns)
+        and (np.abs(columns) > 1e-6).mean(axis=0).min() > 0.5
+    )
+    return np.r_[ones, others] if is_clear else ones
+
+
+def _holds_all(form: Form) -> bool:
+    (n, count), design = form.design.shape, form.design
+    is_small = (design.entries + 20 * count) * form.shape[1] <= tuning.SMALL_DESIGN * (3 if count < n else 1)
+    is_small &= count < n or not has_tall_blocks(form)  # such a block is swept whole
+    return design.can_hold(count) and (is_small or count <= least_held(form))
+
+
+def _widest_batch(form: Form, points: int, holds_all: bool) -> int:
+    (n, count), k = form.design.shape, form.shape[1]
+    most = points if holds_all else tuning.WIDEST_BATCH * (1 + has_costly_passes(form))
+    return max(1, min(points, most, tuning.MOST_BATCH_ENTRIES // (k * (count + n * (not holds_all)))))
+
+
+def _extrapolating_shares(levels: Array) -> Array:
+    """For each point, the weights on the three before it of the parabola through them, or of a line, or of the last."""
+    shares = np.zeros((len(levels), HISTORY))
+    shares[:, 0] = 1.0
+    if len(levels) > 2:
+        here, a, b, c = levels[2:], levels[1:-1], levels[:-2], np.r_[np.nan, levels[:-3]]
+        line = (here - a) / (a - b)
+        bend = (here - a) * (here - b) / (a - c)
+        ahead, behind = bend / (a - b), bend / (b - c)
+        line = np.where(np.abs(line) < 3, line, 0.0)
+        is_tame = np.abs(ahead) + np.abs(behind) < 6
+        ahead, behind = line + np.where(is_tame, ahead, 0.0), np.where(is_tame, behind, 0.0)
+        shares[2:, 0], shares[2:, 1], shares[2:, 2] = 1 + ahead, -ahead - behind, behind
+    return shares

@@ -1,0 +1,217 @@
+"""The loop's working set, and the arrays that grow with it."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ...arrays import Array, for_kernel
+from ...form.form import Form
+from ...kernels.path import space as at
+from ...kernels.path.columns import Dense, Sparse, load_columns
+from ...kernels.path.space import Space
+from ...storage.columns import centre_filled
+from ...storage.design import Design
+from .. import tuning
+from ..working_set.columns import room_for
+from .terms import entry_table
+
+_PANEL = 1 << 18  # entries of the vectors whose products with the columns are found at once
+
+
+class DenseStore:
+    def __init__(self, design: Design, weights: Array) -> None:
+        self.design, self.weights, self.first = design, weights, int(np.argmax(weights))
+        n = design.shape[0]
+        self.arrays: list[Array] = [np.empty((0, n)), np.empty((0, n), np.float32), np.empty((0, 1))]
+
+    def reserve(self, room: int, count: int) -> None:
+        for number, old in enumerate(self.arrays):
+            self.arrays[number] = np.empty((room, old.shape[1]), old.dtype)
+            self.arrays[number][:count] = old[:count]
+
+    def move(self, sources: Array, holes: Array, count: int) -> None:
+        for array in self.arrays:
+            array[holes] = array[sources]
+
+    def append_ones(self) -> None:
+        for array in self.arrays:
+            array[0] = 1.0
+
+    def append(self, rows: Array, count: int) -> Array:
+        """Return the new columns' means and sizes."""
+        found, kind = np.empty((2, len(rows))), self.kind
+        self.design.prefetch(rows)
+        width = max(8, _PANEL // 4 // self.design.shape[0])  # a copy that stays in the cache
+        for span in (slice(start, start + width) for start in range(0, len(rows), width)):
+            block = for_kernel(self.design.columns(rows[span]).T)
+            load_columns(block, self.weights, self.first, kind, count + span.start, *found[:, span])
+        return found
+
+    @property
+    def kind(self) -> Dense:
+        values, singles, units = self.arrays
+        return Dense(values.ravel(), singles.ravel(), units.ravel(), self.design.shape[0])
+
+
+class SparseStore:
+    """The entries of dropped columns stay until the arrays are full."""
+
+    def __init__(self, design: Design, weights: Array) -> None:
+        self.design, self.weights, self.used = design, weights, 0
+        self.spans, self.rows, self.values = np.empty((0, 2), np.int64), np.empty(0, np.uint32), np.empty(0)
+
+    def reserve(self, room: int, count: int) -> None:
+        self.spans = np.resize(self.spans, (room, 2))
+
+    def move(self, sources: Array, holes: Array, count: int) -> None:
+        self.spans[holes] = self.spans[sources]
+
+    def append_ones(self) -> None:
+        n = self.design.shape[0]
+        self._write(np.array([0, n]), np.arange(n), np.ones(n), 0)
+
+    def append(self, rows: Array, count: int) -> Array:
+        block = self.design.columns(rows)
+        block = block if sp.issparse(block) else sp.csc_array(block)
+        squares, filled = np.zeros(len(rows)), np.flatnonzero(np.diff(block.indptr))
+        squares[filled] = np.add.reduceat(np.square(block.data), block.indptr[filled])
+        block, means = centre_filled(block, self.weights)
+        self._write(block.indptr, block.indices, block.data, count)
+        return np.array([means, np.sqrt(squares / block.shape[0])])
+
+    def _write(self, starts: Array, rows: Array, values: Array, count: int) -> None:
+        if self.used + len(values) > len(self.values):
+            firsts, lengths = self.spans[:count].T
+            ends = np.cumsum(lengths)
+            kept = np.repeat(firsts - ends + lengths, lengths) + np.arange(lengths.sum())
+            self.used, room = len(kept), min(3 * (len(kept) + len(values)), self.design.entries + len(values))
+            old, firsts[:] = (self.rows, self.values), ends - lengths
+            room = max(room, len(kept) + len(values))
+            self.rows, self.values = np.empty(room, np.uint32), np.empty(room)
+            self.rows[: self.used], self.values[: self.used] = old[0][kept], old[1][kept]
+        own = self.spans[count : count + len(starts) - 1]
+        own[:, 0], own[:, 1] = self.used + starts[:-1], np.diff(starts)
+        self.rows[self.used : self.used + len(values)], self.values[self.used : self.used + len(values)] = rows, values
+        self.used += len(values)
+
+    @property
+    def kind(self) -> Sparse:
+        n = self.design.shape[0]
+        scratch = np.empty((n, 2), np.int64), np.empty(self.used, np.uint32), np.empty(self.used)
+        return Sparse(self.spans, self.rows, self.values, n, *scratch)
+
+
+class Held:
+    """`rows` are those of x, by place. The columns are centred where a free intercept takes up the difference."""
+
+    def __init__(self, form: Form, weights: Array, state: Any, points: int) -> None:
+        self.form, self.state, (n, k) = form, state, form.loss.shape
+        centres = form.intercept is not None or (form.loss.ignores_shifts and not form.design.is_sparse)
+        self.store = (SparseStore if form.design.is_sparse else DenseStore)(form.design, weights * centres)
+        self.entries, self.rows, self.means = entry_table(form.penalty), np.zeros(0, np.int64), np.zeros(form.shape[0])
+        self.is_held = np.zeros(form.shape[0], bool)
+        width, none = int(state["width"]), np.empty((0, 0))
+        state["local"], largest = at.ANSWERS + 2 * (at.HISTORY + points), int(form.penalty.heights.max()) * k
+        local = largest if width == k and not form.penalty.is_entrywise and 1 < largest <= tuning.SHORT_BLOCK else 0
+        self.space = Space(
+            table=np.zeros((state["local"] + local, 0)),
+            rows=self.rows,
+            places=self.rows,
+            samples=np.zeros((at.CURVATURE + 2, k * n)),
+            frozen=np.zeros((2, k * n)),
+            image=np.empty(0),
+            panel=np.empty((max(k, min(_PANEL // n, 128 * width, max(form.design.most_held // 8, 16) * width)), n)),
+            by_output=none,
+            small=np.empty(2 * at.MEMORY * (at.MEMORY + 1) + state["free"] * k * (1 + state["free"] * width)),
+            hessian=none,
+            factor=none,
+            order=np.empty((4, 0), np.int64),
+            memory=none,
+        )
+
+    @property
+    def table(self) -> Array:
+        """By row of the table, place and output."""
+        return self.space.table.reshape(len(self.space.table), -1, self.form.shape[1])
+
+    def append(self, rows: Array) -> None:
+        count, end = len(self.rows), len(self.rows) + len(rows)
+        if end > self.table.shape[1]:
+            self._reserve(end)
+        table = self.table[:, count:end]
+        table[:], table[at.L1 : at.SIZE] = 0.0, self.entries[:, rows]
+        if ones := int(not count and rows[0] == self.form.intercept):
+            self.store.append_ones()
+            table[at.SIZE, 0] = 1.0
+        if len(rows) > ones:
+            self.means[rows[ones:]], sizes = self.store.append(rows[ones:], count + ones)
+            table[at.SIZE, ones:] = sizes[:, None]
+        self.rows, self.is_held[rows], self.state["held"] = np.concatenate([self.rows, rows]), True, end
+
+    def keep(self, kept: Array) -> None:
+        """Drop the places that are not flagged. The last ones fill the holes, so the leading ones stay."""
+        count = self.state["held"] = int(np.count_nonzero(kept))
+        holes, sources = np.flatnonzero(~kept[:count]), count + np.flatnonzero(kept[count:])
+        self.store.move(sources, holes, count)
+        self.is_held[self.rows[~kept]] = False
+        self.table[:, holes], self.rows[holes] = self.table[:, sources], self.rows[sources]
+        self.rows = self.rows[:count]
+
+    def _reserve(self, count: int) -> None:
+        space, state, design, (n, k) = self.space, self.state, self.form.design, self.form.loss.shape
+        room, held = max(count, room_for(design, count + 50)), len(self.rows)
+        self.store.reserve(room, held)
+        table, order = np.empty((len(space.table), room * k)), np.empty((4, room * k), np.int64)
+        table[:, : held * k], order[1, : state["members"]] = (
+            space.table[:, : held * k],
+            space.order[1, : state["members"]],
+        )
+        image = max((k + 1) * n, k * room)
+        self.space = space._replace(
+            table=table,
+            image=np.zeros(image),
+            by_output=np.empty((max(k, state["free"] * state["width"] ** 2), room)),
+            order=order,
+            memory=np.empty((at.MEMORY, 2 * room * k + image)),
+        )
+
+    def make_room(self) -> None:
+        """For the Hessian and the factor that the loop has chosen."""
+        space, state, (count, k) = self.space, self.state, self.form.shape
+        if state["is_explicit"] and state["known"] > space.hessian.shape[1]:
+            room, built, squared = _matrix_room(state["known"], count), state["built"], state["width"] ** 2
+            space = space._replace(hessian=np.empty((room * squared, room)))
+            space.hessian[: built * squared, :built] = self.space.hessian[: built * squared, :built]
+        if state["factor_need"] > len(space.factor):
+            room, size = _matrix_room(state["factor_need"], count * k), state["members"]
+            space = space._replace(factor=np.empty((room, room)))
+            space.factor[:size, :size] = self.space.factor[:size, :size]
+        self.space = space
+
+    def numbered(self) -> Space:
+        """The space, for a penalty whose rows are the places as they are now."""
+        self.space = self.space._replace(rows=np.arange(len(self.rows)), places=np.arange(len(self.rows)))
+        return self.space
+
+    def renumber(self) -> None:
+        """After the loop has exchanged places."""
+        self.rows = self.rows[self.space.rows]
+        self.numbered()
+
+    def restrict(self, x: Array) -> Array:
+        part = x[self.rows]
+        if self.form.intercept is not None:
+            part[0] += self.means[self.rows] @ part
+        return part
+
+    def uncentred(self, rows: Array, parts: Array) -> Array:
+        """The same array of points, by point, place and output, on the columns as they were given."""
+        if self.form.intercept is not None:
+            parts[:, 0] -= self.means[rows] @ parts
+        return parts
+
+
+def _matrix_room(count: int, most: int) -> int:
+    """An odd multiple of a cache line, so that the rows of a column do not compete for one."""
+    return min(int(count + min(count + 100, 300 + count / 3)), most) // 16 * 16 + 24

@@ -1,0 +1,82 @@
+"""A form's loss and penalty as the compiled loop takes them."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...form.form import Form
+from ...form.regulariser import Regulariser
+from ...kernels.blocks import Grouped
+from ...kernels.path import losses
+from ...kernels.path.entrywise import Entrywise
+from ...kernels.path.euclidean import EuclideanBlocks
+from ...kernels.path.grouped import Blocks
+from ...kernels.path.space import CURVATURE, PREDICTION, THETA
+from ...kernels.stages import Then
+from ...kernels.tree_stages import Euclidean
+from ...language.data_term import DataTerm
+
+
+class NumPyLoss:
+    """A loss that is known by its methods, with a diagonal Hessian. Python then runs the loop."""
+
+    coupling = losses.Diagonal()
+
+    def __init__(self, loss: DataTerm, offset: Array | None) -> None:
+        self.loss, self.offset = loss, offset
+
+    def evaluate(self, samples: Array, state: Any) -> None:
+        loss, (n, k) = self.loss, self.loss.shape
+        z = samples[PREDICTION].reshape(k, n).T + (0.0 if self.offset is None else self.offset)
+        state.loss = loss.value(z)
+        state.size, state.room = abs(state.loss), np.inf
+        if np.isfinite(state.loss):
+            samples[THETA] = loss.gradient(z).T.ravel()
+            samples[CURVATURE].reshape(k, n)[:] = loss.curvature(z).diagonal.T
+
+
+def loss_kind(form: Form) -> Any:
+    """None if the loop cannot follow the way in which the loss couples its predictions."""
+    loss = form.loss
+    if (kind := loss.compiled()) is None:
+        return NumPyLoss(loss, form.offset) if loss.curvature(np.zeros(loss.shape)).is_diagonal else None
+    if form.offset is not None:
+        kind.data[losses.OFFSET].reshape(loss.shape[::-1])[:] = form.offset.T
+    return kind
+
+
+def penalty_kind(penalty: Regulariser) -> Any:
+    if penalty.is_entrywise:
+        return Entrywise()
+    blocks, (count, k), stages = penalty.blocks, penalty.shape, penalty.group_stages
+    starts, rows = (
+        (blocks.starts, blocks.rows) if isinstance(blocks, Grouped) else (np.arange(count + 1), np.arange(count))
+    )
+    size = int(penalty.heights.max()) * k
+    if len(stages) == 1 and isinstance(stages[0], Euclidean):
+        groups = int((stages[0].spans[:, 1] - stages[0].spans[:, 0]).max())
+        return EuclideanBlocks(stages[0], starts, rows, np.empty(size, np.uint64), np.empty((4, max(size, groups + 1))))
+    return Blocks(reduce(Then, stages), starts, rows, np.empty(size, np.uint64), np.empty((4, size)))
+
+
+def entry_table(penalty: Regulariser) -> Array:
+    """The rows from L1 to ALWAYS of the loop's table, for all of x."""
+    table, (lower, upper) = np.empty((6, *penalty.shape)), penalty.bounds or (-np.inf, np.inf)
+    table[0], table[1] = (0.0 if weights is None else weights for weights in (penalty.l1, penalty.ridge))
+    table[2], table[3], table[4], restless = lower, upper, penalty.joint, ~penalty.covered
+    if penalty.bounds is not None:
+        restless = restless & (lower != 0) & (upper != 0) | (lower > 0) | (upper < 0)
+    table[5] = restless | penalty.needed[:, None] if penalty.opaque else restless
+    return table
+
+
+def has_known_conjugate(penalty: Regulariser, projected: Array) -> bool:
+    """Whether the loop can bound the conjugate, once the dual point is orthogonal to the `projected` rows."""
+    if not all(placed.atom.has("dual_norm") for placed in penalty.opaque):
+        return False
+    unbounded = ~penalty.covered if penalty.ridge is None else ~penalty.covered & (penalty.ridge == 0)
+    if penalty.bounds is not None:
+        unbounded = unbounded & (np.isinf(penalty.bounds[0]) | np.isinf(penalty.bounds[1]))
+    return np.count_nonzero(unbounded) == np.count_nonzero(unbounded[projected])

@@ -1,0 +1,1 @@
+"""Choosing columns for the driver, and holding them."""

@@ -1,0 +1,80 @@
+"""The interior-point method, made to run at once, against hand-written cvxpy and SciPy's linear programming."""
+
+import numpy as np
+import oracle
+import pytest
+from common import regression
+from scipy.optimize import linprog
+
+import sparsedsl as sd
+from sparsedsl.solvers.refiners.interior.finish import Finish
+
+X, Y = regression(40, 6)
+
+
+@pytest.fixture
+def outcomes(monkeypatch):
+    """Whether each run ended with a certified point."""
+    found, start, run = [], Finish.__init__, Finish.run
+
+    def eager(finish, form):
+        start(finish, form)
+        finish.wait = 0.0
+
+    def watched(finish, *arguments):
+        best = run(finish, *arguments)
+        found.append(finish.has_succeeded)
+        return best
+
+    monkeypatch.setattr(Finish, "__init__", eager)
+    monkeypatch.setattr(Finish, "run", watched)
+    return found
+
+
+@pytest.mark.parametrize("make", oracle.EVERYTHING["penalties"], ids=lambda make: make.__name__)
+def test_each_penalty(make, outcomes):
+    model = oracle.random_model(3, losses=[oracle.squared], penalties=[make], most_terms=1)
+    trial = oracle.trial(model, solver="splitting")
+    assert (trial.status, trial.faults, all(outcomes)) == ("optimal", {}, True)
+
+
+@pytest.mark.parametrize("make", dict.fromkeys(oracle.EVERYTHING["losses"]), ids=lambda make: make.__name__)
+def test_each_loss(make, outcomes):
+    model = oracle.random_model(4, losses=[make], penalties=oracle.PENALTIES[:1], most_terms=1)
+    trial = oracle.trial(model, solver="splitting")
+    assert (trial.status, trial.faults, outcomes) == ("optimal", {}, [True])
+
+
+@pytest.mark.parametrize("ord", [1.25, 1.5, 3, 4])
+def test_a_power_norm_meets_hoelders_equality(ord, outcomes):
+    """At the prox, what is taken away has the dual norm lam."""
+    v = Y[:8]
+    fit = sd.solve(sd.SquaredLoss(None, v, reduction="sum") + 0.7 * sd.Norm(ord=ord), solver="splitting", tol=1e-9)
+    assert outcomes == [True]
+    assert np.linalg.norm(v - fit.coef, ord / (ord - 1)) == pytest.approx(0.7, rel=1e-4)
+
+
+def test_the_steps_do_not_depend_on_the_columns_scales(outcomes):
+    scales, (n, p) = 10.0 ** np.array([-6, -3, 0, 2, 4, 6]), X.shape
+    costs = np.r_[np.tile(0.01 / scales, 2), 0, np.full(2 * n, 0.5 / n)]
+    equalities = np.c_[X, -X, np.ones(n), np.eye(n), -np.eye(n)]
+    peer = linprog(costs, A_eq=equalities, b_eq=Y, bounds=[(0, None)] * 2 * p + [(None, None)] + [(0, None)] * 2 * n)
+    fit = sd.solve(sd.QuantileLoss(X * scales, Y) + 0.01 * sd.L1())
+    assert outcomes == [True] and fit.iterations < 40
+    assert fit.objective == pytest.approx(peer.fun, rel=1e-6)
+    np.testing.assert_array_equal(fit.coef == 0, peer.x[:p] == peer.x[p : 2 * p])
+
+
+def test_it_keeps_to_max_iter_with_a_true_gap(outcomes):
+    objective = sd.QuantileLoss(X, Y) + 0.01 * sd.L1()
+    with pytest.warns(sd.ConvergenceWarning):
+        early = sd.solve(objective, max_iter=3)
+    assert outcomes == [False] and early.iterations == 3
+    assert early.objective - early.gap <= sd.solve(objective).objective
+
+
+def test_an_infeasible_model_is_still_refused(outcomes):
+    loss = sd.QuantileLoss(X, Y)
+    with pytest.raises(sd.SolveError, match="infeasible"):
+        sd.solve(loss + sd.NonNegative(), [np.ones(6) @ loss.coef <= -1])
+    assert outcomes == [False]

@@ -1,0 +1,115 @@
+"""The compiled loop proves its own gaps, so they are held to optima that cvxpy finds."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from own_terms import Lengths
+from sklearn.linear_model import MultiTaskLasso
+
+import sparsedsl as sd
+from sparsedsl.kernels.elementary import exp, log1p
+from sparsedsl.solvers import tuning
+from sparsedsl.solvers.monitor import Monitor
+
+LAM, N, P = sd.Parameter("lam"), 30, 150
+GROUPS = [list(range(start, start + 5)) for start in range(0, P, 5)]
+NESTED = [list(range(start, P)) for start in range(0, P, 10)]
+FACTORS, SORTED = np.r_[0, 0, np.linspace(0.5, 2, P - 2)], np.linspace(2, 1, P).round(1)
+
+LOSSES = {
+    "squared": (sd.SquaredLoss, lambda z: z, lambda z, y: cp.square(z - y) / 2),
+    "huber": (sd.HuberLoss, lambda z: z, lambda z, y: cp.huber(z - y, 1) / 2),
+    "logistic": (sd.LogisticLoss, lambda z: 1.0 * (z > 0), lambda z, y: cp.logistic(z) - cp.multiply(y, z)),
+    "poisson": (
+        sd.PoissonLoss,
+        lambda z: np.abs(z).round() + 1,
+        lambda z, y: cp.exp(z) - cp.multiply(y, z) - y + y * np.log(y),
+    ),
+}
+PENALTIES = {
+    "free columns": (lambda: sd.L1(weights=FACTORS), lambda w: cp.norm1(cp.multiply(FACTORS, w))),
+    "elastic net": (lambda: sd.L1() + sd.Ridge(), lambda w: cp.norm1(w) + cp.sum_squares(w) / 2),
+    "sparse groups": (lambda: sd.L1() + sd.GroupNorm(GROUPS), lambda w: cp.norm1(w) + lengths(w, GROUPS)),
+    "nested": (lambda: sd.GroupNorm(NESTED) + sd.Ridge(), lambda w: lengths(w, NESTED) + cp.sum_squares(w) / 2),
+    "sorted": (lambda: sd.SortedL1(SORTED), lambda w: cp.dotsort(cp.abs(w), SORTED)),
+}
+
+
+def lengths(w, groups):
+    return sum(cp.norm(w[group]) for group in groups)
+
+
+def data(seed):
+    rng = np.random.default_rng(seed)
+    X = (rng.standard_normal((N, P)) + rng.standard_normal((N, 1))) * (rng.random((N, P)) < 0.7)
+    return X, X[:, [0, 7, 90]] @ [1, -1, 1] + rng.standard_normal(N), rng.uniform(0.2, 2, N), rng.normal(0, 0.3, N)
+
+
+@pytest.fixture
+def screened(monkeypatch):
+    """So that these small designs get working sets."""
+    monkeypatch.setattr(tuning, "SMALL_DESIGN", 0)
+    monkeypatch.setattr(tuning, "LEAST_HELD", 4)
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_loose_gaps_cover_the_error_along_a_path(loss, penalty, screened):
+    (kind, response, by_hand), (ours, theirs) = LOSSES[loss], PENALTIES[penalty]
+    X, z, weights, offset = data(len(penalty))
+    y, w, b, levels = response(z), cp.Variable(P), cp.Variable(), np.geomspace(0.3, 0.01, 13)
+    stored = sp.csc_array(X) if penalty == "elastic net" else X
+    options = {"delta": 1} if loss == "huber" else {}
+    model = kind(stored, y, sample_weight=weights, offset=offset, **options) + LAM * ours()
+    paths = [sd.path(model, LAM, values=levels, tol=tol) for tol in (0.2, 1e-3, 1e-7)]
+    for place in 0, 6, 12:
+        objective = weights @ by_hand(X @ w + b + offset, y) / weights.sum() + levels[place] * theirs(w)
+        best = cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL)
+        for fit in (path[place] for path in paths):
+            w.value, b.value = fit.coef, fit.intercept
+            assert fit.status == "optimal" and fit.objective == pytest.approx(objective.value, rel=1e-10)
+            assert fit.objective - fit.gap <= best + 1e-7
+
+
+@pytest.mark.parametrize("penalty", ["elastic net", "sparse groups"])
+def test_a_limit_that_is_not_reached_changes_no_iterate(penalty, screened):
+    X, z, _, _ = data(0)
+    model = sd.LogisticLoss(X, z > 0) + LAM * PENALTIES[penalty][0]()
+    free, limited = (sd.path(model, LAM, num=20, time_limit=limit) for limit in (None, 30))
+    assert np.array_equal(free.coefs, limited.coefs)
+    plain, watched = (sd.solve(model, params={LAM: 0.01}, callback=own) for own in (None, lambda fit: False))
+    assert plain.objective == pytest.approx(watched.objective, rel=2e-6)
+
+
+def test_many_outputs_that_share_more_rows_than_there_are_samples():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((N, 400)) + 2
+    Y = X[:, :20] @ rng.standard_normal((20, 40)) + 3 * rng.standard_normal((N, 40))
+    path = sd.path(sd.SquaredLoss(X, Y) + LAM * sd.L21(), LAM, num=12, min_ratio=0.05, tol=1e-9)
+    peer = MultiTaskLasso(path.values[-1], tol=1e-11, max_iter=10**5).fit(X, Y)
+    assert len(path[-1].support) > 2 * N and path[-1].iterations < 30  # block descent takes over a hundred
+    np.testing.assert_allclose(path[-1].coef, peer.coef_.T, atol=1e-4)
+
+
+def test_the_polynomials_are_numpys_functions():
+    np.testing.assert_allclose([exp(x) for x in np.linspace(-30, 30, 999)], np.exp(np.linspace(-30, 30, 999)), 4e-15)
+    np.testing.assert_allclose(
+        [log1p(x) for x in np.geomspace(1e-20, 1, 999)], np.log1p(np.geomspace(1e-20, 1, 999)), 1e-15
+    )
+
+
+def test_a_first_row_comes_with_its_whole_group(screened):
+    X, z, _, _ = data(0)
+    ours, twin = (sd.solve(sd.SquaredLoss(X, z, intercept=False) + 0.3 * kind(5)) for kind in (Lengths, sd.GroupNorm))
+    assert ours.objective == pytest.approx(twin.objective, rel=2e-6)
+
+
+def test_a_stop_during_continuation_reports_the_true_objective(monkeypatch):
+    monkeypatch.setattr(tuning, "STEP_WORK", 1.0)
+    monkeypatch.setattr("sparsedsl.solvers.monitor._SECONDS_BETWEEN_RECORDS", 0.0)
+    monkeypatch.setattr(Monitor, "is_late", lambda monitor: monitor.iterations > 5)
+    X, z, _, _ = data(0)
+    with pytest.warns(sd.ConvergenceWarning):
+        fit = sd.solve(sd.SquaredLoss(X, z) + 1e-5 * sd.L1())
+    assert fit.objective == pytest.approx(np.mean((fit.predict(X) - z) ** 2) / 2 + 1e-5 * np.abs(fit.coef).sum())
