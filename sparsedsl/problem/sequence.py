@@ -151,13 +151,14 @@ class StretchRoute(Route):
             return iter(())
         if (follower := self.solver.follower(self.base, multiples, self.sweep.levels, monitor)) is None:
             return iter(())
-        spent, latest = np.zeros(len(self.sweep)), time.perf_counter()
+        # The closures must not name self: a cycle would keep the columns alive until the collector runs.
+        spent, latest, late = np.zeros(len(self.sweep)), time.perf_counter(), self._late
 
         def is_late(point: int, *_: float) -> bool:
             nonlocal latest
             spent[point] += -latest + (latest := time.perf_counter())
-            self._late.update([point] * bool(spent[point] >= settings.time_limit))
-            return point in self._late
+            late.update([point] * bool(spent[point] >= settings.time_limit))
+            return point in late
 
         def timed(batches: Iterator[Answers]) -> Iterator[Answers]:
             nonlocal latest
@@ -165,9 +166,9 @@ class StretchRoute(Route):
                 yield answers
                 latest = time.perf_counter()
 
-        self._is_followed, follower.on_pause = True, is_late
+        self._is_followed = True
         follower.slice = min(follower.slice, 1e8 * settings.time_limit)
-        return timed(follower.batches(x, monitor.trusts_start))
+        return timed(follower.batches(x, monitor.trusts_start, is_late))
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         self.start(given, monitor)

@@ -65,8 +65,8 @@ def _solve_alone(follower: Follower, x: Array, monitor: Monitor) -> Array:
     def certificate(x: Array) -> Evaluation:
         return Certificate(form).evaluate(x)
 
-    follower.on_pause, follower.slice = on_pause, 0.0 if monitor.is_watched else follower.slice
-    if (answers := next(follower.batches(x, monitor.trusts_start), None)) is None:
+    follower.slice = 0.0 if monitor.is_watched else follower.slice
+    if (answers := next(follower.batches(x, monitor.trusts_start, on_pause), None)) is None:
         return x
     monitor.iterations, x = before + int(answers.iterations[0]), answers.point(0)
     if answers.is_solved[0] and monitor.status == "running":

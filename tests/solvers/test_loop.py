@@ -1,5 +1,7 @@
 """The compiled loop proves its own gaps, so they are held to optima that cvxpy finds."""
 
+import gc
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import sparsedsl as sd
 from sparsedsl.kernels.elementary import exp, log1p
 from sparsedsl.solvers import tuning
 from sparsedsl.solvers.monitor import Monitor
+from sparsedsl.solvers.path.held import Held
 
 LAM, N, P = sd.Parameter("lam"), 30, 150
 GROUPS = [list(range(start, start + 5)) for start in range(0, P, 5)]
@@ -113,3 +116,20 @@ def test_a_stop_during_continuation_reports_the_true_objective(monkeypatch):
     with pytest.warns(sd.ConvergenceWarning):
         fit = sd.solve(sd.SquaredLoss(X, z) + 1e-5 * sd.L1())
     assert fit.objective == pytest.approx(np.mean((fit.predict(X) - z) ** 2) / 2 + 1e-5 * np.abs(fit.coef).sum())
+
+
+def test_the_held_columns_are_freed_without_the_collector():
+    def count():
+        return sum(type(own) is Held for own in gc.get_objects())
+
+    X, z, _, _ = data(0)
+    model = sd.SquaredLoss(X, z) + LAM * sd.L1()
+    sd.path(model, LAM, num=3)
+    gc.collect()
+    before = count()
+    gc.disable()
+    try:
+        results = sd.path(model, LAM, num=5), sd.solve(model, params={LAM: 0.1})
+        assert results[1].status == "optimal" and count() == before
+    finally:
+        gc.enable()

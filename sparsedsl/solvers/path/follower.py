@@ -25,6 +25,8 @@ from .held import Held
 from .strong_rules import StrongRules
 from .terms import NumPyLoss, has_known_conjugate, penalty_kind
 
+OnPause = Callable[[int, float, float], bool]
+
 
 class Follower:
     """`multiples` has a row a point, with the factors on the form's magnitudes, groups and squares. Starts are
@@ -80,9 +82,8 @@ class Follower:
         )
         self.reports = np.zeros(HISTORY + self.widest, at.REPORT)
         self.rules, self.slice = StrongRules(self.held, multiples), tuning.STEP_WORK
-        self.on_pause: Callable[[int, float, float], bool] = lambda *_: False
 
-    def batches(self, x: Array, trusts_start: bool) -> Iterator[Answers]:
+    def batches(self, x: Array, trusts_start: bool, on_pause: OnPause) -> Iterator[Answers]:
         """They end early if the support outgrows the columns that may be held."""
         held, reports, first = self.held, self.reports, 0
         wanted = held.entries[at.ALWAYS - at.L1].any(axis=1) | x.any(axis=1) | self.holds_all
@@ -109,7 +110,7 @@ class Follower:
                 for name, column in zip(names, values[first : first + count].T, strict=True):
                     batch[name] = column
             self.first, self.state["left"] = first, HISTORY + len(self.multiples) - first
-            gaps = self._solve(batch)
+            gaps = self._solve(batch, on_pause)
             answers = held.table[at.ANSWERS + 2 * HISTORY : at.ANSWERS + 2 * (HISTORY + count) : 2, : len(held.rows)]
             used: Any = answers.any(axis=(0, 2))
             used[0], rows = True, held.rows
@@ -146,7 +147,7 @@ class Follower:
         )
         self.rules.gradients = {slot - count: own for slot, own in self.rules.gradients.items() if slot >= count}
 
-    def _solve(self, batch: Array) -> Array:
+    def _solve(self, batch: Array, on_pause: OnPause) -> Array:
         """Until every point is solved for all the rows, or given up. Return the gaps."""
         held, (count, k), design = self.held, self.form.shape, self.form.design
         gaps = np.full(len(batch), np.inf)
@@ -154,7 +155,7 @@ class Follower:
             is_whole = len(held.rows) == count
             thetas = np.empty((len(batch), 0 if is_whole else k * design.shape[0]))
             self.state["is_rough"] = is_rough = not (self.rules.is_complete or is_whole or self.rules.is_costly)
-            self._run(len(batch), thetas)
+            self._run(len(batch), thetas, on_pause)
             own = batch[pending]
             if is_whole:
                 gaps[pending] = own["gap"] + own["rounding"]
@@ -176,7 +177,7 @@ class Follower:
                 break
             batch["status"][again] = at.OUT_OF_STEPS
             objective = batch["objective"][again[0]]
-            if self.on_pause(
+            if on_pause(
                 self.first + int(again[0]), objective, objective - gaps[again[0]] if self.is_proven else -np.inf
             ):
                 again = again[1:]
@@ -189,7 +190,7 @@ class Follower:
                 batch[name][again] = 0.0
         return gaps if self.is_proven else np.full(len(batch), np.inf)
 
-    def _run(self, count: int, thetas: Array) -> None:
+    def _run(self, count: int, thetas: Array, on_pause: OnPause) -> None:
         held, state, whole = self.held, self.state, self.form.penalty
         penalty = penalty_kind(whole if whole.is_entrywise else whole.on_rows(held.rows))
         # Other kinds would each compile the whole loop again. They share its routines, and Python calls those.
@@ -207,14 +208,14 @@ class Follower:
                 held.make_room()
             elif need == at.DUAL_STEP:
                 self._step_on_dual(penalty)
-            elif state["phase"] == at.STEPPING and self._gives_up():
+            elif state["phase"] == at.STEPPING and self._gives_up(on_pause):
                 held.table[at.TRIAL] = held.table[at.POINT]
                 reports["most_steps"][state["point"]], state["objective"], state["phase"] = 0, np.inf, at.EVALUATING
         held.renumber()
 
-    def _gives_up(self) -> bool:
+    def _gives_up(self, on_pause: OnPause) -> bool:
         objective = self.state["objective"] if self.state["excess"] == 1 else np.nan
-        return self.on_pause(self.first + self.state["point"] - HISTORY, objective, np.nan)
+        return on_pause(self.first + self.state["point"] - HISTORY, objective, np.nan)
 
     def _step_on_dual(self, blocks: Blocks) -> None:
         state, report = self.state, self.reports[self.state["point"]]
