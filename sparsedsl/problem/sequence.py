@@ -134,6 +134,8 @@ class StretchRoute(Route):
         """As many of the next points as are solved already, or by one more batch."""
         if self._batches is None:
             self._batches = self._follow(given, monitor, settings)
+        if not self._is_followed:
+            return None
         if self._batch is None or self.place == self._batch.stop:
             with blas_threads_for(self.base):
                 self._batch = next(self._batches, None)
@@ -156,8 +158,10 @@ class StretchRoute(Route):
 
         def is_late(point: int, *_: float) -> bool:
             nonlocal latest
-            spent[point] += -latest + (latest := time.perf_counter())
-            late.update([point] * bool(spent[point] >= settings.time_limit))
+            before, latest = latest, time.perf_counter()
+            spent[point] += latest - before
+            if spent[point] >= settings.time_limit:
+                late.add(point)
             return point in late
 
         def timed(batches: Iterator[Answers]) -> Iterator[Answers]:

@@ -57,13 +57,12 @@ def _solve_alone(follower: Follower, x: Array, monitor: Monitor) -> Array:
         monitor.iterations = before + follower.iterations
         if monitor.is_watched or monitor.is_due or not np.isnan(bound):
             x = follower.current()
-            is_known = bound > -np.inf or not (monitor.is_watched or np.isnan(objective))
-            found = Evaluation.of(x, follower.predictions(), objective, bound) if is_known else certificate(x)
+            if bound > -np.inf or not (monitor.is_watched or np.isnan(objective)):
+                found = Evaluation.of(x, follower.predictions(), objective, bound)
+            else:
+                found = Certificate(form).evaluate(x)
             monitor.record(found, provisional=True)
         return monitor.status != "running" or not monitor.steps_left
-
-    def certificate(x: Array) -> Evaluation:
-        return Certificate(form).evaluate(x)
 
     follower.slice = 0.0 if monitor.is_watched else follower.slice
     if (answers := next(follower.batches(x, monitor.trusts_start, on_pause), None)) is None:

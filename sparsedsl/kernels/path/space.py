@@ -32,8 +32,7 @@ from ...arrays import Array
 ) = range(17)
 
 # The rows of `Space.samples`, each with a value an output and sample, one output after another.
-PREDICTION, THETA, CURVATURE = 0, 1, 2
-CURVATURE_ROWS = 2  # the diagonal, and the shares that couple it
+PREDICTION, THETA, CURVATURE = 0, 1, 2  # the curvature has two: the diagonal, and the shares that couple it
 
 # How many earlier points a start is extrapolated from.
 HISTORY = 3

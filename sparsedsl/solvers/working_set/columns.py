@@ -12,7 +12,6 @@ from ...form.form import Form
 from ...linalg.factors import DENSE_LIMIT
 from ...storage.columns import (
     Columns,
-    are_swamped,
     centre,
     centre_filled,
     centre_sparing_digits,
@@ -177,14 +176,6 @@ class WorkingSet:
             block[:, ~is_feature] = 1.0
             return block, means
         return centre_filled(block, weights, is_feature, centred)
-
-    def is_the_whole_problem(self) -> bool:
-        """Whether it has every row, and centring has lost none of the data."""
-        if len(self.rows) < self.whole.shape[0]:
-            return False
-        moved = np.flatnonzero(self.means)
-        panels = self.whole.design.panels(self.rows[moved])
-        return not any(are_swamped(dense(block), self.means[moved[span]]).any() for span, block in panels)
 
     def restrict(self, x: Array) -> Array:
         part = x[self.rows]
