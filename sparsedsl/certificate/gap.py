@@ -9,7 +9,7 @@ shrunk into the dual balls, so nothing about it is taken on trust.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -100,6 +100,7 @@ class Certificate:
         self._projections: list[Orthogonaliser] = [] if earlier is None else earlier._projections  # the last one
         is_same = earlier is not None and earlier.form.design is form.design
         self._magnitudes: Array = earlier._magnitudes if earlier and is_same else _magnitudes(form)
+        self.known_product: tuple[Array, Array] | None = None  # a dual point, and the design's transpose times it
 
     def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None) -> Evaluation:
         form, is_own, duals = self.form, z is None, duals or Duals()
@@ -149,15 +150,11 @@ class Certificate:
         pinned = self.direct.pinned(x)
         for _ in range(4):
             if pinned.any():
-                if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
-                    self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
-                found = self._projections[0](
-                    theta, duals, partial(self._metrics, evaluation.z, theta, arguments, duals)
-                )
+                found = self._projected(evaluation.z, pinned, theta, arguments, duals)
                 if found is None:
                     return False
                 theta, duals = found
-            V = self.form.add_pulls(self.form.design.transposed_times(theta), duals)
+            V = self.form.add_pulls(self._pulled(theta), duals)
             evaluation.gradient = V = np.ascontiguousarray(V)
             # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
             V, dropped = -V, 0.0
@@ -176,6 +173,23 @@ class Certificate:
                 bound = self._dual_value(theta, [V, *duals], [x, *arguments], absorbing)
                 evaluation.bound = max(evaluation.bound, bound - dropped)
         return True
+
+    def _pulled(self, theta: Array) -> Array:
+        known = self.known_product
+        return known[1].copy() if known and known[0] is theta else self.form.design.transposed_times(theta)
+
+    def _projected(
+        self, z: Array, pinned: Array, theta: Array, arguments: Sequence[Array], duals: Sequence[Array]
+    ) -> tuple[Array, list[Array]] | None:
+        if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
+            self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
+        return self._projections[0](theta, duals, partial(self._metrics, z, theta, arguments, duals))
+
+    def dual_point(self, x: Array, z: Array) -> Array:
+        """The loss's gradient, made orthogonal to the free directions of a form without couplings."""
+        theta, pinned = self.form.loss.gradient(z), self.direct.pinned(x)
+        found = self._projected(z, pinned, theta, (), ()) if pinned.any() else None
+        return theta if found is None else found[0]
 
     def _metrics(
         self, z: Array, theta: Array, arguments: Sequence[Array], duals: Sequence[Array]
@@ -230,3 +244,16 @@ class Certificate:
         return (
             total if form.loss.has("gradient") else total + length(form.loss.prox, None, evaluation.z, evaluation.theta)
         )
+
+
+def evaluate_together(certificates: Sequence[Certificate], points: Sequence[Array]) -> list[Evaluation]:
+    """Each point under its own certificate, in two passes in all. The forms share a design and have no couplings."""
+    form, count = certificates[0].form, len(points)
+    offset = 0.0 if form.offset is None else form.offset
+    predictions = [z + offset for z in np.hsplit(form.design.times(np.hstack(points)), count)]
+    thetas = [own.dual_point(x, z) for own, x, z in zip(certificates, points, predictions, strict=True)]
+    products, found = np.hsplit(form.design.transposed_times(np.hstack(thetas)), count), []
+    for own, x, z, theta, product in zip(certificates, points, predictions, thetas, products, strict=True):
+        own.known_product = theta, product
+        found.append(replace(own.evaluate(x, z, Duals(loss=theta)), theta=form.loss.gradient(z)))
+    return found

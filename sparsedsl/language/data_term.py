@@ -161,6 +161,15 @@ class RowSum(DataTerm):
     def _call(self, method: str, shape: Any, *arguments: Any) -> Array:
         return call_checked(self.loss, method, shape, *arguments)
 
+    @property
+    def is_distance(self) -> bool:
+        """Whether it is half the squared distance to the targets, with one weight a row."""
+        return self.weights.shape[1] == 1 and self.loss._distance_to(self.targets, 1.0) is not None
+
+    def distance_to(self, targets: Array, level: float) -> "RowSum":
+        """Such a loss on other targets, each with the weight `level`."""
+        return self.loss._distance_to(targets, level)
+
     def on_outputs(self, outputs: slice | Array) -> "RowSum":
         """The loss of some columns of z, if it does not couple them."""
         weights = self.weights[:, outputs] if self.weights.shape[1] > 1 else self.weights

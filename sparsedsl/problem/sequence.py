@@ -16,8 +16,9 @@ from ..form.form import Form
 from ..kernels.threads import limit_threads
 from ..language.expressions import Point
 from ..language.scalars import Sweep
+from ..solvers import tuning
 from ..solvers.monitor import Monitor
-from ..solvers.path.answers import Answers
+from ..solvers.path.answers import Answers, Stretch
 from ..solvers.path.follower import blas_threads_for
 from ..solvers.trail import Trail
 from .fit import Fit, Origin
@@ -72,7 +73,7 @@ def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[
         start = start.fit(-1) if isinstance(start, Proven) else start
         while count:
             given, found = None if route.has_start else start, None
-            if isinstance(route, StretchRoute) and settings.callback is None:
+            if isinstance(route, StretchRoute) and route.is_followed and settings.callback is None:
                 found = _proven(problem, route, given, settings, started)
             start = found or problem._solve(route, given, settings, started)
             yield start
@@ -104,7 +105,7 @@ def _routes_along(compiled: Compiled, sweep: Sweep, asked: str) -> Iterator[tupl
 
 
 class StretchRoute(Route):
-    """For levels of one structure. The solver's follower proves as many as it can, and `run` solves the next one."""
+    """For levels of one structure. `solve_path` proves as many as it can, and `run` solves the next one."""
 
     def __init__(self, compiled: Compiled, sweep: Sweep, asked: str) -> None:
         super().__init__(compiled, sweep[0], asked)
@@ -113,7 +114,7 @@ class StretchRoute(Route):
         self._x: Array | None = None
         self._batches: Iterator[Answers] | None = None
         self._batch: Answers | None = None
-        self._is_followed, self._late = False, set[int]()
+        self.is_followed, self._late = True, set[int]()
 
     def start(self, given: Point, monitor: Monitor) -> Array:
         if self._x is None:
@@ -134,11 +135,10 @@ class StretchRoute(Route):
         """As many of the next points as are solved already, or by one more batch."""
         if self._batches is None:
             self._batches = self._follow(given, monitor, settings)
-        if not self._is_followed:
-            return None
         if self._batch is None or self.place == self._batch.stop:
             with blas_threads_for(self.base):
                 self._batch = next(self._batches, None)
+        self.is_followed = self._batch is not None
         if self._batch is None or (answers := self._batch.solved_from(self.place)) is None:
             return None
         self.place, self._x, self.has_start = answers.stop, answers.point(-1), True
@@ -150,8 +150,6 @@ class StretchRoute(Route):
         solver_options(self.solver, settings.options)
         x, multiples = self.start(given, monitor), self.compiled.merged.multiples(self.sweep)
         if multiples is None or not self.free_columns.are_clear:
-            return iter(())
-        if (follower := self.solver.follower(self.base, multiples, self.sweep.levels, monitor)) is None:
             return iter(())
         # The closures must not name self: a cycle would keep the columns alive until the collector runs.
         spent, latest, late = np.zeros(len(self.sweep)), time.perf_counter(), self._late
@@ -170,14 +168,16 @@ class StretchRoute(Route):
                 yield answers
                 latest = time.perf_counter()
 
-        self._is_followed = True
-        follower.slice = min(follower.slice, 1e8 * settings.time_limit)
-        return timed(follower.batches(x, monitor.trusts_start, is_late))
+        form_at = partial(_form_at, self.compiled, self.sweep, self.base)
+        limits = monitor.tolerances, monitor.steps_left, monitor.trusts_start
+        work = min(tuning.STEP_WORK, 1e8 * settings.time_limit)
+        stretch = Stretch(self.base, multiples, self.sweep.levels, form_at, *limits, is_late, work)
+        return timed(self.solver.solve_path(stretch, x))
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         self.start(given, monitor)
         monitor.trail, self.values = self.trail, self.sweep[self.place]
-        form = self.compiled.form_like(self.values, self.sweep[0], self.base) if self.place else self.base
+        form = _form_at(self.compiled, self.sweep, self.base, self.place)
         self.instance = Instance(self.compiled, self.values, form)
         if self._batch is not None:
             number = self.place - self._batch.first
@@ -187,4 +187,8 @@ class StretchRoute(Route):
         self.place, self._x, self.has_start = self.place + 1, monitor.best.x, True
 
     def _run_solver(self, form: Form, x: Array, monitor: Monitor, options: Options) -> None:
-        (self.solver.finish if self._is_followed else self.solver.run)(form, x, monitor, **options)
+        (self.solver.run if self._batch is None else self.solver.finish)(form, x, monitor, **options)
+
+
+def _form_at(compiled: Compiled, sweep: Sweep, base: Form, place: int) -> Form:
+    return compiled.form_like(sweep[place], sweep[0], base) if place else base

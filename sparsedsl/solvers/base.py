@@ -1,13 +1,14 @@
 """What the ladder asks of a solver."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from ..arrays import Array
 from ..form.form import Form
 from ..form.fusion import Fusion
 from .monitor import Monitor
-from .path.follower import Follower
+from .path.answers import Answers, Stretch
 
 
 class Solver(ABC):
@@ -34,12 +35,12 @@ class Solver(ABC):
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         """Solve from x, until the monitor says to stop or no progress is left. The monitor holds the answer."""
 
-    def follower(self, form: Form, multiples: Array, levels: Array, monitor: Monitor) -> Follower | None:
-        """What solves many points of a path at once, if the solver has such a thing for this form."""
-        return None
+    def solve_path(self, stretch: Stretch, x: Array) -> Iterator[Answers]:
+        """The leading points in batches, from a solver that can take many at once. `run` solves those after them."""
+        return iter(())
 
     def finish(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        """As `run`, for a point that the follower has left unproven."""
+        """As `run`, for a point that `solve_path` has left unproven."""
         self.run(form, x, monitor, **options)
 
 

@@ -1,5 +1,8 @@
 """The coordinate solver."""
 
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +11,12 @@ from ..arrays import Array
 from ..certificate.gap import Certificate, Evaluation
 from ..form.form import Form
 from ..storage.device import device_columns
+from . import tuning
 from .base import Solver, missing_loss_method, missing_prox
 from .monitor import Monitor
+from .path.answers import Answers, Stretch
 from .path.follower import Follower, blas_threads_for
+from .path.on_grams import follow_on_grams, has_gram_path
 from .path.terms import loss_kind
 from .proximal import Proximal
 from .working_set.shortlist import has_costly_passes
@@ -33,40 +39,70 @@ class Coordinate(Solver):
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         if has_costly_passes(form) and monitor.record(Certificate(form).evaluate(x)):
             return
-        if monitor.steps_left and (follower := self.follower(form, np.ones((1, 3)), np.zeros(1), monitor)):
-            with blas_threads_for(form):
-                x = _solve_alone(follower, x, monitor)
+        if monitor.steps_left:
+            x = _solve_alone(form, x, monitor)
         if monitor.status == "running":
             self.finish(form, x, monitor)
 
-    def follower(self, form: Form, multiples: Array, levels: Array, monitor: Monitor) -> Follower | None:
-        if form.design.residence and device_columns(form.design, np.arange(form.shape[0])):
-            return None  # steps there are cheaper than copies of the columns
-        loss = loss_kind(form)
-        return loss and Follower(form, loss, multiples, levels, *monitor.tolerances, monitor.steps_left)
+    def solve_path(self, stretch: Stretch, x: Array) -> Iterator[Answers]:
+        done, goes_on = 0, has_gram_path(stretch.form)
+        for answers in follower.batches(x) if (follower := _follower(stretch)) else ():
+            kept = answers.solved_from(done) if goes_on and follower.is_full else answers
+            if kept is not None:
+                done, x = kept.stop, kept.point(-1)
+                yield kept
+        if goes_on and done < len(stretch.levels):
+            del follower  # its columns fill the budget
+            yield from follow_on_grams(stretch, done, x, _points_of)
 
     def finish(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         Proximal().run(form, x, monitor, accelerate=True)
 
 
-def _solve_alone(follower: Follower, x: Array, monitor: Monitor) -> Array:
+def _follower(stretch: Stretch) -> Follower | None:
+    design = stretch.form.design
+    if design.residence and device_columns(design, np.arange(design.shape[1])):
+        return None  # steps there are cheaper than copies of the columns
+    loss = loss_kind(stretch.form)
+    return loss and Follower(stretch, loss)
+
+
+def _points_of(stretch: Stretch, x: Array) -> tuple[Array, Array]:
+    """Of a form in memory, well within the tolerance, with their iterations."""
+    stretch = replace(stretch, tolerances=tuple(0.1 * own for own in stretch.tolerances), trusts_start=False)
+    points, iterations = np.repeat(x[None], len(stretch.levels), axis=0), np.zeros(len(stretch.levels), int)
+    with blas_threads_for(stretch.form):
+        for answers in Follower(stretch, loss_kind(stretch.form)).batches(x):
+            own = slice(answers.first, answers.stop)
+            points[own], iterations[own] = 0.0, answers.iterations
+            points[own, answers.rows] = answers.x
+    return points, iterations
+
+
+def _solve_alone(form: Form, x: Array, monitor: Monitor) -> Array:
     """A path of one point. The monitor gets its answer if it is proven."""
-    form, before = follower.form, monitor.iterations
+    before = monitor.iterations
 
     def on_pause(point: int, objective: float, bound: float) -> bool:
-        monitor.iterations = before + follower.iterations
+        monitor.iterations = before + seen.iterations
         if monitor.is_watched or monitor.is_due or not np.isnan(bound):
-            x = follower.current()
+            x = seen.current()
             if bound > -np.inf or not (monitor.is_watched or np.isnan(objective)):
-                found = Evaluation.of(x, follower.predictions(), objective, bound)
+                found = Evaluation.of(x, seen.predictions(), objective, bound)
             else:
                 found = Certificate(form).evaluate(x)
             monitor.record(found, provisional=True)
         return monitor.status != "running" or not monitor.steps_left
 
-    follower.slice = 0.0 if monitor.is_watched else follower.slice
-    if (answers := next(follower.batches(x, monitor.trusts_start, on_pause), None)) is None:
+    limits = monitor.tolerances, monitor.steps_left, monitor.trusts_start
+    work = 0.0 if monitor.is_watched else tuning.STEP_WORK
+    follower = _follower(Stretch(form, np.ones((1, 3)), np.zeros(1), lambda _: form, *limits, on_pause, work))
+    if follower is None:
         return x
+    seen = weakref.proxy(follower)  # a cycle would keep its columns until the collector runs
+    with blas_threads_for(form):
+        if (answers := next(follower.batches(x), None)) is None:
+            return x
     monitor.iterations, x = before + int(answers.iterations[0]), answers.point(0)
     if answers.is_solved[0] and monitor.status == "running":
         objective, gap, rounding = answers.objectives[0], answers.gaps[0], answers.roundings[0]

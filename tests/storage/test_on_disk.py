@@ -120,7 +120,7 @@ def test_a_path_checks_many_levels_in_a_pass(store, case):
     path, expected = (sd.path(make(own) + LAM * penalty, LAM, num=50, min_ratio=0.015) for own in (file, A))
     assert {fit.status for fit in path} == {"optimal"}
     np.testing.assert_allclose([fit.objective for fit in path], [fit.objective for fit in expected], rtol=2e-6)
-    assert file.passes <= (3 * len(path) if "Gram" in case else 20)  # past the budget, each level has its own
+    assert file.passes <= (30 if "Gram" in case else 20)
 
 
 def test_a_graph_on_wide_data_takes_a_working_set(store):

@@ -21,7 +21,7 @@ _WIDEST = 2000
 def compression_pays(form: Form, solves: int) -> bool:
     """Whether the Gram matrix costs less than the passes of so many solves."""
     loss, (n, p), k = form.loss, form.design.shape, form.shape[1]
-    if not isinstance(loss, RowSum) or loss.weights.shape[1] > 1 or not loss.loss._distance_to(loss.targets, 1.0):
+    if not isinstance(loss, RowSum) or not loss.is_distance:
         return False
     if not all(o.atom.is_set or o.atom.has("dual_norm") for penalty in form.penalties for o in penalty.opaque):
         return False  # a term that may be negative would let the loss's error exceed that share of the objective
@@ -63,7 +63,7 @@ def compressed(form: Form) -> tuple[Form, float]:
     columns = _spread(factor[1:] * lengths[1:, None]) + means[:, None]
     X = np.ones((design.shape[1], rows))
     X[features] = columns[: len(features)]
-    small = loss.loss._distance_to(np.ascontiguousarray(columns[len(features) :].T), total / rows)
+    small = loss.distance_to(np.ascontiguousarray(columns[len(features) :].T), total / rows)
     return replace(form, design=DenseDesign(X.T), offset=None, loss=small), float(share)
 
 

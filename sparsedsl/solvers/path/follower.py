@@ -1,6 +1,6 @@
 """A path in batches: choose a working set for the next few points, solve them on it, and check them in one pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -19,28 +19,21 @@ from ...storage.columns import dense
 from .. import tuning
 from ..working_set.screening import has_tall_blocks, least_held
 from ..working_set.shortlist import has_costly_passes
-from .answers import Answers
+from .answers import Answers, Stretch
 from .dual_newton import DualNewton, may_have_dual_steps
 from .held import Held
 from .strong_rules import StrongRules
 from .terms import NumPyLoss, has_known_conjugate, penalty_kind
 
-OnPause = Callable[[int, float, float], bool]
-
 
 class Follower:
-    """`multiples` has a row a point, with the factors on the form's magnitudes, groups and squares. Starts are
-    extrapolated in `levels`.
+    """`is_full` says that the support has outgrown the columns that may be held."""
 
-    `on_pause(point, objective, bound)` is called now and then, with a bound of NaN, and after each check that leaves
-    the point open. The objective is NaN during continuation. If it returns True, that point is given up as it stands.
-    """
-
-    def __init__(
-        self, form: Form, loss: Any, multiples: Array, levels: Array, tol: float, atol: float, most: int
-    ) -> None:
+    def __init__(self, stretch: Stretch, loss: Any) -> None:
         blas.link()
-        self.form, self.loss, self.multiples, self.tol, self.most = form, loss, multiples, tol, most
+        form, multiples, levels, (tol, atol) = stretch.form, stretch.multiples, stretch.levels, stretch.tolerances
+        self.stretch, self.form, self.loss, self.multiples, self.tol = stretch, form, loss, multiples, tol
+        self.is_full = False
         self.shares = _extrapolating_shares(levels)
         design, penalty, k = form.design, form.penalty, form.shape[1]
         self.state = state = np.zeros(1, at.STATE)[0]
@@ -81,10 +74,10 @@ class Follower:
             DualNewton(self.held) if isinstance(loss.coupling, Diagonal) and may_have_dual_steps(form, state) else None
         )
         self.reports = np.zeros(HISTORY + self.widest, at.REPORT)
-        self.rules, self.slice = StrongRules(self.held, multiples), tuning.STEP_WORK
+        self.rules = StrongRules(self.held, multiples)
 
-    def batches(self, x: Array, trusts_start: bool, on_pause: OnPause) -> Iterator[Answers]:
-        """They end early if the support outgrows the columns that may be held."""
+    def batches(self, x: Array) -> Iterator[Answers]:
+        """They end early once it is full."""
         held, reports, first = self.held, self.reports, 0
         wanted = held.entries[at.ALWAYS - at.L1].any(axis=1) | x.any(axis=1) | self.holds_all
         wanted[0] |= not wanted.any()
@@ -96,13 +89,14 @@ class Follower:
         held.table[at.ALWAYS, 0], held.table[at.ANSWERS + 2 * HISTORY - 2, : len(held.rows)] = 1.0, held.restrict(x)
         if len(held.rows) < self.form.shape[0]:
             self.rules.begin(x)
-        reports["loss"][HISTORY - 1], self.state["trusts_start"] = np.inf, trusts_start
-        while first < len(self.multiples):
+        reports["loss"][HISTORY - 1], self.state["trusts_start"] = np.inf, self.stretch.trusts_start
+        while first < len(self.multiples) and not self.is_full:
             count = self.rules.next_batch(first, self.widest)
             if not count:
                 return
             batch = reports[HISTORY : HISTORY + count]
-            batch["status"], batch["iterations"], batch["own"], batch["most_steps"] = at.OPEN, 0, 0.0, self.most
+            batch["status"], batch["iterations"], batch["own"] = at.OPEN, 0, 0.0
+            batch["most_steps"] = self.stretch.most_steps
             for names, values in (
                 (("l1", "groups", "ridge"), self.multiples),
                 (("latest", "earlier", "earliest"), self.shares),
@@ -110,7 +104,7 @@ class Follower:
                 for name, column in zip(names, values[first : first + count].T, strict=True):
                     batch[name] = column
             self.first, self.state["left"] = first, HISTORY + len(self.multiples) - first
-            gaps = self._solve(batch, on_pause)
+            gaps = self._solve(batch)
             answers = held.table[at.ANSWERS + 2 * HISTORY : at.ANSWERS + 2 * (HISTORY + count) : 2, : len(held.rows)]
             used: Any = answers.any(axis=(0, 2))
             used[0], rows = True, held.rows
@@ -147,7 +141,7 @@ class Follower:
         )
         self.rules.gradients = {slot - count: own for slot, own in self.rules.gradients.items() if slot >= count}
 
-    def _solve(self, batch: Array, on_pause: OnPause) -> Array:
+    def _solve(self, batch: Array) -> Array:
         """Until every point is solved for all the rows, or given up. Return the gaps."""
         held, (count, k), design = self.held, self.form.shape, self.form.design
         gaps = np.full(len(batch), np.inf)
@@ -155,7 +149,7 @@ class Follower:
             is_whole = len(held.rows) == count
             thetas = np.empty((len(batch), 0 if is_whole else k * design.shape[0]))
             self.state["is_rough"] = is_rough = not (self.rules.is_complete or is_whole or self.rules.is_costly)
-            self._run(len(batch), thetas, on_pause)
+            self._run(len(batch), thetas)
             own = batch[pending]
             if is_whole:
                 gaps[pending] = own["gap"] + own["rounding"]
@@ -177,20 +171,21 @@ class Follower:
                 break
             batch["status"][again] = at.OUT_OF_STEPS
             objective = batch["objective"][again[0]]
-            if on_pause(
+            if self.stretch.on_pause(
                 self.first + int(again[0]), objective, objective - gaps[again[0]] if self.is_proven else -np.inf
             ):
                 again = again[1:]
                 if not len(again):
                     break
             if not self.rules.widen(scores, HISTORY + int(again[-1]), self.first + int(again[-1])):
+                self.is_full = True
                 break
             batch["status"][again], batch["own"][again] = at.OPEN, 1.0
             for name in "latest", "earlier", "earliest":
                 batch[name][again] = 0.0
         return gaps if self.is_proven else np.full(len(batch), np.inf)
 
-    def _run(self, count: int, thetas: Array, on_pause: OnPause) -> None:
+    def _run(self, count: int, thetas: Array) -> None:
         held, state, whole = self.held, self.state, self.form.penalty
         penalty = penalty_kind(whole if whole.is_entrywise else whole.on_rows(held.rows))
         # Other kinds would each compile the whole loop again. They share its routines, and Python calls those.
@@ -200,7 +195,7 @@ class Follower:
         state["dual_cost"] = self.dual.cost(penalty) if self.dual else np.inf
         held.numbered()
         while True:
-            state["pause_at"] = state["work"] + self.slice
+            state["pause_at"] = state["work"] + self.stretch.work_between_pauses
             run: Any = follow_compiled if is_usual else follow
             if (need := run(held.store.kind, self.loss, penalty, held.space, state, reports, thetas)) == at.DONE:
                 break
@@ -208,14 +203,14 @@ class Follower:
                 held.make_room()
             elif need == at.DUAL_STEP:
                 self._step_on_dual(penalty)
-            elif state["phase"] == at.STEPPING and self._gives_up(on_pause):
+            elif state["phase"] == at.STEPPING and self._gives_up():
                 held.table[at.TRIAL] = held.table[at.POINT]
                 reports["most_steps"][state["point"]], state["objective"], state["phase"] = 0, np.inf, at.EVALUATING
         held.renumber()
 
-    def _gives_up(self, on_pause: OnPause) -> bool:
+    def _gives_up(self) -> bool:
         objective = self.state["objective"] if self.state["excess"] == 1 else np.nan
-        return on_pause(self.first + self.state["point"] - HISTORY, objective, np.nan)
+        return self.stretch.on_pause(self.first + self.state["point"] - HISTORY, objective, np.nan)
 
     def _step_on_dual(self, blocks: Blocks) -> None:
         state, report = self.state, self.reports[self.state["point"]]
