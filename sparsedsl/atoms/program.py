@@ -27,6 +27,7 @@ class Program:
         self.width, self.used, self.rows_left = 1 + size + spare, 1, most_rows
         self.cost = np.zeros(self.width)
         self.kinks: list[tuple[Rows, Array]] = []  # with the lower slopes, the upper ones and the softnesses
+        self.norms: list[tuple[Rows, Array, Array]] = []  # cones with their sizes, and their first rows' own costs
         self.cones: list[tuple[Rows, Array]] = []  # with their sizes
         self.matrices: list[tuple[Rows, int]] = []  # with their order
         self.smooth: list[tuple[Rows, Any]] = []  # with their loss
@@ -57,7 +58,7 @@ class Program:
         table = np.array([np.broadcast_to(values, rows.shape[0]) for values in (lower, upper, softness)], float)
         if len(kept := np.flatnonzero((table[0] < table[1]) & (table[2] < np.inf))):
             self.reserve(len(kept))
-            self.kinks.append((rows[kept], table[:, kept]))
+            self.kinks.append((rows, table) if len(kept) == rows.shape[0] else (rows[kept], table[:, kept]))
 
     def add_smooth(self, rows: Rows, loss: Any) -> None:
         self.reserve(rows.shape[0])
@@ -82,7 +83,12 @@ class Program:
         self.add_linear(norms, weights)
         if ord == 2:
             order = np.argsort(np.r_[np.arange(len(sets)), sets.holder], kind="stable")
-            self._require_balls(sp.vstack([norms, members], format="csr")[order], sets.sizes + 1)
+            balls = sp.vstack([norms, members], format="csr")[order]
+            self.reserve(len(order))
+            if weights.all():
+                self.norms.append((balls, sets.sizes + 1, weights))
+            else:
+                self.cones.append((balls, sets.sizes + 1))
         elif ord == np.inf:
             self.above_magnitudes(members, bounds)
         else:  # each magnitude is at most share^(1 / ord) * norm^(1 - 1 / ord), and the shares add up to the norm

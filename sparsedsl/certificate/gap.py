@@ -102,7 +102,8 @@ class Certificate:
         self._magnitudes: Array = earlier._magnitudes if earlier and is_same else _magnitudes(form)
         self.known_product: tuple[Array, Array] | None = None  # a dual point, and the design's transpose times it
 
-    def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None) -> Evaluation:
+    def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None, proves: bool = True) -> Evaluation:
+        """Unless it `proves`, the bound is the floor and there is no gradient."""
         form, is_own, duals = self.form, z is None, duals or Duals()
         z = form.predictions(x) if z is None else z
         theta, loss = duals.loss, form.loss.value(z)
@@ -110,7 +111,7 @@ class Certificate:
             theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
         reach, largest = _reach(form.loss, z, theta)
         if reach < largest and not is_own:  # centred columns spread the errors of huge predictions over all the rows
-            return self.evaluate(x, None, duals)
+            return self.evaluate(x, None, duals, proves)
         objective = loss + form.penalty_value(x)
         reach += 0 if form.ones is None else np.abs(x[form.ones]).max()
         terms = self._magnitudes * x  # they may cancel in z, and leave their errors
@@ -118,11 +119,17 @@ class Certificate:
         rounding = 4 * EPS * float(abs(objective) + reach * form.loss.steepness(theta))
         rounding += sum(coupling.rounding(x) for coupling in form.couplings)
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss)
-        if not (self.can_bound and self._raise_bound(evaluation, duals)):
+        if not proves:
+            evaluation.gradient = np.zeros(x.shape)
+        elif not (self.can_bound and self._raise_bound(evaluation, duals)):
             evaluation.gradient = form.add_pulls(self.form.design.transposed_times(theta), duals.couplings)
         if form.couplings:
             evaluation.violation = self._violation(evaluation, duals.couplings)
-        if evaluation.bound == -np.inf and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque):
+        if (
+            proves
+            and evaluation.bound == -np.inf
+            and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque)
+        ):
             evaluation.residual = self._residual(evaluation, duals.couplings)
         return evaluation
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array, inner
+from ..arrays import Array, inner, offsets
 from ..form.form import Form
+from ..kernels.threads import serial_blas
 from ..language.data_term import Curvature
 from ..linalg.factors import (
     DENSE_LIMIT,
-    MOST_SPARSE_FILL,
     Solve,
     conjugate_gradients,
     factorised,
@@ -20,6 +20,9 @@ from ..linalg.factors import (
     jacobi,
     sparse_hessian,
 )
+from ..linalg.fill import MOST_SPARSE_FILL
+from ..linalg.least_squares import choice
+from ..linalg.least_squares.rows import Rows
 from ..storage.columns import Columns, are_swamped, cheapest, dense, sampled_rows, weighted_gram
 from ..storage.design import Design, column_squares
 from ..storage.in_memory import held
@@ -163,6 +166,8 @@ class Orthogonaliser:
             and (not self.factorises or sum(map(fill, self.links)) > MOST_SPARSE_FILL)
         ):
             routing = self._routing
+            if routing.basis.shape[1] > _FEW // 4 and (direct := self._by_least_squares(curvature, metrics)):
+                return direct
         solve = (
             self._solver(curvature, metrics) if routing is None else self._reduced(curvature, metrics, routing.basis)
         )
@@ -172,6 +177,35 @@ class Orthogonaliser:
             theta = theta - change
             duals = [dual - own for dual, own in zip(duals, changes, strict=True)] if metrics else duals
             return theta, duals if routing is None else routing.cancelled(self._pull(theta, duals), duals)
+
+        return move
+
+    def _by_least_squares(self, curvature: Curvature, metrics: Sequence[Array]) -> _Move | None:
+        """For links that are no graph, such as a trend filter's, on which conjugate gradients would crawl."""
+        if self.columns is None or self.mask.shape[1] > 1 or not curvature.is_diagonal:
+            return None
+        n, roots = self.columns.shape[0], np.sqrt(np.vstack([curvature.diagonal, *metrics]))
+        is_sparse, count = sp.issparse(self.columns), len(self.rows)
+        own = self.columns if is_sparse else sp.csr_array((n, count))
+        sparse = sp.csr_array(sp.vstack([own, *(link.T for link in self.links)]).multiply(roots)).sorted_indices()
+        block = np.zeros((0, 0)) if is_sparse else np.ascontiguousarray(self.columns * roots[:n])
+        flags = np.ones(len(roots), bool)
+        if not (
+            found := choice.cheapest(
+                Rows(sparse, block, np.arange(len(block))), flags, flags, np.arange(len(roots)) < n
+            )
+        ):
+            return None
+        (rows, method), squares = found, column_squares(self.design, curvature.diagonal[:, 0])
+        with serial_blas():
+            method.factor(rows, 1e-10 * np.where(squares > 0, squares, squares.max() or 1.0))
+        cuts = offsets([n, *map(len, metrics)])[1:-1]
+
+        def move(residual: Array, theta: Array, duals: list[Array]) -> tuple[Array, list[Array]]:
+            with serial_blas():
+                pushed = method.solve(-residual, np.zeros(len(roots)), np.inf)[1]
+            change, *changes = np.split(roots * pushed[:, None], cuts)
+            return theta - change, [dual - own for dual, own in zip(duals, changes, strict=True)]
 
         return move
 

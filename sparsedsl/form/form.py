@@ -55,6 +55,14 @@ class Coupling:
         return not self.penalty.has_prox_part
 
     @property
+    def is_constraint(self) -> bool:
+        """Whether it is bounds and nothing else."""
+        if not self.has_sets:
+            return False
+        penalty = self.penalty
+        return penalty.is_entrywise and penalty.l1 is None and penalty.ridge is None
+
+    @property
     def has_sets(self) -> bool:
         return self.penalty.has_sets
 

@@ -15,7 +15,6 @@ Solve = Callable[[Array], Array]
 
 # A solver that has a choice factorises a dense matrix of at most this many rows: 200 MB, and about a second.
 DENSE_LIMIT = 5000
-MOST_SPARSE_FILL = 20_000_000
 _SMALL_PIVOT = 1e-5
 _SECOND_DAMPING = 1e-7  # times the first
 
@@ -62,6 +61,8 @@ def factorised(matrix: Any, damping: float = 1e-13, in_basis: Solve | None = Non
         from scipy.sparse.linalg import splu
 
         scales = unit_scales(matrix.diagonal())[:, None]
+        if matrix.nnz == np.count_nonzero(matrix.diagonal()):
+            return lambda B: scales**2 * B
         scaled = matrix.multiply(scales).multiply(scales.T) + sp.diags_array(damping + (scales[:, 0] == 0))
         if matrix.shape[0] > 4 * limits.factor_rows and dense_core(scaled) > limits.factor_rows / 2:
             iterate = conjugate_gradients(scaled.tocsr().dot, np.copy, 1e-10, 1000)

@@ -1,11 +1,43 @@
-"""How much of a sparse matrix's factor fills in, foreseen in about linear time."""
+"""How much of a sparse matrix's Cholesky factor fills in, found without the factor."""
 
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from ..arrays import Array
+from ..kernels.normal_equations import count_columns
+
+MOST_SPARSE_FILL = 20_000_000
 _HUBS = 2000
+
+
+def factor_size(matrix: Any, hubs: Array | None = None) -> tuple[float, float]:
+    """Its entries and its arithmetic in an order of minimum degree, or inf past `MOST_SPARSE_FILL` entries.
+
+    The `hubs`, such as an intercept, have very many neighbours. They would slow the ordering, and go last anyway.
+    """
+    from scipy.sparse.linalg import spilu
+
+    matrix, size = sp.csr_array(matrix), matrix.shape[0]
+    hubs = np.flatnonzero(np.diff(matrix.indptr) > 30 + 10 * np.sqrt(size)) if hubs is None else hubs
+    order = np.delete(np.arange(size), hubs)
+    if len(order):
+        part = matrix[order][:, order] if len(hubs) else matrix
+        # Under so large a diagonal an incomplete factor drops everything, and only its ordering costs anything.
+        faint = sp.csc_array((np.full(part.nnz, 1e-30), part.indices, part.indptr), part.shape) + sp.eye_array(
+            len(order)
+        )
+        faint.indices, faint.indptr = faint.indices.astype(np.int32), faint.indptr.astype(np.int32)
+        found = spilu(
+            faint.tocsc(), 0.5, 1, permc_spec="MMD_AT_PLUS_A", relax=1, panel_size=1, options={"SymmetricMode": True}
+        )
+        order = order[np.argsort(found.perm_c)]
+    order = np.r_[order, hubs]
+    ordered, counts = matrix[order][:, order], np.zeros((3, size), np.int64)
+    if not count_columns(ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64), *counts, MOST_SPARSE_FILL):
+        return np.inf, np.inf
+    return float(counts[0].sum() + size), float(np.square(counts[0], dtype=float).sum())
 
 
 def dense_core(matrix: Any) -> int:

@@ -62,7 +62,12 @@ class Proven:
         origin = Origin(problem, values, problem._point(answers.point(number)), tol * abs(objective) + atol)
         iterations, gap = int(answers.iterations[number]), float(answers.gaps[number])
         record = {"iterations": iterations, "seconds": self.seconds, "objective": objective, "gap": gap}
-        report = {"violation": 0.0, "status": self.status, "history": [record], "_solver": self.solver}
+        report = {
+            "violation": float(answers.violations[number]),
+            "status": self.status,
+            "history": [record],
+            "_solver": self.solver,
+        }
         return Fit(origin, partial(problem._plan_at, values), **record, **report)
 
 
@@ -169,7 +174,7 @@ class StretchRoute(Route):
                 latest = time.perf_counter()
 
         form_at = partial(_form_at, self.compiled, self.sweep, self.base)
-        limits = monitor.tolerances, monitor.steps_left, monitor.trusts_start
+        limits = monitor.tolerances, monitor.tol, monitor.steps_left, monitor.trusts_start
         work = min(tuning.STEP_WORK, 1e8 * settings.time_limit)
         stretch = Stretch(self.base, multiples, self.sweep.levels, form_at, *limits, is_late, work)
         return timed(self.solver.solve_path(stretch, x))
@@ -187,7 +192,10 @@ class StretchRoute(Route):
         self.place, self._x, self.has_start = self.place + 1, monitor.best.x, True
 
     def _run_solver(self, form: Form, x: Array, monitor: Monitor, options: Options) -> None:
-        (self.solver.run if self._batch is None else self.solver.finish)(form, x, monitor, **options)
+        if self._batch is None:
+            self.solver.run(form, x, monitor, **options)
+        else:
+            self.solver.finish(form, x, self._batch.duals[self.place - self._batch.first], monitor)
 
 
 def _form_at(compiled: Compiled, sweep: Sweep, base: Form, place: int) -> Form:

@@ -39,9 +39,9 @@ class Solver(ABC):
         """The leading points in batches, from a solver that can take many at once. `run` solves those after them."""
         return iter(())
 
-    def finish(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        """As `run`, for a point that `solve_path` has left unproven."""
-        self.run(form, x, monitor, **options)
+    def finish(self, form: Form, x: Array, duals: Array, monitor: Monitor) -> None:
+        """As `run`, for a point that `solve_path` has left unproven, with its row of `Answers.duals`."""
+        raise NotImplementedError
 
 
 def missing_loss_method(form: Form, *methods: str) -> str | None:

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..certificate.gap import Certificate, Evaluation
+from ..arrays import Array, offsets
+from ..certificate.gap import Certificate, Duals, Evaluation
 from ..form.form import Form
 from ..storage.device import device_columns
 from . import tuning
-from .base import Solver, missing_loss_method, missing_prox
+from .base import Solver, missing_any_prox, missing_loss_method
+from .interior import Interior
 from .monitor import Monitor
 from .path.answers import Answers, Stretch
+from .path.constraints import why_not_samples
 from .path.follower import Follower, blas_threads_for
 from .path.on_grams import follow_on_grams, has_gram_path
 from .path.terms import loss_kind
@@ -26,7 +28,11 @@ class Coordinate(Solver):
     name = "coordinate"
 
     def refusal(self, form: Form) -> str | None:
-        if reason := missing_loss_method(form, "gradient", "curvature") or missing_prox(form):
+        if (
+            reason := missing_loss_method(form, "gradient", "curvature")
+            or why_not_samples(form)
+            or missing_any_prox(form)
+        ):
             return reason
         if form.penalty.uncompiled:
             return f"{form.penalty.uncompiled[0].atom.name} declares no separable structure"
@@ -34,20 +40,20 @@ class Coordinate(Solver):
 
     def method(self, form: Form) -> str:
         descent = "block coordinate descent and active-set Newton steps on a working set"
+        descent += ", with multipliers for the constraints" * bool(form.couplings)
         return descent if form.loss.is_quadratic else f"proximal Newton steps, each by {descent}"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         if has_costly_passes(form) and monitor.record(Certificate(form).evaluate(x)):
             return
-        if monitor.steps_left:
-            x = _solve_alone(form, x, monitor)
+        x, duals = _solve_alone(form, x, monitor)
         if monitor.status == "running":
-            self.finish(form, x, monitor)
+            self.finish(form, x, duals, monitor)
 
     def solve_path(self, stretch: Stretch, x: Array) -> Iterator[Answers]:
-        done, goes_on = 0, has_gram_path(stretch.form)
-        for answers in follower.batches(x) if (follower := _follower(stretch)) else ():
-            kept = answers.solved_from(done) if goes_on and follower.is_full else answers
+        done, goes_on, follower = 0, has_gram_path(stretch.form), _follower(stretch)
+        for answers in follower.batches(x) if follower else ():
+            kept = answers.solved_from(done) if goes_on and follower and follower.is_full else answers
             if kept is not None:
                 done, x = kept.stop, kept.point(-1)
                 yield kept
@@ -55,8 +61,14 @@ class Coordinate(Solver):
             del follower  # its columns fill the budget
             yield from follow_on_grams(stretch, done, x, _points_of)
 
-    def finish(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        Proximal().run(form, x, monitor, accelerate=True)
+    def finish(self, form: Form, x: Array, duals: Array, monitor: Monitor) -> None:
+        if not form.couplings:
+            Proximal().run(form, x, monitor, accelerate=True)
+            return
+        starts = offsets([len(coupling.offset) for coupling in form.couplings])
+        offered = Duals(np.split(duals[:, None], starts[1:-1]))
+        if not monitor.record(Certificate(form).evaluate(x, duals=offered)):
+            Interior().run(form, x, monitor)
 
 
 def _follower(stretch: Stretch) -> Follower | None:
@@ -69,7 +81,8 @@ def _follower(stretch: Stretch) -> Follower | None:
 
 def _points_of(stretch: Stretch, x: Array) -> tuple[Array, Array]:
     """Of a form in memory, well within the tolerance, with their iterations."""
-    stretch = replace(stretch, tolerances=tuple(0.1 * own for own in stretch.tolerances), trusts_start=False)
+    tol, atol = stretch.tolerances
+    stretch = replace(stretch, tolerances=(tol / 10, atol / 10), trusts_start=False)
     points, iterations = np.repeat(x[None], len(stretch.levels), axis=0), np.zeros(len(stretch.levels), int)
     with blas_threads_for(stretch.form):
         for answers in Follower(stretch, loss_kind(stretch.form)).batches(x):
@@ -79,32 +92,33 @@ def _points_of(stretch: Stretch, x: Array) -> tuple[Array, Array]:
     return points, iterations
 
 
-def _solve_alone(form: Form, x: Array, monitor: Monitor) -> Array:
+def _solve_alone(form: Form, x: Array, monitor: Monitor) -> tuple[Array, Array]:
     """A path of one point. The monitor gets its answer if it is proven."""
-    before = monitor.iterations
+    before, no_duals = monitor.iterations, np.zeros(sum(len(coupling.offset) for coupling in form.couplings))
 
     def on_pause(point: int, objective: float, bound: float) -> bool:
         monitor.iterations = before + seen.iterations
         if monitor.is_watched or monitor.is_due or not np.isnan(bound):
             x = seen.current()
-            if bound > -np.inf or not (monitor.is_watched or np.isnan(objective)):
+            if not form.couplings and (bound > -np.inf or not (monitor.is_watched or np.isnan(objective))):
                 found = Evaluation.of(x, seen.predictions(), objective, bound)
             else:
                 found = Certificate(form).evaluate(x)
             monitor.record(found, provisional=True)
         return monitor.status != "running" or not monitor.steps_left
 
-    limits = monitor.tolerances, monitor.steps_left, monitor.trusts_start
+    limits = monitor.tolerances, monitor.tol, monitor.steps_left, monitor.trusts_start
     work = 0.0 if monitor.is_watched else tuning.STEP_WORK
     follower = _follower(Stretch(form, np.ones((1, 3)), np.zeros(1), lambda _: form, *limits, on_pause, work))
-    if follower is None:
-        return x
+    if follower is None or not monitor.steps_left:
+        return x, no_duals
     seen = weakref.proxy(follower)  # a cycle would keep its columns until the collector runs
     with blas_threads_for(form):
         if (answers := next(follower.batches(x), None)) is None:
-            return x
+            return x, no_duals
     monitor.iterations, x = before + int(answers.iterations[0]), answers.point(0)
     if answers.is_solved[0] and monitor.status == "running":
         objective, gap, rounding = answers.objectives[0], answers.gaps[0], answers.roundings[0]
-        monitor.record(Evaluation.of(x, follower.predictions(), objective, objective - gap + rounding, rounding))
-    return x
+        found = Evaluation.of(x, follower.predictions(), objective, objective - gap + rounding, rounding)
+        monitor.record(replace(found, violation=float(answers.violations[0])))
+    return x, answers.duals[0]

@@ -9,6 +9,7 @@ from ..arrays import Array, inner
 from ..certificate.gap import Certificate, Duals, Evaluation, ridge_duals
 from ..errors import SolveError
 from ..form.form import Form
+from . import tuning
 from .monitor import Monitor
 from .refiners.interior.finish import Finish
 from .refiners.semismooth import AugmentedLagrangian, newton_cost
@@ -38,9 +39,19 @@ MethodFor = Callable[["Engine", Array, Duals], Method]
 
 
 def drive(
-    form: Form, x: Array, monitor: Monitor, method_for: MethodFor, *, selects: bool = False, finishes: bool = True
+    form: Form,
+    x: Array,
+    monitor: Monitor,
+    method_for: MethodFor,
+    *,
+    selects: bool = False,
+    finishes: bool = True,
+    interior_leads: float = 0.0,
 ) -> None:
-    """`selects` allows a working set, where the method's cost grows fast with the number of columns."""
+    """`selects` allows a working set, where the method's cost grows fast with the number of columns.
+
+    The interior-point method goes first if its work is within `interior_leads`.
+    """
     trail, (n, count) = monitor.trail, form.design.shape
     earlier, working, duals = (trail and trail.state) or (None, WorkingSet(form), _first_duals(form, x))
     certificate = Certificate(form, earlier)
@@ -53,7 +64,9 @@ def drive(
         selection = Shortlist(form, generous=False)
     elif selects and count > max(2 * n, 200) and _allows_working_set(form):
         selection = Screening(form)
-    if monitor.record(current := certificate.evaluate(x, duals=duals)):
+    # With no duals for the couplings, a first proof would cost much and show little.
+    proves = selection is not None or earlier is not None or not form.couplings or form.shape[0] <= tuning.LEAST_HELD
+    if monitor.record(current := certificate.evaluate(x, duals=duals, proves=proves)):
         return
     least_error = np.inf
     while True:
@@ -62,7 +75,7 @@ def drive(
         keep, least_error = working.rows[:0] if may_drop else working.rows, min(least_error, current.error)
         wanted, complete = (np.ones(count, bool), True) if selection is None else selection.choose(current, keep)
         if working.hold(wanted) or engine is None:
-            engine = Engine(working, monitor, finishes, certificate if wanted.all() else None)
+            engine = Engine(working, monitor, finishes, certificate if wanted.all() else None, interior_leads)
             engine.start(method_for, current, duals, is_warm=earlier is not None)
             if monitor.relay is not None and selection is None:
                 for other in monitor.relay:
@@ -74,6 +87,8 @@ def drive(
         if isinstance(selection, Shortlist):
             goal = max(0.5 * monitor.target(current), 0.02 * goal * bool(form.couplings))
         current, duals = engine.advance()
+        if monitor.status != "running":
+            return
         if not wanted.all():
             while current.error > goal and monitor.steps_left and not engine.has_stalled:
                 current, duals = engine.advance()
@@ -105,15 +120,18 @@ def _first_duals(form: Form, x: Array) -> Duals:
 class Engine:
     """A first-order method on one working set, which hands over to Newton steps once it has cost as much as they."""
 
-    def __init__(self, working: WorkingSet, monitor: Monitor, finishes: bool, whole: Certificate | None) -> None:
+    def __init__(
+        self, working: WorkingSet, monitor: Monitor, finishes: bool, whole: Certificate | None, interior_leads: float
+    ) -> None:
         self.working, self.form, self.monitor = working, working.form, monitor
         self.finishes = finishes and (self.form.loss.has("curvature") or self.form.loss.has("prox"))
         self.certificate = whole or Certificate(working.form)
-        self.is_whole, self.has_stalled = whole is not None, False
+        self.is_whole, self.has_stalled, self.is_newton_next = whole is not None, False, False
         self.newton: AugmentedLagrangian | None = None
-        self.interior, self.newton_work = Finish(self.form), 0.0
+        self.interior, self.newton_work = Finish(self.form, interior_leads), 0.0
         self.reluctance, self.idle, self.least = 1.0, 0.0, (np.inf, np.inf, np.inf)
         self._system: System | None = None
+        self._method: Method | None = None
         form = self.form
         self.check_cost = 6e5 + 2 * form.design.entries + 60 * sum(c.matrix.nnz for c in form.couplings)
 
@@ -128,7 +146,12 @@ class Engine:
         x = self.part(self.latest)
         self.split, self.x, self.duals = Split(self.form, x), x, duals
         self.snap = Snap(self.form, self.split.squares)
-        self.method = method_for(self, x, duals)
+        self.method_for, self._method = method_for, None
+
+    @property
+    def method(self) -> Method:
+        self._method = self._method or self.method_for(self, self.x, self.duals)
+        return self._method
 
     def part(self, evaluation: Evaluation) -> Array:
         """The point of one of its own evaluations, on the working set."""
@@ -145,16 +168,17 @@ class Engine:
 
     def advance(self) -> tuple[Evaluation, Duals]:
         """The evaluation is of the whole problem if the working set is, and else of the working set's."""
-        method, earlier, before = self.method, self.duals, self.monitor.iterations
-        may_finish = self.finishes and self.working.columns is not None
-        work = (
-            1
-            + method.work
-            + self.newton_work
-            + _MOST_WORK * (self.idle >= _PATIENCE - 1 or self.latest.objective == np.inf)
-        )
-        if may_finish and self.interior.is_due(work) and self._has_gained_inside():
+        is_stuck = self.idle >= _PATIENCE - 1 or self.latest.objective == np.inf
+        work = 1 + (self._method.work if self._method else 0) + self.newton_work + _MOST_WORK * is_stuck
+        is_due = self.finishes and self.working.columns is not None and self.interior.is_due(work)
+        if is_due and (self._has_gained_inside() or not self.monitor.steps_left or self.monitor.status != "running"):
             return self.latest, self.duals
+        if self.is_newton_next and newton_cost(self.split, self.system, self.x) < np.inf:
+            self.is_newton_next = False
+            self.newton = AugmentedLagrangian(
+                self.split, self.system, self.x, self.duals, self.monitor, self.newton or 100.0
+            )
+        method, earlier, before = self.method, self.duals, self.monitor.iterations
         if self.newton is None and self.finishes and method.work > 3e6 * self.reluctance:
             cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
             if method.work > self.reluctance * cost:
@@ -166,7 +190,7 @@ class Engine:
                 )
         budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
         self.x, self.duals = (self.newton or method).advance(budget)
-        evaluation = self.latest = self._evaluated()
+        evaluation = self.latest = self.evaluated(self.x, self.duals, None if self.newton else method.rho)
         if self.newton is not None:
             self.newton_work += (1 + self.monitor.iterations - before) * newton_cost(self.split, self.system, self.x)
         if evaluation.violation > self.monitor.tol and evaluation.violation > 0.5 * self.least[2]:
@@ -176,50 +200,48 @@ class Engine:
 
     def _has_gained_inside(self) -> bool:
         """If the interior point is better but not final, Newton steps go on from it."""
-        state, self.newton = (self.x, self.duals, self.newton), None
-
-        def evaluate(x: Array, duals: Duals, rho: float) -> Evaluation:
-            self.x, self.duals = x, duals
-            return self._evaluated(rho)
-
-        best = self.interior.run(self.x, self.split, evaluate, self.monitor)
-        if best is None or not (
-            self.interior.has_succeeded or self.monitor.rank(best) < self.monitor.rank(self.latest)
-        ):
-            self.x, self.duals, self.newton = state
+        best, monitor = self.interior.run(self.x, self), self.monitor
+        if best is None or not (self.interior.has_succeeded or monitor.rank(best) < monitor.rank(self.latest)):
             if best is not None and self.is_whole:
-                self.monitor.bound = max(self.monitor.bound, best.bound)
+                monitor.bound = max(monitor.bound, best.bound)
             return False
         assert best.duals is not None
         self.latest, self.duals, self.idle = best, best.duals, 0
-        self.x = self.part(best)
-        self.newton = AugmentedLagrangian(self.split, self.system, self.x, self.duals, self.monitor, state[2] or 100.0)
+        self.x, self.is_newton_next = self.part(best), True
         return True
 
-    def _evaluated(self, rho: float | None = None) -> Evaluation:
-        x, monitor, images = self.x, self.monitor, []
-        terms, rho = (self.newton.terms[1:], 1.0) if self.newton else (self.split.coupled, rho or self.method.rho)
-        for term, dual in zip(terms, self.duals.couplings, strict=False):
-            argument = term.argument(x)
-            images.append(
-                term.multiplier(argument, dual if term.ridge is None else dual - term.ridge * argument, rho)[1]
-            )
-        best = self._evaluate(self.snap(x, images))
-        if self.newton is not None:
+    def shows(self, x: Array, duals: Duals) -> bool:
+        return self.is_whole and self.monitor.record(
+            self._evaluate(self.form.penalty.project(x), duals), provisional=True
+        )
+
+    def snapped(self, x: Array, duals: Duals, rho: float | None) -> tuple[Array, list[Array]]:
+        """With no `rho`, the proxes are the Newton steps'."""
+        terms, images = self.newton.terms[1:] if self.newton and not rho else self.split.coupled, []
+        for term, dual, can_tie in zip(terms, duals.couplings, self.snap.can_tie, strict=False):
+            argument = term.argument(x) if can_tie else np.zeros((0, 1))
+            dual = dual if term.ridge is None or not can_tie else dual - term.ridge * argument
+            images.append(term.multiplier(argument, dual, rho or 1.0)[1] if can_tie else argument)
+        return self.snap(x, images), images
+
+    def evaluated(self, x: Array, duals: Duals, rho: float | None) -> Evaluation:
+        (point, images), monitor = self.snapped(x, duals, rho), self.monitor
+        best = self._evaluate(point, duals)
+        if self.newton is not None and not rho:
             self.newton.tighten(best, self.certificate)
         bound = max(best.bound, monitor.bound)
         if best.objective - bound <= monitor.target(best) and best.violation <= monitor.tol:
             target, unit = monitor.target(best), np.sqrt(abs(best.objective) / self.split.squares.max())
             for share, cleaner in self.snap.cleaner(x, images, unit):
-                trial = self._evaluate(cleaner)
+                trial = self._evaluate(cleaner, duals)
                 allowed = min(best.objective + (1e-3 if share > NOISE else 1) * target, bound + target - best.rounding)
                 if trial.objective <= allowed and trial.violation <= monitor.tol:
                     trial.bound = max(trial.bound, best.bound)
                     return trial
         return best
 
-    def _evaluate(self, x: Array) -> Evaluation:
-        return self.certificate.evaluate(self.working.expand(x) if self.is_whole else x, duals=self.duals)
+    def _evaluate(self, x: Array, duals: Duals) -> Evaluation:
+        return self.certificate.evaluate(self.working.expand(x) if self.is_whole else x, duals=duals)
 
     def _watch(self, evaluation: Evaluation) -> None:
         """Newton steps that stop gaining give way to the first-order method; when that stops too, nothing is left."""

@@ -3,9 +3,10 @@
 from typing import Any
 
 from ..arrays import Array
+from ..certificate.gap import Duals
 from ..form.form import Form
 from .base import Solver, missing_any_prox
-from .driver import drive
+from .driver import Engine, drive
 from .methods.admm import Admm
 from .monitor import Monitor
 
@@ -22,4 +23,8 @@ class Splitting(Solver):
         return "ADMM on a cached factorisation, finished by Newton steps on the zeros and ties that it finds"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        drive(form, x, monitor, lambda e, x, duals: Admm(e.split, e.system, x, duals, monitor), selects=True)
+        drive(form, x, monitor, admm, selects=True)
+
+
+def admm(engine: Engine, x: Array, duals: Duals) -> Admm:
+    return Admm(engine.split, engine.system, x, duals, engine.monitor)

@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..language.data_term import Curvature
-from ..linalg.factors import MOST_SPARSE_FILL, Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
+from ..linalg.factors import Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
+from ..linalg.fill import MOST_SPARSE_FILL
 from ..storage.columns import dense, weighted_gram
 from ..storage.design import column_squares
 from .working_set.columns import WorkingSet

@@ -32,3 +32,9 @@ SHORT_BLOCK = 32
 UNPROVEN_STRICTNESS = 0.1
 # The most unpenalised entries that the loop projects out of each dual point.
 MOST_PROJECTED = 48
+# The most linear constraints that the loop takes, each as one more sample.
+MOST_CONSTRAINTS = 64
+# The first curvature of such a sample, over that of all the others together.
+CONSTRAINT_STIFFNESS = 10.0
+# The work up to which the interior-point solver does not try ADMM first.
+CHEAP_INTERIOR = 2e10

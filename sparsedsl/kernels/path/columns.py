@@ -197,7 +197,8 @@ def load_columns(block: Array, weights: Array, first: int, out: Dense, top: int,
 
     Weights of 0 keep them as they are. So does a column in which huge entries make a mean that would swamp the others.
     """
-    values, singles, units, n = out
+    values, singles, units, stride = out
+    n = len(weights)
     for j in range(len(block)):
         reference, mean, total, squares, swamped = block[j, index(first)], 0.0, 0.0, 0.0, 0
         for i in range(n):
@@ -209,6 +210,6 @@ def load_columns(block: Array, weights: Array, first: int, out: Dense, top: int,
             swamped += (block[j, i] != 0.0) & (abs(block[j, i]) < 1e-7 * abs(mean))
         means[j], sizes[j] = 0.0 if swamped else mean, (squares / n) ** 0.5
         units[top + j] = sizes[j] if sizes[j] > 1e-280 else 1.0
-        at, mean, factor = index((top + j) * n), means[j], 1 / units[top + j]
+        at, mean, factor = index((top + j) * stride), means[j], 1 / units[top + j]
         for i in range(n):
             values[at + index(i)], singles[at + index(i)] = block[j, i] - mean, (block[j, i] - mean) * factor

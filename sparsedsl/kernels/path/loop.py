@@ -16,6 +16,7 @@ from .descent import descend
 from .gap import duality_gap, penalty_value
 from .losses import evaluate
 from .model import find_diagonal, find_gradient, freeze, hessian_rows, mirror, project
+from .multipliers import augment, extrapolate_multipliers, set_aside, settle
 from .newton import truncate
 from .penalties import admit
 from .space import (
@@ -64,6 +65,8 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
             return PAUSED
         if state.phase == STARTING:
             _extrapolate(table, state, reports)
+            if state.constraints:
+                extrapolate_multipliers(space.limits, state, reports)
         if state.phase != EVALUATING:
             if state.phase == STARTING or state.built >= state.known or not state.is_explicit:
                 state.wanted = admit(penalty, columns, space, state, state.nearly)
@@ -102,7 +105,12 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
             state.sweeps = state.sweeps if state.has_factor else rounds
             state.phase, state.steps = EVALUATING, state.steps + 1
         times(columns, state.known, table, TRIAL, state.outputs, samples)
+        if state.constraints:
+            set_aside(samples, space.limits, state)
         evaluate(loss, samples, state)
+        state.augmented = 0.0
+        if state.constraints:
+            augment(samples, space.limits, state)
         state.penalty = penalty_value(penalty, table, places, state, TRIAL)
         if not _accept(columns, table, state):
             continue
@@ -113,6 +121,9 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
         find_gradient(columns, table, samples, space.by_output, state)
         if state.is_proven:
             duality_gap(penalty, table, places, state)
+        if state.constraints and settle(columns, table, samples, space.limits, state):
+            _forget(table, space.order, state, state.known)
+            state.least_gap, state.slow = np.inf, state.slow // 2
         if _continue(state, reports):
             state.objective = state.loss + penalty_value(penalty, table, places, state, POINT)
         else:
@@ -253,7 +264,7 @@ def _continue(state: Any, reports: Array) -> bool:
 def _judge(table: Array, samples: Array, state: Any, reports: Array, thetas: Array) -> None:
     """Finish the point, or set the next step's goal."""
     report, gap = reports[state.point], state.gap
-    target = state.tol * abs(state.objective) + state.atol
+    target = state.tol * abs(state.objective - state.augmented) + state.atol
     state.idle = 0 if state.has_fallen or gap < 0.9 * state.least_gap else state.idle + 1
     state.least_gap, state.slow = min(state.least_gap, gap), state.slow + 1
     if gap < 0.1 * state.digit:
@@ -277,7 +288,8 @@ def _judge(table: Array, samples: Array, state: Any, reports: Array, thetas: Arr
             0.5,
         )
     if report.status != OPEN:
-        report.loss, report.objective, report.gap = state.loss, state.objective, gap
+        report.loss, report.objective = state.loss - state.augmented, state.objective - state.augmented
+        report.gap, report.violation = gap, state.violation
         report.rounding, report.shrink, row = state.rounding, state.shrink, ANSWERS + 2 * state.point
         for e in range(state.held * state.outputs):
             table[row, e], table[row + 1, e] = table[POINT, e], table[GRADIENT, e]

@@ -89,6 +89,8 @@ class RiskSets(NamedTuple):
     def centre(self, curvature: Array, at: int, image: Array, n: int, k: int) -> None:
         order, deaths = self
         total = risks = 0.0
+        for i in range(n):
+            image[index(n + i)] = 0.0
         for number in range(len(order)):
             i = order[number]
             risks += curvature[at + 1, i]

@@ -51,11 +51,11 @@ def _record(integers: str, reals: str, flags: str = "") -> np.dtype:
 
 STATE = _record(
     "samples outputs width free known held built diagonals members point end left phase steps idle slow failures "
-    "most_rounds rows_at_once image_size listed factor_need seed patience horizon wanted local",
+    "most_rounds rows_at_once image_size listed factor_need seed patience horizon wanted local constraints",
     "l1 groups ridge tol atol objective loss squares linear room size offset_size steepness moved_cost penalty gap "
     "least_gap digit rounding shrink damping caution jitter least_jitter reduction first_reduction nearly work "
     "pause_at step_work step_cost dual_cost sweeps sweep_cost row_cost product_share hessian_waste factor_waste "
-    "most_entries gauge excess",
+    "most_entries gauge excess augmented violation feasibility",
     "is_quadratic is_rough is_proven has_newton trusts_start is_explicit has_factor is_factor_old is_guess has_fallen",
 )
 """
@@ -66,6 +66,8 @@ members:      the entries in its Cholesky factor.
 l1, groups, ridge: the multiples of those parts of the penalty at the present point.
 gauge:        the dual norm of the gradient, or 1 if that is more.
 excess:       during continuation, the factor by which l1 and groups exceed the point's own; else 1.
+constraints:  how many samples, the last ones, are those of `multipliers.py`. `augmented` is their part of the loss.
+feasibility:  the violation that is allowed.
 squares, linear, room, size: see `losses.py`.
 work:         a count of effort, in units of about a nanosecond. Choices of method rest on it, and never on a clock.
 step_cost:    the usual work of the loop's own steps. Past `dual_cost`, it asks for steps on the dual.
@@ -73,7 +75,8 @@ sweeps:       how many the last step needed that had no factor.
 """
 
 REPORT = _record(
-    "status iterations most_steps", "l1 groups ridge own latest earlier earliest loss objective gap rounding shrink"
+    "status iterations most_steps",
+    "l1 groups ridge own latest earlier earliest loss objective gap rounding shrink violation",
 )
 """One a point. `own` to `earliest` are the shares of its own answer and of the three before it in its start."""
 
@@ -92,3 +95,4 @@ class Space(NamedTuple):
     factor: Array  # upper, by rows
     order: Array  # the blocks to sweep, and the factor's entries
     memory: Array  # the last sweeps' results, steps and images
+    limits: Array  # of the constraints

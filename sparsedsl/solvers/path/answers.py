@@ -27,6 +27,7 @@ class Stretch:
     levels: Array
     form_at: Callable[[int], Form]
     tolerances: tuple[float, float]  # relative and absolute
+    feasibility: float  # the violation that is allowed
     most_steps: int  # for each point
     trusts_start: bool
     on_pause: OnPause
@@ -57,6 +58,8 @@ class Answers(NamedTuple):
     roundings: Array
     iterations: Array
     is_solved: Array
+    violations: Array
+    duals: Array  # of the couplings' rows, one after another
 
     @property
     def stop(self) -> int:

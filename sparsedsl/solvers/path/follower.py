@@ -13,6 +13,7 @@ from ...kernels.path import space as at
 from ...kernels.path.grouped import Blocks
 from ...kernels.path.loop import follow, follow_compiled
 from ...kernels.path.losses import Diagonal
+from ...kernels.path.multipliers import AIM, MULTIPLIERS, RHO, STIFFEST
 from ...kernels.path.space import HISTORY
 from ...kernels.threads import serial_blas
 from ...storage.columns import dense
@@ -20,10 +21,11 @@ from .. import tuning
 from ..working_set.screening import has_tall_blocks, least_held
 from ..working_set.shortlist import has_costly_passes
 from .answers import Answers, Stretch
+from .constraints import Constraints
 from .dual_newton import DualNewton, may_have_dual_steps
 from .held import Held
 from .strong_rules import StrongRules
-from .terms import NumPyLoss, has_known_conjugate, penalty_kind
+from .terms import NumPyLoss, has_known_conjugate, padded, penalty_kind
 
 
 class Follower:
@@ -37,9 +39,18 @@ class Follower:
         self.shares = _extrapolating_shares(levels)
         design, penalty, k = form.design, form.penalty, form.shape[1]
         self.state = state = np.zeros(1, at.STATE)[0]
-        weights = _row_weights(form, loss)
+        self.holds_all = _holds_all(form)
+        self.widest = _widest_batch(form, len(levels), self.holds_all)
+        self.constraints = constraints = Constraints.of(form).scaled(form)
+        limits, extra = constraints.limits(form, HISTORY + self.widest), len(constraints.matrix)
+        weights, self.loss = _row_weights(form, loss), padded(loss, k, extra)
         is_shared = k == 1 or (form.loss.is_quadratic and form.loss.curvature(np.zeros(form.loss.shape)).is_shared)
-        state["samples"], state["outputs"], state["width"] = design.shape[0], k, 1 if is_shared else k
+        if k > 1 and extra:  # outputs share a Hessian only while their constraints aim alike, with one rho
+            limits[STIFFEST], is_shared = (
+                limits[RHO if is_shared else STIFFEST],
+                is_shared and not np.isnan(limits[AIM]).any(),
+            )
+        state["samples"], state["outputs"], state["width"] = design.shape[0] + extra, k, 1 if is_shared else k
         self.free = _projected_rows(form, weights, state["width"])
         self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(penalty, self.free)
         self.strictness = 1.0 if self.is_proven else tuning.UNPROVEN_STRICTNESS
@@ -47,6 +58,8 @@ class Follower:
         settings = {
             "free": len(self.free),
             "known": len(self.free),
+            "constraints": extra,
+            "feasibility": stretch.feasibility,
             "is_quadratic": form.loss.is_quadratic,
             "is_proven": self.is_proven,
             "tol": tol * self.strictness,
@@ -67,19 +80,18 @@ class Follower:
         }
         for name, value in settings.items():
             state[name] = value
-        self.holds_all = _holds_all(form)
-        self.widest = _widest_batch(form, len(levels), self.holds_all)
-        self.held = Held(form, weights, state, self.widest)
-        self.dual = (
-            DualNewton(self.held) if isinstance(loss.coupling, Diagonal) and may_have_dual_steps(form, state) else None
-        )
+        self.held = Held(form, weights, state, self.widest, constraints.matrix, limits)
+        has_dual = isinstance(loss.coupling, Diagonal) and not extra and may_have_dual_steps(form, state)
+        self.dual = DualNewton(self.held) if has_dual else None
         self.reports = np.zeros(HISTORY + self.widest, at.REPORT)
-        self.rules = StrongRules(self.held, multiples)
+        self.rules = StrongRules(self.held, multiples, constraints.matrix)
 
     def batches(self, x: Array) -> Iterator[Answers]:
         """They end early once it is full."""
         held, reports, first = self.held, self.reports, 0
         wanted = held.entries[at.ALWAYS - at.L1].any(axis=1) | x.any(axis=1) | self.holds_all
+        needed = self.constraints.needed(held.space.limits, x) if self.state["constraints"] else []
+        wanted[needed] = True
         wanted[0] |= not wanted.any()
         wanted = self.rules.closed(wanted)
         wanted[self.free] = False
@@ -91,7 +103,7 @@ class Follower:
             self.rules.begin(x)
         reports["loss"][HISTORY - 1], self.state["trusts_start"] = np.inf, self.stretch.trusts_start
         while first < len(self.multiples) and not self.is_full:
-            count = self.rules.next_batch(first, self.widest)
+            count = self.rules.next_batch(first, self.widest if first or not len(needed) else 1)
             if not count:
                 return
             batch = reports[HISTORY : HISTORY + count]
@@ -109,9 +121,13 @@ class Follower:
             used: Any = answers.any(axis=(0, 2))
             used[0], rows = True, held.rows
             x = held.uncentred(rows[used], answers[:, used])
-            objectives, roundings, iterations = (batch[name].copy() for name in ("objective", "rounding", "iterations"))
+            names = "objective", "rounding", "iterations", "violation"
+            objectives, roundings, iterations, violations = (batch[name].copy() for name in names)
             is_solved = (batch["status"] == at.SOLVED) & (gaps <= self.tol * np.abs(objectives) + self.state["atol"])
-            yield Answers(first, self.form.shape[0], rows[used], x, objectives, gaps, roundings, iterations, is_solved)
+            multipliers = held.space.limits[MULTIPLIERS + HISTORY :][:count]
+            duals = multipliers[:, self.constraints.places] * self.constraints.factors
+            found = objectives, gaps, roundings, iterations, is_solved, violations, duals
+            yield Answers(first, self.form.shape[0], rows[used], x, *found)
             first, self.state["trusts_start"] = first + count, False
             self._advance(count)
 
@@ -124,7 +140,8 @@ class Follower:
 
     def predictions(self) -> Array:
         """Of the point last evaluated, which on a path of one point is `current`, or its answer."""
-        z, offset = self.held.space.samples[at.PREDICTION].reshape(self.form.shape[1], -1).T, self.form.offset
+        (n, k), offset = self.form.loss.shape, self.form.offset
+        z = self.held.space.samples[at.PREDICTION].reshape(k, -1).T[:n]
         return z.copy() if offset is None else z + offset
 
     @property
@@ -139,15 +156,17 @@ class Follower:
             table[2 * count : 2 * (count + HISTORY)],
             self.reports[count : count + HISTORY],
         )
+        multipliers = self.held.space.limits[MULTIPLIERS:]
+        multipliers[:HISTORY] = multipliers[count : count + HISTORY]
         self.rules.gradients = {slot - count: own for slot, own in self.rules.gradients.items() if slot >= count}
 
     def _solve(self, batch: Array) -> Array:
         """Until every point is solved for all the rows, or given up. Return the gaps."""
-        held, (count, k), design = self.held, self.form.shape, self.form.design
+        held, (count, k), n = self.held, self.form.shape, int(self.state["samples"])
         gaps = np.full(len(batch), np.inf)
         while len(pending := np.flatnonzero(batch["status"] == at.OPEN)):
             is_whole = len(held.rows) == count
-            thetas = np.empty((len(batch), 0 if is_whole else k * design.shape[0]))
+            thetas = np.empty((len(batch), 0 if is_whole else k * n))
             self.state["is_rough"] = is_rough = not (self.rules.is_complete or is_whole or self.rules.is_costly)
             self._run(len(batch), thetas)
             own = batch[pending]
@@ -155,7 +174,7 @@ class Follower:
                 gaps[pending] = own["gap"] + own["rounding"]
                 break
             thetas = thetas if len(pending) == len(batch) else thetas[pending]
-            products = self.rules.products(thetas.reshape(-1, design.shape[0]).T)
+            products = self.rules.products(thetas.reshape(-1, n).T)
             self.rules.gradients |= {
                 HISTORY + point: products[:, i * k : (i + 1) * k] for i, point in enumerate(pending.tolist())
             }

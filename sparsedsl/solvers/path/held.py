@@ -20,9 +20,11 @@ _PANEL = 1 << 18  # entries of the vectors whose products with the columns are f
 
 
 class DenseStore:
-    def __init__(self, design: Design, weights: Array) -> None:
-        self.design, self.weights, self.first = design, weights, int(np.argmax(weights))
-        n = design.shape[0]
+    """Each column ends with its entries in the `constraints`, which are not centred."""
+
+    def __init__(self, design: Design, weights: Array, constraints: Array) -> None:
+        self.design, self.weights, self.first, self.constraints = design, weights, int(np.argmax(weights)), constraints
+        n = design.shape[0] + len(constraints)
         self.arrays: list[Array] = [np.empty((0, n)), np.empty((0, n), np.float32), np.empty((0, 1))]
 
     def reserve(self, room: int, count: int) -> None:
@@ -36,7 +38,7 @@ class DenseStore:
 
     def append_ones(self) -> None:
         for array in self.arrays:
-            array[0] = 1.0
+            array[0], array[0, len(self.weights) :] = 1.0, 0.0
 
     def append(self, rows: Array, count: int) -> Array:
         """Return the new columns' means and sizes."""
@@ -46,19 +48,29 @@ class DenseStore:
         for span in (slice(start, start + width) for start in range(0, len(rows), width)):
             block = for_kernel(self.design.columns(rows[span]).T)
             load_columns(block, self.weights, self.first, kind, count + span.start, *found[:, span])
+        if len(self.constraints):
+            values, singles, units = (array[count : count + len(rows)] for array in self.arrays)
+            values[:, len(self.weights) :] = own = self.constraints[:, rows].T
+            singles[:, len(self.weights) :] = np.clip(own / units, -1e30, 1e30)
+            found[1] += np.abs(own).max(axis=1) / len(self.weights)
         return found
 
     @property
     def kind(self) -> Dense:
         values, singles, units = self.arrays
-        return Dense(values.ravel(), singles.ravel(), units.ravel(), self.design.shape[0])
+        return Dense(values.ravel(), singles.ravel(), units.ravel(), values.shape[1])
 
 
 class SparseStore:
     """The entries of dropped columns stay until the arrays are full."""
 
-    def __init__(self, design: Design, weights: Array) -> None:
-        self.design, self.weights, self.used = design, weights, 0
+    def __init__(self, design: Design, weights: Array, constraints: Array) -> None:
+        self.design, self.weights, self.used, self.constraints = (
+            design,
+            weights,
+            0,
+            sp.csc_array(constraints) if len(constraints) else None,
+        )
         self.spans, self.rows, self.values = np.empty((0, 2), np.int64), np.empty(0, np.uint32), np.empty(0)
 
     def reserve(self, room: int, count: int) -> None:
@@ -77,8 +89,12 @@ class SparseStore:
         squares, filled = np.zeros(len(rows)), np.flatnonzero(np.diff(block.indptr))
         squares[filled] = np.add.reduceat(np.square(block.data), block.indptr[filled])
         block, means = centre_filled(block, self.weights)
+        sizes = np.sqrt(squares / block.shape[0])
+        if self.constraints is not None:
+            block = sp.vstack([block, own := self.constraints[:, rows]], format="csc").sorted_indices()
+            sizes += abs(own).sum(axis=0) / len(self.weights)
         self._write(block.indptr, block.indices, block.data, count)
-        return np.array([means, np.sqrt(squares / block.shape[0])])
+        return np.array([means, sizes])
 
     def _write(self, starts: Array, rows: Array, values: Array, count: int) -> None:
         if self.used + len(values) > len(self.values):
@@ -97,7 +113,7 @@ class SparseStore:
 
     @property
     def kind(self) -> Sparse:
-        n = self.design.shape[0]
+        n = self.design.shape[0] + (0 if self.constraints is None else self.constraints.shape[0])
         scratch = np.empty((n, 2), np.int64), np.empty(self.used, np.uint32), np.empty(self.used)
         return Sparse(self.spans, self.rows, self.values, n, *scratch)
 
@@ -105,10 +121,10 @@ class SparseStore:
 class Held:
     """`rows` are those of x, by place. The columns are centred where a free intercept takes up the difference."""
 
-    def __init__(self, form: Form, weights: Array, state: Any, points: int) -> None:
-        self.form, self.state, (n, k) = form, state, form.loss.shape
+    def __init__(self, form: Form, weights: Array, state: Any, points: int, constraints: Array, limits: Array) -> None:
+        self.form, self.state, n, k = form, state, int(state["samples"]), form.shape[1]
         centres = form.intercept is not None or (form.loss.ignores_shifts and not form.design.is_sparse)
-        self.store = (SparseStore if form.design.is_sparse else DenseStore)(form.design, weights * centres)
+        self.store = (SparseStore if form.design.is_sparse else DenseStore)(form.design, weights * centres, constraints)
         self.entries, self.rows, self.means = entry_table(form.penalty), np.zeros(0, np.int64), np.zeros(form.shape[0])
         self.is_held = np.zeros(form.shape[0], bool)
         width, none = int(state["width"]), np.empty((0, 0))
@@ -128,6 +144,7 @@ class Held:
             factor=none,
             order=np.empty((4, 0), np.int64),
             memory=none,
+            limits=limits,
         )
 
     @property
@@ -159,7 +176,8 @@ class Held:
         self.rows = self.rows[:count]
 
     def _reserve(self, count: int) -> None:
-        space, state, design, (n, k) = self.space, self.state, self.form.design, self.form.loss.shape
+        space, state, design = self.space, self.state, self.form.design
+        n, k = int(state["samples"]), self.form.shape[1]
         room, held = max(count, room_for(design, count + 50)), len(self.rows)
         self.store.reserve(room, held)
         table, order = np.empty((len(space.table), room * k)), np.empty((4, room * k), np.int64)

@@ -86,4 +86,16 @@ def _answers(first: int, rows: Array, found: list[Evaluation], iterations: Array
     objectives, roundings, bounds = np.array([(own.objective, own.rounding, own.bound) for own in found]).T
     gaps, (tol, atol) = np.maximum(objectives - bounds, 0.0) + roundings, stretch.tolerances
     x, is_solved = np.array([own.x[rows] for own in found]), gaps <= tol * np.abs(objectives) + atol
-    return Answers(first, len(found[0].x), rows, x, objectives, gaps, roundings, iterations, is_solved)
+    return Answers(
+        first,
+        len(found[0].x),
+        rows,
+        x,
+        objectives,
+        gaps,
+        roundings,
+        iterations,
+        is_solved,
+        0 * objectives,
+        np.zeros((len(x), 0)),
+    )

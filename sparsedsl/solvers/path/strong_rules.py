@@ -21,7 +21,8 @@ from .terms import penalty_kind
 class StrongRules:
     """`gradients` are of all the rows, by the slot of their point in the loop's reports."""
 
-    def __init__(self, held: Held, multiples: Array) -> None:
+    def __init__(self, held: Held, multiples: Array, constraints: Array) -> None:
+        self.constraints = constraints
         self.held, self.form, self.state, self.multiples = held, held.form, held.state, multiples
         self.is_proven, self.is_costly = bool(held.state["is_proven"]), has_costly_passes(held.form)
         self.is_tall, self.units, self.least = has_tall_blocks(held.form), units_of(held.form), least_held(held.form)
@@ -37,8 +38,11 @@ class StrongRules:
         self.gradients[HISTORY - 1] = gradient if np.isfinite(gradient.sum()) else np.zeros(x.shape)
 
     def products(self, thetas: Array) -> Array:
+        """The samples of the constraints may follow the design's."""
+        n = self.form.design.shape[0]
         with serial_blas():
-            return self.form.design.transposed_times(thetas)
+            products = self.form.design.transposed_times(thetas[:n])
+            return products + self.constraints.T @ thetas[n:] if len(thetas) > n else products
 
     def passed(self) -> None:
         self.nearly = min(self.nearly + 0.01, 0.97)

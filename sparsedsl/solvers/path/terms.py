@@ -29,12 +29,12 @@ class NumPyLoss:
 
     def evaluate(self, samples: Array, state: Any) -> None:
         loss, (n, k) = self.loss, self.loss.shape
-        z = samples[PREDICTION].reshape(k, n).T + (0.0 if self.offset is None else self.offset)
+        by_output = samples.reshape(len(samples), k, -1)[:, :, :n]  # without the constraints' samples
+        z = by_output[PREDICTION].T + (0.0 if self.offset is None else self.offset)
         state.loss = loss.value(z)
         state.size, state.room = abs(state.loss), np.inf
         if np.isfinite(state.loss):
-            samples[THETA] = loss.gradient(z).T.ravel()
-            samples[CURVATURE].reshape(k, n)[:] = loss.curvature(z).diagonal.T
+            by_output[THETA], by_output[CURVATURE] = loss.gradient(z).T, loss.curvature(z).diagonal.T
 
 
 def loss_kind(form: Form) -> Any:
@@ -45,6 +45,14 @@ def loss_kind(form: Form) -> Any:
     if form.offset is not None:
         kind.data[losses.OFFSET].reshape(loss.shape[::-1])[:] = form.offset.T
     return kind
+
+
+def padded(loss: Any, outputs: int, count: int) -> Any:
+    """With so many more samples, which have no weight."""
+    if not count or isinstance(loss, NumPyLoss):
+        return loss
+    data = np.pad(loss.data.reshape(len(loss.data), outputs, -1), [(0, 0), (0, 0), (0, count)])
+    return loss._replace(data=data.reshape(len(data), -1))
 
 
 def penalty_kind(penalty: Regulariser) -> Any:

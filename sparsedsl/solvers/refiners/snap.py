@@ -30,6 +30,7 @@ class Snap:
             rows, tails, heads, signs = map(np.concatenate, parts)
             keep = kinked[rows] & (matrix.data[matrix.indptr[rows]] != 0) & (not coupling.is_smooth)
             self.rules.append((rows[keep], tails[keep], heads[keep], signs[keep] < 0))
+        self.can_tie = [len(rule[0]) > 0 for rule in self.rules]
         self.covered = np.broadcast_to(penalty.covered, form.shape).ravel()
         self.bounds = [np.broadcast_to(bound, form.shape).ravel() for bound in penalty.bounds or ()]
 
@@ -51,11 +52,14 @@ class Snap:
     def __call__(self, x: Array, images: Sequence[Array], tiny: float = 0.0) -> Array:
         """`images` are the couplings' proxes. Values up to `tiny` count as zero."""
         is_zero = self.covered & _vanishing(self.form.penalty, x, tiny)
+        if not any(self.can_tie):
+            x = np.where(is_zero, 0.0, x.ravel()).reshape(x.shape)
+            return np.clip(x, *self.form.penalty.bounds) if self.bounds else x
         shape, x, size = x.shape, x.ravel(), x.size
         held = np.flatnonzero(is_zero | (x == self.bounds[0]) | (x == self.bounds[1]) if self.bounds else is_zero)
         ties = []
         for coupling, (rows, tails, heads, opposed), image in zip(self.form.couplings, self.rules, images, strict=True):
-            tied = np.flatnonzero(_vanishing(coupling.penalty, image, tiny)[rows])
+            tied = np.flatnonzero(_vanishing(coupling.penalty, image, tiny)[rows]) if len(rows) else rows
             ties.append((tails[tied], heads[tied], opposed[tied]))
         piece, signs = tied_pieces(size, ties)
         levels = np.bincount(piece, signs * x * self.weights / np.bincount(piece, self.weights)[piece], size)

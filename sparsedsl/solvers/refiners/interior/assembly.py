@@ -1,89 +1,142 @@
-"""A form as dense rows over x and some extra unknowns."""
+"""A form as rows over x and some extra unknowns, with a method for their least squares."""
 
-from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from ....arrays import Array, offsets
 from ....atoms.program import NotWritable, Program
 from ....certificate.gap import Duals
 from ....form.form import Form
+from ....linalg.least_squares.choice import cheapest
+from ....linalg.least_squares.dense_qr import DenseQR
+from ....linalg.least_squares.rows import LeastSquares, Rows
 from ....storage.columns import dense
-from .blocks import Balls, Block, Kinks, Matrices, Smooth
+from .blocks import Balls, Block, Kinks, Matrices, Norms, Smooth
 
-_MOST_UNKNOWNS = 2000
-_MOST_ENTRIES = 20_000_000
-_DEPENDENT = 1e-14  # the sine of a column's angle to the span of the others
+_WIDEST_QR, _LARGEST_QR = 2000, 20_000_000  # unknowns, and entries
+_SMALL_QR = 3e6  # a step that costs no more than the Python around it
+_LARGEST_DESIGN = 50_000_000  # entries, over all the outputs
 
 
 class Assembly:
-    """The terms' arguments lie end to end: x, each coupling's, then the predictions. `parts` are the blocks' rows."""
+    """The terms' arguments lie end to end: x, each coupling's, then the predictions.
+
+    `rows` are those of the kinks, the norms, the other cones and the smooth losses, with each block's in its `span`.
+    """
 
     def __init__(self, form: Form) -> None:
         self.form, self.size = form, form.shape[0] * form.shape[1]
         heights = [self.size, *(len(c.offset) for c in form.couplings), form.loss.shape[0] * form.loss.shape[1]]
-        if self.size > _MOST_UNKNOWNS or sum(heights) * self.size > _MOST_ENTRIES:
-            raise NotWritable
-        self.starts = offsets(heights)
-        self.program = program = Program(sum(heights), _MOST_UNKNOWNS - self.size, _MOST_ENTRIES // self.size)
+        self.starts, total = offsets(heights), sum(heights)
+        self.program = program = Program(total, 2 * total + _WIDEST_QR, 8 * total + _LARGEST_QR // self.size)
         for place, function in enumerate([*form.penalties, form.loss]):
             function.write(program, program.arguments[self.starts[place] : self.starts[place + 1]])  # type: ignore[attr-defined]
-        self.parts = [rows for rows, _ in program.kinks + program.cones + program.matrices + program.smooth]
-        self.extra = slice(1 + sum(heights), program.used)
-        height, width = sum(rows.shape[0] for rows in self.parts), self.size + program.used - self.extra.start
-        if not 0 < height * width <= _MOST_ENTRIES:
+        kinds = [program.kinks, program.norms, *([own] for own in program.cones + program.matrices + program.smooth)]
+        if not (parts := [own[0] for kind in kinds for own in kind]):
             raise NotWritable
-        self.step_cost = 5e5 + 3e5 * len(self.parts) + height * width * (30 + width / 8)  # about nanoseconds
+        ends = offsets([sum(own[0].shape[0] for own in kind) for kind in kinds if kind]).tolist()
+        self.spans = list(map(slice, ends, ends[1:]))
+        self.written = sp.vstack(parts, format="csr") if len(parts) > 1 else parts[0].tocsr()
+        for kind in kinds:
+            kind[:] = [(None, *own[1:]) for own in kind]  # their rows are now `written`
+        self._compose()
+        self.method = self._choose()
+        self.step_cost = 3e5 + 2e5 * len(self.spans) + 60 * ends[-1] + self.method.cost
 
-    @cached_property
-    def _maps(self) -> tuple[Array, Array]:
-        """From x to the arguments."""
-        form, k = self.form, self.form.shape[1]
-        design = np.kron(dense(form.design.columns(np.arange(form.shape[0]))), np.eye(k))
-        matrix = np.vstack([np.eye(self.size), *(c.matrix.toarray() for c in form.couplings), design])
-        last = np.zeros(len(design)) if form.offset is None else form.offset.ravel()
-        return matrix, np.concatenate([np.zeros(self.size), *(c.offset for c in form.couplings), last])
+    def _compose(self) -> None:
+        """Write the rows in terms of the unknowns. Those on the predictions of a dense design are dense."""
+        form, program, size, k = self.form, self.program, self.size, self.form.shape[1]
+        extras, on_z = program.used - 1 - self.starts[-1], slice(1 + self.starts[-2], 1 + self.starts[-1])
+        self.width, columns = size + extras, form.design.columns(np.arange(form.shape[0]))
+        if (is_dense := not sp.issparse(columns)) and columns.size * k * k > _LARGEST_DESIGN:
+            raise NotWritable
+        design = sp.csr_array((on_z.stop - on_z.start, size)) if is_dense else sp.csr_array(columns)
+        design = design if is_dense or k == 1 else sp.kron(design, sp.eye_array(k), format="csr")
+        maps = [sp.csr_array((1, size)), sp.eye_array(size, format="csr"), *(c.matrix for c in form.couplings), design]
+        maps = [*(_widened(own, self.width) for own in maps), sp.eye_array(extras, self.width, k=size, format="csr")]
+        self.written, cost = _widened(self.written, program.used), program.cost[: program.used]
+        last = np.zeros(design.shape[0]) if form.offset is None else form.offset.ravel()
+        constants = np.concatenate([[1.0], np.zeros(size), *(c.offset for c in form.couplings), last, np.zeros(extras)])
+        mapping, self.constants = sp.vstack(maps, format="csr"), self.written @ constants
+        sparse, self.cost, picks = self.written @ mapping, mapping.T @ cost, self.written[:, on_z]
+        self.of_data = np.diff(picks.indptr) > 0
+        at, block = np.flatnonzero(self.of_data & is_dense), np.zeros((0, 0))
+        if len(at):
+            block = np.ascontiguousarray(picks[at] @ (np.kron(columns, np.eye(k)) if k > 1 else columns))
+        self.rows = Rows(self._with_bends(sparse), block, at)
+        self._largest = dense(abs(columns).max(axis=0)).ravel().repeat(k) if columns.shape[0] else np.zeros(size)
 
-    def linear_parts(self) -> tuple[list[Array], list[Array], Array]:
-        """The blocks' matrices and constants, and the linear cost."""
-        (matrix, offset), own, cost = self._maps, slice(1, self.extra.start), self.program.cost
-        matrices = [np.hstack([rows[:, own] @ matrix, rows[:, self.extra].toarray()]) for rows in self.parts]
-        constants = [rows[:, : own.stop] @ np.r_[1.0, offset] for rows in self.parts]
-        return matrices, constants, np.r_[cost[own] @ matrix, cost[self.extra]]
+    def _with_bends(self, sparse: Any) -> Any:
+        """With a stored zero in each norm's rows, in its own extra column. `bends` are their places."""
+        self.bends = np.zeros(0, np.int64)
+        if self.program.norms:
+            span, counts = self.spans[bool(self.program.kinks)], np.concatenate([own[1] for own in self.program.norms])
+            heads = sparse.indices[sparse.indptr[span][offsets(counts)[:-1]]]
+            places = np.arange(span.start, span.stop), np.repeat(heads, counts)
+            sparse = sparse + sp.csr_array((np.ones(span.stop - span.start), places), sparse.shape)
+        sparse.sort_indices()
+        if self.program.norms:
+            self.bends = sparse.indptr[span.start + 1 : span.stop + 1] - 1
+            sparse.data[self.bends] -= 1.0
+        return sparse
+
+    def _choose(self) -> LeastSquares:
+        program, height = self.program, len(self.constants)
+        fits = self.width <= _WIDEST_QR and height * self.width <= _LARGEST_QR
+        self.safest = DenseQR(height, self.width) if fits else None
+        losses = [loss for _, loss in program.smooth]
+        self.is_diagonal = not (program.cones or program.matrices)
+        self.is_diagonal &= all(loss.curvature(np.zeros(loss.shape)).is_diagonal for loss in losses)
+        found = None
+        if self.is_diagonal and not (self.safest and self.safest.cost < _SMALL_QR):
+            fixed, movable = np.zeros(height, bool), np.ones(height, bool)
+            for loss, span in zip(losses[::-1], self.spans[::-1], strict=False):
+                fixed[span] = loss.is_quadratic
+            if program.norms:
+                movable[self.spans[bool(program.kinks)]] = False
+            ends = self.rows.sparse.indptr
+            found = cheapest(self.rows, fixed, movable, self.of_data)
+        if found is None or (self.safest and self.safest.cost < 2 * found[1].cost):
+            if self.safest is None:
+                raise NotWritable
+            return self.safest
+        self.rows = found[0]
+        self.bends = self.rows.sparse.indptr[np.searchsorted(ends, self.bends, "right")] - 1
+        return found[1]
 
     def natural_sizes(self) -> Array:
         """Of x's entries: 1, or more where it takes more to move a prediction by 1."""
-        largest = np.abs(self._maps[0][self.starts[-2] :]).max(axis=0, initial=0)
-        is_free = np.broadcast_to(self.form.penalty.free, self.form.shape).ravel()
+        largest, is_free = self._largest, np.broadcast_to(self.form.penalty.free, self.form.shape).ravel()
         cancelled = np.where(is_free & (largest == 1), largest.max(), 1.0)  # an intercept takes up the columns' means
         return cancelled / np.where((largest > 0) & (largest < 1), largest, 1.0)
 
-    def blocks(self, matrices: list[Array], sizes: list[Array], level: float) -> list[Block]:
+    def blocks(self, sizes: Array, level: float) -> list[Block]:
         """On the central path at this level, with slacks of these sizes."""
-        program, own = self.program, iter(sizes)
-        return [
-            *(Kinks(table, next(own), level) for _, table in program.kinks),
-            *(Balls(counts, next(own), level) for _, counts in program.cones),
-            *(Matrices(order, next(own), level) for _, order in program.matrices),
-            *(Smooth(loss, matrices[i - len(program.smooth)], level) for i, (_, loss) in enumerate(program.smooth)),
+        program, spans = self.program, iter(self.spans)
+        blocks: list[Block] = []
+        if program.kinks:
+            blocks.append(Kinks(np.hstack([table for _, table in program.kinks]), sizes[next(spans)], level))
+        if program.norms:
+            _, counts, weights = zip(*program.norms, strict=True)
+            blocks.append(Norms(np.concatenate(counts), np.concatenate(weights), level))
+            next(spans)
+        blocks += [Balls(counts, sizes[next(spans)], level) for _, counts in program.cones]
+        blocks += [Matrices(order, sizes[next(spans)], level) for _, order in program.matrices]
+        matrix = None if self.is_diagonal else self.rows.toarray()
+        return blocks + [
+            Smooth(loss, None if matrix is None else matrix[next(spans)], level) for _, loss in program.smooth
         ]
 
-    def duals(self, blocks: list[Block]) -> tuple[Array, Duals]:
+    def duals(self, of_rows: Array) -> tuple[Array, Duals]:
         """The direct penalty's, and the others."""
-        pulls = sum((rows.T @ block.dual for rows, block in zip(self.parts, blocks, strict=True)), self.program.cost)
-        direct, *coupled, theta = np.split(pulls[1 : self.extra.start, None], self.starts[1:-1])
-        return direct.reshape(self.form.shape), Duals(
-            coupled, self.form.loss.admitted(theta.reshape(self.form.loss.shape))
-        )
+        pulls = self.written.T @ of_rows + self.program.cost[: self.program.used]
+        direct, *coupled, theta = np.split(pulls[1 : 1 + self.starts[-1], None], self.starts[1:-1])
+        loss = self.form.loss
+        return direct.reshape(self.form.shape), Duals(coupled, loss.admitted(theta.reshape(loss.shape)))
 
 
-def independent_columns(matrix: Array) -> Array:
-    """Along the others nothing changes, and rounding would carry the point away."""
-    from scipy.linalg import qr
-
-    for _ in range(4):  # rows and columns of any size count alike
-        for axis in (0, 1):
-            matrix = matrix / np.maximum(np.linalg.norm(matrix, axis=axis, keepdims=True), 1e-150)
-    upper, order = qr(matrix, mode="r", pivoting=True)
-    pivots = np.abs(upper.diagonal())
-    return np.sort(order[: np.count_nonzero(pivots > _DEPENDENT * pivots[0])])
+def _widened(matrix: Any, width: int) -> Any:
+    """With other columns, which are empty, or without them."""
+    return sp.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))

@@ -1,27 +1,18 @@
 """The kinds of rows in a program, each with its `dual` and its share of a Newton step.
 
-`scaled` is a root of a block's curvature. For a change of the rows, the dual changes by the root's transpose times
-`scaled(change) + shift`. Cones use the scaling of Nesterov and Todd (1998).
+The rows are multiplied by a root of the block's curvature: a diagonal one, and then `scaled`. The dual changes by that
+root's transpose times `pushed`, the multiplied change of the rows plus `shift`.
+Cones use the scaling of Nesterov and Todd (1998).
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from ....arrays import EPS, Array, inner, offsets
+from ....kernels import kinks
 from ....language.data_term import DataTerm
-
-
-@dataclass
-class Move:
-    """`haste` is one over the longest step that stays inside. `second` is the error of the linearised products."""
-
-    haste: float = 0.0
-    second: Any = 0.0
-    changes: tuple[Array, ...] = ()
 
 
 class Block(ABC):
@@ -31,70 +22,59 @@ class Block(ABC):
     degree, gap = 0, 0.0
 
     @abstractmethod
-    def prepare(self, values: Array, level: float) -> None:
-        """For the rows' values, and the mean product."""
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
+        """For the rows' values and the mean product, write the diagonal root."""
+
+    def scaled(self, matrix: Array) -> Array:
+        return matrix
 
     @abstractmethod
-    def scaled(self, matrix: Array) -> Array: ...
+    def shift(self, aim: float, share: float) -> Array:
+        """For a step that takes each product to `aim`, given a share of the last move's second-order error."""
 
     @abstractmethod
-    def shift(self, aim: float, second: Any) -> Array:
-        """For a step that takes each product to `aim`."""
+    def move(self, change: Array, pushed: Array) -> float:
+        """After `shift`. Return the *haste*, which is one over the longest step that stays inside."""
 
     @abstractmethod
-    def move(self, change: Array, pushed: Array) -> Move:
-        """After `shift`, for a change of the rows and `scaled(change) + shift`."""
-
-    @abstractmethod
-    def take(self, move: Move, length: float) -> None: ...
+    def take(self, length: float) -> None:
+        """Of the last move."""
 
 
 class Kinks(Block):
-    """Each dual lies between two slopes. `room` is its distance from them, and `slack` the row's part on each side."""
+    """Each dual lies between two slopes. Its *room* is its distance from one, and the *slack* the row's part there."""
 
-    _SIDES = np.array([[1.0], [-1.0]])
+    def __init__(self, slopes: Array, sizes: Array, level: float) -> None:
+        (lower, upper, softness), is_limited = slopes, np.isfinite(slopes[:2])
+        self.degree, unit, self.first_level = int(is_limited.sum()), level / sizes, level
+        half = np.where(is_limited.all(axis=0), (upper - lower) / 2, unit)
+        self.table = table = np.zeros((kinks.HEIGHT, len(sizes)))
+        table[kinks.DUAL] = np.where(is_limited[0], lower + half, np.where(is_limited[1], upper - half, 0.0))
+        table[kinks.ROOM : kinks.SLACK] = np.where(is_limited, half, np.inf)
+        np.divide(level, table[kinks.ROOM : kinks.SLACK], out=table[kinks.SLACK : kinks.WANTED])
+        table[kinks.SOFTNESS], table[kinks.UNIT] = softness, unit * (~is_limited.any(axis=0) & (softness == 0))
+        self.dual, self.gap, self.shifts = table[kinks.DUAL], level * self.degree, np.empty(len(sizes))
 
-    def __init__(self, table: Array, sizes: Array, level: float) -> None:
-        lower, upper, self.softness = table
-        self.is_limited = np.isfinite(table[:2])
-        self.degree, self.unit = int(self.is_limited.sum()), level / sizes
-        self.is_equality = ~self.is_limited.any(axis=0) & (self.softness == 0)
-        half = np.where(self.is_limited.all(axis=0), (upper - lower) / 2, self.unit)
-        self.dual = np.where(self.is_limited[0], lower + half, np.where(self.is_limited[1], upper - half, 0.0))
-        self.room = np.where(self.is_limited, half, np.inf)
-        self.slack, self.first_level = level / self.room, level
-        self.gap = level * self.degree
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
+        self.values, self.roots = values, roots
+        kinks.find_roots(self.table, least_softness, float(level), float(self.first_level), roots)
 
-    def prepare(self, values: Array, level: float) -> None:
-        # An equality's dual gets a box that is far wider than any step.
-        width = 1e3 * np.maximum(np.abs(self.dual), self.unit * np.sqrt(level / self.first_level))
-        self.values = values
-        self.root = (self.softness + (self.slack / self.room).sum(axis=0) + self.is_equality * level / width**2) ** -0.5
+    def shift(self, aim: float, share: float) -> Array:
+        kinks.find_shifts(self.table, self.values, self.roots, float(aim), float(share), self.shifts)
+        return self.shifts
 
-    def scaled(self, matrix: Array) -> Array:
-        return self.root[:, None] * matrix
+    def move(self, change: Array, pushed: Array) -> float:
+        return kinks.find_haste(self.table, self.roots, pushed)
 
-    def shift(self, aim: float, second: Any) -> Array:
-        self.wanted = (aim - second) / self.room
-        return self.root * (self.values - self.softness * self.dual + self.wanted[0] - self.wanted[1])
-
-    def move(self, change: Array, pushed: Array) -> Move:
-        room = self._SIDES * (self.root * pushed)
-        slack = self.wanted - self.slack * (1 + room / self.room)
-        haste = max(np.max(-room / self.room), np.max(-slack / np.where(self.is_limited, self.slack, 1.0)))
-        return Move(haste, room * slack, (room, slack))
-
-    def take(self, move: Move, length: float) -> None:
-        room, slack = move.changes
-        self.dual, self.room = self.dual + length * room[0], self.room + length * room
-        self.slack = self.slack + length * slack
-        self.gap = inner(self.room[self.is_limited], self.slack[self.is_limited])
+    def take(self, length: float) -> None:
+        self.gap = kinks.take_step(self.table, float(length))
 
 
 class _Cones(Block):
     """The rows approach `slack`, which stays in the cone, as minus the dual does. Scaling takes both to `middle`."""
 
     middle: Array
+    second: Any = 0.0
 
     def __init__(self, identity: Array, sizes: Array, level: float) -> None:
         self.identity, self.slack, self.dual = identity, sizes * identity, -level / sizes * identity
@@ -113,21 +93,26 @@ class _Cones(Block):
     @abstractmethod
     def _haste(self, change: Array) -> float: ...
 
-    def shift(self, aim: float, second: Any) -> Array:
-        self.wanted = self._over_middle(aim * self.identity - second) - self.middle
+    def shift(self, aim: float, share: float) -> Array:
+        self.wanted = self._over_middle(aim * self.identity - share * self.second) - self.middle
+        return self._shift()
+
+    def _shift(self) -> Array:
         return self.scaled(self.residual[:, None])[:, 0] - self.wanted
 
-    def move(self, change: Array, pushed: Array) -> Move:
-        primal = pushed + self.wanted
-        haste = max(self._haste(primal), self._haste(-pushed))
-        return Move(haste, self._product(primal, -pushed), (change + self.residual, pushed))
+    def move(self, change: Array, pushed: Array) -> float:
+        return self._moved(change + self.residual, self._transposed(pushed), pushed)
 
-    def take(self, move: Move, length: float) -> None:
-        self.slack = self.slack + length * move.changes[0]
-        self.dual = self.dual + length * self._transposed(move.changes[1])
+    def _moved(self, slack: Array, dual: Array, pushed: Array) -> float:
+        primal, self.changes = pushed + self.wanted, (slack, dual)
+        self.second = self._product(primal, -pushed)
+        return float(np.max([self._haste(primal), self._haste(-pushed)]))
+
+    def take(self, length: float) -> None:
+        self.slack, self.dual = self.slack + length * self.changes[0], self.dual + length * self.changes[1]
         self.gap = -inner(self.slack, self.dual)
 
-    def prepare(self, values: Array, level: float) -> None:
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
         self.residual = values - self.slack
 
 
@@ -139,19 +124,18 @@ class Balls(_Cones):
         identity = np.zeros(len(self.of))
         identity[self.heads] = 1.0
         self.is_tail, self.first = 1 - identity, self.heads[self.of]
-        self.adding = sp.csr_array((self.is_tail, (self.of, np.arange(len(self.of)))))
         super().__init__(identity, np.maximum.reduceat(sizes, self.heads)[self.of], level)
 
     def _tails(self, first: Array, second: Array) -> Array:
         """Each run's inner product without its head, on all its rows."""
-        return np.bincount(self.of, first * second * self.is_tail)[self.of]
+        return np.add.reduceat(first * second * self.is_tail, self.heads)[self.of]
 
     def _depth(self, vector: Array) -> Array:
         head, tail = vector[self.first], np.sqrt(self._tails(vector, vector))
         return np.sqrt((head - tail) * (head + tail))
 
-    def prepare(self, values: Array, level: float) -> None:
-        super().prepare(values, level)
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
+        super().prepare(values, level, roots, least_softness)
         primal, dual = self._depth(self.slack), self._depth(self.dual)
         s, z = self.slack / primal, -self.dual / dual
         cosine = s[self.first] * z[self.first] + self._tails(s, z)
@@ -162,7 +146,7 @@ class Balls(_Cones):
     def _boosted(self, axis: Array, matrix: Array) -> Array:
         """Under the hyperbolic rotation that takes `axis` to the identity."""
         top, head, axis = axis[self.heads, None], matrix[self.heads], axis[:, None]
-        along = self.adding @ (axis * matrix)
+        along = np.add.reduceat(axis * self.is_tail[:, None] * matrix, self.heads)
         out = matrix + axis * (along / (1 + top) - head)[self.of]
         out[self.heads] = top * head - along
         return out
@@ -171,7 +155,7 @@ class Balls(_Cones):
         return self.factor[:, None] * self._boosted(self.axis, matrix)
 
     def _transposed(self, vector: Array) -> Array:
-        return self.scaled(vector[:, None])[:, 0]
+        return self.factor * self._boosted(self.axis, vector[:, None])[:, 0]
 
     def _product(self, first: Array, second: Array) -> Array:
         others = np.where(self.is_tail, second[self.first] * first, self._tails(first, second))
@@ -187,6 +171,42 @@ class Balls(_Cones):
         return float(np.max(np.sqrt(self._tails(seen, seen)) - seen[self.first]))
 
 
+class Norms(Balls):
+    """Balls whose first rows are unknowns that have a cost, and are used nowhere else.
+
+    Those are eliminated, and leave the curvature f^2 inv(I + 2 a a') on the other rows, with a the axis. That is the
+    least of f^2 (|r - sqrt(2) a s|^2 + s^2) over s, so the first row's column serves for s and the root is diagonal.
+    `bends` are that column's entries.
+    """
+
+    def __init__(self, counts: Array, weights: Array, level: float) -> None:
+        super().__init__(counts, np.repeat(level / weights, counts), level)
+
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
+        super().prepare(values, level, roots, least_softness)
+        self.roots, self.softness = roots, least_softness * self.is_tail
+        self.back = self.axis * (self.identity - self.is_tail)
+        roots[:] = (self.factor**-2 + self.softness) ** -0.5
+        self.bends = roots * np.where(self.is_tail, -np.sqrt(2) * self.axis, 1.0)
+
+    def scaled(self, matrix: Array) -> Array:
+        return matrix
+
+    def _unscaled(self, vector: Array) -> Array:
+        return self._boosted(self.back, vector[:, None])[:, 0] / self.factor
+
+    def _shift(self) -> Array:
+        return self.roots * self.is_tail * (self.residual - self._unscaled(self.wanted))
+
+    def move(self, change: Array, pushed: Array) -> float:
+        dual = self.roots * self.is_tail * pushed
+        pushed = self._unscaled(dual)
+        slack = np.where(
+            self.is_tail, change + self.residual - self.softness * dual, self._unscaled(pushed + self.wanted)
+        )
+        return self._moved(slack, dual, pushed)
+
+
 class Matrices(_Cones):
     """Symmetric matrices of one order that are positive semidefinite. `middle` is diagonal."""
 
@@ -195,8 +215,8 @@ class Matrices(_Cones):
         largest = sizes.reshape(-1, order**2).max(axis=1).repeat(order**2)
         super().__init__(np.broadcast_to(np.eye(order), self.shape).ravel(), largest, level)
 
-    def prepare(self, values: Array, level: float) -> None:
-        super().prepare(values, level)
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
+        super().prepare(values, level, roots, least_softness)
         primal, dual = (np.linalg.cholesky(side.reshape(self.shape)) for side in (self.slack, -self.dual))
         left, self.spectrum, _ = np.linalg.svd(dual.mT @ primal)
         self.root = (dual @ left).mT / np.sqrt(self.spectrum)[:, :, None]
@@ -229,17 +249,20 @@ class Smooth(Block):
     At the `heat` T it is T * loss(z / T). `basis` is orthonormal, and spans the changes of z.
     """
 
-    def __init__(self, loss: DataTerm, matrix: Array, level: float) -> None:
+    def __init__(self, loss: DataTerm, matrix: Array | None, level: float) -> None:
         self.loss, at_zero = loss, loss.curvature(np.zeros(loss.shape))
         self.weight = float(at_zero.diagonal.mean() * loss.has_asymptotes) or np.inf
         self.heat = max(1.0, level / self.weight)
-        self.basis = None if at_zero.is_diagonal else np.linalg.qr(matrix[:, matrix.any(axis=0)]).Q
+        self.basis = None if matrix is None or at_zero.is_diagonal else np.linalg.qr(matrix[:, matrix.any(axis=0)]).Q
 
-    def prepare(self, values: Array, level: float) -> None:
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
         self.level, self.z = level, values.reshape(self.loss.shape) / self.heat
-        self.dual, self.curvature = self.loss.gradient(self.z).ravel(), self.loss.curvature(self.z)
+        self.dual = self.loss.gradient(self.z).ravel()
+        if self.loss.is_quadratic and hasattr(self, "curvature"):
+            return
+        self.curvature = self.loss.curvature(self.z)
         if self.basis is None:
-            self.root = np.sqrt(np.broadcast_to(self.curvature.diagonal, self.z.shape).reshape(-1, 1) / self.heat)
+            roots.reshape(self.z.shape)[:], self.root = np.sqrt(self.curvature.diagonal / self.heat), roots
             return
         pushed = np.array([self.curvature.times(column.reshape(self.z.shape)).ravel() for column in self.basis.T])
         bends, axes = np.linalg.eigh(pushed @ self.basis / self.heat)
@@ -248,25 +271,27 @@ class Smooth(Block):
         self.inverse = self.root / np.where(is_bent, bends, np.inf)[:, None]
 
     def scaled(self, matrix: Array) -> Array:
-        return self.root * matrix if self.basis is None else self.root @ (self.basis.T @ matrix)
+        return matrix if self.basis is None else self.root @ (self.basis.T @ matrix)
 
-    def shift(self, aim: float, second: Any) -> Array:
+    def shift(self, aim: float, share: float) -> Array:
         self.cooling = self.heat - max(1.0, min(aim / self.weight, self.heat))
         if self.basis is None:
-            return self.cooling * self.root[:, 0] * self.z.ravel()
+            return self.cooling * self.root * self.z.ravel()
         return self.inverse @ (self.curvature.times(self.z).ravel() @ self.basis) * (self.cooling / self.heat)
 
-    def move(self, change: Array, pushed: Array) -> Move:
+    def move(self, change: Array, pushed: Array) -> float:
         """A step may go as far as the gradient turns little more than the curvature foretells."""
+        if self.loss.is_quadratic:
+            return 0.0
         length, change = 1.0, change.reshape(self.z.shape) + self.cooling * self.z
         bend = inner(change, self.curvature.times(change)) / self.heat
-        while not self.loss.is_quadratic and length > 1e-12:
+        while length > 1e-12:
             ahead = self.z + length * change / (self.heat - length * self.cooling)
             turn = inner(self.loss.gradient(ahead).ravel() - self.dual, change) if np.isfinite(ahead).all() else np.inf
             if length * turn <= 1.5 * length**2 * bend + 3 * self.level:
                 break
             length /= 2
-        return Move(0.0 if length == 1 else 1 / length)
+        return 0.0 if length == 1 else 1 / length
 
-    def take(self, move: Move, length: float) -> None:
+    def take(self, length: float) -> None:
         self.heat -= length * self.cooling

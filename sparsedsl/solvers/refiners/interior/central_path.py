@@ -1,66 +1,84 @@
-"""Mehrotra's predictor and corrector. The number of steps hardly depends on the scales of the columns and weights.
-
-Each step factorises the scaled rows by QR, since their Gram matrix would lose columns that are close to the others.
-"""
+"""Mehrotra's predictor and corrector. The number of steps hardly depends on the scales of the columns and weights."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
-from ....arrays import EPS, Array, offsets
+from ....arrays import EPS, Array, inner, offsets
 from ....certificate.gap import Duals
-from ....kernels.triangular import cholesky_solve
-from .assembly import Assembly, independent_columns
-from .blocks import Block, Move
+from ....linalg.least_squares.bordered import Bordered
+from ....linalg.least_squares.rows import Rows
+from .assembly import Assembly
+from .blocks import Norms
 
 _MOST_STEPS = 120
 _REACH = 3.0  # of the leash, in the unknowns' own sizes
 _TO_BOUNDARY = 0.98
 _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end the run
+# Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and Woodbury's identity
+# needs a larger one. Normal equations would lose that curvature beside a row that is stiffer than the last.
+_PROXIMAL, _PROXIMAL_BESIDE_BORDER, _STIFFEST = 1e-13, 1e-9, 1e12
 
 
 class CentralPath:
-    """It starts at zero and far inside, where every kink is blurred."""
+    """It starts at zero and far inside, where every kink is blurred.
 
-    def __init__(self, assembly: Assembly, x: Array) -> None:
-        """x gives only the unknowns' sizes."""
-        self.assembly, (matrices, constants, cost) = assembly, assembly.linear_parts()
-        self.point, self.constants, self.values = np.zeros(len(cost)), constants, list(constants)
-        sizes = [np.abs(m).sum(axis=1) + np.abs(own) + 1e-30 for m, own in zip(matrices, constants, strict=True)]
-        self.level = self._first_level(sizes, np.abs(cost).max())
-        self.blocks = assembly.blocks(matrices, sizes, self.level)
+    The barriers would push the point far along any direction that costs nothing. A ridge that fades, the `leash`, holds
+    it. `leap` is the end of the last predictor, in which the rows that are at their kinks have twice the digits.
+    """
+
+    def __init__(self, assembly: Assembly, x: Array, squares: Array) -> None:
+        """x gives only the unknowns' sizes, and `squares` the loss's usual curvature in each row of x."""
+        self.assembly, self.method, self.rows, self.spans = assembly, assembly.method, assembly.rows, assembly.spans
+        self.point = self.leap = np.zeros(assembly.width)
+        self.values, self.roots = assembly.constants.copy(), np.ones(len(assembly.constants))
+        self.magnitudes = replace(self.rows, sparse=abs(self.rows.sparse), dense=np.abs(self.rows.dense))
+        sizes = self.magnitudes.times(np.ones(assembly.width)) + np.abs(self.values) + 1e-30
+        self.counts = np.diff(self.rows.sparse.indptr)
+        self.level = self._first_level(sizes, np.abs(assembly.cost).max())
+        self.blocks = assembly.blocks(sizes, self.level)
         self.degree = sum(block.degree for block in self.blocks)
+        self.leash, self.squares = np.zeros((2, assembly.width))
+        self.leash[: x.size] = (_REACH * np.maximum(assembly.natural_sizes(), np.abs(x).ravel())) ** -2.0
+        self.squares[: x.size] = np.repeat(squares, x.shape[1])
+        self.least_softness = np.zeros(len(sizes))
+        if not self.method.is_orthogonal:
+            softness = np.where(self.squares > 0, 1 / self.squares, 0.0) / _STIFFEST
+            self.least_softness = (self.rows.sparse.power(2) @ softness) * (
+                (self.magnitudes.sparse @ (softness > 0)) > 1
+            )
+            self.least_softness[self.rows.at_dense] = np.square(self.rows.dense) @ softness[: self.rows.dense.shape[1]]
         self._prepare()
-        count = len(matrices) - len(assembly.program.smooth)
-        seen = matrices[:count] + [b.scaled(m) for b, m in zip(self.blocks[count:], matrices[count:], strict=True)]
-        self.moving = independent_columns(np.vstack(seen))
-        self.leash = np.r_[1 / (_REACH * np.maximum(assembly.natural_sizes(), np.abs(x).ravel())), 0 * cost[x.size :]][
-            self.moving
-        ]
-        self.matrices, self.cost = [matrix[:, self.moving] for matrix in matrices], cost[self.moving]
 
-    def _first_level(self, sizes: list[Array], least: float) -> float:
-        """Above what any row could cost, with its slope at most 1 if it has no limit."""
-        program = self.assembly.program
-        for (_, table), own in zip(program.kinks, sizes, strict=False):
+    def _first_level(self, sizes: Array, least: float) -> float:
+        """Above what any row could cost, with its slope at most 1 if it has no limit.
+
+        Along a chain of constraints the multipliers add up, and the path creeps if it starts below them.
+        """
+        program, top, linked = self.assembly.program, 0, 0
+        for _, table in program.kinks:
+            own, top = sizes[top : top + table.shape[1]], top + table.shape[1]
+            is_constraint = np.isinf(table[:2]).any(axis=0) & (table[2] == 0)
+            linked += np.count_nonzero(is_constraint & (self.counts[top - len(own) : top] > 1))
             slopes = np.abs(np.where(np.isfinite(table[:2]), table[:2], 0.0)).max(axis=0)
             squares = np.minimum(own, 1.0) / np.where(table[2] > 0, table[2], np.inf)
             least = max(least, float(np.max(own * (slopes + squares))))
-        for (_, loss), own in zip(program.smooth, sizes[len(sizes) - len(program.smooth) :], strict=True):
-            least = max(least, own.max() * loss.curvature(np.zeros(loss.shape)).diagonal.max())
-        return 10 * least or 1.0
+        for (_, loss), span in zip(program.smooth[::-1], self.spans[::-1], strict=False):
+            least = max(least, sizes[span].max() * loss.curvature(np.zeros(loss.shape)).diagonal.max())
+        return (10 * least or 1.0) * min(max(linked, 1), 1e5) ** 2
 
-    @property
-    def x(self) -> Array:
-        return self.point[: self.assembly.size].reshape(self.assembly.form.shape).copy()
+    def x_of(self, point: Array) -> Array:
+        return point[: self.assembly.size].reshape(self.assembly.form.shape).copy()
 
     @property
     def gap(self) -> float:
-        held = np.square(self.leash * self.point[self.moving]).sum()
+        held = inner(self.leash * self.point, self.point)
         return self.level * (held + sum(block.degree or len(block.dual) for block in self.blocks))
 
     def duals(self) -> tuple[Array, Duals]:
-        return self.assembly.duals(self.blocks)
+        return self.assembly.duals(np.concatenate([block.dual for block in self.blocks]))
 
     def steps(self) -> Iterator[None]:
         """It ends when rounding error or an infeasible model blocks the way."""
@@ -75,59 +93,71 @@ class CentralPath:
             yield
 
     def _prepare(self) -> None:
-        for block, values in zip(self.blocks, self.values, strict=True):
-            block.prepare(values, self.level)
+        for block, span in zip(self.blocks, self.spans, strict=True):
+            block.prepare(self.values[span], self.level, self.roots[span], self.least_softness[span])
 
     def _step(self) -> float:
         """Return its length."""
-        system = _System(self.blocks, self.matrices, self.cost, self.point[self.moving], self.leash, self.level)
-        _, _, moves = system.solve(0.0, [Move() for _ in self.blocks])
-        reached = 1 / max(1.0, *(move.haste for move in moves))
-        aim = self.level * max((1 - reached) ** 3, 0.05 if self.assembly.program.smooth else 1e-3)
+        self._factor()
+        gradient = self.assembly.cost + self.rows.transposed_times(np.concatenate([b.dual for b in self.blocks]))
+        direction, _, haste = self._solve(gradient, 0.0, 0.0)
+        self.leap, reached = self.point + direction, 1 / max(1.0, haste)
+        is_curved = not all(loss.is_quadratic for _, loss in self.assembly.program.smooth)
+        aim = self.level * max((1 - reached) ** 3, 0.05 if is_curved else 1e-3)
         # After a short predictor the second-order terms are those of a step that cannot be taken.
-        direction, changes, moves = system.solve(aim, [Move(second=reached * move.second) for move in moves])
-        if not np.isfinite([move.haste for move in moves]).all():
+        direction, change, haste = self._solve(gradient + aim * self.leash * self.point, aim, reached)
+        safest = self.assembly.safest
+        if self.method.is_lost and safest and safest is not self.method and safest.cost < 5e7 + 30 * self.method.cost:
+            self.method, self.least_softness[:] = safest, 0.0
+            self._prepare()
+            return self._step()
+        if not np.isfinite(haste):
             return 0.0
-        length = _TO_BOUNDARY / max(_TO_BOUNDARY, *(move.haste for move in moves))
-        self.point[self.moving] += length * direction
-        for place, (block, move, change) in enumerate(zip(self.blocks, moves, changes, strict=True)):
-            block.take(move, length)
+        length = _TO_BOUNDARY / max(_TO_BOUNDARY, haste)
+        self.point = self.point + length * direction
+        self.values += length * change
+        if self.method is safest:
             # Found afresh, the rows would have new rounding errors at each step. Summed, they would keep old ones.
-            matrix, moved = self.matrices[place], self.point[self.moving]
-            fresh, noise = matrix @ moved + self.constants[place], 2 * EPS * (np.abs(matrix) @ np.abs(moved))
-            self.values[place] = np.clip(self.values[place] + length * change, fresh - noise, fresh + noise)
+            fresh, noise = (
+                self.rows.times(self.point) + self.assembly.constants,
+                self.magnitudes.times(np.abs(self.point)),
+            )
+            np.clip(self.values, fresh - 2 * EPS * noise, fresh + 2 * EPS * noise, out=self.values)
+        for block in self.blocks:
+            block.take(length)
         gap = sum(block.gap for block in self.blocks)
         self.level = gap / self.degree if self.degree else self.level + length * (aim - self.level)
-        if not 0 < self.level < np.inf or not all(np.isfinite(values).all() for values in self.values):
+        if not 0 < self.level < np.inf or not np.isfinite(self.values.sum()):
             return 0.0
         self._prepare()
         return length
 
+    def _factor(self) -> None:
+        rows, sparse = self.rows, self.rows.sparse
+        values = np.repeat(self.roots, self.counts)
+        values *= sparse.data
+        for block in self.blocks:
+            if isinstance(block, Norms):
+                values[self.assembly.bends] = block.bends
+        scaled = rows.with_values(values, self.roots[rows.at_dense])
+        self.cuts = self.spans
+        if not self.assembly.is_diagonal:
+            matrix = scaled.toarray()
+            parts = [block.scaled(matrix[span]) for block, span in zip(self.blocks, self.spans, strict=True)]
+            matrix, ends = np.vstack(parts), offsets([len(part) for part in parts]).tolist()
+            scaled = Rows(sp.csr_array(matrix.shape), np.ascontiguousarray(matrix), np.arange(len(matrix)))
+            self.cuts = list(map(slice, ends, ends[1:]))
+        share = _PROXIMAL_BESIDE_BORDER if isinstance(self.method, Bordered) else _PROXIMAL
+        self.method.factor(
+            scaled, self.level * self.leash + share * (self.method is not self.assembly.safest) * self.squares
+        )
 
-class _System:
-    """The barriers would push the point far along any direction that costs nothing. A ridge that fades holds it."""
-
-    def __init__(
-        self, blocks: list[Block], matrices: list[Array], cost: Array, point: Array, leash: Array, level: float
-    ) -> None:
-        self.blocks, self.matrices, self.pull = blocks, matrices, leash * point / np.sqrt(level)
-        parts = [block.scaled(matrix) for block, matrix in zip(blocks, matrices, strict=True)]
-        self.rows = np.vstack([*parts, np.diag(np.sqrt(level) * leash)])
-        self.cuts = offsets([len(part) for part in parts])[1:]
-        self.gradient = sum((block.dual @ matrix for block, matrix in zip(blocks, matrices, strict=True)), cost)
-        self.lower = np.array(np.linalg.qr(self.rows, "r"), order="F").T
-
-    def solve(self, aim: float, earlier: list[Move]) -> tuple[Array, list[Array], list[Move]]:
-        """The direction, the changes of the blocks' rows, and their moves."""
-        shifts = [block.shift(aim, move.second) for block, move in zip(self.blocks, earlier, strict=True)]
-        pushed = np.concatenate([*shifts, aim * self.pull])
-        direction = np.zeros(len(self.gradient))
-        for _ in range(3):
-            cholesky_solve(self.lower, refinement := -(self.gradient + pushed @ self.rows)[None])
-            direction += refinement[0]
-            pushed += self.rows @ refinement[0]
-        if not np.isfinite(direction).all():
+    def _solve(self, gradient: Array, aim: float, share: float) -> tuple[Array, Array, float]:
+        """The direction, the change of the rows, and one over the longest step that stays inside."""
+        shifts = np.concatenate([block.shift(aim, share) for block in self.blocks])
+        direction, pushed = self.method.solve(gradient, shifts, 1e-4 * self.level if aim else self.level)
+        if not np.isfinite(direction.sum()):
             raise np.linalg.LinAlgError
-        changes, parts = [matrix @ direction for matrix in self.matrices], np.split(pushed, self.cuts)[:-1]
-        moves = [block.move(*own) for block, *own in zip(self.blocks, changes, parts, strict=True)]
-        return direction, changes, moves
+        change = self.rows.times(direction)
+        triples = zip(self.blocks, self.spans, self.cuts, strict=True)
+        return direction, change, float(np.max([block.move(change[span], pushed[cut]) for block, span, cut in triples]))

@@ -1,6 +1,9 @@
-"""From the central path to a certified point with exact zeros and ties."""
+"""From the central path to a certified point with exact zeros and ties: the crossover."""
 
-from collections.abc import Callable
+from bisect import bisect_left
+from contextlib import nullcontext
+from functools import cache
+from typing import Protocol
 
 import numpy as np
 
@@ -8,26 +11,39 @@ from ....arrays import Array
 from ....atoms.program import NotWritable
 from ....certificate.gap import Duals, Evaluation
 from ....form.form import Form
+from ....kernels.threads import serial_blas
 from ...monitor import Monitor
 from ...split import Split
 from .assembly import Assembly
 from .central_path import CentralPath
 
 _USUAL_STEPS = 30
-_LEAST_WAIT = 6e7
-_FIRST_CHECK, _LAST_CHECK = 1e-3, 1e-8  # the path's own gap, over the one that is asked for
+_LEAST_WAIT = 3e7
+_THREADED_STEP = 4e7  # for less, BLAS's threads cost more than they gain
+_FIRST_CHECK, _LAST_CHECK = 1e-2, 1e-8  # the path's own gap, over the one that is asked for
 _STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
 
-# The evaluation of a point that the direct prox gave, with the couplings' proxes at that multiple of their stiffness.
-Evaluate = Callable[[Array, Duals, float], Evaluation]
+
+class Host(Protocol):
+    split: Split
+    monitor: Monitor
+
+    def snapped(self, x: Array, duals: Duals, rho: float) -> tuple[Array, list[Array]]:
+        """With the ties that the couplings' proxes show at that multiple of their stiffness; and those proxes."""
+
+    def evaluated(self, x: Array, duals: Duals, rho: float) -> Evaluation:
+        """Of that point."""
+
+    def shows(self, x: Array, duals: Duals) -> bool:
+        """Let the user see a point, if it is time to. Return whether to stop."""
 
 
 class Finish:
-    """It runs once, when other methods have done as much work as it would."""
+    """It runs once, when other methods have done as much work as it would. Within `leads` of work, it runs first."""
 
-    def __init__(self, form: Form) -> None:
-        size, (n, k) = form.shape[0] * form.shape[1], form.loss.shape
-        self.form, self.wait = form, max(_LEAST_WAIT, _USUAL_STEPS * (n * k + size) * size * (30 + size / 8))
+    def __init__(self, form: Form, leads: float = 0.0) -> None:
+        size = form.shape[0] * form.shape[1] + form.design.entries / 20 + sum(len(c.offset) for c in form.couplings)
+        self.form, self.leads, self.wait = form, leads, 0.0 if leads else max(_LEAST_WAIT, _USUAL_STEPS * 500 * size)
         self.assembly: Assembly | None = None
         self.has_succeeded, self._bound = False, -np.inf
         self._best: Evaluation | None = None
@@ -38,48 +54,71 @@ class Finish:
             try:
                 self.assembly = Assembly(self.form)
                 self.wait = self.wait and _USUAL_STEPS * self.assembly.step_cost
+                self.wait += (cost := _USUAL_STEPS * self.assembly.step_cost) * (0 < self.leads < cost) / 3
             except NotWritable:
                 self.wait = np.inf
         return work > self.wait
 
-    def run(self, x: Array, split: Split, evaluate: Evaluate, monitor: Monitor) -> Evaluation | None:
+    def run(self, x: Array, host: Host) -> Evaluation | None:
         """The best point found, with the best bound."""
         assert self.assembly is not None
-        form, self.wait = self.form, np.inf
-        path, before, checked_at = CentralPath(self.assembly, x), np.inf, np.inf
-        for _ in path.steps():
+        assembly, self.assembly, self.wait = self.assembly, None, np.inf
+        with serial_blas() if assembly.step_cost < _THREADED_STEP else nullcontext():
+            if host.monitor.steps_left:
+                self._follow(CentralPath(assembly, x, host.split.squares[:, 0]), host)
+        return self._best
+
+    def _follow(self, path: CentralPath, host: Host) -> None:
+        form, monitor = self.form, host.monitor
+        objective = target = checked_at = np.inf
+        for number, _ in enumerate(path.steps()):
             monitor.iterations += 1
-            if not monitor.steps_left:
-                break
-            objective = form.objective(x := path.x, form.predictions(x))
-            target = monitor.target(Evaluation(x, x, objective, -np.inf, 0.0, x, x))
+            x = path.x_of(path.point)
+            if not monitor.steps_left or ((monitor.is_due or monitor.is_watched) and host.shows(x, path.duals()[1])):
+                self._consider(host.evaluated(form.penalty.project(x), path.duals()[1], 1e30), monitor)
+                return
+            if number % 4 and path.gap > 1e3 * target:
+                continue
+            before, objective = objective, form.objective(x, form.predictions(x))
+            target = monitor.target(Evaluation.of(x, x, objective, -np.inf))
             if (
                 path.gap <= min(_FIRST_CHECK * target, checked_at / 5)
                 and abs(objective - before) <= 1e3 * target < np.inf
             ):
                 checked_at = path.gap
-                self._sharpen(path, split, evaluate, monitor)
+                self._cross_over(path, host)
                 if self.has_succeeded or path.gap <= _LAST_CHECK * target:
-                    return self._best
-            before = objective
-        self._sharpen(path, split, evaluate, monitor)
-        return self._best
+                    return
+        self._cross_over(path, host)
 
-    def _sharpen(self, path: CentralPath, split: Split, evaluate: Evaluate, monitor: Monitor) -> None:
+    def _cross_over(self, path: CentralPath, host: Host) -> None:
         """A prox from the point along its dual shows the zeros. The softest one that keeps the gap shows them all."""
-        x, (direct, duals) = path.x, path.duals()
-        if not all(np.isfinite(part).all() for part in (x, direct, *duals.couplings)):
+        form, term, (direct, duals) = self.form, host.split.direct, path.duals()
+        points = [x for x in map(path.x_of, (path.leap, path.point)) if np.isfinite(x.sum())]
+        if not points or not np.isfinite(sum(own.sum() for own in (direct, *duals.couplings))):
             return
-        direct = direct if split.direct.ridge is None else direct - split.direct.ridge * x
-        stiffest = evaluate(split.direct.multiplier(x, direct, 1e30)[1], duals, 1e30)
-        self._bound, form = max(self._bound, stiffest.bound), self.form
-        for rho in _STIFFNESSES:
-            near = split.direct.multiplier(x, direct, rho)[1]
-            if form.objective(near, form.predictions(near)) <= stiffest.objective + monitor.target(stiffest):
-                self._consider(evaluate(near, duals, rho), monitor)
-            if self.has_succeeded:
-                return
-        self._consider(stiffest, monitor)
+
+        def value(x: Array) -> float:
+            return form.objective(x, form.predictions(x))
+
+        for x in points:
+            dual = direct if term.ridge is None else direct - term.ridge * x
+
+            @cache
+            def near(rho: float, x: Array = x, dual: Array = dual) -> Array:
+                return term.multiplier(x, dual, rho)[1]
+
+            stiffest = value(near(1e30))
+            allowed = stiffest + 0.2 * host.monitor.target(Evaluation.of(x, x, stiffest, -np.inf))
+            first = bisect_left(
+                _STIFFNESSES, True, key=lambda rho: value(host.snapped(near(rho), duals, rho)[0]) <= allowed
+            )
+            for rho in [*_STIFFNESSES[first:], 1e30]:
+                self._consider(trial := host.evaluated(near(rho), duals, rho), host.monitor)
+                if self.has_succeeded or host.monitor.is_late():
+                    return
+                if trial.violation <= host.monitor.tol and trial.objective <= allowed:
+                    break  # it is the bound that falls short
 
     def _consider(self, trial: Evaluation, monitor: Monitor) -> None:
         self._bound = trial.bound = max(self._bound, trial.bound)

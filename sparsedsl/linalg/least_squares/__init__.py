@@ -1,0 +1,1 @@
+"""Least squares on fixed rows whose weights change by many orders of magnitude. `choice.py` picks a method."""

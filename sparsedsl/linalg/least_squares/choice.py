@@ -1,0 +1,66 @@
+"""Choosing a method of least squares by the pattern of the rows."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ...arrays import Array
+from ..factors import DENSE_LIMIT
+from .banded import BandedQR
+from .bordered import BorderedCholesky, BorderedQR
+from .normal import DenseCholesky, SparseCholesky
+from .rows import LeastSquares, Rows
+
+_MOST_DENSE_ENTRIES = 50_000_000
+_NARROW = 12  # a band for which no other order or factor is worth a look
+_MOST_FULL = 40  # columns beside a band
+_MOST_PRODUCTS, _MOST_SPARSE = 50_000_000, 400_000  # past these, finding a sparse factor's pattern takes seconds
+
+
+def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[Rows, LeastSquares] | None:
+    """The same rows, and a method for them. None if each would take too much memory.
+
+    The flags are for the rows: those whose weights are `fixed`; those that are `movable` among the dense ones; and
+    those of a sparse design, which may be better there all together.
+    """
+    counts, width = np.diff(rows.sparse.indptr), rows.sparse.shape[1]
+    is_long = movable & (counts > 30 + 3 * np.sqrt(width))
+    if np.count_nonzero(is_long) * width <= _MOST_DENSE_ENTRIES:
+        rows = rows.made_dense(is_long)
+    found: list[tuple[Rows, LeastSquares]] = [(rows, DenseCholesky(rows, fixed))] if width <= DENSE_LIMIT else []
+    choices = [rows]
+    if 0 < (count := np.count_nonzero(of_data & (counts > 2))) < min(width, _MOST_DENSE_ENTRIES / width):
+        least = count**2 * width / 50
+        choices += [rows.made_dense(of_data)] if not found or least < found[0][1].cost else []
+    for own in choices:
+        count, best = len(own.dense), min((method.cost for _, method in found), default=np.inf)
+        if count <= min(DENSE_LIMIT, _MOST_DENSE_ENTRIES / width) and count**2 * width / 50 < best:
+            for core in _cores(own, best):
+                bordered = BorderedQR if core.is_orthogonal else BorderedCholesky
+                found.append((own, bordered(core, count, width) if count else core))
+    # A method that keeps its digits is worth twice the time.
+    return min(found, key=lambda pair: pair[1].cost / (1 + pair[1].is_orthogonal), default=None)
+
+
+def _cores(rows: Rows, best: float) -> list[BandedQR | SparseCholesky]:
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    (starts, columns), width = rows.pattern, rows.sparse.shape[1]
+    is_hub = np.bincount(columns, minlength=width) > 30 + 3 * np.sqrt(len(starts))
+    hubs, others = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
+    cores: list[Any] = []
+    if len(hubs) <= _MOST_FULL:
+        cores.append(BandedQR(rows, np.r_[others, hubs] if len(hubs) else None, len(hubs)))
+        if cores[0].band <= _NARROW:
+            return cores
+    if (products := np.square(np.diff(starts), dtype=float).sum()) > min(_MOST_PRODUCTS, best / 3):
+        return []
+    ones = sp.csr_array((np.ones(len(columns), np.float32), columns, starts), rows.sparse.shape)
+    pattern = sp.csr_array(ones.T @ ones)
+    if cores and products < _NARROW**2 * len(starts):
+        order = others[reverse_cuthill_mckee(pattern[others][:, others] if len(hubs) else pattern, True)]
+        if (banded := BandedQR(rows, np.r_[order, hubs], len(hubs))).band <= _NARROW:
+            return [banded]
+    sparse = SparseCholesky(rows, pattern, hubs) if width <= _MOST_SPARSE else None
+    return [sparse] if sparse is not None and sparse.cost < np.inf else []

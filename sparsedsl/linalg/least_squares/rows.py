@@ -1,0 +1,114 @@
+"""A matrix whose rows are each sparse or dense, and what a method of solving with it must do."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ...arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`sparse` has all the rows, sorted, and is empty in those `at_dense`.
+
+    These are `dense`, in C order and on the leading columns, times their `roots`.
+    """
+
+    sparse: Any
+    dense: Array
+    at_dense: Array
+    roots: Array | float = 1.0
+
+    @cached_property
+    def transposed(self) -> Any:
+        return self.sparse.T
+
+    @cached_property
+    def pattern(self) -> tuple[Array, Array]:
+        """In the one type that kernels take."""
+        return self.sparse.indptr.astype(np.int64, copy=False), self.sparse.indices.astype(np.int64, copy=False)
+
+    def with_values(self, values: Array, roots: Array) -> "Rows":
+        """For the sparse entries, and other roots."""
+        sparse = copy.copy(self.sparse)
+        sparse.data = values
+        return self._twin(sparse, self.dense, self.at_dense, roots)
+
+    def without_dense(self) -> "Rows":
+        return self._twin(self.sparse, self.dense[:0], self.at_dense[:0])
+
+    def _twin(self, *fields: Any) -> "Rows":
+        twin = Rows(*fields)
+        vars(twin)["pattern"] = self.pattern
+        return twin
+
+    def times(self, direction: Array) -> Array:
+        out = self.sparse @ direction
+        out[self.at_dense] = self.dense_times(direction)
+        return out
+
+    def transposed_times(self, residual: Array) -> Array:
+        return self.add_dense_pull(self.transposed @ residual, residual[self.at_dense])
+
+    def dense_times(self, direction: Array) -> Array:
+        return _product(self.dense, direction[: self.dense.shape[1]], 1) * self.roots
+
+    def add_dense_pull(self, out: Array, residual: Array) -> Array:
+        out[: self.dense.shape[1]] += _product(self.dense, residual * self.roots, 0)
+        return out
+
+    def toarray(self) -> Array:
+        out = self.sparse.toarray()
+        out[self.at_dense, : self.dense.shape[1]] = self.dense * np.reshape(self.roots, (-1, 1))
+        return out
+
+    def made_dense(self, flags: Array) -> "Rows":
+        """With these rows dense too."""
+        if not len(new := np.flatnonzero(flags & (np.diff(self.sparse.indptr) > 0))):
+            return self
+        moved, kept = self.sparse[new], np.repeat(~flags, np.diff(self.sparse.indptr))
+        dense = np.zeros((len(self.dense) + len(new), max(self.dense.shape[1], moved.indices.max() + 1)))
+        dense[: len(self.dense), : self.dense.shape[1]] = self.dense
+        dense[len(self.dense) :] = moved[:, : dense.shape[1]].toarray()
+        starts = np.r_[0, kept.cumsum()][self.sparse.indptr]
+        sparse = sp.csr_array((self.sparse.data[kept], self.sparse.indices[kept], starts), self.sparse.shape)
+        return replace(self, sparse=sparse, dense=dense, at_dense=np.r_[self.at_dense, new])
+
+
+def _product(matrix: Array, vector: Array, is_forwards: int) -> Array:
+    """By SciPy's BLAS, as the factors are. NumPy's has threads of its own, which would spin beside them."""
+    from scipy.linalg.blas import dgemv
+
+    return dgemv(1.0, matrix.T, vector, trans=is_forwards) if matrix.size else np.zeros(matrix.shape[1 - is_forwards])
+
+
+def gram_of_columns(matrix: Array, onto: Array | None = None) -> Array:
+    """The lower half, for a matrix in C order. It may be added to another in place."""
+    from scipy.linalg.blas import dsyrk
+
+    out = np.zeros((matrix.shape[1],) * 2) if onto is None else onto
+    return dsyrk(1.0, matrix.T, 1.0, out.T, overwrite_c=True).T if matrix.size else out
+
+
+class LeastSquares(ABC):
+    """It minimises `gradient @ d + |B d + shift|^2 / 2 + ridge @ d^2 / 2`, for rows B of one pattern."""
+
+    cost: float  # of a factor and a few solves, in about nanoseconds
+    is_orthogonal = False  # whether it keeps its digits at any weights
+    is_lost = False  # whether the last solve fell short
+
+    @abstractmethod
+    def factor(self, rows: Rows, ridge: Array) -> None: ...
+
+    @abstractmethod
+    def solve(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
+        """d, and B d + shift. The minimum may be missed by about `error`."""
+
+    def inverse_products(self, columns: Array) -> Array:
+        """The lower half of C' inv(B' B + ridge) C, for columns C in C order, which are overwritten."""
+        raise NotImplementedError

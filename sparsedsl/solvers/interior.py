@@ -1,0 +1,41 @@
+"""The interior-point solver, for kinks and 2-norms of sparse or dense maps."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..form.form import Form
+from . import tuning
+from .base import atoms_without
+from .driver import drive
+from .monitor import Monitor
+from .splitting import Splitting, admm
+
+
+class Interior(Splitting):
+    name = "interior"
+    copies_design = True
+
+    def refusal(self, form: Form) -> str | None:
+        unwritten = (f"{name} has no form in kinks and cones" for name in atoms_without(form, "_write"))
+        return super().refusal(form) or next(unwritten, None)
+
+    def drawback(self, form: Form) -> str | None:
+        for penalty in form.penalties:
+            if any(layer.ord not in (2, np.inf) for layer in penalty.layers):
+                return "the cones of a p-norm would be dense"
+            for placed in penalty.opaque:
+                if not placed.atom.is_set:
+                    return f"{placed.atom.name} takes many more unknowns than its prox does"
+        loss = form.loss
+        if loss.has("curvature") and not loss.curvature(np.zeros(loss.shape)).is_diagonal:
+            return f"{loss.name} has a dense Hessian"
+        return None
+
+    def method(self, form: Form) -> str:
+        return "Mehrotra's interior-point method on a banded, sparse or dense factor, with a crossover to exact zeros"
+
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        """ADMM goes first where the factor is very costly, and takes over where the central path is blocked."""
+        drive(form, x, monitor, admm, interior_leads=tuning.CHEAP_INTERIOR)
