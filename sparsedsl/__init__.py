@@ -25,6 +25,7 @@ from .penalties.entrywise import L1, Box, NonNegative, Ridge
 from .penalties.exclusive import ExclusiveLasso
 from .penalties.latent import LatentGroupNorm
 from .penalties.maximum import MaxPenalty
+from .penalties.monotone import Monotone
 from .penalties.norms import L21, GroupNorm, Norm
 from .penalties.nuclear import NuclearNorm
 from .penalties.separable import EntryPenalty, GroupPenalty
@@ -74,6 +75,7 @@ __all__ = [
     "Loss",
     "MaxPenalty",
     "ModelError",
+    "Monotone",
     "MultinomialLoss",
     "NonNegative",
     "Norm",

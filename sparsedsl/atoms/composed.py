@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape
 from ..structure.edges import Edges
 from ..structure.index_sets import IndexSets
+from ..structure.stencils import Stencil
 from ..structure.ties import Ties, are_tied
 from .base import Atom, Conic
 from .entrywise import Magnitudes
@@ -32,7 +33,8 @@ class Composed(Atom):
         return self.atom.value((self.matrix @ x.ravel()).reshape(self.shape))
 
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
-        return self.atom.to_cvxpy(self.matrix @ x, self.shape)
+        matrix = self.matrix.matrix if isinstance(self.matrix, Stencil) else self.matrix
+        return self.atom.to_cvxpy(matrix @ x, self.shape)
 
     def finite_and_fixed(self, shape: Shape) -> list[Atom]:
         return [replace(self, atom=atom) for atom in self.atom.finite_and_fixed(self.shape)]

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, inner, offsets
 from ..form.form import Form
+from ..form.grid import Grid
 from ..kernels.threads import serial_blas
 from ..language.data_term import Curvature
 from ..linalg.factors import (
@@ -27,7 +28,8 @@ from ..storage.columns import Columns, are_swamped, cheapest, dense, sampled_row
 from ..storage.design import Design, column_squares
 from ..storage.in_memory import held
 from ..storage.views import Subset
-from .routing import Routing
+from .links import Link
+from .routing import GridRouting, Routing
 
 # The cosine between the dual point and a free column that counts as rounding.
 _ORTHOGONAL = 2e-14
@@ -85,22 +87,25 @@ class Orthogonaliser:
         self.mask = np.broadcast_to(pinned[self.rows], (len(self.rows), form.shape[1]))
         self.places = np.nonzero(self.mask)
         self.design: Design = Subset(form.design, self.rows)
-        self.columns: Any = _centred(form, self.rows) if form.design.can_hold(len(self.rows)) else None
+        self.columns: Any = _centred(form, self.rows) if self._may_hold() else None
         if self.columns is not None:
             self.design = held(self.columns)
         entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]
-        self.links = [coupling.transposed[entries] for coupling in form.couplings]
+        self.entries, self.links = entries, [Link(coupling, entries) for coupling in form.couplings]
         weights = np.ones(self.design.shape[0]) * (1.0 if (used := form.loss.rows_in_use) is None else used)
         self.lengths = np.sqrt(column_squares(self.design, weights))[self.places[0]]
         self.is_uneven = _is_uneven(self.columns)[self.places[0]] if self.columns is not None else np.zeros(0, bool)
         self.magnitudes = abs(self.columns) if self.columns is not None and self.is_uneven.any() else None
-        self.link_lengths = [np.sqrt(link.multiply(link).sum(axis=1)) for link in self.links]
-        self.is_linked = any(link.nnz for link in self.links)
+        self.is_linked = any(link.lengths.any() for link in self.links)
         self.is_thin = sp.issparse(self.columns) and self._is_sparse_system()
         self.factorises = self.is_thin and not is_close
         # Moving theta costs the bound a second-order amount, and moving the other duals a first-order one.
         self.tries_alone = not self.is_linked or (len(self.rows) <= self.design.shape[0] and self._is_cheap_alone())
         self._moves: dict[bool, _Move] = {}
+
+    def _may_hold(self) -> bool:
+        design = self.form.design
+        return self.rows.tolist() == [self.form.ones] if design.is_operator else design.can_hold(len(self.rows))
 
     def _is_sparse_system(self) -> bool:
         products, count = fill(self.columns.T) * self.form.shape[1], len(self.places[0])
@@ -139,8 +144,8 @@ class Orthogonaliser:
             if self.magnitudes is not None:  # a huge entry, where theta is zero, would excuse any residual
                 terms = (self.magnitudes.T @ np.abs(theta))[self.places]
                 allowed = np.where(self.is_uneven, np.minimum(allowed, _UNEVEN * terms), allowed)
-            for lengths, dual in zip(self.link_lengths, duals, strict=True):
-                allowed += lengths * np.sqrt(inner(dual, dual))
+            for link, dual in zip(self.links, duals, strict=True):
+                allowed += link.lengths * np.sqrt(inner(dual, dual))
             if not np.isfinite(allowed).all():  # a length that has overflowed would excuse any residual
                 break
             if (np.abs(residual) <= _ORTHOGONAL * allowed).all():
@@ -154,16 +159,22 @@ class Orthogonaliser:
         return None
 
     @cached_property
-    def _routing(self) -> Routing:
-        return Routing(self.form.couplings, self.links)
+    def _routing(self) -> Routing | GridRouting:
+        couplings = self.form.couplings
+        grids = [number for number, own in enumerate(couplings) if isinstance(own, Grid) and not own.is_void]
+        if grids:
+            return GridRouting(couplings, grids[0], self.entries)
+        return Routing(couplings, [link.matrix for link in self.links])
 
     def _move(self, curvature: Curvature, metrics: Sequence[Array]) -> _Move:
         routing = None
         # A long row, as of a sum, would make the system dense.
+        has_grid = any(isinstance(coupling, Grid) for coupling in self.form.couplings)
         if (
             metrics
             and len(self.places[0]) > _FEW
-            and (not self.factorises or sum(map(fill, self.links)) > MOST_SPARSE_FILL)
+            and not any(coupling.is_operator for coupling in self.form.couplings)
+            and (has_grid or not self.factorises or sum(fill(link.matrix) for link in self.links) > MOST_SPARSE_FILL)
         ):
             routing = self._routing
             if routing.basis.shape[1] > _FEW // 4 and (direct := self._by_least_squares(curvature, metrics)):
@@ -187,7 +198,9 @@ class Orthogonaliser:
         n, roots = self.columns.shape[0], np.sqrt(np.vstack([curvature.diagonal, *metrics]))
         is_sparse, count = sp.issparse(self.columns), len(self.rows)
         own = self.columns if is_sparse else sp.csr_array((n, count))
-        sparse = sp.csr_array(sp.vstack([own, *(link.T for link in self.links)]).multiply(roots)).sorted_indices()
+        sparse = sp.csr_array(
+            sp.vstack([own, *(link.matrix.T for link in self.links)]).multiply(roots)
+        ).sorted_indices()
         block = np.zeros((0, 0)) if is_sparse else np.ascontiguousarray(self.columns * roots[:n])
         flags = np.ones(len(roots), bool)
         if not (
@@ -211,17 +224,21 @@ class Orthogonaliser:
 
     def _pull(self, theta: Array, duals: Sequence[Array]) -> Array:
         pulled = self.design.transposed_times(theta)[self.places]
-        return sum((link @ dual[:, 0] for link, dual in zip(self.links, duals, strict=False)), pulled)
+        return sum((link.pulled(dual) for link, dual in zip(self.links, duals, strict=False)), pulled)
 
     def _push(self, move: Array, curvature: Curvature, metrics: Sequence[Array]) -> tuple[Array, list[Array]]:
         W = np.zeros(self.mask.shape)
         W[self.places] = move
-        changes = [metric * (link.T @ move)[:, None] for link, metric in zip(self.links, metrics, strict=False)]
+        changes = [metric * link.pushed(move) for link, metric in zip(self.links, metrics, strict=False)]
         return curvature.times(self.design.times(W)), changes
 
     def _solver(self, curvature: Curvature, metrics: Sequence[Array]) -> Solve:
         columns, (rows, outputs), k = self.columns, self.places, self.mask.shape[1]
-        linked = [link.multiply(metric.T) @ link.T for link, metric in zip(self.links, metrics, strict=False)]
+        if metrics and self.form.has_operator:
+            return self._reduced(curvature, metrics, sp.eye_array(len(rows), format="csr"))
+        linked = [
+            link.matrix.multiply(metric.T) @ link.matrix.T for link, metric in zip(self.links, metrics, strict=False)
+        ]
         if self.is_thin and len(rows) > _FEW and curvature.is_diagonal:
             return factorised(sum(linked, sparse_hessian(columns, curvature.diagonal, k, rows * k + outputs)))
         if columns is not None:
@@ -248,6 +265,6 @@ class Orthogonaliser:
         else:
             diagonal = abs(transposed) @ column_squares(self.design, curvature.diagonal.mean(axis=1))[self.places[0]]
             for link, metric in zip(self.links, metrics, strict=False):
-                diagonal += (transposed @ link).power(2) @ metric[:, 0]
+                diagonal += link.squares(transposed, metric[:, 0])
             solve = conjugate_gradients(apply, jacobi(diagonal[:, None]), 1e-8, 200)
         return lambda right: basis @ solve(transposed @ right)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, offsets
 from ..form.form import Coupling
+from ..form.grid import Grid
 from ..form.ties import pairs_of
 from ..kernels.spanning import carry, span
 
@@ -47,6 +48,27 @@ class Routing:
         carry(self.nodes, self.parents, self.gains, gathered)
         change[self.rows, 0] = gathered[self.nodes] / self.pivots
         return [dual - own for dual, own in zip(duals, np.split(change, self.starts[1:-1]), strict=True)]
+
+
+class GridRouting:
+    """The same through one grid, by the least change of its dual. A channel's sum is all that it cannot cancel."""
+
+    def __init__(self, couplings: Sequence[Coupling], number: int, entries: Array) -> None:
+        grid = couplings[number]
+        assert isinstance(grid, Grid)
+        self.grid, self.number, self.entries = grid, number, entries
+        labels, channels = grid.stencil.channels + np.arange(grid.size), grid.stencil.planes(grid.positions)
+        labels[channels.reshape(len(channels), -1)] = np.arange(len(channels))[:, None]
+        used, labels = np.unique(labels[entries], return_inverse=True)
+        self.basis = sp.csr_array(
+            (np.ones(len(entries)), labels, np.arange(len(entries) + 1)), (len(entries), len(used))
+        )
+
+    def cancelled(self, remainder: Array, duals: Sequence[Array]) -> list[Array]:
+        spread, duals = np.zeros(self.grid.size), list(duals)
+        spread[self.entries] = remainder
+        duals[self.number] = duals[self.number] - self.grid.stencil.least_preimage(spread[self.grid.entries])[:, None]
+        return duals
 
 
 def _room(coupling: Coupling) -> Array:

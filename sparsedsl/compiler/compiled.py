@@ -28,6 +28,7 @@ from .links import MOST_APART, Mapped, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
 from .picks import without_factors
+from .stencils import Chains, Image, declared, recognised_order
 
 
 class Compiled:
@@ -45,12 +46,16 @@ class Compiled:
         direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
         mapped: list[Mapped] = []
         self.graphs: list[Graph] = []
+        self.stencils: list[Image | Chains] = []
         size = layout.shape[0] * layout.shape[1]
         has_many_graphs = sum(isinstance(piece.function, Differences) for piece in pieces) > MOST_APART
         for piece in pieces:
             if isinstance(piece.function, DataTerm):
                 continue
             atom, expression, weight = piece.function, piece.expression, self._weight(piece)
+            if stencil := declared(piece, weight, layout):
+                self.stencils.append(stencil)
+                continue
             if isinstance(atom, Differences):
                 if (atom.joint or not has_many_graphs) and (placement := layout.placement(expression)) is not None:
                     self.graphs += [Graph.declared(weight, atom, placement, size)] * bool(len(atom.edges))
@@ -69,6 +74,9 @@ class Compiled:
         differences = [term for term in mapped if is_difference(term)]
         self.graphs += [recognised(differences, size)] if differences else []
         self._recognises_graph = bool(differences)
+        order, mapped = recognised_order(mapped, size)
+        self.stencils += [order] if order else []
+        self._recognises_order = order is not None
         self.links = loose_links(self.merged) + mapped_links([term for term in mapped if not is_difference(term)])
 
     def _weight(self, piece: Piece) -> Multiplier:
@@ -125,7 +133,7 @@ class Compiled:
             )
             for k in self.links
         ]
-        couplings += [graph.coupling(values) for graph in self.graphs]
+        couplings += [own.coupling(values) for own in (*self.graphs, *self.stencils)]
         # Every priced form has the same couplings.
         return couplings if self.model.budgets else [coupling for coupling in couplings if not coupling.is_void]
 
@@ -153,11 +161,13 @@ class Compiled:
         lines = [f"{form.loss.name} on a {storage} {n:,} x {p:,} design{extras}"] if n else []
         lines += self.merged.describe()
         lines += [f"{line}, coupled: {link.reason}" for link in self.links for line in link.merged.describe()]
-        lines += [graph.describe() for graph in self.graphs]
+        lines += [own.describe() for own in (*self.graphs, *self.stencils)]
         lines += [limit.describe() for limit in self.limits]
         free = form.penalty.free & ~form.counted
         for link in self.links:
             free.flat[link.matrix.indices] = False
+        for stencil in self.stencils:
+            free.flat[stencil.coupling(None).reached] = False
         for graph in self.graphs:
             free.flat[graph.positions[np.concatenate(graph.edges.ends)]] = False
         if form.ones is not None:
@@ -186,6 +196,8 @@ class Compiled:
             lines.append(f"stack losses: {len(self._losses)} losses are one, over their stacked predictions")
         if self._recognises_graph:
             lines.append("recognise a graph: each row of a matrix under L1 is the difference or sum of two entries")
+        if self._recognises_order:
+            lines.append("recognise an order: the constraints that compare two entries are chains")
         if self.model.budgets:
             lines.append("price budgets: each bounded term joins the objective with a multiplier")
         return lines + self.merged.rewrites

@@ -19,13 +19,14 @@ from ..language.claims import firm_claims
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.data_term import DataTerm, RowSum
 from ..language.expressions import Expression, Point, Variable, labels_along
-from ..language.linear_maps import Gather, Mix
+from ..language.linear_maps import Gather, Mix, Stencilled
 from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.scalars import Multiplier, Parameter, Sweep, Values, parameter_values
 from ..language.terms import Sum, Term, leaves
 from ..storage.labels import Labels, is_count, leading
 from ..structure.axis import Domain
+from ..structure.stencils import Stencil
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +64,17 @@ class Piece:
 def unwrapped(atom: Atom, expression: Expression) -> tuple[Atom, Expression]:
     """The same function, with any linear map moved from the atom into the expression."""
     while isinstance(atom, Composed):
-        matrix = sp.csr_array(atom.matrix)
-        picks = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
-        step = Gather(matrix.indices.astype(np.int64), matrix.shape[1]) if picks else Mix(matrix)
-        expression = expression._mapped(step, atom.shape, expression._formula())
+        expression = expression._mapped(_step_of(atom.matrix), atom.shape, expression._formula())
         atom = atom.atom
     return atom, expression
+
+
+def _step_of(matrix: Any) -> Gather | Mix:
+    if isinstance(matrix, Stencil):
+        return Stencilled(matrix)
+    matrix = sp.csr_array(matrix)
+    picks = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
+    return Gather(matrix.indices.astype(np.int64), matrix.shape[1]) if picks else Mix(matrix)
 
 
 def standardised(variable: Variable, value: Array) -> Array:

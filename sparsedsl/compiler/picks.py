@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.entrywise import flat
 from ..language.expressions import Expression, Variable
-from ..language.linear_maps import Entries, Mix, entries_of, is_simple, mix_of
+from ..language.linear_maps import Entries, Mix, Stencilled, entries_of, is_simple, mix_of
 from .model import Piece
 
 
@@ -28,7 +28,9 @@ def picks_of(expression: Expression) -> list[Pick] | None:
     """None unless each place of the linear part holds at most one entry, and each entry is in at most one place."""
     found: dict[Variable, list[Entries]] = {}
     for variable, chain in expression._parts:
-        if not is_simple(chain) or (chain and isinstance(chain[0], Mix) and chain[0].matrix.nnz > expression.size):
+        if not is_simple(chain) or (chain and isinstance(chain[0], Stencilled)):
+            return None
+        if chain and isinstance(chain[0], Mix) and chain[0].matrix.nnz > expression.size:
             return None
         found.setdefault(variable, []).append(entries_of(chain, variable.size))
     picks = []

@@ -13,18 +13,57 @@ from ..language.data_term import DataTerm
 from ..storage.design import Design
 from ..storage.in_memory import DenseDesign
 from .limit import Limit
-from .regulariser import Regulariser
+from .regulariser import Placed, Regulariser
 from .stacked import Stacked
+from .ties import pairs_of
 
 
 class Coupling:
     """A penalty or a set on a linear map of the flat x. `reason` says why it is no part of the direct prox."""
 
+    is_operator = False
+    has_matrix = True  # at hand. If not, `matrix` writes it out
+
     def __init__(self, matrix: Any, offset: Array, penalty: Regulariser, reason: str) -> None:
         self.matrix, self.offset, self.penalty, self.reason = matrix, offset, penalty, reason
 
+    def times(self, x: Array) -> Array:
+        return self.matrix @ x.reshape(-1, 1)
+
     def argument(self, x: Array) -> Array:
-        return (self.matrix @ x.ravel() + self.offset)[:, None]
+        return self.times(x) + self.offset[:, None]
+
+    def pulled(self, dual: Array) -> Array:
+        """The adjoint of `times`."""
+        return self.transposed @ dual
+
+    def row_squares(self, weights: Array) -> Array:
+        """Each row's sum of squares, with a weight for each entry of x."""
+        return self.matrix.power(2) @ weights
+
+    @cached_property
+    def column_lengths(self) -> Array:
+        """Roughly, for a coupling that has no matrix."""
+        return np.sqrt(self.matrix.power(2).sum(axis=0))
+
+    @property
+    def reached(self) -> Array:
+        """The flat entries of x on which it depends. They may repeat."""
+        return self.matrix.indices
+
+    def pairs(self) -> tuple[Array, Array, Array, Array]:
+        """As `pairs_of`. A row with one entry ties it to minus itself."""
+        matrix = self.matrix
+        singles = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        singles = singles[matrix.data[matrix.indptr[singles]] != 0]
+        entries = matrix.indices[matrix.indptr[singles]].astype(np.int64)
+        parts = zip(pairs_of(matrix), (singles, entries, entries, np.full(len(singles), -1.0)), strict=True)
+        rows, tails, heads, signs = map(np.concatenate, parts)
+        return rows, tails, heads, signs
+
+    @property
+    def opaque(self) -> Sequence[Placed]:
+        return self.penalty.opaque
 
     def on_entries(self, entries: Array) -> "Coupling":
         """For an x that has only these flat entries, the others being zero."""
@@ -88,8 +127,12 @@ class Form:
         """The row `ones`, if nothing but the loss depends on it."""
         if self.ones is None or not self.penalty.free[self.ones].all():
             return None
-        entries = slice(self.ones * self.shape[1], (self.ones + 1) * self.shape[1])
-        return None if any(coupling.transposed[entries].nnz for coupling in self.couplings) else self.ones
+        return None if any(self.ones in coupling.reached // self.shape[1] for coupling in self.couplings) else self.ones
+
+    @property
+    def has_operator(self) -> bool:
+        """Whether the design or a coupling may only be applied."""
+        return self.design.is_operator or any(coupling.is_operator for coupling in self.couplings)
 
     @property
     def penalties(self) -> list[Regulariser]:
@@ -106,7 +149,7 @@ class Form:
     def add_pulls(self, gradient: Array, duals: Sequence[Array]) -> Array:
         """The same array, plus each coupling's dual as it acts on x. With no duals it stays as it is."""
         for coupling, dual in zip(self.couplings, duals, strict=False):
-            gradient += (coupling.transposed @ dual).reshape(gradient.shape)
+            gradient += coupling.pulled(dual).reshape(gradient.shape)
         return gradient
 
     def predictions(self, x: Array) -> Array:

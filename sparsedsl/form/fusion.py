@@ -82,6 +82,7 @@ class Fusion(Coupling):
 
     reason = "fused entries are not separable"
     is_smooth = has_sets = False
+    opaque = ()
 
     def __init__(self, graph: Lanes, weights: Array) -> None:
         self.graph, self.weights = graph, weights

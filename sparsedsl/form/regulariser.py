@@ -132,6 +132,19 @@ class Regulariser:
         """Whether every bound is 0 or infinite, as it is where there are none."""
         return all((np.isinf(bound) | (bound == 0)).all() for bound in self.bounds or ())
 
+    def uniform_terms(self, entries: Array | slice) -> tuple[float, float, float] | None:
+        """The weight of the magnitudes and the two bounds, if they are the same on these flat entries, which no group
+        reaches."""
+        if not self.is_entrywise and np.broadcast_to(self.joint, self.shape).ravel()[entries].any():
+            return None
+        found = []
+        for values, default in zip((self.l1, *(self.bounds or (None, None))), (0.0, -np.inf, np.inf), strict=True):
+            own = np.full(1, default) if values is None else np.broadcast_to(values, self.shape).ravel()[entries]
+            if own.min() != own.max():
+                return None
+            found.append(float(own[0]))
+        return found[0], found[1], found[2]
+
     def sets_alone(self) -> "Regulariser":
         return Regulariser(self.shape, bounds=self.bounds, opaque=[o for o in self.opaque if o.atom.is_set])
 

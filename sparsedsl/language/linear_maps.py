@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..size_limits import check_size
 from ..storage.design import Design
+from ..structure.stencils import Stencil
 
 Entries = tuple[Array, Array, Array]  # a sparse matrix's rows, columns and values
 _WIDE = 20_000  # columns, past which SciPy's scratch row costs more than a small product does
@@ -65,6 +66,20 @@ class Mix:
     after = to_cvxpy = apply
 
 
+class Stencilled(Mix):
+    """Its matrix is made only if it is asked for."""
+
+    def __init__(self, stencil: Stencil) -> None:
+        self.stencil = stencil
+
+    @property
+    def matrix(self) -> Any:  # type: ignore[override]
+        return self.stencil.matrix
+
+    def apply(self, x: Array) -> Array:
+        return self.stencil @ x
+
+
 @dataclass(frozen=True, eq=False)
 class Product:
     """A user's matrix times x, which is taken as a matrix with `outputs` columns."""
@@ -106,7 +121,7 @@ Chain = tuple[LinearMap, ...]  # applied first to last
 
 def extended(chain: Chain, step: LinearMap) -> Chain:
     """The chain followed by a step. Neighbouring gathers and mixes fuse."""
-    if not chain or isinstance(step, Product) or isinstance(last := chain[-1], Product):
+    if not chain or isinstance(step, Product | Stencilled) or isinstance(last := chain[-1], Product):
         return (*chain, step)
     if isinstance(last, Gather) and isinstance(step, Gather):
         return (*chain[:-1], Gather(last.positions[step.positions], last.width))

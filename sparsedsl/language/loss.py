@@ -164,6 +164,10 @@ class Loss(Term):
         if len(shape) not in (1, 2) or shape[0] != n:
             raise ModelError(f"X has {n} rows, but y has shape {shape}. Give one value or one row of y for each.")
         self._coef = _coefficients((p, *shape[1:]), _feature_labels(names, design.labels, p), outputs)
+        if self._standardize and design.is_operator:
+            raise ModelError(
+                "standardize=True needs X's columns, and a LinearOperator is only applied. Scale it yourself."
+            )
         if self._standardize:
             self._coef._scale = column_scales(design, sample_weights(self))
         z = multiplied(design, self._coef, "X")

@@ -1,12 +1,12 @@
 """Penalties on differences between neighbours."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Array
 from ..atoms import Composed, Differences, Edges, GroupNorms, IndexSets, Magnitudes, Squares
@@ -15,8 +15,11 @@ from ..errors import ModelError
 from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
 from ..options import checked_choice, is_position
-from ..structure.axis import Domain, axis_of
+from ..storage.labels import order_of, row_index
+from ..storage.reading import as_finite
+from ..structure.axis import Axis, Domain, axis_of
 from ..structure.graphs import read_graph
+from ..structure.stencils import Gradient
 from .options import checked_axis
 
 # Past this order the differences' coefficients are not exact in floating point.
@@ -109,32 +112,54 @@ class Laplacian(_OnGraph):
 
 
 class TotalVariation(Penalty):
-    """Over all entries, the 1-norm of the forward differences along all axes; with `isotropic`, their 2-norm."""
+    """Over all entries, the 1-norm of the forward differences along all axes; with `isotropic`, their 2-norm.
 
-    def __init__(self, x: Expression | None = None, *, isotropic: bool = False) -> None:
+    No differences are taken along `channel_axis`, and with `isotropic` a pixel's 2-norm runs over its channels too.
+    """
+
+    _channel_axis: int | None = None
+
+    def __init__(
+        self, x: Expression | None = None, *, isotropic: bool = False, channel_axis: int | None = None
+    ) -> None:
         super().__init__(x)
         self._isotropic = bool(checked_choice("isotropic", isotropic, (False, True)))
-        ord = 2 if isotropic else 1
+        if channel_axis is not None and not is_position(channel_axis):
+            raise ModelError(f"channel_axis is the number of an axis, such as -1, or None, not {channel_axis!r}.")
+        self._channel_axis, ord = None if channel_axis is None else int(channel_axis), 2 if isotropic else 1
         self.notation = f"sum_j |grad <x>[j]|_{ord}", rf"\sum_j \left\|\nabla <x>_j\right\|_{ord}"
 
+    def _channels_of(self, domain: Domain) -> int | None:
+        axis, count = self._channel_axis, len(domain.shape)
+        if axis is not None and not -count <= axis < count:
+            raise ModelError(
+                f"channel_axis is {axis}, but the argument has shape {domain.shape}. Name one of its axes."
+            )
+        return None if axis is None else axis % count
+
     def _differences(self, domain: Domain) -> Differences:
-        return Differences(Edges.grid(domain.shape))
+        return Differences(Edges.grid(domain.shape, self._channels_of(domain)))
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
-        edges = Edges.grid(domain.shape)
-        if not self._isotropic or edges.listed is None:
-            return [Differences(edges)] if len(edges) else []
-        tails = edges.ends[0]
-        counts = np.bincount(tails)
-        gradients = IndexSets.listed(counts[counts > 0], np.arange(len(edges)))
-        matrix = edges.matrix()[np.argsort(tails, kind="stable")]
-        return [Composed(GroupNorms(gradients, np.ones(len(gradients))), matrix, (len(edges),))]
+        gradient = Gradient(domain.shape, self._channels_of(domain))
+        height = gradient.image_shape[0]
+        if not self._isotropic or height < 2:
+            return [self._differences(domain)] if height else []
+        whole = IndexSets.listed(np.array([height]), np.arange(height))
+        return [Composed(GroupNorms(whole, np.ones(1), axis=0), gradient, gradient.image_shape)]
 
 
 class TrendFilter(Penalty):
-    """The sum of abs(diff(x, order + 1)) along an axis: order 0 is piecewise constant, and 1 piecewise linear."""
+    """The sum of abs(diff(x, order + 1)) along an axis: order 0 is piecewise constant, and 1 piecewise linear.
 
-    def __init__(self, order: int, x: Expression | None = None, *, axis: int = 0) -> None:
+    With distinct `positions` t, in any order, the pieces are polynomials in t. The differences are then
+    `D_(k+1) = D_1 diag(k / (t[i + k] - t[i])) D_k`, which the positions 0, 1, 2, ... leave as they are.
+    """
+
+    _positions: Array | None = None
+    _position_labels: Sequence[Any] | None = None
+
+    def __init__(self, order: int, x: Expression | None = None, *, axis: int = 0, positions: Any = None) -> None:
         refuse_expression(order, "TrendFilter(order, x)")
         if not is_position(order) or not 0 <= order <= _HIGHEST_ORDER:
             raise ModelError(
@@ -143,17 +168,76 @@ class TrendFilter(Penalty):
             )
         super().__init__(x)
         self._order, self._axis = int(order), checked_axis(axis)
-        along = ", axis=1" * self._axis
+        if positions is not None:
+            self._positions, index = _checked_positions(positions), row_index(positions, "positions")
+            self._position_labels = None if index is None else list(index)
+        along = ", axis=1" * self._axis + ", positions" * (positions is not None)
         self.notation = f"|diff(<x>, {order + 1}{along})|_1", rf"\left\|\Delta^{{{order + 1}}} <x>\right\|_1"
 
+    def _positions_on(self, axis: Axis) -> Array:
+        assert self._positions is not None
+        order = order_of(self._position_labels, axis.labels, "positions", "the variables")
+        if len(positions := self._positions if order is None else self._positions[order]) != axis.size:
+            raise ModelError(
+                f"There are {len(positions)} positions, but the axis has {axis.size} entries. Give one each."
+            )
+        return positions
+
     def atoms(self, domain: Domain) -> Sequence[Atom]:
-        size, n = axis_of(domain, self._axis, "TrendFilter").size, self._order + 1
+        axis, n = axis_of(domain, self._axis, "TrendFilter"), self._order + 1
+        size, t = axis.size, None if self._positions is None else self._positions_on(axis)
         if size <= n:
             return []
+        order = np.arange(size) if t is None else np.argsort(t)
         if n == 1:
-            return [Differences(Edges.chain(size), self._axis)]
-        stencil = [float((-1) ** (n - i) * math.comb(n, i)) for i in range(n + 1)]
-        band = sp.diags_array(stencil, offsets=range(n + 1), shape=(size - n, size))
-        slices = sp.eye_array(domain.size // size)
-        matrix = sp.kron(*((slices, band) if self._axis else (band, slices)), format="csr")
+            is_sorted = t is None or (np.diff(t) > 0).all()
+            edges = Edges.chain(size) if is_sorted else Edges(size, (order[:-1], order[1:]), np.ones(1))
+            return [Differences(edges, self._axis)]
+        stencils = _stencils(np.arange(n + 1.0) if t is None else t[order], n)
+        columns, values = (
+            sliding_window_view(order, n + 1).ravel(),
+            np.broadcast_to(stencils, (size - n, n + 1)).flatten(),
+        )
+        band = sp.csr_array((values, columns.copy(), (n + 1) * np.arange(size - n + 1)), (size - n, size))
+        matrix = along_axis(band, domain, self._axis)
         return [Composed(Magnitudes(np.ones(())), matrix, matrix.shape[:1])]
+
+
+def along_axis(matrix: Any, domain: Domain, axis: int) -> Any:
+    """On the flat argument, what applies the matrix to each of its slices along an axis."""
+    slices = sp.eye_array(domain.size // matrix.shape[1])
+    return (
+        matrix
+        if domain.size == matrix.shape[1]
+        else sp.kron(*((slices, matrix) if axis else (matrix, slices)), format="csr")
+    )
+
+
+def _stencils(t: Array, count: int) -> Array:
+    """A row for each difference of this order, with its coefficients on its neighbouring points."""
+    rows = np.ones((len(t), 1))
+    with np.errstate(all="ignore"):
+        for k in range(count):
+            rows = rows * (k / (t[k:] - t[:-k]))[:, None] if k else rows
+            rows = np.pad(rows[1:], [(0, 0), (1, 0)]) - np.pad(rows[:-1], [(0, 0), (0, 1)])
+    if not np.isfinite(rows).all():
+        raise ModelError(
+            "The positions are so close that their differences overflow. Rescale them, or lower the order."
+        )
+    return rows
+
+
+def _checked_positions(positions: Any) -> Array:
+    if np.asarray(positions).dtype.kind in "mM":
+        raise ModelError(
+            "positions are numbers, whose unit sets that of lam. For dates, pass days since the first one."
+        )
+    values = np.array(as_finite(positions, "positions"))
+    if values.ndim != 1:
+        raise ModelError(f"positions has one number for each entry along the axis, not shape {values.shape}.")
+    for place in np.flatnonzero(np.diff(ordered := np.sort(values)) == 0)[:1]:
+        raise ModelError(
+            f"positions must be distinct, but {ordered[place]:g} repeats. Average the responses at each position, "
+            "and pass their counts as sample_weight."
+        )
+    return values

@@ -9,6 +9,7 @@ from ..solvers.coordinate import Coordinate
 from ..solvers.direct import Direct
 from ..solvers.greedy import GREEDY
 from ..solvers.interior import Interior
+from ..solvers.primal_dual import PrimalDual
 from ..solvers.proximal import Proximal
 from ..solvers.smoothing import Smoothing
 from ..solvers.splitting import Splitting
@@ -16,7 +17,18 @@ from ..solvers.workers.remote import why_not_on_client
 from ..solvers.workers.solver import Workers
 from .conic.solver import Conic
 
-_RUNGS = Workers(), Direct(), Batch(), Coordinate(), Proximal(), Interior(), Splitting(), Smoothing(), Conic()
+_RUNGS = (
+    Workers(),
+    Direct(),
+    Batch(),
+    Coordinate(),
+    Proximal(),
+    PrimalDual(),
+    Interior(),
+    Splitting(),
+    Smoothing(),
+    Conic(),
+)
 LADDER: dict[str, Solver] = {solver.name: solver for solver in (*_RUNGS, *GREEDY, *CLASSICAL)}
 _BY_NAME = "it applies, but runs only when it is named"
 

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 from ..arrays import Array
 from ..form.form import Form
-from ..form.fusion import Fusion
 from .monitor import Monitor
 from .path.answers import Answers, Stretch
 
@@ -51,9 +50,13 @@ def missing_loss_method(form: Form, *methods: str) -> str | None:
 
 
 def atoms_without(form: Form, method: str) -> list[str]:
-    """The names of the opaque atoms that lack a method. A graph has none, and its penalty is costly to build."""
-    penalties = [form.penalty, *(coupling.penalty for coupling in form.couplings if not isinstance(coupling, Fusion))]
-    return [placed.atom.name for penalty in penalties for placed in penalty.opaque if not placed.atom.has(method)]
+    """The names of the opaque atoms that lack a method."""
+    atoms = [placed.atom for own in (form.penalty, *form.couplings) for placed in own.opaque]
+    return [atom.name for atom in atoms if not atom.has(method)]
+
+
+def needs_columns(form: Form) -> str | None:
+    return "it needs columns, and a LinearOperator is only applied" if form.has_operator else None
 
 
 def missing_any_prox(form: Form) -> str | None:

@@ -12,7 +12,7 @@ from ..certificate.gap import Certificate, Duals, Evaluation
 from ..form.form import Form
 from ..storage.device import device_columns
 from . import tuning
-from .base import Solver, missing_any_prox, missing_loss_method
+from .base import Solver, missing_any_prox, missing_loss_method, needs_columns
 from .interior import Interior
 from .monitor import Monitor
 from .path.answers import Answers, Stretch
@@ -30,6 +30,7 @@ class Coordinate(Solver):
     def refusal(self, form: Form) -> str | None:
         if (
             reason := missing_loss_method(form, "gradient", "curvature")
+            or needs_columns(form)
             or why_not_samples(form)
             or missing_any_prox(form)
         ):

@@ -12,8 +12,11 @@ from ..linalg.factors import Solve, factorised
 from ..size_limits import limits
 from ..storage.columns import dense
 from ..storage.design import Identity
-from .base import Solver, missing_any_prox, missing_loss_method
+from .base import Solver, missing_any_prox, missing_loss_method, needs_columns
+from .interior import Interior
 from .methods.denoise import denoise, denoise_weighted, has_weighted_prox, lone_fusion
+from .methods.denoise_grid import denoise_grid, lone_grid
+from .methods.denoise_order import denoise_in_order, has_order_prox
 from .monitor import Monitor
 from .proximal import Proximal
 from .system import MOST_DENSE, MOST_SPARSE, System
@@ -30,8 +33,10 @@ class Direct(Solver):
             return reason
         if not form.loss.is_quadratic:
             return f"{form.loss.name} is not quadratic"
-        if _prox_curvature(form) is not None or has_weighted_prox(form):
+        if _is_one_prox(form):
             return None
+        if reason := needs_columns(form):
+            return reason
         if rough := [coupling for coupling in form.couplings if not coupling.is_smooth]:
             return rough[0].reason
         if form.penalty.has_prox_part:
@@ -53,16 +58,22 @@ class Direct(Solver):
         return None
 
     def method(self, form: Form) -> str:
-        return "one prox" if _prox_curvature(form) is not None or has_weighted_prox(form) else "one linear solve"
+        return "one prox" if _is_one_prox(form) else "one linear solve"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        if has_order_prox(form):
+            denoise_in_order(form, monitor)
+            return
         if (curvature := _prox_curvature(form)) is not None:
             if form.loss.distance is not None and form.offset is None and form.penalty.ridge is None:
                 v = form.loss.distance[1]
             else:
                 v = form.loss.gradient(np.zeros(form.shape) if form.offset is None else form.offset) / -curvature
             monitor.iterations += 1
-            if form.couplings:
+            if grid := lone_grid(form):
+                if not denoise_grid(form, grid, v, float(curvature[0, 0]), monitor):
+                    Interior().run(form, monitor.best.x, monitor)
+            elif form.couplings:
                 denoise(form, lone_fusion(form), v, float(curvature[0, 0]), monitor)
             else:
                 monitor.record(Certificate(form).evaluate(form.penalty.prox(v, 1 / curvature)))
@@ -91,9 +102,15 @@ class Direct(Solver):
             Proximal().run(form, monitor.best.x, monitor, accelerate=True)
 
 
+def _is_one_prox(form: Form) -> bool:
+    return _prox_curvature(form) is not None or has_weighted_prox(form) or has_order_prox(form)
+
+
 def _prox_curvature(form: Form) -> Array | None:
     """If the smooth part is a multiple of the squared distance on each block, those multiples, one a row."""
-    if not isinstance(form.design, Identity) or (form.couplings and lone_fusion(form) is None):
+    if not isinstance(form.design, Identity) or len(form.couplings) > 1:
+        return None
+    if form.couplings and lone_fusion(form) is None and lone_grid(form) is None:
         return None
     penalty = form.penalty
     if form.loss.distance is not None and penalty.ridge is None:

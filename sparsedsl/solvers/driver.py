@@ -1,6 +1,7 @@
 """The driver of the first-order methods: certify, stop or not, choose the working set, step, and try a refiner."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -31,6 +32,10 @@ class Method(Protocol):
     work: float
     rho: float
 
+    @property
+    def predictions(self) -> Array | None:
+        """Of its last point, if it has them."""
+
     def advance(self, budget: float) -> tuple[Array, Duals]:
         """A point that the direct prox gave, and the duals, after at least one step and about so much work."""
 
@@ -58,6 +63,7 @@ def drive(
     working.reweigh(form)
     selection: Screening | None = None
     engine: Engine | None = None
+    selects &= not form.has_operator and all(coupling.has_matrix for coupling in form.couplings)
     if selects and not form.couplings and form.loss.has("gradient"):
         selection = Shortlist(form) if has_costly_passes(form) else Screening(form)
     elif selects and can_spare_passes(form):
@@ -65,7 +71,8 @@ def drive(
     elif selects and count > max(2 * n, 200) and _allows_working_set(form):
         selection = Screening(form)
     # With no duals for the couplings, a first proof would cost much and show little.
-    proves = selection is not None or earlier is not None or not form.couplings or form.shape[0] <= tuning.LEAST_HELD
+    is_cheap = not (form.couplings or form.has_operator) or x.size <= tuning.LEAST_HELD
+    proves = selection is not None or earlier is not None or is_cheap
     if monitor.record(current := certificate.evaluate(x, duals=duals, proves=proves)):
         return
     least_error = np.inf
@@ -124,7 +131,9 @@ class Engine:
         self, working: WorkingSet, monitor: Monitor, finishes: bool, whole: Certificate | None, interior_leads: float
     ) -> None:
         self.working, self.form, self.monitor = working, working.form, monitor
-        self.finishes = finishes and (self.form.loss.has("curvature") or self.form.loss.has("prox"))
+        self.finishes = (
+            finishes and not self.form.has_operator and (self.form.loss.has("curvature") or self.form.loss.has("prox"))
+        )
         self.certificate = whole or Certificate(working.form)
         self.is_whole, self.has_stalled, self.is_newton_next = whole is not None, False, False
         self.newton: AugmentedLagrangian | None = None
@@ -133,7 +142,14 @@ class Engine:
         self._system: System | None = None
         self._method: Method | None = None
         form = self.form
-        self.check_cost = 6e5 + 2 * form.design.entries + 60 * sum(c.matrix.nnz for c in form.couplings)
+        self.check_cost = (
+            6e5
+            + 2 * form.design.entries
+            + 60 * sum(c.matrix.nnz if c.has_matrix else len(c.offset) for c in form.couplings)
+        )
+        # Beside such steps a proof is costly, and the objective alone is not.
+        self.is_lean = whole is not None and (form.has_operator or not all(c.has_matrix for c in form.couplings))
+        self.proved_at = 0.0
 
     @property
     def system(self) -> System:
@@ -144,9 +160,16 @@ class Engine:
         """From a point of the whole problem. `is_warm` says that it is the answer to a nearby model."""
         self.latest, self.is_warm = latest if self.is_whole else self.working.restricted(latest), is_warm
         x = self.part(self.latest)
-        self.split, self.x, self.duals = Split(self.form, x), x, duals
-        self.snap = Snap(self.form, self.split.squares)
+        self.first, self.x, self.duals = x, x, duals
         self.method_for, self._method = method_for, None
+
+    @cached_property
+    def split(self) -> Split:
+        return Split(self.form, self.first)
+
+    @cached_property
+    def snap(self) -> Snap:
+        return Snap(self.form, self.split.squares)
 
     @property
     def method(self) -> Method:
@@ -179,7 +202,8 @@ class Engine:
                 self.split, self.system, self.x, self.duals, self.monitor, self.newton or 100.0
             )
         method, earlier, before = self.method, self.duals, self.monitor.iterations
-        if self.newton is None and self.finishes and method.work > 3e6 * self.reluctance:
+        least = max(3e6, _STEPS_IN_A_FINISH * self.is_lean * 20 * self.check_cost)
+        if self.newton is None and self.finishes and method.work > least * self.reluctance:
             cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
             if method.work > self.reluctance * cost:
                 self.newton, self.idle = (
@@ -189,7 +213,11 @@ class Engine:
                     0,
                 )
         budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
+        if is_lean := self.is_lean and self.newton is None:
+            budget = min(max(self.check_cost, 0.05 * method.work), _MOST_WORK)
         self.x, self.duals = (self.newton or method).advance(budget)
+        if is_lean and self._glances():
+            return self.latest, self.duals
         evaluation = self.latest = self.evaluated(self.x, self.duals, None if self.newton else method.rho)
         if self.newton is not None:
             self.newton_work += (1 + self.monitor.iterations - before) * newton_cost(self.split, self.system, self.x)
@@ -198,10 +226,26 @@ class Engine:
         self._watch(evaluation)
         return evaluation, self.duals
 
+    def _glances(self) -> bool:
+        """Find the objective alone. Return whether that will do, since a proof would most likely fail."""
+        before, work, monitor = self.latest, self.method.work, self.monitor
+        x = self.working.expand(self.x)
+        self.latest = self.certificate.evaluate(x, self.method.predictions, self.duals, proves=False)
+        is_settled = abs(before.objective - self.latest.objective) <= 0.1 * monitor.target(self.latest)
+        if monitor.steps_left and work < (1.15 * self.proved_at if is_settled else 2 * self.proved_at + 5 * _MOST_WORK):
+            return True
+        self.proved_at = work
+        return False
+
     def _has_gained_inside(self) -> bool:
         """If the interior point is better but not final, Newton steps go on from it."""
         best, monitor = self.interior.run(self.x, self), self.monitor
-        if best is None or not (self.interior.has_succeeded or monitor.rank(best) < monitor.rank(self.latest)):
+        is_better = best is not None and monitor.rank(best) < monitor.rank(self.latest)
+        if self.interior.leads and not self.interior.has_succeeded and monitor.steps_left and best is not None:
+            # It knew nothing of the answer's size, and may do better once another method has shown that.
+            is_better &= best.violation <= monitor.tol and best.error <= 1e-3 * abs(best.objective)
+            self.interior = Finish(self.form)
+        if best is None or not (self.interior.has_succeeded or is_better):
             if best is not None and self.is_whole:
                 monitor.bound = max(monitor.bound, best.bound)
             return False

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array
 from ..form.form import Form
 from . import tuning
-from .base import atoms_without
+from .base import atoms_without, needs_columns
 from .driver import drive
 from .monitor import Monitor
 from .splitting import Splitting, admm
@@ -19,7 +19,7 @@ class Interior(Splitting):
 
     def refusal(self, form: Form) -> str | None:
         unwritten = (f"{name} has no form in kinks and cones" for name in atoms_without(form, "_write"))
-        return super().refusal(form) or next(unwritten, None)
+        return super().refusal(form) or needs_columns(form) or next(unwritten, None)
 
     def drawback(self, form: Form) -> str | None:
         for penalty in form.penalties:

@@ -8,14 +8,17 @@ from ..form.form import Form
 from .base import Solver, missing_any_prox, missing_loss_method
 from .driver import can_spare_passes, drive
 from .methods.coupled_prox import has_sweeps, is_copy, order_of_proxes
+from .methods.denoise_grid import lone_grid
 from .methods.envelope import Envelope, covariates_of
 from .methods.inexact_fista import InexactFista
+from .methods.orthant import OrthantWise
 from .monitor import Monitor
 from .working_set.shortlist import fits_gram
 
 _COMPOSITIONS = {
     "after": "the coupled prox and then the direct one, which compose exactly",
     "before": "the direct prox and then the coupled one, which compose exactly",
+    "with": "the grid's prox, which takes in the direct one",
     "among": "the direct and coupled proxes in turn",
 }
 
@@ -26,7 +29,10 @@ class Proximal(Solver):
 
     def refusal(self, form: Form) -> str | None:
         unswept = (c.reason for c in form.couplings if not (c.is_smooth or has_sweeps(c) or is_copy(c)))
-        return missing_loss_method(form, "gradient") or missing_any_prox(form) or next(unswept, None)
+        reason = missing_loss_method(form, "gradient") or missing_any_prox(form)
+        if any(coupling.is_operator for coupling in form.couplings):
+            return reason or "it has no prox for a penalty on a LinearOperator"
+        return reason or (None if lone_grid(form) else next(unswept, None))
 
     def drawback(self, form: Form) -> str | None:
         if copies := [coupling for coupling in form.couplings if is_copy(coupling)]:
@@ -37,6 +43,8 @@ class Proximal(Solver):
         return None
 
     def method(self, form: Form) -> str:
+        if _is_orthant_wise(form):
+            return "orthant-wise L-BFGS steps, which only apply the design"
         if not form.couplings:
             return "accelerated proximal gradient on a working set, finished by Newton steps on the support"
         if covariates_of(form) is not None:
@@ -51,5 +59,12 @@ class Proximal(Solver):
             if Envelope(form, *covariates, monitor).solve(x):
                 return
             x = monitor.best.x
-        method = partial(InexactFista, accelerate=accelerate)
-        drive(form, x, monitor, method, selects=not form.couplings, finishes=accelerate)
+        if accelerate and _is_orthant_wise(form):
+            drive(form, x, monitor, lambda engine, x, duals: OrthantWise(engine.working, x, monitor))
+            return
+        method, selects = partial(InexactFista, accelerate=accelerate), not (form.couplings or form.has_operator)
+        drive(form, x, monitor, method, selects=selects, finishes=accelerate)
+
+
+def _is_orthant_wise(form: Form) -> bool:
+    return form.design.is_operator and not form.couplings and form.penalty.is_entrywise

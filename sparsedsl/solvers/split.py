@@ -75,13 +75,13 @@ class Split:
         self.loss = Term(design.times, design.transposed_times, offset, loss.prox, stiffness, _loss_blocks(loss))
 
     def _coupled(self, coupling: Coupling, softness: Array) -> Term:
-        matrix, transposed, penalty, shape = coupling.matrix, coupling.transposed, coupling.penalty, self.form.shape
-        stiffness = 1 / penalty.block_scales(matrix.power(2) @ softness)[:, None]
+        penalty, shape = coupling.penalty, self.form.shape
+        stiffness = 1 / penalty.block_scales(coupling.row_squares(softness))[:, None]
         if penalty.bounds is not None:
             stiffness[(penalty.bounds[0] == penalty.bounds[1]) & ~penalty.joint] *= _EQUALITY_STIFFNESS
         return Term(
-            lambda x: matrix @ x.reshape(-1, 1),
-            lambda dual: (transposed @ dual).reshape(shape),
+            coupling.times,
+            lambda dual: coupling.pulled(dual).reshape(shape),
             coupling.offset[:, None],
             penalty.prox,
             stiffness,

@@ -38,3 +38,9 @@ MOST_CONSTRAINTS = 64
 CONSTRAINT_STIFFNESS = 10.0
 # The work up to which the interior-point solver does not try ADMM first.
 CHEAP_INTERIOR = 2e10
+# The most differences of a grid that are factorised, where first-order steps could be taken.
+MOST_FACTORED_GRID = 20_000
+# The error that a grid's prox may have in FISTA, over the last step's squared length.
+PIXEL_ERROR = 1.0
+# Its primal step, times the count of steps that it takes.
+PIXEL_TAU = 3.5

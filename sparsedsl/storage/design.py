@@ -27,6 +27,7 @@ class Residence:
     room: int  # how many entries a solver may copy into memory
     remedy: str  # how to make more room, as a sentence without its full stop
     pass_cost: float  # of one product, where that of a float64 matrix in memory is 1
+    is_operator: bool = False  # whether a column is a product, which only a solver that is named may ask for
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,10 @@ class Design(ABC):
         return 1.0 if self.residence is None else self.residence.pass_cost
 
     @property
+    def is_operator(self) -> bool:
+        return self.residence is not None and self.residence.is_operator
+
+    @property
     def most_held(self) -> int:
         """How many columns make a copy that is small, by itself or beside the whole matrix."""
         n, p = self.shape
@@ -106,7 +111,7 @@ class Design(ABC):
     def why_not_copied(self, entries: int | None = None) -> str | None:
         """Why so many entries, by default all, may not be brought into memory; and the remedy."""
         entries, home = self.shape[0] * self.shape[1] if entries is None else entries, self.residence
-        if home is None or entries <= home.room:
+        if home is None or home.is_operator or entries <= home.room:
             return None
         return (
             f"it needs {entries:,} entries of X in memory at once, but X is {home.place} and there is room for "

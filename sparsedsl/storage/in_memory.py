@@ -1,6 +1,7 @@
 """Designs held as NumPy arrays, scipy.sparse arrays or linear operators."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -11,12 +12,13 @@ from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
 from ..kernels.thin_products import dot_in_threes
 from ..kernels.threads import in_parallel, in_turns, is_blas_serial, thread_count
-from ..size_limits import check_size, limits
+from ..size_limits import check_size
 from .columns import Columns, weighted_gram
-from .design import Design, RowBlocks
+from .design import Design, Residence, RowBlocks
 
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
+_UNEVEN_COLUMNS = 1.7  # the deviation of the logarithms of two squares' means is 1.28 by chance
 _THIN, _WIDE = 12, 40  # columns
 
 
@@ -147,21 +149,43 @@ class SparseDesign(Design):
 
 
 class OperatorDesign(Design):
-    """A scipy LinearOperator."""
+    """A scipy LinearOperator. Its columns' sizes are estimates, from products with random vectors."""
 
     def __init__(self, operator: Any) -> None:
         self.operator, self.shape = operator, operator.shape
 
-    def times(self, W: Array) -> Array:
-        return np.array(self.operator.matmat(W), float, order="C")
-
-    def transposed_times(self, R: Array) -> Array:
-        return np.array(self.operator.rmatmat(R), float, order="C")
+    @property
+    def residence(self) -> Residence:  # type: ignore[override]
+        """With room for an intercept's column."""
+        return Residence("a LinearOperator", self.shape[0], "Pass a matrix in its place", 1.0, is_operator=True)
 
     @property
-    def most_held(self) -> int:
-        """It takes no memory itself, so a share of its entries may be far too many."""
-        return int(min(super().most_held, limits.memory / (32 * max(self.shape[0], 1))))
+    def entries(self) -> int:
+        """A guess, for a transform or a short filter."""
+        return min(super().entries, 30 * sum(self.shape))
+
+    def times(self, W: Array) -> Array:
+        return _applied(self.operator.matvec, self.operator.matmat, W)
+
+    def transposed_times(self, R: Array) -> Array:
+        return _applied(self.operator.rmatvec, self.operator.rmatmat, R)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self.transposed_times(weights[:, None])[:, 0], self._deviations
+
+    @cached_property
+    def _deviations(self) -> Array:
+        """One value for all, unless they differ by more than the estimates' own noise."""
+        rng, n = np.random.default_rng(0), self.shape[0]
+
+        def variances(count: int) -> Array:
+            draws = (rng.uniform(-(3**0.5), 3**0.5, (n, 1)) for _ in range(count))
+            return sum(self.transposed_times(own - own.mean())[:, 0] ** 2 for own in draws) / (count * n)  # type: ignore[return-value]
+
+        rough = variances(2)
+        if rough.any() and np.log(rough[rough > 0]).std() > _UNEVEN_COLUMNS:
+            return np.sqrt(variances(30))
+        return np.full(len(rough), np.sqrt(rough.mean()))
 
     def columns(self, indices: Array) -> Columns:
         what = f"Writing out {len(indices):,} columns of a LinearOperator"
@@ -170,6 +194,11 @@ class OperatorDesign(Design):
         for place, index in enumerate(indices):
             out[:, place] = self.operator.matvec(np.eye(1, self.shape[1], index)[0])
         return out
+
+
+def _applied(to_vector: Any, to_matrix: Any, operand: Array) -> Array:
+    result = to_vector(operand[:, 0])[:, None] if operand.shape[1] == 1 else to_matrix(operand)
+    return np.array(result, float, order="C")  # a copy, since an operator may reuse its output
 
 
 def held(columns: Columns) -> DenseDesign | SparseDesign:

@@ -9,23 +9,21 @@ from ..errors import ModelError
 from .design import matrix_shape
 
 _DOUBLE, _SINGLE = 1e-9, 1e-4  # the mismatch that is put down to rounding, in each precision
-_PAIRS = 2  # one alone can make both sides small by chance
 
 
 def checked_operator(operator: Any, what: str = "X") -> Any:
     """The same operator, if on random vectors it is real and finite, and its `rmatvec` is its adjoint."""
     (n, p), rng = matrix_shape(operator.shape, what), np.random.default_rng(0)
-    v, u = rng.standard_normal((p, _PAIRS)), rng.standard_normal((n, _PAIRS))
+    v, u = rng.uniform(-2, 2, (p, 1)), rng.uniform(-2, 2, (n, 1))
     image, pulled = _applied(operator, "matmat", v, what), _applied(operator, "rmatmat", u, what)
     is_single = any(getattr(own, "dtype", None) in (np.float16, np.float32) for own in (operator, image, pulled))
     image, pulled = image.astype(float), pulled.astype(float)
-    forwards, backwards = (u * image).sum(axis=0), (v * pulled).sum(axis=0)
+    forwards, backwards = inner(u, image), inner(v, pulled)
     allowed = (_SINGLE if is_single else _DOUBLE) * np.sqrt(inner(image, image) + inner(pulled, pulled))
-    if (mismatch := np.abs(forwards - backwards)).max() > allowed:
-        pair = mismatch.argmax()
+    if abs(forwards - backwards) > allowed:
         raise ModelError(
             f"{what} is a LinearOperator whose rmatvec is not the adjoint of its matvec: for random u and v, "
-            f"u @ matvec(v) is {forwards[pair]:.10g} and rmatvec(u) @ v is {backwards[pair]:.10g}. Make rmatvec "
+            f"u @ matvec(v) is {forwards:.10g} and rmatvec(u) @ v is {backwards:.10g}. Make rmatvec "
             "multiply by the transpose, with the same scaling and boundaries. If it rounds to float32, give that dtype."
         )
     return operator

@@ -28,14 +28,14 @@ class Edges:
         return cls(size, None, np.ones(1))
 
     @classmethod
-    def grid(cls, shape: Shape) -> "Edges":
-        """From each entry of an array to the next one along each axis, one axis after another."""
-        size = math.prod(shape)
-        if max(shape, default=1) == size:
+    def grid(cls, shape: Shape, skipped: int | None = None) -> "Edges":
+        """From each entry of an array to the next one along each axis but the `skipped`, one axis after another."""
+        size, axes = math.prod(shape), [axis for axis in range(len(shape)) if axis != skipped]
+        if max((shape[axis] for axis in axes), default=1) == size:
             return cls.chain(size)
         positions = np.arange(size).reshape(shape)
         tails, heads = (
-            np.concatenate([positions[(slice(None),) * axis + (part,)] for axis in range(len(shape))], axis=None)
+            np.concatenate([positions[:0], *(positions[(slice(None),) * axis + (part,)] for axis in axes)], axis=None)
             for part in (slice(None, -1), slice(1, None))
         )
         return cls(size, (tails, heads), np.ones(1))

@@ -51,15 +51,14 @@ class Graph:
                 "Remove the edge, or give it a number."
             )
 
-    def match(self, axis: Axis) -> tuple[Edges, Array | None]:
-        """The edges, and if there are negative self-loops, the magnitude of each variable's. Others add nothing."""
+    def ends_on(self, axis: Axis) -> tuple[Array, Array, bool]:
+        """The tails and the heads as positions, and whether a pair may then repeat."""
         if self.size not in (None, axis.size):
             raise ModelError(
                 f"This graph was built for {self.size} variables, but its axis has {axis.size}. "
                 "Use axis=0 for a graph over features, and axis=1 for one over outputs."
             )
-        tails, heads, weights, may_repeat = self.tails, self.heads, self.weights, self.may_repeat
-        nodes = self.nodes
+        tails, heads, may_repeat, nodes = self.tails, self.heads, self.may_repeat, self.nodes
         if nodes is None and self.size is None and axis.by_number:
             nodes, ends = np.unique(np.r_[tails, heads], return_inverse=True)
             tails, heads = ends.reshape(2, -1)
@@ -69,6 +68,11 @@ class Graph:
         elif not np.array_equal(positions := self._positions(nodes, axis), np.arange(len(positions))):
             tails, heads = positions[tails], positions[heads]
             may_repeat |= np.bincount(positions).max() > 1  # a name and a position for one variable
+        return tails, heads, may_repeat
+
+    def match(self, axis: Axis) -> tuple[Edges, Array | None]:
+        """The edges, and if there are negative self-loops, the magnitude of each variable's. Others add nothing."""
+        (tails, heads, may_repeat), weights = self.ends_on(axis), self.weights
         if may_repeat:
             tails, heads, weights = _each_pair_once(tails, heads, weights, axis)
         loops, keep = None, tails != heads

@@ -26,7 +26,7 @@ def compression_pays(form: Form, solves: int) -> bool:
     if not all(o.atom.is_set or o.atom.has("dual_norm") for penalty in form.penalties for o in penalty.opaque):
         return False  # a term that may be negative would let the loss's error exceed that share of the objective
     width = p + k
-    if width > _WIDEST or k >= p or form.design.is_sparse:
+    if width > _WIDEST or k >= p or form.design.is_sparse or form.design.is_operator:
         return False
     if form.design.residence:  # it takes two passes, where a path that cannot hold its columns takes some at each point
         return solves > 1 and n > 2 * width and not form.design.can_hold(p)

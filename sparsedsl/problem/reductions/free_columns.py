@@ -152,14 +152,18 @@ class FreeColumns:
 
 def _can_be_read(form: Form) -> bool:
     """And is worth it: the columns of an identity are orthogonal, and a count proves no gap."""
-    return form.design.shape[0] > 0 and not (form.limits or isinstance(form.design, Identity)) and fits_client(form)
+    return (
+        form.design.shape[0] > 0
+        and not (form.limits or form.has_operator or isinstance(form.design, Identity))
+        and fits_client(form)
+    )
 
 
 def _is_loose(form: Form) -> Array:
     """Flags for the rows of x on which nothing but the loss depends."""
     flags = np.array(form.penalty.free.all(axis=1))
     for coupling in form.couplings:
-        flags[coupling.matrix.indices // form.shape[1]] = False
+        flags[coupling.reached // form.shape[1]] = False
     return flags
 
 

@@ -25,6 +25,8 @@ def _prox_work(form: Form) -> float:
 class Admm:
     """The state is every term's argument plus its scaled dual, in units in which the iteration contracts."""
 
+    predictions = None
+
     def __init__(self, split: Split, system: System, x: Array, duals: Duals, monitor: Monitor) -> None:
         self.split, self.system, self.monitor, self.x = split, system, monitor, x
         form, self.work, self.rho = split.form, 0.0, 1.0

@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from ...arrays import Array
 from ...form.form import Coupling, Form
 from ...form.fusion import Fusion
+from ...form.grid import Grid
+from ...form.regulariser import Regulariser
 from ...kernels.chain import chain_prox
 from ...kernels.dual_sweeps import sweep_graph, sweep_groups
+from .. import tuning
 from .balls import balls_of, has_balls
+from .denoise_grid import lone_grid
+from .pixel_prox import PixelProx
 
 _EDGE_RELAXATION = 1.6
 _GROUP_RELAXATION = 1.0
@@ -115,9 +121,38 @@ class _Copy:
         y[self.members] = ahead - step * self.dual
 
 
+class _Pixels:
+    """A lone grid, with the direct penalty on its pixels. It steps until its error is within what is `allowed`."""
+
+    def __init__(self, grid: Grid, penalty: Regulariser, dual: Array) -> None:
+        self.grid, self.prox, self.members = grid, PixelProx(grid, penalty, dual), grid.positions[:, None]
+        self.allowed, self.count, self.work, self.first = np.inf, 4.0, 0.0, dual
+
+    @property
+    def dual(self) -> Array:
+        return self.first if self.prox.is_new else self.prox.dual
+
+    def solve(self, v: Array, step: float) -> Array:
+        prox, allowed, taken = self.prox, tuning.PIXEL_ERROR * self.allowed * step, 0
+        prox.pose(v[self.grid.entries], step)
+        if prox.is_single and allowed < prox.noise * step:
+            prox.widen()
+        while True:
+            count = int(max(self.count if not taken else taken / 2, 3))
+            gap, taken = (
+                prox.advance(np.full(count, tuning.PIXEL_TAU / max(self.count, taken + count)))[1],
+                taken + count,
+            )
+            if gap <= allowed or taken >= min(2 * self.count, _MOST_SWEEPS):
+                break
+        self.count = taken * (0.8 if gap < 0.7 * allowed else 1.0) if taken > 3 else 3.0
+        self.work = taken * len(self.grid.offset) / (3 if prox.is_single else 1)
+        return prox.answer
+
+
 def is_copy(coupling: Coupling) -> bool:
     """Whether it is a penalty known by its prox, on some entries of x as they are."""
-    if isinstance(coupling, Fusion) or not coupling.penalty.opaque or coupling.offset.any():
+    if not coupling.opaque or coupling.is_operator or coupling.offset.any():
         return False
     matrix = coupling.matrix
     picks = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
@@ -128,6 +163,8 @@ def has_sweeps(coupling: Coupling) -> bool:
     """Whether it is a graph, or 2-norms of disjoint groups of copied entries."""
     if isinstance(coupling, Fusion):
         return True
+    if not coupling.has_matrix or coupling.has_sets:
+        return False
     penalty, matrix = coupling.penalty, coupling.matrix
     if not has_balls(penalty) or coupling.offset.any() or (np.diff(matrix.indptr) != 1).any():
         return False
@@ -137,8 +174,10 @@ def has_sweeps(coupling: Coupling) -> bool:
 
 
 def order_of_proxes(form: Form) -> str:
-    """Where the direct prox composes exactly with the one coupling's: "after" it, "before" it, or "among" them."""
+    """How the direct prox composes with the one coupling's: "after", "before" or "with" it, or "among" them."""
     rough, penalty = [coupling for coupling in form.couplings if not coupling.is_smooth], form.penalty
+    if lone_grid(form):
+        return "with"
     if len(rough) != 1 or is_copy(rough[0]):
         return "among" if rough else "after"
     if isinstance(rough[0], Fusion):
@@ -157,15 +196,20 @@ class CoupledProx:
             for i, (c, dual) in enumerate(zip(form.couplings, duals, strict=True))
             if not c.is_smooth
         }
+        self.pixels = next(iter(self.parts.values())) if self.order == "with" else None
         self.share = np.zeros(form.shape)  # the direct penalty's dual
 
-    def _part(self, coupling: Coupling, dual: Array) -> _Edges | _Groups | _Copy:
+    def _part(self, coupling: Coupling, dual: Array) -> Any:
+        if isinstance(coupling, Grid):
+            return _Pixels(coupling, self.penalty, dual)
         if isinstance(coupling, Fusion):
             return _Edges(coupling, dual)
         return _Copy(coupling, dual) if is_copy(coupling) else _Groups(coupling, dual, self.order == "before")
 
     @property
     def work(self) -> float:
+        if self.pixels:
+            return self.pixels.work
         rounds = self.sweeps // 3 if self.order == "among" else 1
         return sum(self.sweeps * part.work + 30_000 * rounds for part in self.parts.values())
 
@@ -184,7 +228,15 @@ class CoupledProx:
         self.sweeps = usual
 
     def __call__(self, V: Array, steps: Array) -> Array:
-        flat_steps = steps[:, 0] if V.shape[1] == 1 else np.repeat(steps, V.shape[1])
+        steps = np.broadcast_to(steps, (len(V), 1))
+        if pixels := self.pixels:
+            x = pixels.solve(V.ravel(), float(steps[pixels.members[0, 0] // V.shape[1], 0]))
+            if pixels.grid.is_all_of_x:
+                return x.reshape(V.shape)
+            y = self.penalty.prox(V, steps)
+            y.reshape(-1)[pixels.grid.entries] = x
+            return y
+        flat_steps = np.broadcast_to(steps, V.shape).reshape(-1)
         if self.order != "among":
             y = self.penalty.prox(V, steps) if self.order == "before" else V
             for part in self.parts.values():

@@ -61,6 +61,10 @@ class Fista:
         self.prox: Callable[[Array, Array], Array] = self.form.penalty.prox
         self.blocks, self.extra = self.form.penalty.block_of, np.zeros(self.form.shape[0])
 
+    @property
+    def predictions(self) -> Array | None:
+        return self.image if isinstance(self.smooth, _OnColumns) else None
+
     def _pull(self, x: Array) -> Array | float:
         return 0.0
 
@@ -80,6 +84,7 @@ class Fista:
         )
         scales = block_means(squares, block)
         self.scales = np.where(scales > 0, scales, 1e-12 * scales.max() or 1.0)[:, None]
+        self.scales = self.scales[: 1 if scales.min() == scales.max() else None]
 
     def step(self, x: Array) -> tuple[Array, float]:
         """The next point, and the squared length of its gradient mapping."""
@@ -93,7 +98,7 @@ class Fista:
         for _ in range(200):
             self.work += 25_000 + smooth.work + 15 * x.size
             steps = 1 / (self.stiffness * self.scales)
-            new = self.prox(ahead - steps * gradient, steps)
+            new = self.prox(_added(gradient * -steps, ahead), steps)
             image, move = smooth.image(new), new - ahead
             weighted = self.scales * move
             length, bend = inner(weighted, move), smooth.bend(move, self.image_ahead, image)
@@ -109,8 +114,16 @@ class Fista:
             self.momentum = 1.0
         momentum = (1 + np.sqrt(1 + 4 * self.momentum**2)) / 2
         share = (self.momentum - 1) / momentum
-        self.ahead, self.image_ahead = new + share * advance, image + share * (image - self.image)
+        self.ahead, self.image_ahead = _added(advance, new, share), _added(image - self.image, image, share)
         self.image, self.momentum = image, momentum
         if bend < 0.7 * self.stiffness * length:
             self.stiffness *= 0.95
         return new, moved
+
+
+def _added(spare: Array, other: Array, factor: float = 1.0) -> Array:
+    """factor * spare + other, in the memory of `spare`."""
+    if factor != 1:
+        spare *= factor
+    spare += other
+    return spare

@@ -14,6 +14,8 @@ from ..split import Term
 from .coupled_prox import CoupledProx
 from .fista import Fista
 
+_LEAST_STRETCH = 20  # steps, over which progress is judged
+
 
 def curvature_bound(terms: Sequence[Term], weights: Sequence[Array], shape: tuple[int, int]) -> Array:
     """For each row of x, a bound on the sum of M' diag(weight) M, by Gershgorin's discs."""
@@ -34,7 +36,8 @@ class InexactFista(Fista):
         super().__init__(engine.working, engine.monitor, accelerate)
         form, self.engine = self.form, engine
         self.prox = self.coupled = CoupledProx(form, duals.couplings)
-        self.squares = [term for term in engine.split.coupled if term.ridge is not None]
+        has_squares = any(coupling.is_smooth or coupling.has_matrix for coupling in form.couplings)
+        self.squares = [term for term in engine.split.coupled if term.ridge is not None] if has_squares else []
         self.extra = curvature_bound(self.squares, [term.ridge for term in self.squares], form.shape)  # type: ignore[misc]
         self.blocks = form.penalty.block_of.copy()
         for part in self.coupled.parts.values():
@@ -43,6 +46,7 @@ class InexactFista(Fista):
             connect(self.blocks, rows.ravel(), np.broadcast_to(rows[0, 0] if joint else rows[0], rows.shape).flatten())
         self.begin(x, form.loss.gradient(form.predictions(x)))
         has_face = has_pieces(engine.working) and bool(self.coupled.parts) if form.couplings else True
+        self.judged_at = 0
         self.least, self.has_face = np.inf, accelerate and has_face
         self.tried_at, self.tried_with, self.reluctance = -np.inf if engine.is_warm else 0.0, np.inf, 0.5
 
@@ -64,8 +68,13 @@ class InexactFista(Fista):
         while self.monitor.steps_left and self.work < until:
             x, moved = self.step(x)
             self.work += self.coupled.work
+            if self.coupled.pixels:
+                self.coupled.pixels.allowed = moved / self.stiffness
             if not moved > (enough := reduction**2 * moved if enough is None else enough):
                 break
+        if self.monitor.iterations < self.judged_at + _LEAST_STRETCH * self.engine.is_lean:
+            return x
+        self.judged_at = self.monitor.iterations
         if not moved < 0.3 * self.least:  # most likely the prox's error is what holds the steps up
             self.coupled.sharpen()
         self.least = min(self.least, moved)

@@ -7,7 +7,7 @@ import numpy as np
 from ...arrays import Array
 from ...form.form import Form
 from ...form.regulariser import Regulariser
-from ...form.ties import pairs_of, tied_pieces
+from ...form.ties import tied_pieces
 from ...structure.forest import Forest
 
 NOISE = 1e-6  # a share so small that removing it is worth any loss within the tolerance
@@ -22,13 +22,8 @@ class Snap:
         self.form, penalty = form, form.penalty
         self.rules = []
         for coupling in form.couplings:
-            matrix, kinked = coupling.matrix, ~coupling.penalty.free[:, 0] & (coupling.offset == 0)
-            singles = np.flatnonzero(np.diff(matrix.indptr) == 1)
-            entries = matrix.indices[matrix.indptr[singles]].astype(np.int64)
-            # An entry that is tied to minus itself is zero.
-            parts = zip(pairs_of(matrix), (singles, entries, entries, np.full(len(singles), -1.0)), strict=True)
-            rows, tails, heads, signs = map(np.concatenate, parts)
-            keep = kinked[rows] & (matrix.data[matrix.indptr[rows]] != 0) & (not coupling.is_smooth)
+            rows, tails, heads, signs = coupling.pairs()
+            keep = (~coupling.penalty.free[:, 0] & (coupling.offset == 0))[rows] & (not coupling.is_smooth)
             self.rules.append((rows[keep], tails[keep], heads[keep], signs[keep] < 0))
         self.can_tie = [len(rule[0]) > 0 for rule in self.rules]
         self.covered = np.broadcast_to(penalty.covered, form.shape).ravel()

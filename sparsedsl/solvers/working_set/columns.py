@@ -67,7 +67,10 @@ class WorkingSet:
         at_zero = loss.curvature(np.zeros(loss.shape)) if loss.has("curvature") else None
         self.weights = np.ones(loss.shape[0]) if at_zero is None else at_zero.diagonal.mean(axis=1)
         self.is_fixed_quadratic = loss.is_quadratic and at_zero is not None and at_zero.is_shared
-        self._centres, self._has_warned = whole.intercept is not None and bool(self.weights.any()), False
+        self._centres, self._has_warned = (
+            whole.intercept is not None and bool(self.weights.any()),
+            whole.design.is_operator,
+        )
 
     def hold(self, wanted: Array) -> bool:
         """Change to the flagged rows, keeping what is known of those that stay. Return whether anything changed."""
@@ -77,7 +80,7 @@ class WorkingSet:
         if len(kept) == len(self.rows) > 0 and not len(new):
             return False
         design = self.whole.design
-        copies = design.can_hold(len(kept) + len(new)) and not self._stays_on_device(wanted)
+        copies = not design.is_operator and design.can_hold(len(kept) + len(new)) and not self._stays_on_device(wanted)
         if design.residence and self.columns is None and copies:
             kept, new = kept[:0], np.flatnonzero(wanted)  # few enough to hold again
         if len(kept) < len(self.rows):
@@ -90,8 +93,9 @@ class WorkingSet:
         else:
             self.rows, self.columns, self._store = np.r_[self.rows, new], None, None
             self.means = np.r_[self.means, self._means_of(new)]
-            restricted = Subset(design, self.rows, self.means)
-        self._on_device = device_columns(design, self.rows, self.means)
+            is_same = np.array_equal(self.rows, np.arange(len(wanted))) and not self.means.any()
+            restricted = design if is_same else Subset(design, self.rows, self.means)
+        self._on_device = None if design.is_operator else device_columns(design, self.rows, self.means)
         if self.columns is None and self._on_device:
             restricted, self._has_warned = self._on_device, True  # steps there are cheap
         ones = None if self.whole.intercept is None else int(np.flatnonzero(self.rows == self.whole.intercept)[0])
@@ -178,21 +182,21 @@ class WorkingSet:
         return centre_filled(block, weights, is_feature, centred)
 
     def restrict(self, x: Array) -> Array:
-        part = x[self.rows]
+        part = x.copy() if self._is_whole else x[self.rows]
         if self._centres:
             part[self.form.ones] += self.means @ part
         return part
 
     def restricted(self, whole: Evaluation) -> Evaluation:
         """The same point on these rows. The whole problem's bound holds here too."""
-        gradient = whole.gradient[self.rows]
+        gradient = whole.gradient.take(self.rows, axis=0)
         if self._centres:
             gradient -= np.outer(self.means, gradient[self.form.ones])
         return replace(whole, x=self.restrict(whole.x), gradient=gradient)
 
     def expand(self, part: Array) -> Array:
         x = np.zeros(self.whole.shape)
-        x[self.rows] = part
+        x[slice(None) if self._is_whole else self.rows] = part
         if self._centres:
             x[self.whole.intercept] -= self.means @ part
         return x
@@ -200,6 +204,8 @@ class WorkingSet:
     def gram_pays(self) -> bool:
         """Whether the Hessian is one Gram matrix, whose missing part costs less than the passes that it speeds up."""
         (n, count), k, known = self.form.design.shape, self.form.shape[1], self._known
+        if self.form.design.is_operator:
+            return False
         if not self.is_fixed_quadratic or self.form.design.is_sparse or count > min(DENSE_LIMIT, 2 * n):
             return False
         cost = (count**2 - known**2) * n / 50 + 2 * count**2

@@ -19,7 +19,7 @@ def has_costly_passes(form: Form) -> bool:
 def fits_gram(form: Form, count: int) -> bool:
     """Whether so many columns can be solved on from their Gram matrix, without being held."""
     is_small = count <= min(DENSE_LIMIT, 2 * form.design.shape[0])
-    return is_small and form.loss.is_quadratic and not form.design.is_sparse
+    return is_small and form.loss.is_quadratic and not (form.design.is_sparse or form.design.is_operator)
 
 
 class Shortlist(Screening):

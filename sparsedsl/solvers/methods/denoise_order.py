@@ -1,0 +1,62 @@
+"""A quadratic loss on the identity under chains of an order: isotonic regression."""
+
+import numpy as np
+
+from ...arrays import EPS, Array, for_kernel
+from ...certificate.gap import Certificate, Duals, Evaluation
+from ...form.form import Form
+from ...form.order import Order
+from ...kernels.isotonic import order_gap, pool
+from ...storage.design import Identity
+from ..monitor import Monitor
+
+
+def has_order_prox(form: Form) -> bool:
+    """The direct prox may follow the pooling if it moves the entries of a pool alike, and keeps their order."""
+    if not (
+        isinstance(form.design, Identity) and len(form.couplings) == 1 and isinstance(order := form.couplings[0], Order)
+    ):
+        return False
+    if not form.penalty.has_prox_part:
+        return True
+    masses, terms = _masses(form), form.penalty.uniform_terms(order.entries)
+    is_even = form.penalty.l1 is None or 0 < masses.min() == masses.max()
+    return form.penalty.is_entrywise and terms is not None and is_even
+
+
+def _masses(form: Form) -> Array:
+    """The smooth part's curvature in each flat entry, or one for all."""
+    ridge = form.penalty.ridge
+    if form.loss.distance is not None and ridge is None:
+        return np.full(1, float(form.loss.distance[0]))
+    curvature = form.loss.curvature(np.zeros(form.shape)).diagonal + (0.0 if ridge is None else ridge)
+    return np.broadcast_to(curvature, form.shape).flatten()
+
+
+def denoise_in_order(form: Form, monitor: Monitor) -> None:
+    order, masses, penalty = form.couplings[0], _masses(form), form.penalty
+    assert isinstance(order, Order)
+    if len(masses) == 1 and form.offset is None and form.loss.distance is not None:
+        v, least = for_kernel(form.loss.distance[1]).ravel(), 0.0
+    else:
+        slopes = form.loss.gradient(form.predictions(np.zeros(form.shape))).ravel()
+        v = slopes / -np.where(masses > 0, masses, np.inf)
+        least = form.loss.value(form.predictions(v.reshape(form.shape)))
+    own, own_masses = v[order.entries], masses[order.entries] if len(masses) > 1 else masses
+    pool(own, own_masses, order.ends, pooled := np.empty(len(own)), np.empty((len(own) + 1, 3)))
+    x, monitor.iterations = (
+        pooled if isinstance(order.entries, slice) and len(own) == len(v) else v.copy(),
+        monitor.iterations + 1,
+    )
+    if x is not pooled:
+        x[order.entries] = pooled
+    x = x.reshape(form.shape)
+    if not penalty.has_prox_part and penalty.ridge is None and form.offset is None:
+        objective, gap, size = order_gap(own, own_masses, order.ends, pooled, np.empty(0))
+        rounding = 16 * EPS * (objective + abs(least) + size)
+        if monitor.record(Evaluation(x, x, least + objective, least + objective - gap, rounding, x, x)):
+            return
+    if penalty.has_prox_part:
+        x = penalty.prox(x, 1 / (masses.max() or 1.0))
+    order_gap(own, own_masses, order.ends, pooled, multipliers := np.empty(len(own)))
+    monitor.record(Certificate(form, is_close=True).evaluate(x, duals=Duals([-multipliers[order.links, None]])))

@@ -1,0 +1,25 @@
+"""The primal-dual solver, which factorises nothing."""
+
+from typing import Any
+
+from ..arrays import Array
+from ..form.form import Form
+from . import tuning
+from .driver import drive
+from .methods.primal_dual import PrimalDual as Method
+from .monitor import Monitor
+from .splitting import Splitting
+
+
+class PrimalDual(Splitting):
+    name = "primal_dual"
+
+    def drawback(self, form: Form) -> str | None:
+        is_image = any(not c.has_matrix and len(c.offset) > tuning.MOST_FACTORED_GRID for c in form.couplings)
+        return None if form.has_operator or is_image else "a factorisation is affordable, and takes far fewer steps"
+
+    def method(self, form: Form) -> str:
+        return "restarted primal-dual hybrid gradient steps, which only apply the design and the couplings"
+
+    def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
+        drive(form, x, monitor, lambda engine, x, duals: Method(engine.split, x, duals, monitor))
