@@ -44,3 +44,15 @@ def count_columns(starts: Array, columns: Array, counts: Array, parents: Array, 
         if most < 0:
             return False
     return True
+
+
+@kernel
+def divide_sparse(starts: Array, rows: Array, values: Array, factors: Array, matrix: Array) -> None:
+    """Multiply in place by the inverse of a unit lower factor, given by columns, and then the rows by `factors`."""
+    for j in range(len(matrix)):
+        for at in range(starts[j], starts[j + 1]):
+            other, value = index(rows[at]), values[at]
+            for c in range(matrix.shape[1]):
+                matrix[other, c] -= value * matrix[j, c]
+        for c in range(matrix.shape[1]):
+            matrix[j, c] *= factors[j]

@@ -63,13 +63,10 @@ class Coordinate(Solver):
             yield from follow_on_grams(stretch, done, x, _points_of)
 
     def finish(self, form: Form, x: Array, duals: Array, monitor: Monitor) -> None:
-        if not form.couplings:
-            Proximal().run(form, x, monitor, accelerate=True)
-            return
         starts = offsets([len(coupling.offset) for coupling in form.couplings])
         offered = Duals(np.split(duals[:, None], starts[1:-1]))
-        if not monitor.record(Certificate(form).evaluate(x, duals=offered)):
-            Interior().run(form, x, monitor)
+        if not (form.couplings and monitor.record(Certificate(form).evaluate(x, duals=offered))):
+            (Interior() if Proximal().refusal(form) else Proximal()).run(form, x, monitor, accelerate=True)
 
 
 def _follower(stretch: Stretch) -> Follower | None:

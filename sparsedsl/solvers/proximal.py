@@ -8,8 +8,8 @@ from ..form.form import Form
 from .base import Solver, missing_any_prox, missing_loss_method
 from .driver import can_spare_passes, drive
 from .methods.coupled_prox import has_sweeps, is_copy, order_of_proxes
-from .methods.denoise_grid import lone_grid
 from .methods.envelope import Envelope, covariates_of
+from .methods.few_rows import few_rows
 from .methods.inexact_fista import InexactFista
 from .methods.orthant import OrthantWise
 from .monitor import Monitor
@@ -28,11 +28,13 @@ class Proximal(Solver):
     defaults: ClassVar[dict[str, Any]] = {"accelerate": True}
 
     def refusal(self, form: Form) -> str | None:
-        unswept = (c.reason for c in form.couplings if not (c.is_smooth or has_sweeps(c) or is_copy(c)))
+        outside = few_rows(form)
+        others = (c for i, c in enumerate(form.couplings) if not (c.is_smooth or i in outside))
+        unswept = (c.reason for c in others if not (has_sweeps(c) or is_copy(c)))
         reason = missing_loss_method(form, "gradient") or missing_any_prox(form)
         if any(coupling.is_operator for coupling in form.couplings):
             return reason or "it has no prox for a penalty on a LinearOperator"
-        return reason or (None if lone_grid(form) else next(unswept, None))
+        return reason or next(unswept, None)
 
     def drawback(self, form: Form) -> str | None:
         if copies := [coupling for coupling in form.couplings if is_copy(coupling)]:
@@ -51,7 +53,10 @@ class Proximal(Solver):
             return "quasi-Newton steps on the unpenalised covariates, with one exact prox for the rest at each"
         if all(coupling.is_smooth for coupling in form.couplings):
             return "accelerated proximal gradient, with the quadratic couplings in the gradient"
-        return f"accelerated proximal gradient, with warm-started duals for {_COMPOSITIONS[order_of_proxes(form)]}"
+        rows = "; and Newton steps on the constraints' multipliers" * bool(few_rows(form))
+        return (
+            f"accelerated proximal gradient, with warm-started duals for {_COMPOSITIONS[order_of_proxes(form)]}{rows}"
+        )
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         accelerate = options["accelerate"]

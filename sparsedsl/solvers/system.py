@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..language.data_term import Curvature
 from ..linalg.factors import Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
-from ..linalg.fill import MOST_SPARSE_FILL
+from ..linalg.fill import MOST_SPARSE_FILL, factor_size
 from ..storage.columns import dense, weighted_gram
 from ..storage.design import column_squares
 from .working_set.columns import WorkingSet
@@ -18,6 +18,8 @@ from .working_set.columns import WorkingSet
 MOST_DENSE = 3000
 _LEAST_SPARSE = 300
 MOST_SPARSE = 500_000
+_MOST_SPARSE_FLOPS = 1e9  # about a second, which nothing can interrupt
+_SHORT_ROW = 30
 _MOST_IMAGES = 10_000_000
 _SMALL_MAP = 30_000  # entries, below which SciPy's overhead outweighs what sparsity saves
 
@@ -28,6 +30,7 @@ class System:
     def __init__(self, working: WorkingSet) -> None:
         self.working, self.form = working, working.form
         (n, count), k, columns = self.form.design.shape, self.form.shape[1], working.columns
+        self._is_coupled_sparsely: bool | None = None
         self.size = size = count * k
         # A long row, as of a sum, makes the system dense, and a long column makes its factor so.
         coupled = sum(max(fill(c.transposed), fill(c.matrix)) for c in self.form.couplings)
@@ -36,13 +39,22 @@ class System:
         is_diagonal = not loss.has("curvature") or loss.curvature(np.zeros(loss.shape)).is_diagonal
         is_thin = own + coupled < min(MOST_SPARSE_FILL, 0.1 * size**2) and is_diagonal
         # Costs are in the solvers' unit of work, which is about a nanosecond.
-        if is_thin and _LEAST_SPARSE < size <= MOST_SPARSE:
-            self.kind, self.factor_cost, self.solve_cost = "sparse", 3e6 + 200 * (own + coupled), 10 * (own + coupled)
+        entries, flops = self._factor_size() if is_thin and _LEAST_SPARSE < size <= MOST_SPARSE else (np.inf, np.inf)
+        if flops < (size**3 / 30 if size <= MOST_DENSE else _MOST_SPARSE_FLOPS):
+            self.kind, self.factor_cost, self.solve_cost = "sparse", 3e6 + 200 * (own + coupled) + flops, 5 * entries
         elif size <= MOST_DENSE and columns is not None:
             per_pair = 30 + (0 if working.is_fixed_quadratic else n / 30)
             self.kind, self.factor_cost, self.solve_cost = "dense", 2e5 + size**3 / 60 + per_pair * size**2, size**2 / 2
         else:
             self.kind, self.factor_cost, self.solve_cost = "iterative", np.inf, 10 * self.form.design.entries * k
+
+    def _factor_size(self) -> tuple[float, float]:
+        form = self.form
+        parts = [c.matrix for c in form.couplings]
+        if form.design.shape[0]:
+            parts.append(sp.kron(self.working.columns, sp.eye_array(form.shape[1])))
+        pattern = abs(sp.vstack(parts, format="csr"))
+        return factor_size(pattern.T @ pattern)
 
     @cached_property
     def _maps(self) -> list[Any]:
@@ -107,7 +119,7 @@ class System:
 
     def _iterative(self, loss: Curvature, direct: Array, coupled: Sequence[Array]) -> Solve:
         form, weights = self.form, loss.diagonal.mean(axis=1)
-        pairs = list(zip(form.couplings, coupled, strict=True))
+        pairs, squares = list(zip(form.couplings, coupled, strict=True)), column_squares(form.design, weights)
 
         def apply(move: Array) -> Array:
             total = sum((c.transposed @ (w * (c.matrix @ move.ravel())) for c, w in pairs), direct * move.ravel())
@@ -116,9 +128,25 @@ class System:
         diagonal = sum((c.transposed.power(2) @ w for c, w in pairs), direct).reshape(form.shape)
         if form.shape[0] <= MOST_DENSE and self.working.columns is not None:  # one factor serves every output
             precondition = factorised(weighted_gram(self.working.columns, weights) + np.diag(diagonal.mean(axis=1)))
+        elif (factor := self._without_design(direct + np.repeat(squares, form.shape[1]), pairs)) is not None:
+            precondition = factor
         else:
-            precondition = jacobi(diagonal + column_squares(form.design, weights)[:, None])
+            precondition = jacobi(diagonal + squares[:, None])
         return conjugate_gradients(apply, precondition, 0.05, 50)
+
+    def _without_design(self, diagonal: Array, pairs: Sequence[tuple[Any, Array]]) -> Solve | None:
+        """A factor of the couplings' short rows, if it is sparse. Those of a trend filter are what slows the steps."""
+        matrix = sp.diags_array(diagonal)
+        for coupling, weights in pairs:
+            is_short = np.diff(coupling.matrix.indptr) <= _SHORT_ROW
+            rows = coupling.matrix[np.flatnonzero(is_short)]
+            matrix = matrix + rows.T @ _weighted(weights[is_short], rows)
+        if self._is_coupled_sparsely is None:
+            self._is_coupled_sparsely = self.size <= MOST_SPARSE and factor_size(matrix)[1] < _MOST_SPARSE_FLOPS / 10
+        if not self._is_coupled_sparsely:
+            return None
+        solve = factorised(matrix)
+        return lambda right: solve(right.reshape(-1, 1)).reshape(right.shape)
 
 
 def _weighted(weight: Any, matrix: Any) -> Any:

@@ -21,6 +21,8 @@ class DenseQR(LeastSquares):
 
     def factor(self, rows: Rows, ridge: Array) -> None:
         self.matrix, self.ridge = (matrix := rows.toarray()), ridge
+        if not np.isfinite(matrix.sum()):
+            raise np.linalg.LinAlgError
         moving = self.moving = _independent_columns(matrix) if self.moving is None else self.moving
         upper = np.linalg.qr(np.vstack([matrix[:, moving], np.diag(np.sqrt(ridge[moving]))]), "r")
         self.lower = np.array(upper, order="F").T

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array, inner
-from ...kernels.normal_equations import add_to_dense, add_to_sparse
+from ...kernels.normal_equations import add_to_dense, add_to_sparse, divide_sparse
 from ..fill import factor_size
 from .rows import LeastSquares, Rows, gram_of_columns
 
@@ -96,8 +96,8 @@ class SparseCholesky(Refined):
         self.pattern, self.solver = pattern, None
         entries, flops = factor_size(pattern, hubs)
         products = np.square(np.diff(rows.sparse.indptr), dtype=float).sum()
-        self.solve_cost = 1e4 + 2 * entries + 10 * pattern.shape[0]
-        self.cost = 3e5 + flops / 2 + 10 * entries + 3 * products + 20 * pattern.nnz + 5 * self.solve_cost
+        self.solve_cost = entries / 3 + 2 * pattern.shape[0]
+        self.cost = 3e5 + flops / 2 + 10 * entries + 3 * products + 20 * pattern.nnz + 40 * self.solve_cost
 
     def factor(self, rows: Rows, ridge: Array) -> None:
         import qdldl
@@ -122,7 +122,8 @@ class SparseCholesky(Refined):
         return self.solver.solve(right)
 
     def inverse_products(self, columns: Array) -> Array:
-        from scipy.linalg.blas import dgemm
-
-        solved = np.array([self.inverse(column) for column in np.ascontiguousarray(columns.T)])
-        return dgemm(1.0, columns.T, solved.T).T
+        assert self.solver is not None
+        lower, pivots, order = self.solver.factors()
+        factors = 1 / np.sqrt(np.abs(pivots))
+        divide_sparse(lower.indptr, lower.indices, lower.data, factors, columns := columns[order])
+        return gram_of_columns(columns)

@@ -10,12 +10,14 @@ from ...arrays import Array
 from ...form.form import Coupling, Form
 from ...form.fusion import Fusion
 from ...form.grid import Grid
+from ...form.order import Order
 from ...form.regulariser import Regulariser
 from ...kernels.chain import chain_prox
 from ...kernels.dual_sweeps import sweep_graph, sweep_groups
+from ...kernels.isotonic import pool
 from .. import tuning
 from .balls import balls_of, has_balls
-from .denoise_grid import lone_grid
+from .few_rows import FewRows, few_rows
 from .pixel_prox import PixelProx
 
 _EDGE_RELAXATION = 1.6
@@ -121,16 +123,52 @@ class _Copy:
         y[self.members] = ahead - step * self.dual
 
 
+class _Chains:
+    """An order. Pooling is an exact step in its dual, at any steps."""
+
+    def __init__(self, order: Order, dual: Array) -> None:
+        self.order, self.members, self.work = order, np.zeros((0, 1), np.int64), 3.0 * len(dual)
+        self.pull = order.pulled(dual)[order.entries, 0]
+        self.pools = np.empty((len(self.pull) + 1, 3))
+
+    @property
+    def dual(self) -> Array:
+        totals = np.cumsum(self.pull)
+        totals -= np.repeat(np.r_[0.0, totals[self.order.ends[:-1] - 1]], np.diff(self.order.ends, prepend=0))
+        return np.minimum(-totals[self.order.links, None], 0.0)
+
+    def ascend(self, y: Array, steps: Array, sweeps: int, is_fresh: bool) -> None:
+        entries = self.order.entries
+        ahead = y[entries] + (0.0 if is_fresh else steps[entries] * self.pull)
+        if not sweeps:
+            y[entries] = ahead - steps[entries] * self.pull
+            return
+        pool(ahead, 1 / steps[entries], self.order.ends, pooled := np.empty(len(ahead)), self.pools)
+        y[entries], self.pull = pooled, (ahead - pooled) / steps[entries]
+
+
 class _Pixels:
-    """A lone grid, with the direct penalty on its pixels. It steps until its error is within what is `allowed`."""
+    """A grid. Alone, it takes in the direct penalty, and `solve` steps until its error is within what is `allowed`."""
 
     def __init__(self, grid: Grid, penalty: Regulariser, dual: Array) -> None:
         self.grid, self.prox, self.members = grid, PixelProx(grid, penalty, dual), grid.positions[:, None]
-        self.allowed, self.count, self.work, self.first = np.inf, 4.0, 0.0, dual
+        self.allowed, self.count, self.work, self.first = np.inf, 4.0, 4.0 * len(dual), dual
+        self.pull = grid.stencil.adjoint(dual)
 
     @property
     def dual(self) -> Array:
         return self.first if self.prox.is_new else self.prox.dual
+
+    def ascend(self, y: Array, steps: Array, sweeps: int, is_fresh: bool) -> None:
+        entries, step = self.grid.entries, float(steps[self.members[0, 0]])
+        ahead = y[entries] + (0.0 if is_fresh else step * self.pull)
+        if sweeps:
+            self.prox.pose(ahead, step)
+            if self.prox.is_single:
+                self.prox.widen()
+            self.prox.advance(np.full(2 * sweeps, min(0.3, 2 / sweeps)))
+            self.pull = self.grid.stencil.adjoint(self.prox.dual)
+        y[entries] = ahead - step * self.pull
 
     def solve(self, v: Array, step: float) -> Array:
         prox, allowed, taken = self.prox, tuning.PIXEL_ERROR * self.allowed * step, 0
@@ -160,8 +198,8 @@ def is_copy(coupling: Coupling) -> bool:
 
 
 def has_sweeps(coupling: Coupling) -> bool:
-    """Whether it is a graph, or 2-norms of disjoint groups of copied entries."""
-    if isinstance(coupling, Fusion):
+    """Whether it is a graph, a grid, an order, or 2-norms of disjoint groups of copied entries."""
+    if isinstance(coupling, Fusion | Grid | Order):
         return True
     if not coupling.has_matrix or coupling.has_sets:
         return False
@@ -175,11 +213,12 @@ def has_sweeps(coupling: Coupling) -> bool:
 
 def order_of_proxes(form: Form) -> str:
     """How the direct prox composes with the one coupling's: "after", "before" or "with" it, or "among" them."""
-    rough, penalty = [coupling for coupling in form.couplings if not coupling.is_smooth], form.penalty
-    if lone_grid(form):
-        return "with"
-    if len(rough) != 1 or is_copy(rough[0]):
+    outside, penalty = few_rows(form), form.penalty
+    rough = [coupling for i, coupling in enumerate(form.couplings) if not (coupling.is_smooth or i in outside)]
+    if len(rough) != 1 or is_copy(rough[0]) or isinstance(rough[0], Order):
         return "among" if rough else "after"
+    if isinstance(rough[0], Grid):
+        return "with" if penalty.uniform_terms(rough[0].entries) else "among"
     if isinstance(rough[0], Fusion):
         return "after" if rough[0].precedes(penalty) else "among"
     # A sum of 2-norms only shrinks entries, which changes no subgradient of a magnitude or of a bound at zero.
@@ -191,23 +230,38 @@ class CoupledProx:
 
     def __init__(self, form: Form, duals: Sequence[Array]) -> None:
         self.penalty, self.order, self.sweeps = form.penalty, order_of_proxes(form), 8
+        self.outside = few_rows(form)
         self.parts = {
             i: self._part(c, dual)
             for i, (c, dual) in enumerate(zip(form.couplings, duals, strict=True))
-            if not c.is_smooth
+            if not (c.is_smooth or i in self.outside)
         }
+        chosen = [form.couplings[i] for i in self.outside]
+        self.rows = FewRows(form, chosen, [duals[i] for i in self.outside]) if chosen else None
         self.pixels = next(iter(self.parts.values())) if self.order == "with" else None
         self.share = np.zeros(form.shape)  # the direct penalty's dual
 
     def _part(self, coupling: Coupling, dual: Array) -> Any:
         if isinstance(coupling, Grid):
-            return _Pixels(coupling, self.penalty, dual)
+            return _Pixels(coupling, self.penalty if self.order == "with" else Regulariser(self.penalty.shape), dual)
+        if isinstance(coupling, Order):
+            return _Chains(coupling, dual)
         if isinstance(coupling, Fusion):
             return _Edges(coupling, dual)
         return _Copy(coupling, dual) if is_copy(coupling) else _Groups(coupling, dual, self.order == "before")
 
     @property
+    def duals(self) -> dict[int, Array]:
+        """By the coupling's number."""
+        outside = zip(self.outside, self.rows.duals if self.rows else (), strict=True)
+        return {i: part.dual for i, part in self.parts.items()} | dict(outside)
+
+    @property
     def work(self) -> float:
+        return self.rows.rounds * (self._inner_work + self.rows.work) if self.rows else self._inner_work
+
+    @property
+    def _inner_work(self) -> float:
         if self.pixels:
             return self.pixels.work
         rounds = self.sweeps // 3 if self.order == "among" else 1
@@ -229,6 +283,9 @@ class CoupledProx:
 
     def __call__(self, V: Array, steps: Array) -> Array:
         steps = np.broadcast_to(steps, (len(V), 1))
+        return self.rows.around(self._inner, V, steps) if self.rows else self._inner(V, steps)
+
+    def _inner(self, V: Array, steps: Array) -> Array:
         if pixels := self.pixels:
             x = pixels.solve(V.ravel(), float(steps[pixels.members[0, 0] // V.shape[1], 0]))
             if pixels.grid.is_all_of_x:
@@ -236,7 +293,7 @@ class CoupledProx:
             y = self.penalty.prox(V, steps)
             y.reshape(-1)[pixels.grid.entries] = x
             return y
-        flat_steps = np.broadcast_to(steps, V.shape).reshape(-1)
+        flat_steps = np.broadcast_to(steps, V.shape).flatten()
         if self.order != "among":
             y = self.penalty.prox(V, steps) if self.order == "before" else V
             for part in self.parts.values():

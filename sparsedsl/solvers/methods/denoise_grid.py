@@ -15,9 +15,8 @@ _MARGINS = 1e-3, 0.03, 0.3  # of a dual from the edge of its ball, for its pixel
 
 
 def lone_grid(form: Form) -> Grid | None:
-    """The form's only rough coupling, if it is a grid whose prox can take in the direct penalty."""
-    rough = [coupling for coupling in form.couplings if not coupling.is_smooth]
-    if len(rough) != 1 or not isinstance(grid := rough[0], Grid):
+    """The form's only coupling, if it is a grid whose prox can take in the direct penalty."""
+    if len(form.couplings) != 1 or not isinstance(grid := form.couplings[0], Grid) or grid.is_void:
         return None
     return grid if form.penalty.uniform_terms(grid.entries) else None
 

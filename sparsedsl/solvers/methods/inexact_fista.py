@@ -40,7 +40,7 @@ class InexactFista(Fista):
         self.squares = [term for term in engine.split.coupled if term.ridge is not None] if has_squares else []
         self.extra = curvature_bound(self.squares, [term.ridge for term in self.squares], form.shape)  # type: ignore[misc]
         self.blocks = form.penalty.block_of.copy()
-        for part in self.coupled.parts.values():
+        for part in (part for part in self.coupled.parts.values() if len(part.members)):
             rows = (part.members // form.shape[1]).astype(np.int64)
             joint = getattr(part, "fusion", None) is not None and part.fusion.graph.joint  # type: ignore[union-attr]
             connect(self.blocks, rows.ravel(), np.broadcast_to(rows[0, 0] if joint else rows[0], rows.shape).flatten())
@@ -56,8 +56,8 @@ class InexactFista(Fista):
     def advance(self, budget: float) -> tuple[Array, Duals]:
         x = self._jump(self.engine.latest) if self.has_face else None
         self.x = x = self._steps(budget) if x is None else x
-        parts = self.coupled.parts
-        return x, Duals([parts[i].dual if i in parts else dual for i, dual in enumerate(ridge_duals(self.form, x))])
+        found = self.coupled.duals
+        return x, Duals([found.get(i, dual) for i, dual in enumerate(ridge_duals(self.form, x))])
 
     def _steps(self, budget: float) -> Array:
         until, x, moved = self.work + budget, self.x, np.inf
