@@ -18,7 +18,6 @@ from ..linalg.factors import (
     conjugate_gradients,
     factorised,
     fill,
-    jacobi,
     sparse_hessian,
 )
 from ..linalg.fill import MOST_SPARSE_FILL
@@ -264,7 +263,10 @@ class Orthogonaliser:
             solve = factorised(np.hstack([apply(unit[:, None]) for unit in np.eye(count)]))
         else:
             diagonal = abs(transposed) @ column_squares(self.design, curvature.diagonal.mean(axis=1))[self.places[0]]
-            for link, metric in zip(self.links, metrics, strict=False):
-                diagonal += link.squares(transposed, metric[:, 0])
-            solve = conjugate_gradients(apply, jacobi(diagonal[:, None]), 1e-8, 200)
+            pairs = list(zip(self.links, metrics, strict=False))
+            for link, metric in (pair for pair in pairs if not pair[0].coupling.has_matrix):
+                diagonal += transposed.power(2) @ link.lengths**2 * metric.mean()
+            pairs = [pair for pair in pairs if pair[0].coupling.has_matrix]
+            short = ShortRows([link.matrix.T @ basis for link, _ in pairs])
+            solve = conjugate_gradients(apply, short(diagonal, [metric[:, 0] for _, metric in pairs]), 1e-8, 200)
         return lambda right: basis @ solve(transposed @ right)

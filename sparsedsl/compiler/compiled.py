@@ -15,7 +15,6 @@ from ..atoms import Differences
 from ..atoms.opaque import Opaque
 from ..errors import SolveError, counted, some
 from ..form.form import Coupling, Form
-from ..form.stacked import Stacked
 from ..language.data_term import DataTerm
 from ..language.expressions import Variable
 from ..language.scalars import Multiplier, Parameter, Sweep, Values
@@ -28,6 +27,7 @@ from .links import MOST_APART, Mapped, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
 from .picks import without_factors
+from .stacking import stacked
 from .stencils import Chains, Image, declared, recognised_order
 
 
@@ -45,6 +45,7 @@ class Compiled:
         pieces, on_parts = lowered([piece for piece in pieces if piece.price not in model.counts], layout.hidden)
         direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
         mapped: list[Mapped] = []
+        applied: list[Mapped] = []
         self.graphs: list[Graph] = []
         self.stencils: list[Image | Chains] = []
         size = layout.shape[0] * layout.shape[1]
@@ -67,6 +68,8 @@ class Compiled:
             )
             if placement is not None and not rescaled:
                 direct.append(Direct(weight, atom, placement))
+            elif (operator := layout.operator(expression, piece.sees_scale)) is not None:
+                applied.append(Mapped(weight, atom, expression.shape, operator, constant_of(expression), piece.source))
             else:
                 matrix = layout.matrix(expression, piece.sees_scale)
                 mapped.append(Mapped(weight, atom, expression.shape, matrix, constant_of(expression), piece.source))
@@ -78,6 +81,16 @@ class Compiled:
         self.stencils += [order] if order else []
         self._recognises_order = order is not None
         self.links = loose_links(self.merged) + mapped_links([term for term in mapped if not is_difference(term)])
+        self.links += [link for term in applied for link in mapped_links([term])]
+        if len(self._losses) > 1:
+            self._join_designs()
+
+    def _join_designs(self) -> None:
+        form = self.form(None)
+        is_loose, used = np.broadcast_to(form.penalty.free & ~form.counted, form.shape).flatten(), form.loss.rows_in_use
+        for coupling in form.couplings:
+            is_loose[coupling.reached] = False
+        self.layout.join(is_loose, np.ones(form.loss.shape[0], bool) if used is None else used)
 
     def _weight(self, piece: Piece) -> Multiplier:
         price = piece.price or self._unit
@@ -121,18 +134,13 @@ class Compiled:
             weights = [sum(self._weight(piece).evaluate(values) for piece in uses) for uses in self._losses]
             terms = [term.scaled(weight) for term, weight in zip(terms, weights, strict=True)]
         layout = self.layout
-        loss = terms[0] if len(terms) == 1 and terms[0].shape[1] == layout.shape[1] else Stacked(terms)
+        loss = stacked(terms, layout.shape[1])
         direct = self.merged.skeleton() if values is None else self.merged.regulariser(values)
         limits = self.limits if values is None else [limit.at(values) for limit in self.limits]
         return Form(layout.design, layout.offset, loss, direct, self._couplings(values), layout.ones, limits)
 
     def _couplings(self, values: Values | None) -> list[Coupling]:
-        couplings = [
-            Coupling(
-                k.matrix, k.offset, k.merged.skeleton() if values is None else k.merged.regulariser(values), k.reason
-            )
-            for k in self.links
-        ]
+        couplings = [link.coupling(values) for link in self.links]
         couplings += [own.coupling(values) for own in (*self.graphs, *self.stencils)]
         # Every priced form has the same couplings.
         return couplings if self.model.budgets else [coupling for coupling in couplings if not coupling.is_void]
@@ -151,7 +159,7 @@ class Compiled:
 
     def point(self, x: Array) -> dict[Variable, Array]:
         """Each variable's value on the original scale."""
-        return self.layout.split(self.merged.unscaled(x))
+        return self.layout.split(self.merged.unscaled(self.layout.uncentred(x)))
 
     def structure(self, form: Form) -> list[str]:
         (n, p), k = self.layout.design.shape, self.layout.shape[1]
@@ -164,10 +172,8 @@ class Compiled:
         lines += [own.describe() for own in (*self.graphs, *self.stencils)]
         lines += [limit.describe() for limit in self.limits]
         free = form.penalty.free & ~form.counted
-        for link in self.links:
-            free.flat[link.matrix.indices] = False
-        for stencil in self.stencils:
-            free.flat[stencil.coupling(None).reached] = False
+        for own in (*self.links, *self.stencils):
+            free.flat[own.coupling(None).reached] = False
         for graph in self.graphs:
             free.flat[graph.positions[np.concatenate(graph.edges.ends)]] = False
         if form.ones is not None:

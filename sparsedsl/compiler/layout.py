@@ -12,12 +12,16 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape, offsets
 from ..language.expressions import Expression, Point, Variable
 from ..language.linear_maps import Chain, Gather, Mix, Product, entries_of, summed, through
-from ..storage.columns import Columns
+from ..storage.columns import Columns, join_columns
 from ..storage.design import Design, Identity, Ones, tightest
+from ..storage.in_memory import SparseDesign
 from ..storage.views import Repeated, Scaled, SideBySide
 from .latent import Parts
 from .model import Piece, standardised
 from .picks import picks_of
+from .stacking import centred
+
+_MOST_JOINED = 20_000_000  # entries
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Layout:
         self, variables: Sequence[Variable], losses: Sequence[Piece], hidden: Mapping[Variable, Parts]
     ) -> None:
         self.hidden = hidden
+        self.shifts: Any = None  # of the intercepts, by the centring of stacked losses
         uses: dict[Variable, list[tuple[int, Chain]]] = {variable: [] for variable in variables}
         for number, loss in enumerate(losses):
             for variable, chain in loss.expression._parts:
@@ -66,6 +71,7 @@ class Layout:
         heights = offsets([loss.expression.size for loss in losses])
         designs = [plain[v] or _Chains(uses[v], heights, v.size) for v in variables]
         designs = [Repeated(d, self._rows_of(v)) if v in hidden else d for v, d in zip(uses, designs, strict=True)]
+        self._unscaled = designs
         self.ones = next((start for start, d in zip(starts, designs, strict=False) if isinstance(d, Ones)), None)
         designs = [
             d if v._scale is None else Scaled(d, 1 / self._scale_of(v)) for v, d in zip(uses, designs, strict=True)
@@ -74,6 +80,22 @@ class Layout:
         self.offset: Array | None = None
         if any(loss.expression._constant is not None for loss in losses):
             self.offset = np.concatenate([constant_of(loss.expression) for loss in losses]).reshape(-1, k)
+
+    def join(self, is_loose: Array, is_used: Array) -> None:
+        """Make the stacked losses' designs one centred matrix, if a copy is small."""
+        if self.design.residence or self.design.entries > _MOST_JOINED:
+            return
+        blocks = [design.columns(np.arange(design.shape[1])) for design in self._unscaled]
+        matrix, self.shifts = centred(join_columns(blocks, sparse=True).sorted_indices(), is_loose, is_used)
+        self.design = SparseDesign(matrix)
+        if self.scale is not None:
+            self.design = Scaled(self.design, 1 / self.scale[:, 0])
+            if self.shifts is not None:
+                self.shifts = sp.diags_array(self.scale[:, 0]) @ self.shifts @ sp.diags_array(1 / self.scale[:, 0])
+
+    def uncentred(self, x: Array) -> Array:
+        """With the intercepts of the columns as they were given."""
+        return x if self.shifts is None else x - self.shifts @ x
 
     def _rows_of(self, variable: Variable) -> Array:
         """The row of a variable that each row of its hidden parts adds to."""
@@ -98,7 +120,7 @@ class Layout:
             value = standardised(variable, value)
             value = self.hidden[variable].cheapest(value) if variable in self.hidden else value
             x[self.rows[variable]] = value.reshape(-1, self.shape[1])
-        return x
+        return x if self.shifts is None else x + self.shifts @ x
 
     def split(self, x: Array) -> dict[Variable, Array]:
         return {
@@ -125,6 +147,32 @@ class Layout:
         for pick in picks_of(expression) or ():
             positions[pick.places] = np.where(pick.factors == 1, pick.entries + self.rows[pick.variable].start * k, -1)
         return None if (positions < 0).any() else Placement(expression.shape, k, picked=positions)
+
+    def operator(self, expression: Expression, sees_scale: bool) -> Any:
+        """As `matrix`, for an expression that holds a LinearOperator; else None."""
+        steps = (step for _, chain in expression._parts for step in chain)
+        if not any(isinstance(step, Product) and step.design.is_operator for step in steps):
+            return None
+        from scipy.sparse.linalg import LinearOperator
+
+        size, k, parts = math.prod(self.shape), self.shape[1], []
+        for variable, chain in expression._parts:
+            if variable in self.hidden:
+                chain = (Mix(Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T), *chain)
+            parts.append((slice(self.rows[variable].start * k, self.rows[variable].stop * k), chain))
+        scale = 1.0 if self.scale is None or sees_scale else np.repeat(self.scale, k)
+
+        def apply(x: Array) -> Array:
+            x = x.ravel() / scale
+            return sum((through(chain, "apply", x[span]) for span, chain in parts), np.zeros(expression.size))
+
+        def adjoint(y: Array) -> Array:
+            out = np.zeros(size)
+            for span, chain in parts:
+                out[span] += through(chain[::-1], "adjoint", y.ravel())
+            return out / scale
+
+        return LinearOperator((expression.size, size), apply, adjoint, dtype=float)
 
     def matrix(self, expression: Expression, sees_scale: bool) -> Any:
         """The sparse matrix that takes the flat x to an expression's linear part."""
@@ -199,7 +247,10 @@ class _Chains(Design):
 
     def columns(self, indices: Array) -> Columns:
         parts, chosen = [], Gather(indices, self.shape[1]).matrix.T.tocsr()
+        is_all = len(indices) == self.shape[1] and (np.diff(indices) == 1).all()
         for span, chain in self.uses:
-            rows, columns, values = Mix(through(chain, "after", chosen)).entries()
+            rows, columns, values = (
+                entries_of(chain, len(indices)) if is_all else Mix(through(chain, "after", chosen)).entries()
+            )
             parts.append((rows + span.start, columns, values))
         return summed(parts, (self.shape[0], len(indices)), sp.csc_array)

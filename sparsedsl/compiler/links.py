@@ -10,8 +10,10 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape, offsets
 from ..atoms import GroupNorms, IndexSets, Squares
 from ..errors import some
+from ..form.applied import Applied
+from ..form.form import Coupling
 from ..language.linear_maps import Gather
-from ..language.scalars import Multiplier
+from ..language.scalars import Multiplier, Values
 from .layout import Placement
 from .merge import Direct, Merged
 from .merge_groups import Family
@@ -34,12 +36,16 @@ class Mapped:
 
 @dataclass(frozen=True)
 class Link:
-    """A coupling whose parameters are still unknown."""
+    """A coupling whose parameters are still unknown. Its matrix is sparse, or a LinearOperator."""
 
     matrix: Any
     offset: Array
     merged: Merged
     reason: str
+
+    def coupling(self, values: Values | None) -> Coupling:
+        penalty = self.merged.skeleton() if values is None else self.merged.regulariser(values)
+        return (Coupling if sp.issparse(self.matrix) else Applied)(self.matrix, self.offset, penalty, self.reason)
 
 
 def mapped_links(terms: Sequence[Mapped]) -> list[Link]:
@@ -62,10 +68,16 @@ def stacked_links(terms: Sequence[Mapped], reason: str) -> list[Link]:
     placed = [
         Direct(t.multiplier, t.atom, Placement(t.shape, 1, slice(*starts[i : i + 2]))) for i, t in enumerate(terms)
     ]
-    matrix = sp.vstack([term.matrix for term in terms], format="csr")
+    matrix = terms[0].matrix if len(terms) == 1 else sp.vstack([term.matrix for term in terms], format="csr")
     link = Link(matrix, np.concatenate([term.offset for term in terms]), Merged((starts[-1], 1), placed), reason)
     inner = loose_links(link.merged)
-    return [link, *(Link(i.matrix @ matrix, i.matrix @ link.offset, i.merged, reason) for i in inner)]
+    return [link, *(Link(_product(i.matrix, matrix), i.matrix @ link.offset, i.merged, reason) for i in inner)]
+
+
+def _product(first: Any, second: Any) -> Any:
+    from scipy.sparse.linalg import aslinearoperator
+
+    return first @ second if sp.issparse(second) else aslinearoperator(first) @ second
 
 
 def loose_links(merged: Merged) -> list[Link]:

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import EPS, Array, inner
+from .applied import Applied
 from .form import Coupling, Form
 from .regulariser import Regulariser
 
@@ -39,6 +40,12 @@ class Misses:
 
     def of_rows(self, coupling: Coupling) -> tuple[float, Array]:
         """The worst share, and each row's miss beyond its rounding error."""
+        if isinstance(coupling, Applied):
+            argument, terms = coupling.argument(self.x), coupling.terms(self.x)
+            nearest = coupling.penalty.project(argument).ravel()
+            missed = np.maximum(np.abs(argument.ravel() - nearest) - 100 * EPS * terms, 0.0)
+            sizes = np.maximum(np.abs(np.where(nearest == 0, coupling.offset, nearest)), terms)
+            return float(np.max(missed[missed != 0] / sizes[missed != 0], initial=0)), missed
         return self._of(coupling.matrix, coupling.offset, coupling.penalty, coupling.argument(self.x))
 
     def _of(self, matrix: sp.csr_array, offset: Array, penalty: Regulariser, argument: Array) -> tuple[float, Array]:

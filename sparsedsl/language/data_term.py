@@ -170,6 +170,13 @@ class RowSum(DataTerm):
         """Such a loss on other targets, each with the weight `level`."""
         return self.loss._distance_to(targets, level)
 
+    def is_like(self, other: DataTerm) -> bool:
+        """Whether both are sums over single predictions, of one formula."""
+        if not isinstance(other, RowSum) or type(other.loss) is not type(self.loss) or self.loss.couples_outputs:
+            return False
+        own, others = (term.loss._settings() for term in (self, other))
+        return own is not None and own == others
+
     def on_outputs(self, outputs: slice | Array) -> "RowSum":
         """The loss of some columns of z, if it does not couple them."""
         weights = self.weights[:, outputs] if self.weights.shape[1] > 1 else self.weights

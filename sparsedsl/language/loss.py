@@ -20,6 +20,8 @@ from .formula import PRODUCT, TIGHT, Formula
 from .linear_maps import Product
 from .terms import Term
 
+_OF_THE_DATA = "classes", "notation", "_is_mean", "_standardize"
+
 
 class Loss(Term):
     """The weighted mean or sum of `value(z, y)`, where `z = X @ coef + intercept + offset`.
@@ -232,6 +234,12 @@ class Loss(Term):
         for name in ("_z", "_coef", "_intercept", "_targets", "_sample_weight", "_mask", "_data_term", *labels):
             vars(twin).pop(name, None)
         return twin
+
+    def _settings(self) -> dict[str, Any] | None:
+        """What its formulas depend on, if that is plain numbers and words."""
+        own = {name: value for name, value in vars(self._without_data()).items() if name not in _OF_THE_DATA}
+        is_plain = all(isinstance(value, bool | int | float | str | None) for value in own.values())
+        return own | {"has_classes": self.classes is not None} if is_plain else None
 
     def _row_weights(self) -> Array:
         """One column of sample weights, with the divisor in."""

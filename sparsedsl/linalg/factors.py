@@ -1,6 +1,6 @@
 """Solving positive semidefinite systems that may be singular and badly scaled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import scipy.sparse as sp
 from ..arrays import Array, inner
 from ..kernels.triangular import cholesky_solve
 from ..size_limits import limits
-from .fill import dense_core
+from .fill import dense_core, factor_size
 
 Solve = Callable[[Array], Array]
 
 # A solver that has a choice factorises a dense matrix of at most this many rows: 200 MB, and about a second.
 DENSE_LIMIT = 5000
+_SHORT_ROW, _MOST_PRECONDITIONED = 30, 5_000_000  # entries
 _SMALL_PIVOT = 1e-5
 _SECOND_DAMPING = 1e-7  # times the first
 
@@ -110,3 +111,30 @@ def conjugate_gradients(apply: Solve, precondition: Solve, tolerance: float, ste
         return x
 
     return solve
+
+
+class ShortRows:
+    """A preconditioner for a dense Gram matrix plus those of some sparse matrices, under weights that change.
+
+    It is a factor of the first's diagonal and of the others' short rows, such as a trend filter's, which are what slows
+    conjugate gradients. If that factor would fill in, it is the diagonal of the whole.
+    """
+
+    def __init__(self, matrices: Sequence[Any]) -> None:
+        self.matrices = [sp.csr_array(matrix) for matrix in matrices]
+        self.short = [np.diff(matrix.indptr) <= _SHORT_ROW for matrix in self.matrices]
+        pattern = (
+            abs(sp.vstack([m[flags] for m, flags in zip(self.matrices, self.short, strict=True)])) if matrices else None
+        )
+        is_small = pattern is not None and 0 < pattern.nnz < _MOST_PRECONDITIONED
+        self.factorises = is_small and factor_size(pattern.T @ pattern)[1] < 20 * _MOST_PRECONDITIONED  # type: ignore[union-attr]
+
+    def __call__(self, diagonal: Array, weights: Sequence[Array]) -> Solve:
+        """For right sides of any shape, which are taken flat."""
+        triples = list(zip(self.matrices, weights, self.short, strict=True))
+        if self.factorises:
+            parts = (matrix[flags].T @ matrix[flags].multiply(own[flags, None]) for matrix, own, flags in triples)
+            solve = factorised(sum(parts, sp.diags_array(diagonal)))
+        else:
+            solve = jacobi(sum((matrix.power(2).T @ own for matrix, own, _ in triples), diagonal)[:, None])
+        return lambda right: solve(right.reshape(-1, 1)).reshape(right.shape)

@@ -13,8 +13,9 @@ _HUBS = 2000
 
 
 def factor_size(matrix: Any, hubs: Array | None = None) -> tuple[float, float]:
-    """Its entries and its arithmetic in an order of minimum degree, or inf past `MOST_SPARSE_FILL` entries.
+    """About its entries and its arithmetic, or inf past `MOST_SPARSE_FILL` entries.
 
+    The order is COLAMD's. Minimum degree gives about half the arithmetic, but takes seconds on a random graph.
     The `hubs`, such as an intercept, have very many neighbours. They would slow the ordering, and go last anyway.
     """
     from scipy.sparse.linalg import spilu
@@ -30,14 +31,14 @@ def factor_size(matrix: Any, hubs: Array | None = None) -> tuple[float, float]:
         )
         faint.indices, faint.indptr = faint.indices.astype(np.int32), faint.indptr.astype(np.int32)
         found = spilu(
-            faint.tocsc(), 0.5, 1, permc_spec="MMD_AT_PLUS_A", relax=1, panel_size=1, options={"SymmetricMode": True}
+            faint.tocsc(), 0.5, 1, permc_spec="COLAMD", relax=1, panel_size=1, options={"SymmetricMode": True}
         )
         order = order[np.argsort(found.perm_c)]
     order = np.r_[order, hubs]
     ordered, counts = matrix[order][:, order], np.zeros((3, size), np.int64)
     if not count_columns(ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64), *counts, MOST_SPARSE_FILL):
         return np.inf, np.inf
-    return float(counts[0].sum() + size), float(np.square(counts[0], dtype=float).sum())
+    return float(counts[0].sum() / 1.5 + size), float(np.square(counts[0], dtype=float).sum() / 2)
 
 
 def dense_core(matrix: Any) -> int:

@@ -13,10 +13,11 @@ from ..errors import ModelError
 from ..language.data_term import DataTerm
 from ..language.expressions import Expression, Point, only_picks
 from ..language.scalars import Parameter, Values
+from ..linalg.least_squares.choice import has_own_columns, least_squares_with
 from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..solvers.start import null_fit
-from ..solvers.workers.remote import within_reach
+from ..solvers.workers.remote import fits_client, within_reach
 from .notices import UNFINISHED
 
 MARGIN = 5e-4  # what is added to an estimate, so that it is neither below the true value nor 0.1% above
@@ -60,7 +61,45 @@ class Search:
         self.others = [piece for piece in live if not is_scaled(piece, boost)]
 
     def threshold(self) -> Threshold:
-        return self._by_dual_norm() if self._has_dual_norm() else self._by_solves()
+        if self._has_dual_norm():
+            return self._by_dual_norm()
+        return (self._has_unique_multipliers() and self._by_multipliers()) or self._by_solves()
+
+    def _has_unique_multipliers(self) -> bool:
+        """Whether the norms are one coupling with independent rows, as a trend filter is, and all else is smooth."""
+        form, is_smooth = self.form, all(isinstance(piece.function, DataTerm | Squares) for piece in self.others)
+        if len(form.couplings) != 1 or self.compiled.model.budgets or form.penalty.has_prox_part or not is_smooth:
+            return False
+        coupling = form.couplings[0]
+        if not (form.loss.shape[0] and form.loss.has("gradient") and coupling.has_matrix and fits_client(form)):
+            return False
+        is_norm = coupling.penalty.ridge is None and not coupling.opaque and coupling.penalty.covered.all()
+        return bool(is_norm) and has_own_columns(coupling.matrix)
+
+    def _by_multipliers(self) -> Threshold | None:
+        """With the norms at zero the gradient fixes their multipliers, whose dual norm is the threshold."""
+        form, coupling = self.form, self.form.couplings[0]
+        if (solve := least_squares_with(coupling.transposed)) is None:
+            return None
+
+        def dual_norm(x: Array) -> float:
+            with np.errstate(all="ignore"):
+                gradient = form.design.transposed_times(form.loss.gradient(form.predictions(x)))
+                gradient += 0.0 if form.penalty.ridge is None else form.penalty.ridge * x
+                return coupling.penalty.dual_norm(solve(gradient.ravel())[:, None], 0.0)
+
+        level = dual_norm(null_fit(form)[0])
+        for _ in range(10):
+            if not 0 < level < np.inf:
+                return None
+            top = self._solve(2 * level, _TIGHT, None)
+            if self._fits_exactly(top):
+                return Threshold(0.0, top.fit)
+            level = dual_norm(self.compiled.layout.pack(_point(top.fit)))
+            if level < 0.9 * top.level:
+                return Threshold(level, top.fit, doubt=_doubt(top, 1e-9 * abs(top.fit.objective)))
+            level = 4 * top.level
+        return None
 
     def _has_dual_norm(self) -> bool:
         """Whether the norms act on the variables themselves, and all else is smooth or a bound."""

@@ -315,6 +315,8 @@ class Engine:
 
     def _refuse_if_infeasible(self, earlier: Duals) -> None:
         """If the sets share no point, their duals grow along a direction that proves it."""
+        if any(coupling.is_operator for coupling in self.form.couplings):
+            return
         origin = [np.zeros(self.form.shape), *(coupling.offset[:, None] for coupling in self.form.couplings)]
         if not any(own.excess(point).any() for own, point in zip(self.form.penalties, origin, strict=True)):
             return  # zero is feasible

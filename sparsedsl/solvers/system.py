@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..language.data_term import Curvature
-from ..linalg.factors import Solve, conjugate_gradients, factorised, fill, jacobi, sparse_hessian
+from ..linalg.factors import ShortRows, Solve, conjugate_gradients, factorised, fill, sparse_hessian
 from ..linalg.fill import MOST_SPARSE_FILL, factor_size
 from ..storage.columns import dense, weighted_gram
 from ..storage.design import column_squares
@@ -19,7 +19,6 @@ MOST_DENSE = 3000
 _LEAST_SPARSE = 300
 MOST_SPARSE = 500_000
 _MOST_SPARSE_FLOPS = 1e9  # about a second, which nothing can interrupt
-_SHORT_ROW = 30
 _MOST_IMAGES = 10_000_000
 _SMALL_MAP = 30_000  # entries, below which SciPy's overhead outweighs what sparsity saves
 
@@ -30,7 +29,6 @@ class System:
     def __init__(self, working: WorkingSet) -> None:
         self.working, self.form = working, working.form
         (n, count), k, columns = self.form.design.shape, self.form.shape[1], working.columns
-        self._is_coupled_sparsely: bool | None = None
         self.size = size = count * k
         # A long row, as of a sum, makes the system dense, and a long column makes its factor so.
         coupled = sum(max(fill(c.transposed), fill(c.matrix)) for c in self.form.couplings)
@@ -55,6 +53,10 @@ class System:
             parts.append(sp.kron(self.working.columns, sp.eye_array(form.shape[1])))
         pattern = abs(sp.vstack(parts, format="csr"))
         return factor_size(pattern.T @ pattern)
+
+    @cached_property
+    def _short_rows(self) -> ShortRows:
+        return ShortRows([coupling.matrix for coupling in self.form.couplings])
 
     @cached_property
     def _maps(self) -> list[Any]:
@@ -119,34 +121,20 @@ class System:
 
     def _iterative(self, loss: Curvature, direct: Array, coupled: Sequence[Array]) -> Solve:
         form, weights = self.form, loss.diagonal.mean(axis=1)
-        pairs, squares = list(zip(form.couplings, coupled, strict=True)), column_squares(form.design, weights)
+        pairs = list(zip(form.couplings, coupled, strict=True))
 
         def apply(move: Array) -> Array:
             total = sum((c.transposed @ (w * (c.matrix @ move.ravel())) for c, w in pairs), direct * move.ravel())
             return total.reshape(move.shape) + form.design.transposed_times(loss.times(form.design.times(move)))
 
-        diagonal = sum((c.transposed.power(2) @ w for c, w in pairs), direct).reshape(form.shape)
         if form.shape[0] <= MOST_DENSE and self.working.columns is not None:  # one factor serves every output
+            diagonal = sum((c.transposed.power(2) @ w for c, w in pairs), direct).reshape(form.shape)
             precondition = factorised(weighted_gram(self.working.columns, weights) + np.diag(diagonal.mean(axis=1)))
-        elif (factor := self._without_design(direct + np.repeat(squares, form.shape[1]), pairs)) is not None:
-            precondition = factor
         else:
-            precondition = jacobi(diagonal + squares[:, None])
+            precondition = self._short_rows(
+                direct + np.repeat(column_squares(form.design, weights), form.shape[1]), coupled
+            )
         return conjugate_gradients(apply, precondition, 0.05, 50)
-
-    def _without_design(self, diagonal: Array, pairs: Sequence[tuple[Any, Array]]) -> Solve | None:
-        """A factor of the couplings' short rows, if it is sparse. Those of a trend filter are what slows the steps."""
-        matrix = sp.diags_array(diagonal)
-        for coupling, weights in pairs:
-            is_short = np.diff(coupling.matrix.indptr) <= _SHORT_ROW
-            rows = coupling.matrix[np.flatnonzero(is_short)]
-            matrix = matrix + rows.T @ _weighted(weights[is_short], rows)
-        if self._is_coupled_sparsely is None:
-            self._is_coupled_sparsely = self.size <= MOST_SPARSE and factor_size(matrix)[1] < _MOST_SPARSE_FLOPS / 10
-        if not self._is_coupled_sparsely:
-            return None
-        solve = factorised(matrix)
-        return lambda right: solve(right.reshape(-1, 1)).reshape(right.shape)
 
 
 def _weighted(weight: Any, matrix: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array
-from ..factors import DENSE_LIMIT
+from ..factors import DENSE_LIMIT, Solve
 from .banded import BandedQR
 from .bordered import BorderedCholesky, BorderedQR
 from .normal import DenseCholesky, SparseCholesky
@@ -41,6 +41,23 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
                 found.append((own, bordered(core, count, width) if count else core))
     # A method that keeps its digits is worth twice the time.
     return min(found, key=lambda pair: pair[1].cost / (1 + pair[1].is_orthogonal), default=None)
+
+
+def has_own_columns(matrix: Any) -> bool:
+    """Whether each row of a CSR matrix has a column that no later row has, which makes them independent."""
+    last = np.full(matrix.shape[1], -1)
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    np.maximum.at(last, matrix.indices[matrix.data != 0], rows[matrix.data != 0])
+    return bool(np.bincount(last + 1, minlength=matrix.shape[0] + 1)[1:].all())
+
+
+def least_squares_with(matrix: Any) -> Solve | None:
+    """What minimises |matrix @ d - right|, for a sparse matrix of full rank. None unless it has a banded QR."""
+    rows = Rows(sp.csr_array(matrix).sorted_indices(), np.zeros((0, 0)), np.zeros(0, np.int64))
+    if not (cores := [core for core in _cores(rows, np.inf) if core.is_orthogonal]):
+        return None
+    cores[0].factor(rows, zeros := np.zeros(matrix.shape[1]))
+    return lambda right: cores[0].solve(zeros, -right, 0.0)[0]
 
 
 def _cores(rows: Rows, best: float) -> list[BandedQR | SparseCholesky]:

@@ -16,7 +16,9 @@ _MOST_ROUNDS = 6
 
 def few_rows(form: Form) -> list[int]:
     """The couplings that are linear constraints, if they have few rows in all."""
-    chosen = [i for i, own in enumerate(form.couplings) if own.is_constraint and not isinstance(own, Order)]
+    chosen = [
+        i for i, own in enumerate(form.couplings) if own.is_constraint and own.has_matrix and not isinstance(own, Order)
+    ]
     return chosen if sum(len(form.couplings[i].offset) for i in chosen) <= tuning.MOST_CONSTRAINTS else []
 
 

@@ -270,10 +270,8 @@ def _projected_rows(form: Form, weights: Array, width: int) -> Array:
         columns -= columns.mean(axis=0)
     # Against their largest entries, so that neither large means nor a few huge entries pass.
     columns /= np.where(sizes > 0, sizes, 1.0)
-    is_clear = (
-        np.linalg.eigvalsh(columns.T @ columns)[0] > 1e-6 * len(columns)
-        and (np.abs(columns) > 1e-6).mean(axis=0).min() > 0.5
-    )
+    is_clear = np.linalg.eigvalsh(columns.T @ columns)[0] > 1e-6 * len(columns)
+    is_clear &= (((np.abs(columns) > 1e-6).mean(axis=0) > 0.5) | np.isin(columns, (0, 1)).all(axis=0)).all()
     return np.r_[ones, others] if is_clear else ones
 
 

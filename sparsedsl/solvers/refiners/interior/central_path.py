@@ -20,6 +20,7 @@ _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end
 # Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and Woodbury's identity
 # needs a larger one. Normal equations would lose that curvature beside a row that is stiffer than the last.
 _PROXIMAL, _PROXIMAL_BESIDE_BORDER, _STIFFEST = 1e-13, 1e-9, 1e12
+_MOST_CAUTION = 1e4  # by which both are loosened when a solve falls short
 
 
 class CentralPath:
@@ -43,7 +44,7 @@ class CentralPath:
         self.leash, self.squares = np.zeros((2, assembly.width))
         self.leash[: x.size] = (_REACH * np.maximum(assembly.natural_sizes(), np.abs(x).ravel())) ** -2.0
         self.squares[: x.size] = np.repeat(squares, x.shape[1])
-        self.least_softness = np.zeros(len(sizes))
+        self.least_softness, self.caution = np.zeros(len(sizes)), 1.0
         if not self.method.is_orthogonal:
             softness = np.where(self.squares > 0, 1 / self.squares, 0.0) / _STIFFEST
             self.least_softness = (self.rows.sparse.power(2) @ softness) * (
@@ -111,6 +112,10 @@ class CentralPath:
             self.method, self.least_softness[:] = safest, 0.0
             self._prepare()
             return self._step()
+        if self.method.is_lost and self.caution < _MOST_CAUTION:
+            self.caution, self.least_softness = 30 * self.caution, 30 * self.least_softness
+            self._prepare()
+            return _SHORT  # it stays where it is, so that this point can be tried
         if not np.isfinite(haste):
             return 0.0
         length = _TO_BOUNDARY / max(_TO_BOUNDARY, haste)
@@ -147,7 +152,7 @@ class CentralPath:
             matrix, ends = np.vstack(parts), offsets([len(part) for part in parts]).tolist()
             scaled = Rows(sp.csr_array(matrix.shape), np.ascontiguousarray(matrix), np.arange(len(matrix)))
             self.cuts = list(map(slice, ends, ends[1:]))
-        share = _PROXIMAL_BESIDE_BORDER if isinstance(self.method, Bordered) else _PROXIMAL
+        share = self.caution * (_PROXIMAL_BESIDE_BORDER if isinstance(self.method, Bordered) else _PROXIMAL)
         self.method.factor(
             scaled, self.level * self.leash + share * (self.method is not self.assembly.safest) * self.squares
         )

@@ -82,7 +82,7 @@ class Finish:
             before, objective = objective, form.objective(x, form.predictions(x))
             target = monitor.target(Evaluation.of(x, x, objective, -np.inf))
             if (
-                path.gap <= min(_FIRST_CHECK * target, checked_at / 5)
+                path.gap <= min(min(_FIRST_CHECK * path.caution, 0.3) * target, checked_at / 5)
                 and abs(objective - before) <= 1e3 * target < np.inf
             ):
                 checked_at = path.gap
