@@ -38,9 +38,3 @@ class Link:
         x = np.zeros(len(self.coupling.column_lengths))
         x[self.entries] = move
         return self.coupling.times(x)
-
-    def squares(self, directions: Any, metric: Array) -> Array:
-        """For each row of a sparse matrix, about the squared length of its image in this metric."""
-        if self.coupling.has_matrix:
-            return (directions @ self.matrix).power(2) @ metric
-        return directions.power(2) @ self.lengths**2 * metric.mean()

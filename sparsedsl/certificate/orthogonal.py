@@ -14,13 +14,14 @@ from ..kernels.threads import serial_blas
 from ..language.data_term import Curvature
 from ..linalg.factors import (
     DENSE_LIMIT,
+    ShortRows,
     Solve,
     conjugate_gradients,
     factorised,
     fill,
     sparse_hessian,
 )
-from ..linalg.fill import MOST_SPARSE_FILL
+from ..linalg.fill import MOST_SPARSE_FILL, MOST_SPARSE_FLOPS, factor_size
 from ..linalg.least_squares import choice
 from ..linalg.least_squares.rows import Rows
 from ..storage.columns import Columns, are_swamped, cheapest, dense, sampled_rows, weighted_gram
@@ -109,7 +110,12 @@ class Orthogonaliser:
     def _is_sparse_system(self) -> bool:
         products, count = fill(self.columns.T) * self.form.shape[1], len(self.places[0])
         is_better_dense = _MANY < count <= DENSE_LIMIT and products > 0.1 * count**2
-        return products < MOST_SPARSE_FILL and not is_better_dense
+        if products >= MOST_SPARSE_FILL or is_better_dense:
+            return False
+        is_diagonal = products == self.columns.nnz * self.form.shape[1]
+        return (
+            count <= _MANY or is_diagonal or factor_size(abs(self.columns).T @ abs(self.columns))[1] < MOST_SPARSE_FLOPS
+        )
 
     def _is_cheap_alone(self) -> bool:
         return self.form.loss.has("curvature") and (
@@ -208,6 +214,8 @@ class Orthogonaliser:
             )
         ):
             return None
+        if found[1].cost > MOST_SPARSE_FLOPS / 3:
+            return None
         (rows, method), squares = found, column_squares(self.design, curvature.diagonal[:, 0])
         with serial_blas():
             method.factor(rows, 1e-10 * np.where(squares > 0, squares, squares.max() or 1.0))
@@ -244,7 +252,7 @@ class Orthogonaliser:
             if curvature.is_shared and self.mask.all() and not linked and len(self.rows) <= DENSE_LIMIT // 4:
                 solve = factorised(weighted_gram(columns, curvature.diagonal[:, 0]))
                 return lambda right: solve(right.reshape(-1, k)).reshape(-1, 1)
-            if len(rows) <= DENSE_LIMIT:
+            if len(rows) <= (DENSE_LIMIT // 2 if metrics else DENSE_LIMIT):
                 return factorised(sum(map(dense, linked), curvature.on_entries(columns, rows, outputs)))
         elif len(rows) <= DENSE_LIMIT // 2 and (own := curvature.without_columns(self.rows[rows], outputs)) is not None:
             return factorised(sum(map(dense, linked), own))

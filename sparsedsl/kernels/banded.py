@@ -123,8 +123,8 @@ def _turn(head: Array, j: int, residual: Array, row: int, cosine: float, sine: f
 
 
 @kernel
-def divide_banded(self: Banded, matrix: Array) -> None:
-    """Multiply in place by the inverse of R's transpose."""
+def divide_banded(self: Banded, matrix: Array, is_whole: bool) -> None:
+    """Multiply in place by the inverse of R's transpose, and if `is_whole` then by R's."""
     core, band, upper = self.core, self.band, self.upper
     for j in range(len(upper)):
         for c in range(matrix.shape[1]):
@@ -133,3 +133,10 @@ def divide_banded(self: Banded, matrix: Array) -> None:
             other, factor = index(j + t if t < band else core + t - band), upper[j, t]
             for c in range(matrix.shape[1] if factor else 0):
                 matrix[other, c] -= factor * matrix[j, c]
+    for j in range(len(upper) - 1 if is_whole else -1, -1, -1):
+        for t in range(_diagonal(self, j) + 1, upper.shape[1]):
+            other, factor = index(j + t if t < band else core + t - band), upper[j, t]
+            for c in range(matrix.shape[1] if factor else 0):
+                matrix[index(j), c] -= factor * matrix[other, c]
+        for c in range(matrix.shape[1]):
+            matrix[index(j), c] *= upper[index(j), _diagonal(self, j)]

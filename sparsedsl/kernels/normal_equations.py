@@ -47,8 +47,8 @@ def count_columns(starts: Array, columns: Array, counts: Array, parents: Array, 
 
 
 @kernel
-def divide_sparse(starts: Array, rows: Array, values: Array, factors: Array, matrix: Array) -> None:
-    """Multiply in place by the inverse of a unit lower factor, given by columns, and then the rows by `factors`."""
+def divide_sparse(starts: Array, rows: Array, values: Array, factors: Array, matrix: Array, is_whole: bool) -> None:
+    """Multiply in place by the inverse of a unit lower factor, by `factors`, and if `is_whole` by its transpose's."""
     for j in range(len(matrix)):
         for at in range(starts[j], starts[j + 1]):
             other, value = index(rows[at]), values[at]
@@ -56,3 +56,8 @@ def divide_sparse(starts: Array, rows: Array, values: Array, factors: Array, mat
                 matrix[other, c] -= value * matrix[j, c]
         for c in range(matrix.shape[1]):
             matrix[j, c] *= factors[j]
+    for j in range(len(matrix) - 1 if is_whole else -1, -1, -1):
+        for at in range(starts[j], starts[j + 1]):
+            other, value = index(rows[at]), values[at]
+            for c in range(matrix.shape[1]):
+                matrix[index(j), c] -= value * matrix[other, c]

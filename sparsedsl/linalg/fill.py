@@ -9,6 +9,7 @@ from ..arrays import Array
 from ..kernels.normal_equations import count_columns
 
 MOST_SPARSE_FILL = 20_000_000
+MOST_SPARSE_FLOPS = 1e9  # about a second, which nothing can interrupt
 _HUBS = 2000
 
 

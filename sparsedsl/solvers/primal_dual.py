@@ -6,6 +6,8 @@ from ..arrays import Array
 from ..form.form import Form
 from . import tuning
 from .driver import drive
+from .methods.coupled_prox import has_sweeps
+from .methods.few_rows import few_rows
 from .methods.primal_dual import PrimalDual as Method
 from .monitor import Monitor
 from .splitting import Splitting
@@ -15,8 +17,16 @@ class PrimalDual(Splitting):
     name = "primal_dual"
 
     def drawback(self, form: Form) -> str | None:
-        is_image = any(not c.has_matrix and len(c.offset) > tuning.MOST_FACTORED_GRID for c in form.couplings)
-        return None if form.has_operator or is_image else "a factorisation is affordable, and takes far fewer steps"
+        if any(
+            c.is_operator or (not c.has_matrix and len(c.offset) > tuning.MOST_FACTORED_GRID) for c in form.couplings
+        ):
+            return None
+        if not form.design.is_operator:
+            return "a factorisation is affordable, and takes far fewer steps"
+        outside = few_rows(form)
+        if any(not (c.is_smooth or has_sweeps(c) or i in outside) for i, c in enumerate(form.couplings)):
+            return "a factor of the couplings alone takes far fewer steps"
+        return None
 
     def method(self, form: Form) -> str:
         return "restarted primal-dual hybrid gradient steps, which only apply the design and the couplings"

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..language.data_term import Curvature
 from ..linalg.factors import ShortRows, Solve, conjugate_gradients, factorised, fill, sparse_hessian
-from ..linalg.fill import MOST_SPARSE_FILL, factor_size
+from ..linalg.fill import MOST_SPARSE_FILL, MOST_SPARSE_FLOPS, factor_size
 from ..storage.columns import dense, weighted_gram
 from ..storage.design import column_squares
 from .working_set.columns import WorkingSet
@@ -18,7 +18,6 @@ from .working_set.columns import WorkingSet
 MOST_DENSE = 3000
 _LEAST_SPARSE = 300
 MOST_SPARSE = 500_000
-_MOST_SPARSE_FLOPS = 1e9  # about a second, which nothing can interrupt
 _MOST_IMAGES = 10_000_000
 _SMALL_MAP = 30_000  # entries, below which SciPy's overhead outweighs what sparsity saves
 
@@ -38,13 +37,17 @@ class System:
         is_thin = own + coupled < min(MOST_SPARSE_FILL, 0.1 * size**2) and is_diagonal
         # Costs are in the solvers' unit of work, which is about a nanosecond.
         entries, flops = self._factor_size() if is_thin and _LEAST_SPARSE < size <= MOST_SPARSE else (np.inf, np.inf)
-        if flops < (size**3 / 30 if size <= MOST_DENSE else _MOST_SPARSE_FLOPS):
+        if flops < (size**3 / 30 if size <= MOST_DENSE else MOST_SPARSE_FLOPS):
             self.kind, self.factor_cost, self.solve_cost = "sparse", 3e6 + 200 * (own + coupled) + flops, 5 * entries
         elif size <= MOST_DENSE and columns is not None:
             per_pair = 30 + (0 if working.is_fixed_quadratic else n / 30)
             self.kind, self.factor_cost, self.solve_cost = "dense", 2e5 + size**3 / 60 + per_pair * size**2, size**2 / 2
         else:
-            self.kind, self.factor_cost, self.solve_cost = "iterative", np.inf, 10 * self.form.design.entries * k
+            self.kind, self.factor_cost, self.solve_cost = (
+                "iterative",
+                np.inf,
+                10 * self.form.design.entries * k + 300 * size,
+            )
 
     def _factor_size(self) -> tuple[float, float]:
         form = self.form

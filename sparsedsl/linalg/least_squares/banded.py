@@ -4,7 +4,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...kernels.banded import Banded, divide_banded, factor_banded, solve_banded
-from .rows import LeastSquares, Rows, gram_of_columns
+from .rows import LeastSquares, Rows
 
 
 class BandedQR(LeastSquares):
@@ -45,7 +45,10 @@ class BandedQR(LeastSquares):
             direction[self.order] = direction.copy()
         return direction, residual
 
-    def inverse_products(self, columns: Array) -> Array:
+    def divided(self, columns: Array, is_whole: bool) -> Array:
+        """By B' B + ridge, or by the first of its two factors. The columns are in C order, and may be overwritten."""
         assert self.factors is not None
-        divide_banded(self.factors, columns := columns[self.order])
-        return gram_of_columns(columns)
+        divide_banded(self.factors, ordered := columns[self.order], is_whole)
+        if is_whole and isinstance(self.order, np.ndarray):
+            columns[self.order] = ordered
+        return columns if is_whole else ordered

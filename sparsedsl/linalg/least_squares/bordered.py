@@ -1,31 +1,57 @@
 """A few dense rows beside a factor of the sparse ones, by Woodbury's identity."""
 
+from typing import Any
+
 import numpy as np
+import scipy.sparse as sp
 
 from ...arrays import Array, inner
 from .banded import BandedQR
 from .normal import Refined, SparseCholesky, factor_in_place, solve_factored
-from .rows import LeastSquares, Rows
+from .rows import LeastSquares, Rows, gram_of_columns
 
 _MOST_REFINEMENTS = 5
+_PANEL = 32  # columns, which stay in the cache
+
+
+def border_cost(rows: Rows) -> float:
+    count, width = len(rows.at_dense), rows.sparse.shape[1]
+    return count * (rows.dense.nnz / 3 if sp.issparse(rows.dense) else count * width / 50 + 3 * width) + count**3 / 100
 
 
 class Bordered(LeastSquares):
     """The sparse rows and the ridge must have full rank by themselves."""
 
-    def __init__(self, core: BandedQR | SparseCholesky, count: int, width: int) -> None:
-        self.core, self.is_orthogonal = core, core.is_orthogonal
-        self.cost = 2 * core.cost + count * (core.solve_cost + 6 * width) + count**2 * width / 50 + count**3 / 100
-        self.columns = np.empty((0, count))
+    def __init__(self, core: BandedQR | SparseCholesky, rows: Rows) -> None:
+        self.core, self.is_orthogonal, count, width = core, core.is_orthogonal, len(rows.at_dense), rows.sparse.shape[1]
+        self.cost = (
+            2 * core.cost + count * (core.solve_cost * (1 + sp.issparse(rows.dense)) + 3 * width) + border_cost(rows)
+        )
+        self.transposed: Any = None
+
+    def _products(self, rows: Rows) -> Array:
+        """The lower half of the dense rows' Gram matrix in the metric of the core's inverse."""
+        (count, used), width = rows.dense.shape, rows.sparse.shape[1]
+        if sp.issparse(rows.dense):
+            scaled = sp.csr_array(rows.dense.multiply(np.reshape(rows.roots, (-1, 1))))
+            scaled, products = (
+                sp.csr_array((scaled.data, scaled.indices, scaled.indptr), (count, width)),
+                np.zeros((count, count)),
+            )
+            for top in range(0, count, _PANEL):
+                solved = self.core.divided(scaled[top : top + _PANEL].T.toarray(order="C"), True)
+                products[top:, top : top + _PANEL] = scaled[top:] @ solved
+            return products
+        if self.transposed is None:
+            self.columns, self.transposed = np.empty((width, count)), np.ascontiguousarray(rows.dense.T)
+        self.columns[used:] = 0.0
+        np.multiply(self.transposed, rows.roots, out=self.columns[:used])
+        return gram_of_columns(self.core.divided(self.columns, False))
 
     def factor(self, rows: Rows, ridge: Array) -> None:
-        self.rows, self.ridge, count = rows, ridge, rows.dense.shape[1]
+        self.rows, self.ridge = rows, ridge
         self.core.factor(rows.without_dense(), ridge)
-        if not len(self.columns):
-            self.columns, self.transposed = np.empty((len(ridge), len(rows.dense))), np.ascontiguousarray(rows.dense.T)
-        self.columns[count:] = 0.0
-        np.multiply(self.transposed, rows.roots, out=self.columns[:count])
-        products = self.core.inverse_products(self.columns)
+        products = self._products(rows)
         for damping in 1e-15 * 100.0 ** np.arange(8):
             self.lower = products.copy()
             if factor_in_place(self.lower, 1 + damping * np.abs(products.diagonal())):
@@ -44,7 +70,7 @@ class BorderedCholesky(Bordered, Refined):
 class BorderedQR(Bordered):
     def solve(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
         """The dense rows' residual is the unknown. Whatever it is, the core makes the gradient zero."""
-        rows, own, last = self.rows, np.zeros(len(self.rows.dense)), np.inf
+        rows, own, last = self.rows, np.zeros(len(self.rows.at_dense)), np.inf
         direction, residual = self.core.solve(gradient, shift, error)
         for _ in range(_MOST_REFINEMENTS):
             miss = shift[rows.at_dense] + rows.dense_times(direction) - own

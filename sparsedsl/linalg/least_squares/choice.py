@@ -8,11 +8,12 @@ import scipy.sparse as sp
 from ...arrays import Array
 from ..factors import DENSE_LIMIT, Solve
 from .banded import BandedQR
-from .bordered import BorderedCholesky, BorderedQR
+from .bordered import BorderedCholesky, BorderedQR, border_cost
 from .normal import DenseCholesky, SparseCholesky
 from .rows import LeastSquares, Rows
 
 _MOST_DENSE_ENTRIES = 50_000_000
+_THIN = 0.02  # the share of entries below which a border stays sparse
 _NARROW = 12  # a band for which no other order or factor is worth a look
 _MOST_FULL = 40  # columns beside a band
 _MOST_PRODUCTS, _MOST_SPARSE = 50_000_000, 400_000  # past these, finding a sparse factor's pattern takes seconds
@@ -27,18 +28,18 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     counts, width = np.diff(rows.sparse.indptr), rows.sparse.shape[1]
     is_long = movable & (counts > 30 + 3 * np.sqrt(width))
     if np.count_nonzero(is_long) * width <= _MOST_DENSE_ENTRIES:
-        rows = rows.made_dense(is_long)
+        rows = rows.made_dense(is_long, is_thin=False)
     found: list[tuple[Rows, LeastSquares]] = [(rows, DenseCholesky(rows, fixed))] if width <= DENSE_LIMIT else []
-    choices = [rows]
-    if 0 < (count := np.count_nonzero(of_data & (counts > 2))) < min(width, _MOST_DENSE_ENTRIES / width):
-        least = count**2 * width / 50
-        choices += [rows.made_dense(of_data)] if not found or least < found[0][1].cost else []
+    choices, filling = [rows], is_long | of_data
+    if 0 < (count := np.count_nonzero(filling & (counts > 2))) < min(width, DENSE_LIMIT):
+        is_thin = rows.dense.size + counts[filling].sum() < _THIN * count * width
+        choices += [rows.made_dense(filling, is_thin)] if is_thin or count * width <= _MOST_DENSE_ENTRIES else []
     for own in choices:
-        count, best = len(own.dense), min((method.cost for _, method in found), default=np.inf)
-        if count <= min(DENSE_LIMIT, _MOST_DENSE_ENTRIES / width) and count**2 * width / 50 < best:
+        count, best = len(own.at_dense), min((method.cost for _, method in found), default=np.inf)
+        if count <= DENSE_LIMIT and border_cost(own) < best:
             for core in _cores(own, best):
                 bordered = BorderedQR if core.is_orthogonal else BorderedCholesky
-                found.append((own, bordered(core, count, width) if count else core))
+                found.append((own, bordered(core, own) if count else core))
     # A method that keeps its digits is worth twice the time.
     return min(found, key=lambda pair: pair[1].cost / (1 + pair[1].is_orthogonal), default=None)
 

@@ -105,6 +105,7 @@ class SparseCholesky(Refined):
         if self.solver is None:
             lower = sp.tril(self.pattern + sp.eye_array(len(ridge)), format="csr").sorted_indices()
             self.lower = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
+        self.factors: Any = None
         self.rows, self.ridge, (starts, places) = rows, ridge, self.lower
         add_to_sparse(*rows.pattern, rows.sparse.data, starts, places, values := np.zeros(len(places)))
         values[starts[1:] - 1] = values[starts[1:] - 1] * (1 + _DAMPING) + ridge
@@ -121,9 +122,12 @@ class SparseCholesky(Refined):
         assert self.solver is not None
         return self.solver.solve(right)
 
-    def inverse_products(self, columns: Array) -> Array:
+    def divided(self, columns: Array, is_whole: bool) -> Array:
+        """As `BandedQR.divided`."""
         assert self.solver is not None
-        lower, pivots, order = self.solver.factors()
-        factors = 1 / np.sqrt(np.abs(pivots))
-        divide_sparse(lower.indptr, lower.indices, lower.data, factors, columns := columns[order])
-        return gram_of_columns(columns)
+        lower, pivots, order = self.factors = self.factors or self.solver.factors()
+        factors = 1 / pivots if is_whole else 1 / np.sqrt(np.abs(pivots))
+        divide_sparse(lower.indptr, lower.indices, lower.data, factors, ordered := columns[order], is_whole)
+        if is_whole:
+            columns[order] = ordered
+        return columns if is_whole else ordered

@@ -10,17 +10,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array
+from ...storage.columns import dense as as_dense
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     """`sparse` has all the rows, sorted, and is empty in those `at_dense`.
 
-    These are `dense`, in C order and on the leading columns, times their `roots`.
+    These are `dense`, in C order and on the leading columns, times their `roots`. Rows that would fill a factor in may
+    lie there as a sparse matrix.
     """
 
     sparse: Any
-    dense: Array
+    dense: Any
     at_dense: Array
     roots: Array | float = 1.0
 
@@ -64,26 +66,32 @@ class Rows:
 
     def toarray(self) -> Array:
         out = self.sparse.toarray()
-        out[self.at_dense, : self.dense.shape[1]] = self.dense * np.reshape(self.roots, (-1, 1))
+        out[self.at_dense, : self.dense.shape[1]] = as_dense(self.dense) * np.reshape(self.roots, (-1, 1))
         return out
 
-    def made_dense(self, flags: Array) -> "Rows":
-        """With these rows dense too."""
+    def made_dense(self, flags: Array, is_thin: bool) -> "Rows":
+        """With these rows among the dense ones."""
         if not len(new := np.flatnonzero(flags & (np.diff(self.sparse.indptr) > 0))):
             return self
         moved, kept = self.sparse[new], np.repeat(~flags, np.diff(self.sparse.indptr))
-        dense = np.zeros((len(self.dense) + len(new), max(self.dense.shape[1], moved.indices.max() + 1)))
-        dense[: len(self.dense), : self.dense.shape[1]] = self.dense
-        dense[len(self.dense) :] = moved[:, : dense.shape[1]].toarray()
+        width = max(self.dense.shape[1], moved.indices.max() + 1)
+        dense = np.pad(self.dense, [(0, 0), (0, width - self.dense.shape[1])])
+        dense = (
+            sp.vstack([sp.csr_array(dense), moved[:, :width]], "csr")
+            if is_thin
+            else np.vstack([dense, moved[:, :width].toarray()])
+        )
         starts = np.r_[0, kept.cumsum()][self.sparse.indptr]
         sparse = sp.csr_array((self.sparse.data[kept], self.sparse.indices[kept], starts), self.sparse.shape)
         return replace(self, sparse=sparse, dense=dense, at_dense=np.r_[self.at_dense, new])
 
 
-def _product(matrix: Array, vector: Array, is_forwards: int) -> Array:
+def _product(matrix: Any, vector: Array, is_forwards: int) -> Array:
     """By SciPy's BLAS, as the factors are. NumPy's has threads of its own, which would spin beside them."""
     from scipy.linalg.blas import dgemv
 
+    if sp.issparse(matrix):
+        return (matrix if is_forwards else matrix.T) @ vector
     return dgemv(1.0, matrix.T, vector, trans=is_forwards) if matrix.size else np.zeros(matrix.shape[1 - is_forwards])
 
 
@@ -108,7 +116,3 @@ class LeastSquares(ABC):
     @abstractmethod
     def solve(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
         """d, and B d + shift. The minimum may be missed by about `error`."""
-
-    def inverse_products(self, columns: Array) -> Array:
-        """The lower half of C' inv(B' B + ridge) C, for columns C in C order, which are overwritten."""
-        raise NotImplementedError

@@ -35,7 +35,7 @@ class CentralPath:
         self.assembly, self.method, self.rows, self.spans = assembly, assembly.method, assembly.rows, assembly.spans
         self.point = self.leap = np.zeros(assembly.width)
         self.values, self.roots = assembly.constants.copy(), np.ones(len(assembly.constants))
-        self.magnitudes = replace(self.rows, sparse=abs(self.rows.sparse), dense=np.abs(self.rows.dense))
+        self.magnitudes = replace(self.rows, sparse=abs(self.rows.sparse), dense=abs(self.rows.dense))
         sizes = self.magnitudes.times(np.ones(assembly.width)) + np.abs(self.values) + 1e-30
         self.counts = np.diff(self.rows.sparse.indptr)
         self.level = self._first_level(sizes, np.abs(assembly.cost).max())
@@ -50,7 +50,7 @@ class CentralPath:
             self.least_softness = (self.rows.sparse.power(2) @ softness) * (
                 (self.magnitudes.sparse @ (softness > 0)) > 1
             )
-            self.least_softness[self.rows.at_dense] = np.square(self.rows.dense) @ softness[: self.rows.dense.shape[1]]
+            self.least_softness[self.rows.at_dense] = self.rows.dense**2 @ softness[: self.rows.dense.shape[1]]
         self._prepare()
 
     def _first_level(self, sizes: Array, least: float) -> float:
