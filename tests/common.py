@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 
 # An orthogonal design: the lasso has intercept 10 and coefficients (3, 1), soft-thresholded by lam.
@@ -15,3 +16,11 @@ def regression(n, p, seed=0, correlation=0.5, outputs=()):
     coef = np.zeros((p, *outputs))
     coef[:5] = rng.standard_normal((min(p, 5), *outputs))
     return X, X @ coef + 1 + 0.5 * rng.standard_normal((n, *outputs))
+
+
+def same_optimum(fit, total, constraints=(), rel=2e-6):
+    """The fit is optimal, at Clarabel's objective, and its bound does not pass that."""
+    least = cp.Problem(cp.Minimize(total), list(constraints)).solve(cp.CLARABEL)
+    assert fit.status == "optimal"
+    assert abs(fit.objective - least) <= rel * abs(least)
+    assert fit.objective - fit.gap <= least + 1e-7 * abs(least)

@@ -112,7 +112,10 @@ def trend(rng, p):
 def isotropic(rng, p):
     def by_hand(w):
         W = cp.reshape(w, (p // 50, 50), order="C")
-        parts = cp.vstack([W[1:] - W[:-1], np.zeros((1, 50))]), cp.hstack([W[:, 1:] - W[:, :-1], np.zeros((p // 50, 1))])
+        parts = (
+            cp.vstack([W[1:] - W[:-1], np.zeros((1, 50))]),
+            cp.hstack([W[:, 1:] - W[:, :-1], np.zeros((p // 50, 1))]),
+        )
         return cp.sum(cp.norm(cp.vstack([cp.vec(part, order="C") for part in parts]), axis=0))
 
     return lambda w: sd.TotalVariation(w.reshape(-1, 50), isotropic=True), by_hand, 0.5
@@ -158,7 +161,9 @@ def mid_model(seed, shrink=1):
         X = X * 10 ** rng.uniform(-1.5, 1.5, p)
     top = np.quantile(np.abs(slopes if X is None else X.T @ slopes), 0.99)
     first = pick(rng, *SPARSE)
-    makers = dict.fromkeys([first, *(pick(rng, *(own for own in OTHERS if own is not first)) for _ in range(pick(rng, 1, 2)))])
+    makers = dict.fromkeys(
+        [first, *(pick(rng, *(own for own in OTHERS if own is not first)) for _ in range(pick(rng, 1, 2)))]
+    )
     terms = [(make(rng, p), top * between(rng, 0.02, 0.3)) for make in makers]
     constraint, constrain = some_constraint(rng, truth)
 
@@ -169,7 +174,10 @@ def mid_model(seed, shrink=1):
 
     def by_hand():
         w = cp.Variable(p)
-        total = sum((level * ratio * term(w) for (_, term, ratio), level in terms), loss_sum(w if X is None else X @ w + cp.Variable()))
+        total = sum(
+            (level * ratio * term(w) for (_, term, ratio), level in terms),
+            loss_sum(w if X is None else X @ w + cp.Variable()),
+        )
         return cp.Problem(cp.Minimize(total), constrain(w, cp.norm1))
 
     shape = f"{kind} {len(y)}x{p}{' scaled' * is_scaled}"

@@ -16,7 +16,7 @@ PUBLIC = {
         Loss SquaredLoss LogisticLoss MultinomialLoss HingeLoss SquaredHingeLoss HuberLoss QuantileLoss PoissonLoss
         CoxLoss AugmentedMultinomialLoss
         Penalty EntryPenalty GroupPenalty MaxPenalty check_penalty check_loss
-        L1 Ridge Norm L21 GroupNorm LatentGroupNorm ExclusiveLasso Fused Laplacian TotalVariation TrendFilter
+        L1 Ridge Norm L21 GroupNorm LatentGroupNorm ExclusiveLasso Fused Laplacian TotalVariation TrendFilter Monotone
         NuclearNorm SortedL1 NonNegative Box Simplex L0 GroupL0 GraphL0
         linkage_tree cluster_tree taxonomy_tree correlation_graph chain_graph contiguous_groups semantic_relatedness
         solve solve_each Problem Fit explain Plan value prox certify cross_check

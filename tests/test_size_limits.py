@@ -62,7 +62,7 @@ def on_each_entry(term):
         lambda: sd.Problem(denoising(20_000) + sd.GroupNorm(ladder(20_000))),
         lambda: sd.Problem(denoising(20_000) + sd.GroupNorm(chain(20_000)) + sd.GroupNorm([[0, 5]])),
         lambda: sd.Problem(denoising(20_000) + sd.LatentGroupNorm(chain(20_000))),
-        lambda: sd.Problem(sd.L1(sd.matmul(aslinearoperator(sp.eye_array(100_000)), sd.Variable(100_000)))),
+        lambda: sd.solve(sd.L1(sd.matmul(aslinearoperator(sp.eye_array(10**5)), sd.Variable(10**5))), solver="cvxpy"),
         lambda: sd.solve(denoising((150, 150)) + sd.NuclearNorm()).verify(),
         lambda: sd.solve(denoising(3000) + sd.SortedL1(np.linspace(1, 0, 3000)), solver="cvxpy"),
         lambda: sd.solve(sd.SquaredLoss(np.broadcast_to(1.0, (20_000, 2000)), normal(20_000)), solver="cvxpy"),

@@ -19,7 +19,7 @@ class Applied(Coupling):
         self.operator, self.offset, self.penalty, self.reason = operator, offset, penalty, reason
 
     @cached_property
-    def matrix(self) -> Any:  # type: ignore[override]
+    def matrix(self) -> Any:
         design = OperatorDesign(self.operator)
         return sp.vstack([sp.csr_array(block.T) for _, block in design.panels(np.arange(design.shape[1]))]).T.tocsr()
 

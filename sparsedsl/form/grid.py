@@ -46,7 +46,7 @@ class Grid(Coupling):
 
     def __init__(self, stencil: Gradient, entries: Array | slice, size: int, weight: float) -> None:
         self.stencil, self.entries, self.size, self.weight = stencil, entries, size, weight
-        self.offset = np.broadcast_to(0.0, np.prod(stencil.image_shape))
+        self.offset = np.broadcast_to(0.0, int(np.prod(stencil.image_shape)))
 
     @cached_property
     def positions(self) -> Array:
@@ -57,7 +57,7 @@ class Grid(Coupling):
         return isinstance(self.entries, slice) and self.entries.stop - self.entries.start == self.size
 
     @cached_property
-    def matrix(self) -> Any:  # type: ignore[override]
+    def matrix(self) -> Any:
         own = self.stencil.matrix
         return sp.csr_array(
             (own.data, self.positions[own.indices], own.indptr), (own.shape[0], self.size)

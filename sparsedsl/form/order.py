@@ -32,7 +32,7 @@ class Order(Coupling):
         return np.delete(np.arange(self.ends[-1]), self.ends - 1)
 
     @cached_property
-    def matrix(self) -> Any:  # type: ignore[override]
+    def matrix(self) -> Any:
         positions, links = np.arange(self.size)[self.entries], self.links
         columns, values = np.column_stack([positions[links], positions[links + 1]]), np.tile([-1.0, 1.0], len(links))
         matrix = sp.csr_array((values, columns.ravel(), 2 * np.arange(len(links) + 1)), (len(links), self.size))

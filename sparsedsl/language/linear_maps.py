@@ -73,7 +73,7 @@ class Stencilled(Mix):
         self.stencil = stencil
 
     @property
-    def matrix(self) -> Any:  # type: ignore[override]
+    def matrix(self) -> Any:
         return self.stencil.matrix
 
     def apply(self, x: Array) -> Array:

@@ -36,10 +36,11 @@ def factor_size(matrix: Any, hubs: Array | None = None) -> tuple[float, float]:
         )
         order = order[np.argsort(found.perm_c)]
     order = np.r_[order, hubs]
-    ordered, counts = matrix[order][:, order], np.zeros((3, size), np.int64)
-    if not count_columns(ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64), *counts, MOST_SPARSE_FILL):
+    ordered, (counts, parents, marks) = matrix[order][:, order], np.zeros((3, size), np.int64)
+    starts, columns = ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64)
+    if not count_columns(starts, columns, counts, parents, marks, MOST_SPARSE_FILL):
         return np.inf, np.inf
-    return float(counts[0].sum() / 1.5 + size), float(np.square(counts[0], dtype=float).sum() / 2)
+    return float(counts.sum() / 1.5 + size), float(np.square(counts, dtype=float).sum() / 2)
 
 
 def dense_core(matrix: Any) -> int:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from ..arrays import Array
-from ..form.form import Form
+from ..form.form import Coupling, Form
+from ..form.regulariser import Regulariser
 from .monitor import Monitor
 from .path.answers import Answers, Stretch
 
@@ -51,7 +52,8 @@ def missing_loss_method(form: Form, *methods: str) -> str | None:
 
 def atoms_without(form: Form, method: str) -> list[str]:
     """The names of the opaque atoms that lack a method."""
-    atoms = [placed.atom for own in (form.penalty, *form.couplings) for placed in own.opaque]
+    parts: list[Regulariser | Coupling] = [form.penalty, *form.couplings]
+    atoms = [placed.atom for own in parts for placed in own.opaque]
     return [atom.name for atom in atoms if not atom.has(method)]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import Array, offsets
 from ..certificate.gap import Certificate, Duals, Evaluation
 from ..form.form import Form
+from ..storage.design import Identity
 from ..storage.device import device_columns
 from . import tuning
 from .base import Solver, missing_any_prox, missing_loss_method, needs_columns
@@ -39,6 +40,12 @@ class Coordinate(Solver):
             return f"{form.penalty.uncompiled[0].atom.name} declares no separable structure"
         return None
 
+    def drawback(self, form: Form) -> str | None:
+        is_dense = isinstance(form.design, Identity) or not form.penalty.has_prox_part
+        if form.couplings and is_dense and form.shape[0] > tuning.MOST_CONSTRAINED_SUPPORT:
+            return "the constraints join all of a large support, on which descent is slow"
+        return None
+
     def method(self, form: Form) -> str:
         descent = "block coordinate descent and active-set Newton steps on a working set"
         descent += ", with multipliers for the constraints" * bool(form.couplings)
@@ -63,10 +70,12 @@ class Coordinate(Solver):
             yield from follow_on_grams(stretch, done, x, _points_of)
 
     def finish(self, form: Form, x: Array, duals: Array, monitor: Monitor) -> None:
-        starts = offsets([len(coupling.offset) for coupling in form.couplings])
-        offered = Duals(np.split(duals[:, None], starts[1:-1]))
-        if not (form.couplings and monitor.record(Certificate(form).evaluate(x, duals=offered))):
+        if not (form.couplings and monitor.record(Certificate(form).evaluate(x, duals=_by_coupling(form, duals)))):
             (Interior() if Proximal().refusal(form) else Proximal()).run(form, x, monitor, accelerate=True)
+
+
+def _by_coupling(form: Form, duals: Array) -> Duals:
+    return Duals(np.split(duals[:, None], offsets([len(coupling.offset) for coupling in form.couplings])[1:])[:-1])
 
 
 def _follower(stretch: Stretch) -> Follower | None:
@@ -118,5 +127,7 @@ def _solve_alone(form: Form, x: Array, monitor: Monitor) -> tuple[Array, Array]:
     if answers.is_solved[0] and monitor.status == "running":
         objective, gap, rounding = answers.objectives[0], answers.gaps[0], answers.roundings[0]
         found = Evaluation.of(x, follower.predictions(), objective, objective - gap + rounding, rounding)
-        monitor.record(replace(found, violation=float(answers.violations[0])))
+        monitor.record(
+            replace(found, violation=float(answers.violations[0]), duals=_by_coupling(form, answers.duals[0]))
+        )
     return x, answers.duals[0]

@@ -145,7 +145,7 @@ def _linear_method(form: Form) -> Callable[[WorkingSet], Solve] | None:
 def _by_system(working: WorkingSet) -> Solve:
     penalties = working.form.penalties
     direct, *coupled = (np.broadcast_to(0.0 if p.ridge is None else p.ridge, p.shape).ravel() for p in penalties)
-    return System(working).solver(None, direct, coupled)
+    return System(working, is_final=True).solver(None, direct, coupled)
 
 
 def _by_features(working: WorkingSet) -> Solve:

@@ -42,5 +42,5 @@ def null_fit(form: Form) -> tuple[Array, float]:
             z, gain, value = z + step, value - trial, trial
             if gain <= 1e-4 * abs(value):
                 break
-    noise = abs(loss.value(z * (1 + 16 * EPS)) - value) if z.any() else 0.0
+    noise = abs(loss.value(z * (1 + 16 * EPS)) - loss.value(z)) if z.any() else 0.0
     return x, max(1e-12 * abs(value), noise) if np.isfinite(value) else 0.0

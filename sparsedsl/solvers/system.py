@@ -23,10 +23,13 @@ _SMALL_MAP = 30_000  # entries, below which SciPy's overhead outweighs what spar
 
 
 class System:
-    """Weights are over flat entries: a vector for a diagonal, else a sparse matrix."""
+    """Weights are over flat entries: a vector for a diagonal, else a sparse matrix.
 
-    def __init__(self, working: WorkingSet) -> None:
-        self.working, self.form = working, working.form
+    Unless it `is_final`, a solve is one step of a method, and conjugate gradients may stop early.
+    """
+
+    def __init__(self, working: WorkingSet, is_final: bool = False) -> None:
+        self.working, self.form, self.is_final = working, working.form, is_final
         (n, count), k, columns = self.form.design.shape, self.form.shape[1], working.columns
         self.size = size = count * k
         # A long row, as of a sum, makes the system dense, and a long column makes its factor so.
@@ -137,7 +140,7 @@ class System:
             precondition = self._short_rows(
                 direct + np.repeat(column_squares(form.design, weights), form.shape[1]), coupled
             )
-        return conjugate_gradients(apply, precondition, 0.05, 50)
+        return conjugate_gradients(apply, precondition, *((1e-10, 1000) if self.is_final else (0.05, 50)))
 
 
 def _weighted(weight: Any, matrix: Any) -> Any:

@@ -34,6 +34,8 @@ UNPROVEN_STRICTNESS = 0.1
 MOST_PROJECTED = 48
 # The most linear constraints that the loop takes, each as one more sample.
 MOST_CONSTRAINTS = 64
+# Constraints need Newton steps, which cost the cube of the support. Past this, FISTA takes a dense answer.
+MOST_CONSTRAINED_SUPPORT = 500
 # The first curvature of such a sample, over that of all the others together.
 CONSTRAINT_STIFFNESS = 10.0
 # The work up to which the interior-point solver does not try ADMM first.

@@ -212,3 +212,11 @@ def test_a_loss_that_is_written_twice_counts_twice():
     loss, theirs = sd.SquaredLoss(X, Y), linear_model.LassoLars(0.1).fit(X, Y)
     fit = sd.solve(loss + 0.3 * sd.L1() + 2 * loss, tol=1e-12)
     close(fit.coef, theirs.coef_, 1e-6)
+
+
+def test_an_offset_without_an_intercept_does_not_loosen_the_tolerance():
+    """The optimum is a median: that of y - offset, over a column of twos."""
+    y, offset = np.random.default_rng(0).normal(5, 1, (2, 41)) * [[2], [1]]
+    fit = sd.solve(sd.QuantileLoss(np.full((41, 1), 2.0), y, offset=offset, intercept=False) + 1e-3 * sd.L1())
+    assert fit.gap <= 1e-6 * fit.objective
+    close(fit.coef, np.median(y - offset) / 2, 1e-4)

@@ -17,8 +17,8 @@ def outcomes(monkeypatch):
     """Whether each run ended with a certified point."""
     found, start, run = [], Finish.__init__, Finish.run
 
-    def eager(finish, form):
-        start(finish, form)
+    def eager(finish, *arguments):
+        start(finish, *arguments)
         finish.wait = 0.0
 
     def watched(finish, *arguments):
@@ -77,4 +77,4 @@ def test_an_infeasible_model_is_still_refused(outcomes):
     loss = sd.QuantileLoss(X, Y)
     with pytest.raises(sd.SolveError, match="infeasible"):
         sd.solve(loss + sd.NonNegative(), [np.ones(6) @ loss.coef <= -1])
-    assert outcomes == [False]
+    assert outcomes and not any(outcomes)

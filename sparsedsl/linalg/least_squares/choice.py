@@ -30,8 +30,8 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     if np.count_nonzero(is_long) * width <= _MOST_DENSE_ENTRIES:
         rows = rows.made_dense(is_long, is_thin=False)
     found: list[tuple[Rows, LeastSquares]] = [(rows, DenseCholesky(rows, fixed))] if width <= DENSE_LIMIT else []
-    choices, filling = [rows], is_long | of_data
-    if 0 < (count := np.count_nonzero(filling & (counts > 2))) < min(width, DENSE_LIMIT):
+    choices, filling = [rows], (is_long | of_data) & (counts > 2)
+    if 0 < (count := int(np.count_nonzero(filling))) < min(width, DENSE_LIMIT):
         is_thin = rows.dense.size + counts[filling].sum() < _THIN * count * width
         choices += [rows.made_dense(filling, is_thin)] if is_thin or count * width <= _MOST_DENSE_ENTRIES else []
     for own in choices:

@@ -45,7 +45,8 @@ class DenseCholesky(Refined):
     """The dense rows that are `fixed` keep their weights, so their Gram matrix is found once."""
 
     def __init__(self, rows: Rows, fixed: Array) -> None:
-        width, self.fixed, self.gram = rows.sparse.shape[1], fixed[rows.at_dense], None
+        width, self.fixed = rows.sparse.shape[1], fixed[rows.at_dense]
+        self.gram: Array | float | None = None
         products = np.square(np.diff(rows.sparse.indptr), dtype=float).sum()
         height = np.count_nonzero(~self.fixed) + np.count_nonzero(self.fixed) / 20
         self.cost = (

@@ -44,10 +44,8 @@ def denoise_in_order(form: Form, monitor: Monitor) -> None:
         least = form.loss.value(form.predictions(v.reshape(form.shape)))
     own, own_masses = v[order.entries], masses[order.entries] if len(masses) > 1 else masses
     pool(own, own_masses, order.ends, pooled := np.empty(len(own)), np.empty((len(own) + 1, 3)))
-    x, monitor.iterations = (
-        pooled if isinstance(order.entries, slice) and len(own) == len(v) else v.copy(),
-        monitor.iterations + 1,
-    )
+    monitor.iterations += 1
+    x: Array = pooled if isinstance(order.entries, slice) and len(own) == len(v) else v.copy()
     if x is not pooled:
         x[order.entries] = pooled
     x = x.reshape(form.shape)

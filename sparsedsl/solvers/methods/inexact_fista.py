@@ -42,7 +42,7 @@ class InexactFista(Fista):
         self.blocks = form.penalty.block_of.copy()
         for part in (part for part in self.coupled.parts.values() if len(part.members)):
             rows = (part.members // form.shape[1]).astype(np.int64)
-            joint = getattr(part, "fusion", None) is not None and part.fusion.graph.joint  # type: ignore[union-attr]
+            joint = getattr(part, "fusion", None) is not None and part.fusion.graph.joint
             connect(self.blocks, rows.ravel(), np.broadcast_to(rows[0, 0] if joint else rows[0], rows.shape).flatten())
         self.begin(x, form.loss.gradient(form.predictions(x)))
         has_face = has_pieces(engine.working) and bool(self.coupled.parts) if form.couplings else True

@@ -46,7 +46,7 @@ class Constraints(NamedTuple):
         if not matrices:
             return cls(np.zeros((0, count)), np.zeros(0, int), np.zeros(0))
         samples: dict[tuple[bytes, int], int] = {}
-        rows, outputs, numbers, seen = [], [], [], dict[tuple[bytes, int], int]()
+        rows, outputs, numbers, seen = list[Array](), [], [], dict[tuple[bytes, int], int]()
         for matrix in matrices:
             for start, stop in zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True):
                 row, output = np.zeros(count), int(matrix.indices[start] % k)

@@ -90,7 +90,7 @@ class Follower:
         """They end early once it is full."""
         held, reports, first = self.held, self.reports, 0
         wanted = held.entries[at.ALWAYS - at.L1].any(axis=1) | x.any(axis=1) | self.holds_all
-        needed = self.constraints.needed(held.space.limits, x) if self.state["constraints"] else []
+        needed = self.constraints.needed(held.space.limits, x) if self.state["constraints"] else np.zeros(0, int)
         wanted[needed] = True
         wanted[0] |= not wanted.any()
         wanted = self.rules.closed(wanted)
@@ -121,8 +121,8 @@ class Follower:
             used: Any = answers.any(axis=(0, 2))
             used[0], rows = True, held.rows
             x = held.uncentred(rows[used], answers[:, used])
-            names = "objective", "rounding", "iterations", "violation"
-            objectives, roundings, iterations, violations = (batch[name].copy() for name in names)
+            fields = "objective", "rounding", "iterations", "violation"
+            objectives, roundings, iterations, violations = (batch[name].copy() for name in fields)
             is_solved = (batch["status"] == at.SOLVED) & (gaps <= self.tol * np.abs(objectives) + self.state["atol"])
             multipliers = held.space.limits[MULTIPLIERS + HISTORY :][:count]
             duals = multipliers[:, self.constraints.places] * self.constraints.factors

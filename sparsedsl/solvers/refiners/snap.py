@@ -49,7 +49,7 @@ class Snap:
         is_zero = self.covered & _vanishing(self.form.penalty, x, tiny)
         if not any(self.can_tie):
             x = np.where(is_zero, 0.0, x.ravel()).reshape(x.shape)
-            return np.clip(x, *self.form.penalty.bounds) if self.bounds else x
+            return x if (bounds := self.form.penalty.bounds) is None else np.clip(x, *bounds)
         shape, x, size = x.shape, x.ravel(), x.size
         held = np.flatnonzero(is_zero | (x == self.bounds[0]) | (x == self.bounds[1]) if self.bounds else is_zero)
         ties = []

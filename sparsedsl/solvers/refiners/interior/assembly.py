@@ -33,7 +33,8 @@ class Assembly:
         self.program = program = Program(total, 2 * total + _WIDEST_QR, 8 * total + _LARGEST_QR // self.size)
         for place, function in enumerate([*form.penalties, form.loss]):
             function.write(program, program.arguments[self.starts[place] : self.starts[place + 1]])  # type: ignore[attr-defined]
-        kinds = [program.kinks, program.norms, *([own] for own in program.cones + program.matrices + program.smooth)]
+        singles = program.cones + program.matrices + program.smooth
+        kinds: list[Any] = [program.kinks, program.norms, *([own] for own in singles)]
         if not (parts := [own[0] for kind in kinds for own in kind]):
             raise NotWritable
         ends = offsets([sum(own[0].shape[0] for own in kind) for kind in kinds if kind]).tolist()

@@ -62,7 +62,7 @@ class CentralPath:
         for _, table in program.kinks:
             own, top = sizes[top : top + table.shape[1]], top + table.shape[1]
             is_constraint = np.isinf(table[:2]).any(axis=0) & (table[2] == 0)
-            linked += np.count_nonzero(is_constraint & (self.counts[top - len(own) : top] > 1))
+            linked += int(np.count_nonzero(is_constraint & (self.counts[top - len(own) : top] > 1)))
             slopes = np.abs(np.where(np.isfinite(table[:2]), table[:2], 0.0)).max(axis=0)
             squares = np.minimum(own, 1.0) / np.where(table[2] > 0, table[2], np.inf)
             least = max(least, float(np.max(own * (slopes + squares))))

@@ -25,8 +25,10 @@ _STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
 
 
 class Host(Protocol):
-    split: Split
     monitor: Monitor
+
+    @property
+    def split(self) -> Split: ...
 
     def snapped(self, x: Array, duals: Duals, rho: float) -> tuple[Array, list[Array]]:
         """With the ties that the couplings' proxes show at that multiple of their stiffness; and those proxes."""
