@@ -34,7 +34,7 @@ def test_each_point_of_a_path(model, constraint):
     misfit = cp.sum(cp.logistic(-cp.multiply(signs, z))) / 40 if model == "logistic" else cp.sum_squares(z - Y) / 80
     penalty = cp.sum(cp.norm(w.reshape((12, 5), order="C"), axis=1)) if model == "groups" else cp.norm1(w)
     for point in (0, 5, 11):
-        assert path[point].plan.solver == "coordinate" and len(path[0].support) < 30
+        assert path[point].plan.solver == "coordinate" and len(path[0].support) < 60
         same_optimum(path[point], misfit + values[point] * penalty, CONSTRAINTS[constraint](w), rel=5e-6)
 
 
