@@ -21,6 +21,7 @@ class Applied(Coupling):
     @cached_property
     def matrix(self) -> Any:
         design = OperatorDesign(self.operator)
+        design.check_writing(design.shape[1])
         return sp.vstack([sp.csr_array(block.T) for _, block in design.panels(np.arange(design.shape[1]))]).T.tocsr()
 
     def times(self, x: Array) -> Array:

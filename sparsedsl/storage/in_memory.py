@@ -187,9 +187,12 @@ class OperatorDesign(Design):
             return np.sqrt(variances(30))
         return np.full(len(rough), np.sqrt(rough.mean()))
 
+    def check_writing(self, count: int) -> None:
+        what = f"Writing out {count:,} columns of a LinearOperator"
+        check_size("memory", 8 * self.shape[0] * count, what, "Pass a sparse matrix in its place")
+
     def columns(self, indices: Array) -> Columns:
-        what = f"Writing out {len(indices):,} columns of a LinearOperator"
-        check_size("memory", 8 * self.shape[0] * len(indices), what, "Pass a sparse matrix in its place")
+        self.check_writing(len(indices))
         out = np.empty((self.shape[0], len(indices)), order="F")
         for place, index in enumerate(indices):
             out[:, place] = self.operator.matvec(np.eye(1, self.shape[1], index)[0])
