@@ -152,6 +152,12 @@ class Compiled:
         cuts = (1 + (marks[:, 1:] != marks[:, :-1]).any(axis=0).nonzero()[0]).tolist()
         return [sweep.part(*ends) for ends in pairwise([0, *cuts, len(sweep)])] if cuts else [sweep]
 
+    def priced_multiples(self, values: Values, prices: Array) -> Array | None:
+        """Of the penalties, as the one budget takes each of these prices."""
+        assert self._unit is not None
+        (price,) = self.model.budgets
+        return self.merged.multiples(Sweep({**values, self._unit: 1.0}, price, prices))
+
     def form_like(self, values: Values, known: Values, base: Form) -> Form:
         """Sharing what it can with `base`, the form at `known`. Both have one structure, and no budgets."""
         penalty = self.merged.regulariser_like(values, known, base.penalty)

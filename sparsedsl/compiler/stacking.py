@@ -21,7 +21,9 @@ def stacked(terms: Sequence[DataTerm], outputs: int) -> DataTerm:
         else:
             runs.append([term])
     joined = [run[0] if len(run) == 1 else _joined(run) for run in runs]
-    return joined[0] if len(joined) == 1 and len(terms) > 1 else Stacked(joined)
+    whole = joined[0] if len(joined) == 1 and len(terms) > 1 else Stacked(joined)
+    whole.tasks = terms
+    return whole
 
 
 def _joined(terms: Sequence[RowSum]) -> RowSum:

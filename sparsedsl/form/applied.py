@@ -11,6 +11,8 @@ from ..storage.in_memory import OperatorDesign
 from .form import Coupling
 from .regulariser import Regulariser
 
+_PROBES = 8
+
 
 class Applied(Coupling):
     is_operator, has_matrix = True, False
@@ -30,21 +32,25 @@ class Applied(Coupling):
     def pulled(self, dual: Array) -> Array:
         return self.operator.rmatvec(dual.ravel())
 
-    def terms(self, x: Array) -> float:
-        """The usual size of a row, were the signs of x random."""
-        image = self.times(x.ravel() * self._signs)
-        return float(np.sqrt(inner(image, image) / len(image)))
+    def terms(self, x: Array, probes: int = 2) -> Array:
+        """Each row's size, were the entries of x multiplied by random numbers of about 1."""
+        rng = np.random.default_rng(0)
+        images = (self.times(x.ravel() * rng.uniform(-(3**0.5), 3**0.5, x.size))[:, 0] for _ in range(probes))
+        return np.sqrt(sum(map(np.square, images)) / probes)
 
     @cached_property
-    def _signs(self) -> Array:
-        return np.random.default_rng(0).choice([-1.0, 1.0], self.operator.shape[1])
+    def row_lengths(self) -> Array:
+        return self.terms(np.ones(self.operator.shape[1]), _PROBES)
 
     @cached_property
     def _probe(self) -> Array:
         return self.pulled(np.random.default_rng(0).standard_normal(len(self.offset)))
 
     def row_squares(self, weights: Array) -> Array:
-        return np.full(len(self.offset), self.terms(np.sqrt(weights)) ** 2)
+        """Rows that differ by no more than the estimates' own noise get one value."""
+        squares = self.terms(np.sqrt(weights), _PROBES) ** 2
+        usual = float(np.median(squares[squares > 0])) if squares.any() else 0.0
+        return np.where((usual / 10 < squares) & (squares < 10 * usual), usual, squares)
 
     @cached_property
     def column_lengths(self) -> Array:

@@ -41,12 +41,22 @@ class Misses:
     def of_rows(self, coupling: Coupling) -> tuple[float, Array]:
         """The worst share, and each row's miss beyond its rounding error."""
         if isinstance(coupling, Applied):
-            argument, terms = coupling.argument(self.x), coupling.terms(self.x)
-            nearest = coupling.penalty.project(argument).ravel()
-            missed = np.maximum(np.abs(argument.ravel() - nearest) - 100 * EPS * terms, 0.0)
-            sizes = np.maximum(np.abs(np.where(nearest == 0, coupling.offset, nearest)), terms)
-            return float(np.max(missed[missed != 0] / sizes[missed != 0], initial=0)), missed
+            return self._of_applied(coupling)
         return self._of(coupling.matrix, coupling.offset, coupling.penalty, coupling.argument(self.x))
+
+    def _of_applied(self, coupling: Applied) -> tuple[float, Array]:
+        """The rows' sizes are estimates. They come from x less its median, so that a constant excuses nothing."""
+        argument, moves = coupling.argument(self.x), self.x.ravel()[coupling.reached]
+        nearest, noise = coupling.penalty.project(argument).ravel(), 100 * EPS * coupling.terms(self.x)
+        missed = np.maximum(np.abs(argument.ravel() - nearest) - noise, 0.0)
+        if not missed.any():
+            return 0.0, missed
+        centre = np.median(moves) if len(moves) else 0.0
+        usual = np.median(np.abs(moves - centre)[moves != centre]) if (moves != centre).any() else 0.0
+        terms, sides = coupling.terms(self.x - centre), np.abs(np.where(nearest == 0, coupling.offset, nearest))
+        sizes = np.maximum(np.maximum(terms, usual * coupling.row_lengths), missed)
+        sizes = np.where(sides > 16 * EPS * sizes, np.maximum(sides, _LEAST_SIDE * terms), sizes)
+        return float(np.max(missed[missed != 0] / sizes[missed != 0])), missed
 
     def _of(self, matrix: sp.csr_array, offset: Array, penalty: Regulariser, argument: Array) -> tuple[float, Array]:
         nearest, magnitudes = penalty.project(argument).ravel(), abs(matrix)

@@ -1,6 +1,7 @@
 """A loss as solvers see it: a function of the predictions z, an n x k matrix, with the data bound in."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +33,8 @@ class DataTerm(ABC):
 
     @abstractmethod
     def has(self, method: str) -> bool: ...
+
+    tasks: Sequence["DataTerm"] = ()  # the losses that were stacked to make it
 
     @abstractmethod
     def scaled(self, factor: float) -> "DataTerm": ...
@@ -172,7 +175,11 @@ class RowSum(DataTerm):
 
     def is_like(self, other: DataTerm) -> bool:
         """Whether both are sums over single predictions, of one formula."""
-        if not isinstance(other, RowSum) or type(other.loss) is not type(self.loss) or self.loss.couples_outputs:
+        if (
+            not isinstance(other, RowSum)
+            or type(other.loss) is not type(self.loss)
+            or self.shape[1] + other.shape[1] > 2
+        ):
             return False
         own, others = (term.loss._settings() for term in (self, other))
         return own is not None and own == others

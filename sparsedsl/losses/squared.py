@@ -55,6 +55,10 @@ class SquaredLoss(Loss):
     def gradient(self, z: Array, y: Array) -> Array:
         return z - y
 
+    def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
+        totals = weights.sum(axis=0)
+        return (weights * np.where(weights > 0, y - z, 0.0)).sum(axis=0) / np.where(totals > 0, totals, 1.0)
+
     def _row_gradient(self) -> RowGradient:
         return RowGradient(CLIPPED_RESIDUAL)
 

@@ -23,6 +23,7 @@ from ..solvers.path.follower import blas_threads_for
 from ..solvers.trail import Trail
 from .fit import Fit, Origin
 from .problem import Problem
+from .reductions.budget_path import BudgetPath, has_priced_path
 from .reductions.compression import compressed, compression_pays
 from .reductions.majorisation import MajorisedRoute
 from .routes import AnyRoute, Options, Route, route_for
@@ -74,7 +75,10 @@ class Proven:
 def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[str, Any]) -> Iterator[Fit | Proven]:
     """The points in order, each started from the one before. `options` are those of a solve."""
     settings, started = Settings(progress=False, **options), time.perf_counter()
-    for route, count in _routes_along(problem._compiled, sweep, problem._solver):
+    for route, count in _routes_along(problem, sweep, settings):
+        if isinstance(route, Proven):
+            yield (start := route)
+            continue
         start = start.fit(-1) if isinstance(start, Proven) else start
         while count:
             given, found = None if route.has_start else start, None
@@ -96,14 +100,37 @@ def _proven(problem: Problem, route: "StretchRoute", given: Any, settings: Setti
     return Proven(problem, route.sweep, answers, route.name, tolerances, seconds)
 
 
-def _routes_along(compiled: Compiled, sweep: Sweep, asked: str) -> Iterator[tuple[AnyRoute, int]]:
+def _along_a_bound(problem: Problem, sweep: Sweep, settings: Settings) -> Iterator[tuple[AnyRoute | Proven, int]]:
+    """The points that paths in a budget's price have solved, and a route for each of the others."""
+    compiled, started, answers, place = problem._compiled, time.perf_counter(), None, 0
+    route, monitor = route_for(compiled, sweep[0], problem._solver), settings.monitor(np.inf)
+    is_plain = isinstance(route, Route) and route.name == "coordinate" and settings.callback is None and len(sweep) > 2
+    if isinstance(route, Route) and is_plain and has_priced_path(route.instance, sweep):
+        solver_options(route.solver, settings.options)
+        (budget,), deadline = compiled.model.budgets.values(), started + settings.time_limit
+        with limit_threads(settings.threads), blas_threads_for(route.form), np.errstate(all="ignore"):
+            search = BudgetPath(route.instance, monitor, lambda: time.perf_counter() >= deadline)
+            answers = search.solve(sweep.of(budget.bound), route.start({}, monitor))
+    seconds = (time.perf_counter() - started) / len(sweep)
+    while place < len(sweep):
+        if answers and (own := answers.solved_from(place)):
+            yield Proven(problem, sweep, own, route.name, monitor.tolerances, seconds), len(own.gaps)
+            place = own.stop
+        else:
+            yield route_for(compiled, sweep[place], problem._solver) if place else route, 1
+            place += 1
+
+
+def _routes_along(problem: Problem, sweep: Sweep, settings: Settings) -> Iterator[tuple[AnyRoute | Proven, int]]:
     """Each with the number of points that it solves."""
-    places = range(len(sweep))
+    compiled, asked, places = problem._compiled, problem._solver, range(len(sweep))
     if compiled.model.nonconvex:
         route = None
         for place in places:
             yield (route := MajorisedRoute(compiled, sweep[place], partial(route_for, asked=asked), route)), 1
-    elif compiled.model.budgets or compiled.limits or (asked == "auto" and independent_blocks(compiled)):
+    elif compiled.model.budgets:
+        yield from _along_a_bound(problem, sweep, settings)
+    elif compiled.limits or (asked == "auto" and independent_blocks(compiled)):
         yield from ((route_for(compiled, sweep[place], asked), 1) for place in places)
     else:
         yield from ((StretchRoute(compiled, stretch, asked), len(stretch)) for stretch in compiled.stretches(sweep))

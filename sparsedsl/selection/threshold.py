@@ -18,6 +18,7 @@ from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..solvers.start import null_fit
 from ..solvers.workers.remote import fits_client, within_reach
+from ..storage.design import Identity
 from .notices import UNFINISHED
 
 MARGIN = 5e-4  # what is added to an estimate, so that it is neither below the true value nor 0.1% above
@@ -88,13 +89,14 @@ class Search:
                 gradient += 0.0 if form.penalty.ridge is None else form.penalty.ridge * x
                 return coupling.penalty.dual_norm(solve(gradient.ravel())[:, None], 0.0)
 
-        level = dual_norm(null_fit(form)[0])
+        x = null_fit(form)[0]
+        level = dual_norm(x + isinstance(form.design, Identity) * form.loss.best_shift(form.predictions(x)))
         for _ in range(10):
             if not 0 < level < np.inf:
                 return None
             top = self._solve(2 * level, _TIGHT, None)
-            if self._fits_exactly(top):
-                return Threshold(0.0, top.fit)
+            if self._fits_exactly(top):  # perhaps only because the level is tiny
+                return None
             level = dual_norm(self.compiled.layout.pack(_point(top.fit)))
             if level < 0.9 * top.level:
                 return Threshold(level, top.fit, doubt=_doubt(top, 1e-9 * abs(top.fit.objective)))
@@ -153,7 +155,7 @@ class Search:
         level = top.level
         while below is None or step(below) <= 0:
             level /= 2 if level > 1e-3 * top.level else 16
-            if level < 1e-14 * top.level:
+            if level < 1e-28 * top.level:  # the guess can be off by the square of a mean
                 return Threshold(0.0, top.fit)
             below = self._solve(level, 1e-9, (below or top).fit)
         leaps = True
@@ -194,6 +196,7 @@ class Search:
         form, layout = self.form, self.compiled.layout
         slopes = [form.loss.gradient(z)] if form.loss.shape[0] and form.loss.has("gradient") else []
         if isinstance(z, np.ndarray):  # and not left on a cluster
+            slopes = [form.loss.gradient(z + form.loss.best_shift(z)) for _ in slopes]  # a constant may cost no norm
             slopes.append(np.random.default_rng(0).standard_normal(z.shape) / max(len(z), 1))
         for theta in slopes:
             pull = form.design.transposed_times(theta)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..arrays import EPS, Array, inner
+from ..arrays import EPS, Array, inner, offsets
 from ..form.form import Form
+from ..language.data_term import DataTerm
 from .workers.remote import within_reach
 
 _LEAST_VARIATION = 1e-8  # the share of the loss that counts without an intercept, even if y is constant
@@ -16,6 +17,11 @@ def null_fit(form: Form) -> tuple[Array, float]:
     """
     form = within_reach(form)
     x, loss = np.zeros(form.shape), form.loss
+    if len(loss.tasks) > 1:
+        ends = offsets([task.shape[0] * task.shape[1] for task in loss.tasks])
+        starts = np.split(np.zeros(loss.shape) if form.offset is None else form.offset, ends[1:-1])
+        shifted = (_shifted(task, z.reshape(task.shape), False) for task, z in zip(loss.tasks, starts, strict=True))
+        return x, sum(_least_gap(task, z, value) for task, (_, z, value) in zip(loss.tasks, shifted, strict=True))
     if loss.distance is not None and form.offset is None:
         level, targets = loss.distance
         means = targets.sum(axis=0) / len(targets)
@@ -23,13 +29,11 @@ def null_fit(form: Form) -> tuple[Array, float]:
         if form.ones is not None:
             x[form.ones], share = means, (16 * EPS) ** 2
         return x, level * max(1e-12 * inner(centred, centred), share * len(targets) * inner(means, means)) / 2
-    z = np.zeros(loss.shape) if form.offset is None else form.offset
-    value = loss.value(z)
-    if (shift := loss.best_shift(z)).any() and (trial := loss.value(z + shift)) < value:
-        if form.ones is None:
-            value = max(abs(trial), _LEAST_VARIATION * abs(value))
-        else:
-            x[form.ones], z, value = shift, z + shift, trial
+    shift, z, value = _shifted(
+        loss, np.zeros(loss.shape) if form.offset is None else form.offset, form.ones is not None
+    )
+    if form.ones is not None:
+        x[form.ones] = shift
     if form.ones is not None and loss.has("gradient") and loss.has("curvature"):
         for _ in range(2 if loss.is_quadratic else 50):
             slope, bend = loss.gradient(z).sum(axis=0), loss.curvature(z).diagonal.sum(axis=0)
@@ -42,5 +46,17 @@ def null_fit(form: Form) -> tuple[Array, float]:
             z, gain, value = z + step, value - trial, trial
             if gain <= 1e-4 * abs(value):
                 break
+    return x, _least_gap(loss, z, value)
+
+
+def _shifted(loss: DataTerm, z: Array, has_intercept: bool) -> tuple[Array, Array, float]:
+    """The best constants, z with them, and the loss there."""
+    value, shift = loss.value(z), loss.best_shift(z)
+    if not (shift.any() and (trial := loss.value(z + shift)) < value):
+        return np.zeros(shift.shape), z, value
+    return shift, z + shift, trial if has_intercept else max(abs(trial), _LEAST_VARIATION * abs(value))
+
+
+def _least_gap(loss: DataTerm, z: Array, value: float) -> float:
     noise = abs(loss.value(z * (1 + 16 * EPS)) - loss.value(z)) if z.any() else 0.0
-    return x, max(1e-12 * abs(value), noise) if np.isfinite(value) else 0.0
+    return max(1e-12 * abs(value), noise) if np.isfinite(value) else 0.0

@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from common import X4, Y4, close, regression
+from common import X4, Y4, close, regression, same_optimum
 
 import sparsedsl as sd
 
@@ -118,3 +118,22 @@ def test_limits_callbacks_and_history():
         assert early.objective - whole.objective <= early.gap
     assert problem.solve(callback=lambda fit: seen.append(fit) or len(seen) == 2).status == "interrupted"
     assert problem.solve(params={"t": 3.01}, warm_start=whole).iterations < whole.iterations
+
+
+@pytest.mark.parametrize("ridge", [0, 0.1])
+@pytest.mark.parametrize("term", ["l1", "groups", "squares"])
+def test_a_path_in_the_bound(term, ridge):
+    """Its first bound does not bind, and a norm's last is 0."""
+    (X, y), t, w = regression(40, 12), sd.Parameter("t"), cp.Variable(12)
+    ours, theirs = {
+        "l1": (sd.L1(), cp.norm1(w)),
+        "groups": (2 * sd.GroupNorm(3), 2 * sum(cp.norm(w[i : i + 3]) for i in range(0, 12, 3))),
+        "squares": (sd.Ridge(), cp.sum_squares(w) / 2),
+    }[term]
+    bounds = [100, *np.geomspace(1.5, 0.01, 7), *[0] * (term != "squares")]
+    path = sd.path(sd.SquaredLoss(X + 50, y) + ridge * sd.Ridge() + sd.Box(-0.5, 5), t, [ours <= t], values=bounds)
+    total = cp.sum_squares(X @ w + cp.Variable() - y) / 80 + ridge * cp.sum_squares(w) / 2
+    for fit, bound in zip(path, bounds, strict=True):
+        same_optimum(fit, total, [theirs <= bound if bound else w == 0, w >= -0.5, w <= 5])
+        assert sd.value(ours, fit.coef) <= bound * (1 + 1e-6) + 1e-12
+        np.testing.assert_array_equal(fit.coef == 0, np.abs(w.value) < 2e-4)

@@ -177,3 +177,15 @@ def test_every_loss_is_zero_there_and_not_below(make):
     objective = kind(X, y, intercept=True, sample_weight=rng.uniform(0.5, 2, 31), **options) + LAM * sd.L1()
     path = sd.path(objective, LAM, num=2, min_ratio=0.99, tol=1e-9)
     assert not path.coefs[0].any() and path[1].objective < path[0].objective - path[0].gap
+
+
+@pytest.mark.parametrize("mean", [0, 5, 1e6])
+@pytest.mark.parametrize("kind", ["huber", "weighted"])
+def test_a_mean_does_not_move_a_trend_filters_threshold(kind, mean):
+    """No residual from the line passes Huber's delta, so both have the closed form of least squares."""
+    rng, t, lam = np.random.default_rng(0), np.arange(30.0), sd.Parameter("lam")
+    y, weights = rng.uniform(-0.4, 0.4, 30), rng.uniform(0.1, 1, 30) if kind == "weighted" else np.ones(30)
+    pull = weights * (y - np.polynomial.Polynomial.fit(t, y, 1, w=weights**0.5)(t))
+    make = sd.HuberLoss if kind == "huber" else sd.SquaredLoss
+    objective = make(None, y + mean, sample_weight=weights) + lam * sd.TrendFilter(1)
+    assert sd.lambda_max(objective, lam) == pytest.approx(np.abs(pull.cumsum().cumsum()).max(), rel=1e-3)

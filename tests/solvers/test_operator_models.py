@@ -65,3 +65,9 @@ def test_deblurring_takes_fewer_products_than_the_operator_has_columns(isotropic
 def test_an_operator_cannot_be_standardised():
     with pytest.raises(sd.ModelError, match="standardize"):
         sd.solve(sd.SquaredLoss(aslinearoperator(A), Y, standardize=True) + sd.L1())
+
+
+def test_a_row_in_large_units_excuses_no_other():
+    loss, rows, sides = sd.SquaredLoss(A, Y), D[:2] * [[1e7], [1]], np.array([1e7, 1])
+    fit = sd.solve(loss + 0.1 * sd.L1(), [sd.matmul(aslinearoperator(rows), loss.coef) == sides])
+    np.testing.assert_allclose(rows @ fit.coef, sides, rtol=1e-5)
