@@ -5,13 +5,12 @@ start. They are slow to even out wide pieces, so minimum cuts take over their fl
 """
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from ..arrays import EPS, Array
 from .graph_cuts import solve_by_cuts
-from .graph_layout import Arcs, Index, arcs_of, lay_out
+from .graph_layout import Index, lay_out
 from .jit import helper, kernel
 from .threads import in_parallel, thread_count
 
@@ -29,10 +28,6 @@ class FlowGraph:
 
     def __init__(self, n_nodes: int, tails: Array, heads: Array) -> None:
         self._layout = lay_out(n_nodes, tails, heads, thread_count(2 * len(tails)))
-
-    @cached_property
-    def _arcs(self) -> Arcs:
-        return arcs_of(self._layout)
 
     @property
     def sweep_order(self) -> Array:
@@ -76,7 +71,7 @@ class FlowGraph:
         if not is_done:
             y = _values(*ends, own_flows, v - v.mean())  # centred, so that an offset in v is not taken for its scale
             noise = 8 * EPS * float(np.ptp(v))
-            solve_by_cuts(self._arcs, y, capacities, own_flows, noise, goal / len(v), np.zeros(0), is_late)
+            solve_by_cuts(layout.arcs, y, capacities, own_flows, noise, goal / len(v), np.zeros(0), is_late)
             x, objective, gap = _fuse(*edges, v, y, noise)
         return _scatter(layout.nodes, layout.edges, x, own_flows, flows), objective, gap
 
@@ -88,7 +83,7 @@ class FlowGraph:
         ends, masses = (layout.tails, layout.heads), masses[layout.nodes]
         v, capacities, own_flows, y = _gather(layout.nodes, layout.edges, *ends, v - centre, weights, step, flows)
         y = v + (y - v) / masses
-        solve_by_cuts(self._arcs, y, capacities, own_flows, 8 * EPS * float(np.ptp(v)), 0.0, masses, is_late)
+        solve_by_cuts(layout.arcs, y, capacities, own_flows, 8 * EPS * float(np.ptp(v)), 0.0, masses, is_late)
         return _scatter(layout.nodes, layout.edges, y + centre, own_flows, flows)
 
     def _sweep(self, edges: tuple[Array, Array, Array, Array], y: Array, sweeps: int) -> None:

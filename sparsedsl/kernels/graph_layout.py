@@ -30,6 +30,7 @@ class Layout(NamedTuple):
     tails: Array
     heads: Array
     part_starts: list[int]  # where the edges inside each part start, then where those between parts do
+    arcs: Arcs
     is_forest: bool
 
 
@@ -40,11 +41,8 @@ def lay_out(n_nodes: int, tails: Array, heads: Array, parts: int) -> Layout:
     first, target, _, _ = _list_arcs(int(n_nodes), tails, heads)
     nodes, rank, components = _breadth_first(first, target)
     edges, tails, heads, part_starts = _order_edges(rank, tails, heads, parts)
-    return Layout(nodes, edges, tails, heads, part_starts.tolist(), len(edges) == n_nodes - components)
-
-
-def arcs_of(layout: Layout) -> Arcs:
-    return Arcs(*_list_arcs(len(layout.nodes), layout.tails, layout.heads))
+    arcs = Arcs(*_list_arcs(int(n_nodes), tails, heads))
+    return Layout(nodes, edges, tails, heads, part_starts.tolist(), arcs, len(edges) == n_nodes - components)
 
 
 @kernel

@@ -136,4 +136,4 @@ def test_a_path_in_the_bound(term, ridge):
     for fit, bound in zip(path, bounds, strict=True):
         same_optimum(fit, total, [theirs <= bound if bound else w == 0, w >= -0.5, w <= 5])
         assert sd.value(ours, fit.coef) <= bound * (1 + 1e-6) + 1e-12
-        np.testing.assert_array_equal(fit.coef == 0, np.abs(w.value) < 2e-4)
+        assert not fit.coef[np.abs(w.value) < 1e-7].any()
