@@ -1,4 +1,4 @@
-"""A few dense rows beside a factor of the sparse ones, by Woodbury's identity."""
+"""A few dense rows beside a factor of the sparse ones, by their Schur complement."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from ...arrays import Array, inner
 from .banded import BandedQR
-from .normal import Refined, SparseCholesky, factor_in_place, solve_factored
+from .normal import SparseCholesky, factor_in_place, solve_factored
 from .rows import LeastSquares, Rows, gram_of_columns
 
 _MOST_REFINEMENTS = 5
@@ -58,18 +58,11 @@ class Bordered(LeastSquares):
                 return
         raise np.linalg.LinAlgError
 
-
-class BorderedCholesky(Bordered, Refined):
-    core: SparseCholesky
-
-    def inverse(self, right: Array) -> Array:
-        pull = solve_factored(self.lower, self.rows.dense_times(self.core.inverse(right)))
-        return self.core.inverse(self.rows.add_dense_pull(right.copy(), -pull))
-
-
-class BorderedQR(Bordered):
     def solve(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
-        """The dense rows' residual is the unknown. Whatever it is, the core makes the gradient zero."""
+        """The dense rows' residual is the unknown, since Woodbury's identity would lose it where they are stiff.
+
+        Whatever it is, the core makes the gradient zero.
+        """
         rows, own, last = self.rows, np.zeros(len(self.rows.at_dense)), np.inf
         direction, residual = self.core.solve(gradient, shift, error)
         for _ in range(_MOST_REFINEMENTS):

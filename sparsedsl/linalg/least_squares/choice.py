@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from ...arrays import Array
 from ..factors import DENSE_LIMIT, Solve
 from .banded import BandedQR
-from .bordered import BorderedCholesky, BorderedQR, border_cost
+from .bordered import Bordered, border_cost
 from .normal import DenseCholesky, SparseCholesky
 from .rows import LeastSquares, Rows
 
@@ -38,8 +38,7 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
         count, best = len(own.at_dense), min((method.cost for _, method in found), default=np.inf)
         if count <= DENSE_LIMIT and border_cost(own) < best:
             for core in _cores(own, best):
-                bordered = BorderedQR if core.is_orthogonal else BorderedCholesky
-                found.append((own, bordered(core, own) if count else core))
+                found.append((own, Bordered(core, own) if count else core))
     # A method that keeps its digits is worth twice the time.
     return min(found, key=lambda pair: pair[1].cost / (1 + pair[1].is_orthogonal), default=None)
 

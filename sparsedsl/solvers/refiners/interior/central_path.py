@@ -17,7 +17,7 @@ _MOST_STEPS = 120
 _REACH = 3.0  # of the leash, in the unknowns' own sizes
 _TO_BOUNDARY = 0.98
 _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end the run
-# Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and Woodbury's identity
+# Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and a border
 # needs a larger one. Normal equations would lose that curvature beside a row that is stiffer than the last.
 _PROXIMAL, _PROXIMAL_BESIDE_BORDER, _STIFFEST = 1e-13, 1e-9, 1e12
 _MOST_CAUTION = 1e4  # by which both are loosened when a solve falls short
