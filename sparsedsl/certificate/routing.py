@@ -74,9 +74,7 @@ class GridRouting:
 def _room(coupling: Coupling) -> Array:
     """About how large each row's dual may be, in either direction."""
     penalty = coupling.penalty
-    room = np.zeros(penalty.shape[0]) if penalty.l1 is None else penalty.l1[:, 0].copy()
-    for layer in penalty.layers:
-        room += layer.forest.path_sums(layer.weights)
+    room = penalty.slopes()
     if penalty.bounds is not None:
         room[(penalty.bounds[0] == penalty.bounds[1])[:, 0]] = 1e100
     usable = penalty.covered if penalty.ridge is None else penalty.covered | (penalty.ridge > 0)

@@ -46,6 +46,9 @@ class Applied(Coupling):
     def _probe(self) -> Array:
         return self.pulled(np.random.default_rng(0).standard_normal(len(self.offset)))
 
+    def slopes(self) -> Array:
+        return np.zeros(self.operator.shape[1])
+
     def row_squares(self, weights: Array) -> Array:
         """Rows that differ by no more than the estimates' own noise get one value."""
         squares = self.terms(np.sqrt(weights), _PROBES) ** 2

@@ -41,6 +41,10 @@ class Coupling:
         """Each row's sum of squares, with a weight for each entry of x."""
         return self.matrix.power(2) @ weights
 
+    def slopes(self) -> Array:
+        """As the regulariser's, for each flat entry of x."""
+        return abs(self.transposed) @ self.penalty.slopes()
+
     @cached_property
     def column_lengths(self) -> Array:
         """Roughly, for a coupling that has no matrix."""

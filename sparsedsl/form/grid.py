@@ -87,6 +87,9 @@ class Grid(Coupling):
         lengths[self.entries] = np.sqrt(len(self.stencil.pixel_shape))  # a corner's, which is the least
         return lengths
 
+    def slopes(self) -> Array:
+        return 2 * self.weight * self.column_lengths
+
     def times(self, x: Array) -> Array:
         return (self.stencil @ x.ravel()[self.entries])[:, None]
 

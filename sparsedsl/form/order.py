@@ -31,6 +31,9 @@ class Order(Coupling):
         """The place in the list of each one's earlier entry."""
         return np.delete(np.arange(self.ends[-1]), self.ends - 1)
 
+    def slopes(self) -> Array:
+        return np.zeros(self.size)
+
     @cached_property
     def matrix(self) -> Any:
         positions, links = np.arange(self.size)[self.entries], self.links

@@ -338,6 +338,14 @@ class Regulariser:
             total += inner(self.ridge * x, x) / 2
         return total + sum(o.weight * o.atom.value(np.take(x, o.positions)) for o in self.opaque if not o.atom.is_set)
 
+    def slopes(self) -> Array:
+        """For each row, the most that the magnitudes and the groups can pull it by."""
+        total = np.zeros(self.shape) + (0.0 if self.l1 is None else self.l1)
+        for layer in self.layers:
+            sums = layer.forest.path_sums(layer.weights)
+            total += sums.reshape(self.shape) if layer.row_scales is None else np.outer(layer.row_scales, sums)
+        return total.max(axis=1)
+
     def dual_norm(self, V: Array, floor: float) -> float:
         """Of the magnitudes and layers, or `floor` if that is more. V must be zero where they do not reach."""
         if not self._norm_stages:

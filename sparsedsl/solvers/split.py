@@ -16,6 +16,7 @@ from ..storage.design import column_squares
 
 # An equality's dual never meets a limit, so it can take long steps.
 _EQUALITY_STIFFNESS = 100.0
+_UNEVEN = 10.0  # the ratio of curvatures below which they are left as they are
 
 
 @dataclass(eq=False)
@@ -65,11 +66,11 @@ class Split:
         squares += 0.0 if form.penalty.ridge is None else form.penalty.ridge.mean(axis=1)
         usual = float(np.exp(np.log(squares[squares > 0]).mean())) if squares.any() else _without_curvature(form)
         self.squares = np.where(squares > 1e-24 * usual, squares, usual)[:, None]
-        penalty = form.penalty
-        stiffness = block_means(self.squares[:, 0], penalty.block_of)[:, None]
+        self.evened, penalty = _evened(form, self.squares[:, 0], typical), form.penalty
+        stiffness = block_means(self.evened, penalty.block_of)[:, None]
         stiffness[penalty.free.all(axis=1)] *= 1e-6
         self.direct = Term(_same, _same, 0.0, penalty.prox, stiffness, _blocks(penalty), penalty.ridge)
-        self.coupled = [self._coupled(coupling, np.repeat(1 / self.squares, k)) for coupling in form.couplings]
+        self.coupled = [self._coupled(coupling, np.repeat(1 / self.evened, k)) for coupling in form.couplings]
         offset, level = 0.0 if form.offset is None else form.offset, typical.mean() if typical.any() else 1.0
         design, loss, stiffness = form.design, form.loss, np.full((len(typical), 1), level)
         self.loss = Term(design.times, design.transposed_times, offset, loss.prox, stiffness, _loss_blocks(loss))
@@ -132,6 +133,23 @@ def _typical_curvature(form: Form, x: Array) -> Array:
     if loss.has("curvature"):
         level = np.sqrt(level * loss.curvature(z).diagonal.mean()) or level
     return np.full(len(z), level or 1 / len(z))
+
+
+def _evened(form: Form, squares: Array, typical: Array) -> Array:
+    """A column too short to outpull its penalties gets the stiffness that they need, up to that of the long ones.
+
+    Its dual must reach their slope while its entry hardly moves. The result does not depend on the columns' units.
+    """
+    if not len(typical) or squares.max() < _UNEVEN * squares.min():
+        return squares
+    coupled = (coupling.slopes().reshape(form.shape).max(axis=1) for coupling in form.couplings)
+    slopes = np.square(sum(coupled, form.penalty.slopes()))
+    if not (is_held := (slopes > 0) & (slopes < np.inf)).any():
+        return squares
+    theta = subgradient(form.loss, form.predictions(np.zeros(form.shape)))
+    noise = theta.var(axis=0).mean() / typical.mean()  # a column's squared pull, over its curvature
+    level = np.fmin(1 / (noise or 1e-300), np.quantile(squares[is_held] / slopes[is_held], 0.95))
+    return np.where(is_held, np.maximum(squares, level * slopes), squares)
 
 
 def _without_curvature(form: Form) -> float:

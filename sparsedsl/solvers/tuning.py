@@ -39,7 +39,7 @@ MOST_CONSTRAINED_SUPPORT = 500
 # The first curvature of such a sample, over that of all the others together.
 CONSTRAINT_STIFFNESS = 10.0
 # The work up to which the interior-point solver does not try ADMM first.
-CHEAP_INTERIOR = 6e10
+CHEAP_INTERIOR = 1e10
 # The most differences of a grid that are factorised, where first-order steps could be taken.
 MOST_FACTORED_GRID = 20_000
 # The error that a grid's prox may have in FISTA, over the last step's squared length.

@@ -29,7 +29,7 @@ class PrimalDual:
         squared = [term for term in (split.direct, *split.coupled) if term.ridge is not None]
         self.terms = [*split.coupled, *map(_ridge_of, squared), *[split.loss] * bool(form.loss.shape[0])]
         self.state = [x, *own[1:-1], *(t.ridge * t.argument(x) for t in squared), *own[-1:] * bool(form.loss.shape[0])]
-        self.scales = block_means(split.squares[:, 0], form.penalty.block_of)[:, None]
+        self.scales = block_means(split.evened, form.penalty.block_of)[:, None]
         self.step_work = (
             40_000 * len(self.terms) + form.design.entries * form.shape[1] + 15 * sum(s.size for s in self.state)
         )
