@@ -1,4 +1,4 @@
-"""Store what users pickle, with its answers, for later releases to open: `python record.py NAME`.
+"""Store what users pickle, with its answers, for later releases to open: `python record.py NAME FUNCTION ...`.
 
 Each release that changes a pickled state, or adds a class, adds a file. No file is ever made again.
 """
@@ -123,6 +123,14 @@ def with_labels_and_options():
     yield "Problem with equalities", sd.Problem(sd.L1(w), [X[:3] @ w == Y[:3]])
 
 
+def with_orders_and_positions():
+    loss, image = sd.SquaredLoss(X, Y), sd.SquaredLoss(None, X.reshape(10, 6, 3))
+    yield "Problem with a chain's order", sd.Problem(loss + sd.Monotone())
+    yield "Problem with a partial order", sd.Problem(loss + sd.Monotone(nx.DiGraph([(0, 2), (1, 2)])))
+    yield "Problem with positions", sd.Problem(loss + 0.1 * sd.TrendFilter(1, positions=[0, 1, 5, 3, 8, 9]))
+    yield "Problem with channels", sd.Problem(image + 0.1 * sd.TotalVariation(isotropic=True, channel_axis=-1))
+
+
 def answers(thing):
     """What it tells through its public interface, as plain values. A stored file lacks those added after it."""
     if isinstance(thing, list):
@@ -157,7 +165,7 @@ def going_on(estimator):
 
 
 if __name__ == "__main__":
-    things = [*of_the_first_release(), *added_in_the_second(), *with_labels_and_options()]
+    things = [thing for name in sys.argv[2:] for thing in globals()[name]()]
     stored = {name: (pickle.dumps(thing), answers(thing)) for name, thing in things}
     for name, thing in things:
         if name.endswith("under way"):
