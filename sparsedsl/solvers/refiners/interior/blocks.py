@@ -288,7 +288,7 @@ class Smooth(Block):
         while length > 1e-12:
             ahead = self.z + length * change / (self.heat - length * self.cooling)
             turn = inner(self.loss.gradient(ahead).ravel() - self.dual, change) if np.isfinite(ahead).all() else np.inf
-            if length * turn <= 1.5 * length**2 * bend + 3 * self.level:
+            if length * turn <= 1.5 * length**2 * bend + max(3, self.z.size / 20) * self.level:
                 break
             length /= 2
         return 0.0 if length == 1 else 1 / length
