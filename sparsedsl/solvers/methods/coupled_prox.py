@@ -170,7 +170,7 @@ class _Pixels:
             self.pull = self.grid.stencil.adjoint(self.prox.dual)
         y[entries] = ahead - step * self.pull
 
-    def solve(self, v: Array, step: float) -> Array:
+    def solve(self, v: Array, step: float, most: int) -> Array:
         prox, allowed, taken = self.prox, tuning.PIXEL_ERROR * self.allowed * step, 0
         prox.pose(v[self.grid.entries], step)
         if prox.is_single and allowed < prox.noise * step:
@@ -181,7 +181,7 @@ class _Pixels:
                 prox.advance(np.full(count, tuning.PIXEL_TAU / max(self.count, taken + count)))[1],
                 taken + count,
             )
-            if gap <= allowed or taken >= min(2 * self.count, _MOST_SWEEPS):
+            if gap <= allowed or taken >= min(2 * self.count, most):
                 break
         self.count = taken * (0.8 if gap < 0.7 * allowed else 1.0) if taken > 3 else 3.0
         self.work = taken * len(self.grid.offset) / (3 if prox.is_single else 1)
@@ -287,7 +287,7 @@ class CoupledProx:
 
     def _inner(self, V: Array, steps: Array) -> Array:
         if pixels := self.pixels:
-            x = pixels.solve(V.ravel(), float(steps[pixels.members[0, 0] // V.shape[1], 0]))
+            x = pixels.solve(V.ravel(), float(steps[pixels.members[0, 0] // V.shape[1], 0]), self.sweeps)
             if pixels.grid.is_all_of_x:
                 return x.reshape(V.shape)
             y = self.penalty.prox(V, steps)
