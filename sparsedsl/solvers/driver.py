@@ -194,7 +194,7 @@ class Engine:
         is_stuck = self.idle >= _PATIENCE - 1 or self.latest.objective == np.inf
         work = 1 + (self._method.work if self._method else 0) + self.newton_work + _MOST_WORK * is_stuck
         is_due = self.finishes and self.working.columns is not None and self.interior.is_due(work)
-        if is_due and (self._has_gained_inside() or not self.monitor.steps_left or self.monitor.status != "running"):
+        if (is_due and self._has_gained_inside()) or not self.monitor.steps_left or self.monitor.status != "running":
             return self.latest, self.duals
         if self.is_newton_next and newton_cost(self.split, self.system, self.x) < np.inf:
             self.is_newton_next = False

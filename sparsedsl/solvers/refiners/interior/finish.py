@@ -45,7 +45,12 @@ class Finish:
 
     def __init__(self, form: Form, leads: float = 0.0) -> None:
         size = form.shape[0] * form.shape[1] + form.design.entries / 20 + sum(len(c.offset) for c in form.couplings)
-        self.form, self.leads, self.wait = form, leads, 0.0 if leads else max(_LEAST_WAIT, _USUAL_STEPS * 500 * size)
+        linear = _USUAL_STEPS * 500 * size  # the work if the factor costs no more than the rest of a step
+        self.form, self.leads, self.wait = (
+            form,
+            leads and leads + 2 * linear,
+            0.0 if leads else max(_LEAST_WAIT, linear),
+        )
         self.assembly: Assembly | None = None
         self.has_succeeded, self._bound = False, -np.inf
         self._best: Evaluation | None = None
