@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import EPS, Array
+from ..arrays import EPS, Array, offsets
 from ..language.data_term import DataTerm
 from ..storage.design import Design
 from ..storage.in_memory import DenseDesign
@@ -189,3 +189,14 @@ class Form:
         ]
         nothing = DenseDesign(np.zeros((0, self.shape[0])))
         return Form(nothing, None, Stacked([]), self.penalty.sets_alone(), couplings)
+
+
+def stacked_bounds(constraints: Sequence[Coupling]) -> tuple[Array, Array]:
+    """The lower and the upper bounds, and the offsets, of all their rows."""
+    bounds = np.hstack([np.broadcast_arrays(*own.penalty.bounds) for own in constraints])[:, :, 0]  # type: ignore[misc]
+    return bounds, np.concatenate([own.offset for own in constraints])
+
+
+def by_coupling(couplings: Sequence[Coupling], values: Array) -> list[Array]:
+    """One value for each of their rows, as a column for each."""
+    return np.split(values[:, None], offsets([len(own.offset) for own in couplings])[1:])[:-1]

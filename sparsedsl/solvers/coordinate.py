@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, offsets
+from ..arrays import Array
 from ..certificate.gap import Certificate, Duals, Evaluation
-from ..form.form import Form
+from ..form.form import Form, by_coupling
 from ..storage.design import Identity
 from ..storage.device import device_columns
 from . import tuning
@@ -70,12 +70,11 @@ class Coordinate(Solver):
             yield from follow_on_grams(stretch, done, x, _points_of)
 
     def finish(self, form: Form, x: Array, duals: Array, monitor: Monitor) -> None:
-        if not (form.couplings and monitor.record(Certificate(form).evaluate(x, duals=_by_coupling(form, duals)))):
+        if not (
+            form.couplings
+            and monitor.record(Certificate(form).evaluate(x, duals=Duals(by_coupling(form.couplings, duals))))
+        ):
             (Interior() if Proximal().refusal(form) else Proximal()).run(form, x, monitor, accelerate=True)
-
-
-def _by_coupling(form: Form, duals: Array) -> Duals:
-    return Duals(np.split(duals[:, None], offsets([len(coupling.offset) for coupling in form.couplings])[1:])[:-1])
 
 
 def _follower(stretch: Stretch) -> Follower | None:
@@ -128,6 +127,10 @@ def _solve_alone(form: Form, x: Array, monitor: Monitor) -> tuple[Array, Array]:
         objective, gap, rounding = answers.objectives[0], answers.gaps[0], answers.roundings[0]
         found = Evaluation.of(x, follower.predictions(), objective, objective - gap + rounding, rounding)
         monitor.record(
-            replace(found, violation=float(answers.violations[0]), duals=_by_coupling(form, answers.duals[0]))
+            replace(
+                found,
+                violation=float(answers.violations[0]),
+                duals=Duals(by_coupling(form.couplings, answers.duals[0])),
+            )
         )
     return x, answers.duals[0]

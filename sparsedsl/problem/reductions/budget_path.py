@@ -114,9 +114,10 @@ class BudgetPath:
             tuning.STEP_WORK,
         )
         for answers in Coordinate().solve_path(stretch, x):
+            # The second allowance for rounding is for a mixture's objective.
+            bounds = answers.objectives - answers.gaps - answers.roundings
             for number in np.flatnonzero(answers.is_solved).tolist():
-                # The second allowance for rounding is for a mixture's objective.
-                values, bound = answers.x[number], (answers.objectives - answers.gaps - answers.roundings)[number]
+                values, bound = answers.x[number], bounds[number]
                 used, kept = instance.budgets[0].penalty.value(answers.point(number)), values.any(axis=1)
                 price, iterations = prices[answers.first + number], answers.iterations[number]
                 self.known.append(_Priced(price, used, bound, iterations, answers.rows[kept], values[kept]))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from ...arrays import Array, offsets
-from ...form.form import Coupling, Form
+from ...arrays import Array
+from ...form.form import Coupling, Form, by_coupling, stacked_bounds
 from ...form.order import Order
 from .. import tuning
 from ..refiners.support import boxed_newton
@@ -28,15 +28,14 @@ class FewRows:
 
     def __init__(self, form: Form, couplings: Sequence[Coupling], duals: Sequence[Array]) -> None:
         self.matrix = sp.vstack([own.matrix for own in couplings], format="csr").toarray()
-        bounds = np.hstack([np.broadcast_arrays(*own.penalty.bounds) for own in couplings])[:, :, 0]  # type: ignore[misc]
-        self.lower, self.upper = bounds - np.concatenate([own.offset for own in couplings])
-        self.cuts, self.multipliers = offsets([len(own.offset) for own in couplings])[1:-1], np.concatenate(duals)[:, 0]
+        self.lower, self.upper = np.subtract(*stacked_bounds(couplings))
+        self.couplings, self.multipliers = couplings, np.concatenate(duals)[:, 0]
         self.penalty, self.boldness, self.work = form.penalty, 1.0, 1e5 + 3.0 * self.matrix.size
         self.rounds = 1
 
     @property
     def duals(self) -> list[Array]:
-        return np.split(self.multipliers[:, None].copy(), self.cuts)
+        return by_coupling(self.couplings, self.multipliers.copy())
 
     def around(self, prox: Callable[[Array, Array], Array], V: Array, steps: Array) -> Array:
         """It goes on until the miss is a small share of its first."""

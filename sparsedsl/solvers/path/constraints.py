@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...form.form import Form
+from ...form.form import Form, stacked_bounds
 from ...kernels.path import multipliers as at
 from ...storage.columns import dense
 from .. import tuning
@@ -76,8 +76,7 @@ class Constraints(NamedTuple):
         if not limits.size:
             return limits
         limits[at.LOW], limits[at.HIGH] = -np.inf, np.inf
-        bounds = np.hstack([np.broadcast_arrays(*c.penalty.bounds) for c in form.couplings])[:, :, 0]  # type: ignore[misc]
-        offset = np.concatenate([coupling.offset for coupling in form.couplings])
+        bounds, offset = stacked_bounds(form.couplings)
         limits[at.LOW : at.HIGH + 1, self.places] = (bounds - offset) * self.factors
         limits[at.SIDE, self.places] = np.abs(np.where(bounds == 0, offset, bounds)).min(axis=0) * self.factors
         limits[at.LENGTH], limits[at.TOTAL] = (
