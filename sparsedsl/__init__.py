@@ -17,10 +17,13 @@ from .losses.huber import HuberLoss
 from .losses.logistic import LogisticLoss
 from .losses.multinomial import MultinomialLoss
 from .losses.poisson import PoissonLoss
+from .losses.precision import PrecisionLoss
 from .losses.quantile import QuantileLoss
 from .losses.squared import SquaredLoss
+from .penalties.cone import NormCone
 from .penalties.counts import L0, GraphL0, GroupL0
 from .penalties.differences import Fused, Laplacian, TotalVariation, TrendFilter
+from .penalties.entropy import RelativeEntropy
 from .penalties.entrywise import L1, Box, NonNegative, Ridge
 from .penalties.exclusive import ExclusiveLasso
 from .penalties.latent import LatentGroupNorm
@@ -28,6 +31,7 @@ from .penalties.maximum import MaxPenalty
 from .penalties.monotone import Monotone
 from .penalties.norms import L21, GroupNorm, Norm
 from .penalties.nuclear import NuclearNorm
+from .penalties.semidefinite import Semidefinite
 from .penalties.separable import EntryPenalty, GroupPenalty
 from .penalties.simplex import Simplex
 from .penalties.sorted_l1 import SortedL1
@@ -79,6 +83,7 @@ __all__ = [
     "MultinomialLoss",
     "NonNegative",
     "Norm",
+    "NormCone",
     "NuclearNorm",
     "OnDisk",
     "Parameter",
@@ -86,9 +91,12 @@ __all__ = [
     "Penalty",
     "Plan",
     "PoissonLoss",
+    "PrecisionLoss",
     "Problem",
     "QuantileLoss",
+    "RelativeEntropy",
     "Ridge",
+    "Semidefinite",
     "Simplex",
     "SolveError",
     "SortedL1",

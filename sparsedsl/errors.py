@@ -20,6 +20,13 @@ class SolveError(RuntimeError):
     """A model has no solution: it is infeasible or unbounded."""
 
 
+class Unbounded(SolveError):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message or "The model is unbounded: its objective falls without end. Add a penalty or a constraint."
+        )
+
+
 class ConvergenceWarning(UserWarning):
     """A solve stopped before it proved its point optimal, or the model has no minimiser."""
 

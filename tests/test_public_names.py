@@ -14,10 +14,10 @@ PUBLIC = {
     "sparsedsl": """
         Variable Parameter diff hstack vstack matmul OnDisk
         Loss SquaredLoss LogisticLoss MultinomialLoss HingeLoss SquaredHingeLoss HuberLoss QuantileLoss PoissonLoss
-        CoxLoss AugmentedMultinomialLoss
+        CoxLoss PrecisionLoss AugmentedMultinomialLoss
         Penalty EntryPenalty GroupPenalty MaxPenalty check_penalty check_loss
         L1 Ridge Norm L21 GroupNorm LatentGroupNorm ExclusiveLasso Fused Laplacian TotalVariation TrendFilter Monotone
-        NuclearNorm SortedL1 NonNegative Box Simplex L0 GroupL0 GraphL0
+        RelativeEntropy NormCone Semidefinite NuclearNorm SortedL1 NonNegative Box Simplex L0 GroupL0 GraphL0
         linkage_tree cluster_tree taxonomy_tree correlation_graph chain_graph contiguous_groups semantic_relatedness
         solve solve_each Problem Fit explain Plan value prox certify cross_check
         lambda_max path Path cross_validate CrossValidation stability Stability

@@ -74,3 +74,16 @@ class Squares(_Weighted):
         import cvxpy as cp
 
         return cp.sum_squares(cp.multiply(np.sqrt(flat(self.weights, shape) / 2), x)), []
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes(Atom):
+    """The sum of weights * x."""
+
+    weights: Any
+
+    def value(self, x: Array) -> float:
+        return float(np.sum(self.weights * x))
+
+    def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
+        return flat(self.weights, shape) @ x, []

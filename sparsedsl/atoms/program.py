@@ -28,6 +28,7 @@ class Program:
         self.cost = np.zeros(self.width)
         self.kinks: list[tuple[Rows, Array]] = []  # with the lower slopes, the upper ones and the softnesses
         self.norms: list[tuple[Rows, Array, Array]] = []  # cones with their sizes, and their first rows' own costs
+        self.logarithms: list[tuple[Rows, Array]] = []  # with the three arrays of `add_logarithms`
         self.cones: list[tuple[Rows, Array]] = []  # with their sizes
         self.matrices: list[tuple[Rows, int]] = []  # with their order
         self.smooth: list[tuple[Rows, Any]] = []  # with their loss
@@ -59,6 +60,14 @@ class Program:
         if len(kept := np.flatnonzero((table[0] < table[1]) & (table[2] < np.inf))):
             self.reserve(len(kept))
             self.kinks.append((rows, table) if len(kept) == rows.shape[0] else (rows[kept], table[:, kept]))
+
+    def add_logarithms(self, rows: Rows, linear: Any, counts: Any, entropies: Any) -> None:
+        """For each row r >= 0, the function whose slope is linear - counts / r + entropies * log(r)."""
+        if rows.shape[0]:
+            self.reserve(rows.shape[0])
+            self.logarithms.append(
+                (rows, np.array([np.broadcast_to(own, rows.shape[0]) for own in (linear, counts, entropies)]))
+            )
 
     def add_smooth(self, rows: Rows, loss: Any) -> None:
         self.reserve(rows.shape[0])
@@ -96,7 +105,7 @@ class Program:
             self._require_below_mean(self.above_magnitudes(members), shares, bounds, 1 / ord)
             self.add_kinks(sp.csr_array((np.ones(count), np.arange(count), sets.starts)) @ shares - norms, 0.0, np.inf)
 
-    def _require_balls(self, rows: Rows, sizes: Array) -> None:
+    def require_balls(self, rows: Rows, sizes: Array) -> None:
         """Runs of rows, in which the first bounds the length of the others."""
         self.reserve(rows.shape[0])
         self.cones.append((rows, sizes))
@@ -116,4 +125,4 @@ class Program:
             roots.append(sp.vstack([factor + means[rest], factor - means[rest], 2 * means[exact]], format="csr"))
             exact = rest
         order = np.arange(3 * count).reshape(3, count).T.ravel()
-        self._require_balls(sp.vstack([root[order] for root in roots], format="csr"), np.full(count * len(roots), 3))
+        self.require_balls(sp.vstack([root[order] for root in roots], format="csr"), np.full(count * len(roots), 3))

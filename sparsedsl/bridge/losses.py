@@ -23,9 +23,6 @@ from .nodes import unknown
 from .summands import Entrywise
 
 _ROUNDING = 1e-12
-_NO_LABELS = (
-    "The linear term that goes with it does not give {}. Write that term as sum(multiply(y, z)), with the same z"
-)
 
 Pieces = Iterator[Term | float]  # the numbers are constants
 
@@ -77,9 +74,22 @@ def rises(item: Entrywise) -> tuple[Array, Array]:
     )
     if (item.heights < 0).any():
         raise unknown(item.node, NOT_CONVEX)
-    if (right < 0).any() or (left < 0).any():
-        raise unknown(item.node, "With its linear terms it falls without end on one side, as no loss does")
     return right, left
+
+
+def labelling_slopes(item: Entrywise) -> Array:
+    """Slopes near the item's own that stand for labels, or for counts. A linear term must take the rest."""
+    heights, slopes = item.heights, item.slopes
+    if (heights < 0).any():
+        raise unknown(item.node, NOT_CONVEX)
+    if item.function in ("pos", "logistic", "exp"):
+        return np.clip(slopes, -np.where(heights > 0, np.inf, 0.0) if item.function == "exp" else -heights, 0.0)
+    if item.function == "log":
+        return np.where(slopes > 0, slopes, heights.mean())
+    if item.function == "log_sum_exp":
+        table = slopes.reshape(item.z.shape)
+        return -heights * (table.argmin(axis=1)[:, None] == np.arange(table.shape[1])).ravel()
+    return slopes
 
 
 def quantile_of(item: Entrywise) -> float | None:
@@ -124,11 +134,15 @@ def _logistic(item: Entrywise, as_loss: bool) -> Pieces:
 
 
 def _exp(item: Entrywise, as_loss: bool) -> Pieces:
-    if (item.slopes > 0).any() or item.slopes[item.heights == 0].any():
-        raise unknown(item.node, _NO_LABELS.format("counts of at least 0"))
     counts = -item.slopes / np.where(item.heights > 0, item.heights, 1.0)
     yield inner(item.heights, counts - negative_entropy(counts))
     yield _loss(PoissonLoss, item.z.shifted(-item.centre), counts, item.heights)
+
+
+def _log(item: Entrywise, as_loss: bool) -> Pieces:
+    counts = item.heights / item.slopes
+    yield inner(item.slopes, counts - negative_entropy(counts))
+    yield _loss(PoissonLoss, item.z.shifted(-item.centre), counts, item.slopes, link="identity")
 
 
 def _huber(item: Entrywise, as_loss: bool) -> Pieces:
@@ -138,9 +152,8 @@ def _huber(item: Entrywise, as_loss: bool) -> Pieces:
 def _log_sum_exp(item: Entrywise, as_loss: bool) -> Pieces:
     heights, slopes = item.heights.reshape(item.z.shape), item.slopes.reshape(item.z.shape)
     labels, count = slopes.argmin(axis=1), heights.shape[1]
-    if count < 2 or (np.abs(slopes + heights * (labels[:, None] == np.arange(count))) > _ROUNDING * heights).any():
-        raise unknown(item.node, _NO_LABELS.format("one class a row"))
-    yield _weighted(MultinomialLoss, item.z.shifted(-item.centre), labels, heights[:, 0], count)
+    if count > 1:  # or else it is linear, and its label has taken all of it
+        yield _weighted(MultinomialLoss, item.z.shifted(-item.centre), labels, heights[:, 0], count)
 
 
 def _penalty(kind: type[L1 | Ridge], x: Affine, weights: Array) -> Term:
@@ -174,6 +187,7 @@ _RULES = {
     "pos squared": _squared_kink,
     "logistic": _logistic,
     "exp": _exp,
+    "log": _log,
     "huber": _huber,
     "log_sum_exp": _log_sum_exp,
 }

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..errors import ModelError, SolveError, some, warn
+from ..errors import ModelError, SolveError, Unbounded, some, warn
 from ..problem.fit import Fit
 from ..problem.ladder import LADDER
 from .problem import CvxpyProblem
@@ -15,7 +15,6 @@ _OURS_ALONE = ("tol", "atol", "n_threads", "progress", "callback")
 _SHARED = ("max_iter", "time_limit")
 _OTHER_RULES = ("gp", "qcp", "nlp", "requires_grad")  # what only cvxpy does
 _OF_CVXPY = ("enforce_dpp", "ignore_dpp", "canon_backend", "bibtex", "solver_verbose", *_OTHER_RULES)
-_FINEST = 1e-12
 
 
 @dataclass
@@ -60,7 +59,7 @@ def _solve(problem: Any, solver: Any = None, warm_start: bool = True, verbose: b
     try:
         _fill(problem, known, warm_start, ours)
     except SolveError as error:
-        _fill_without_solution(problem, "unbounded" in str(error))
+        _fill_without_solution(problem, isinstance(error, Unbounded))
     return problem.value
 
 
@@ -76,27 +75,15 @@ def _recognised(problem: Any, options: dict[str, Any]) -> _Known:
 
 def _fill(problem: Any, known: _Known, warm_start: bool, options: dict[str, Any]) -> None:
     import cvxpy as cp
-
-    fit = known.problem.solve(warm_start=known.fit if warm_start else None, **options)
-    tol, has_gap = options.get("tol", 1e-6), fit.status == "optimal"
-    status = cp.OPTIMAL if has_gap else cp.OPTIMAL_INACCURATE if fit.status == "converged" else cp.USER_LIMIT
-    _unpack(problem, known, fit, status)
-    # Our objective leaves constants out, so a gap that is small beside it may not be small beside cvxpy's.
-    if has_gap and tol * abs(problem.value) < fit.gap / 2 and abs(problem.value) < abs(fit.objective) / 2:
-        finer = max(tol * abs(problem.value / fit.objective), min(tol, _FINEST))
-        options = options | {"tol": finer}
-        fit = known.problem.solve(warm_start=fit, **options)
-        is_close = fit.gap <= 2 * tol * max(abs(problem.value), 1.0) + (options.get("atol") or 0.0)
-        _unpack(problem, known, fit, cp.OPTIMAL if is_close and fit.violation <= tol else cp.OPTIMAL_INACCURATE)
-
-
-def _unpack(problem: Any, known: _Known, fit: Fit, status: str) -> None:
-    """A variable that nothing depends on is zero."""
     from cvxpy.reductions import Solution
 
+    fit = known.problem.solve(warm_start=known.fit if warm_start else None, **options)
+    status = {"optimal": cp.OPTIMAL, "converged": cp.OPTIMAL_INACCURATE}.get(fit.status, cp.USER_LIMIT)
     known.fit, ours = fit, known.problem._variables
+    # A variable that nothing depends on is zero.
     values = {v.id: np.array(fit._values.get(ours[v.id]._id, np.zeros(v.shape))) for v in problem.variables()}
-    solution = Solution(status, None, values, _no_duals(problem), {"fit": fit})
+    duals = _no_duals(problem) if status == cp.USER_LIMIT else known.problem._duals_of(fit)
+    solution = Solution(status, None, values, duals, {"fit": fit})
     problem.unpack(solution)
     solution.opt_val = problem.value
 
@@ -109,6 +96,6 @@ def _fill_without_solution(problem: Any, is_unbounded: bool) -> None:
     problem.unpack(Solution(cp.UNBOUNDED if is_unbounded else cp.INFEASIBLE, value, {}, _no_duals(problem), {}))
 
 
-def _no_duals(problem: Any) -> dict[int, None]:
+def _no_duals(problem: Any) -> dict[int, Any]:
     """Those of an earlier solve must not stay."""
     return dict.fromkeys(constraint.id for constraint in problem.constraints)

@@ -27,10 +27,23 @@ _ALIASES = {
 REARRANGING = {
     *("index", "special_index", "reshape", "transpose", "promote", "broadcast_to", "conj", "real"),
     *("hstack", "vstack", "concatenate", "diag_vec", "diag_mat", "upper_tri", "nonneg_wrap", "nonpos_wrap"),
+    *("psd_wrap", "symmetric_wrap"),
 }
 BILINEAR = {"multiply", "divide", "matmul", "kron", "conv", "convolve"}
 LINEAR = REARRANGING | BILINEAR | {"add", "negate", "sum", "cumsum", "trace"}
 _LONGEST = 120
+_OWN_TERM = "Write it as a sparsedsl.Penalty with its prox, or solve with cvxpy"
+_INSTEAD = {
+    "sigma_max": "Bound it by a variable t, with bmat([[t * I, X], [X.T, t * I]]) >> 0",
+    "lambda_max": "Bound it by a variable t, with t * I - X >> 0",
+    "matrixfrac": "Bound it by a variable t, with bmat([[P, x], [x.T, t]]) >> 0",
+    "tr_inv": "Minimise trace(Y), with bmat([[X, I], [I, Y]]) >> 0",
+    "geo_mean": "Maximise sum(log(x)), which has the same maximiser",
+    "geomean": "Maximise sum(log(x)), which has the same maximiser",
+    "geomeanapprox": "Maximise sum(log(x)), which has the same maximiser",
+    "pnorm": "Use a norm with p >= 1",
+    "xexp": "Write exp(x) or entr(x) in its place",
+}
 
 
 def kind(node: Any) -> str:
@@ -39,7 +52,12 @@ def kind(node: Any) -> str:
     return _ALIASES.get(name, name) if type(node).__module__.startswith("cvxpy.") else ""
 
 
-def unknown(node: Any, reason: str = "It is none of the losses and penalties that sparsedsl has") -> ModelError:
+def is_symmetric(variable: Any) -> bool:
+    return any(variable.attributes[name] for name in ("symmetric", "PSD", "NSD")) and variable.ndim == 2
+
+
+def unknown(node: Any, reason: str = "") -> ModelError:
+    reason = reason or f"It is none of the terms that sparsedsl has. {_INSTEAD.get(kind(node), _OWN_TERM)}"
     text = " ".join(str(node).split())
     text = text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 2 :]}"
     name = kind(node) or type(node).__name__
@@ -80,6 +98,8 @@ def jacobian(node: Any, place: int, arguments: list[Any]) -> Any:
 
     if kind(node) == "sum":
         return Gather(spread(node, np.arange(node.size)).ravel(), node.size).matrix.T.tocsr()
+    if kind(node) == "trace" and node.args[0].ndim == 2:
+        return sp.csr_array(np.eye(node.args[0].shape[0]).reshape(1, -1))
     probe = cp.Variable(node.args[place].shape)
     probe.value = np.random.default_rng(0).standard_normal(probe.shape)
     copy = node.copy([probe if i == place else cp.Constant(value) for i, value in enumerate(arguments)])

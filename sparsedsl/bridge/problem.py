@@ -8,14 +8,15 @@ from ..compiler.compiled import Compiled
 from ..errors import ModelError
 from ..language.constraints import Constraint
 from ..language.expressions import Variable
-from ..language.scalars import Parameter
+from ..language.scalars import Parameter, Values
 from ..language.terms import Term
 from ..problem.fit import Fit
 from ..problem.ladder import checked_name
 from ..problem.plan import Plan
 from ..problem.problem import Params, Problem
+from .constraints import DualOf
 from .following import FollowingConstraints, FollowingObjective, FollowingParameter
-from .nodes import unknown
+from .nodes import is_symmetric, unknown
 from .reader import Reader, are_equal
 from .translation import Translation
 
@@ -26,6 +27,7 @@ class _Reading:
 
     problem: Problem
     frozen: dict[int, tuple[Any, Any]]
+    duals: dict[int, DualOf]  # by the ids of cvxpy's constraints
 
     @property
     def is_current(self) -> bool:
@@ -41,7 +43,10 @@ class CvxpyProblem(Problem):
         variables, scalars = self._written[2], [p for p in problem.parameters() if p.size == 1 and p.is_real()]
         for variable in (variable for variable in variables if not variable.size):
             raise unknown(variable, "It has no entries")
-        own = [Variable(variable.shape, name) for variable, name in zip(variables, _names(variables), strict=True)]
+        own = [
+            Variable(variable.shape, name, symmetric=is_symmetric(variable))
+            for variable, name in zip(variables, _names(variables), strict=True)
+        ]
         self._link(own, scalars, [Parameter(name) for name in _names(scalars)])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -72,10 +77,12 @@ class CvxpyProblem(Problem):
     def _read_with(self, parameters: dict[int, Parameter]) -> _Reading:
         found = Translation(reader := Reader(self._variables, parameters), *self._written)
         problem = Problem(found.objective, found.constraints, solver=self._solver)
+        if all(own in problem._compiled.model.parameters for own in getattr(found.constant, "parameters", ())):
+            problem._constant = found.constant
         # One that is data in one place is data in all, or a path would vary it in only some.
         if any(key in reader.frozen and own in problem._compiled.model.parameters for key, own in parameters.items()):
             return self._read_with({key: own for key, own in parameters.items() if key not in reader.frozen})
-        return _Reading(problem, reader.frozen)
+        return _Reading(problem, reader.frozen, found.duals)
 
     def _current(self) -> _Reading:
         if not self._reading.is_current:
@@ -107,6 +114,12 @@ class CvxpyProblem(Problem):
         """See `sparsedsl.solve`. cvxpy's parameters give their present values, unless `params` has others."""
         reading = self._current()
         return reading.problem.solve(params=self._params(reading, params), **options)
+
+    def _given(self, values: Values) -> Problem:
+        return self._current().problem._given(values)
+
+    def _duals_of(self, fit: Fit) -> dict[int, Any]:
+        return {key: dual_of(fit) for key, dual_of in self._reading.duals.items()}
 
     def _params(self, reading: _Reading, params: Params) -> dict[Any, Any]:
         if not isinstance(params, Mapping | None):

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import reduce
 from typing import Any
 
@@ -29,11 +29,23 @@ class Reader:
     """
 
     def __init__(self, variables: dict[int, Variable], parameters: dict[int, Parameter]) -> None:
-        self.variables, self.parameters = variables, parameters
+        self.variables, self.parameters = dict(variables), parameters
+        self.pending: list[Any] = []  # cvxpy constraints that bound the variables which `bounding` has added
+        self._kept: list[Any] = []  # nodes that the problem does not hold, whose ids must stay theirs
         self.frozen: dict[int, tuple[Any, Any]] = {}
         self._affine: dict[int, Affine] = {}
         self._is_affine: dict[int, bool] = {}
         self._designs: dict[Hashable, list[tuple[Any, Design]]] = {}
+
+    def bounding(self, shape: tuple[int, ...], constraints: Callable[[Any], list[Any]]) -> Any:
+        """A new cvxpy variable, under the constraints that a function gives for it."""
+        import cvxpy as cp
+
+        variable = cp.Variable(shape)
+        self.variables[variable.id] = Variable(shape, f"bound_{len(self.variables)}")
+        self.pending += (own := constraints(variable))
+        self._kept += [variable, *own]
+        return variable
 
     def matrix(self, node: Any) -> Any:
         """A constant's value, which stays sparse if it is."""
@@ -84,6 +96,7 @@ class Reader:
             name = kind(node)
             if node.is_constant() or name == "variable":
                 return True
+            self._kept.append(node)
             is_linear = name in LINEAR and (name not in BILINEAR or self.varying(node) is not None)
             self._is_affine[id(node)] = is_linear and all(map(self.is_affine, node.args))
         return self._is_affine[id(node)]
@@ -106,6 +119,7 @@ class Reader:
 
     def affine(self, node: Any) -> Affine:
         if id(node) not in self._affine:
+            self._kept.append(node)
             self._affine[id(node)] = self._read(node)
         return self._affine[id(node)]
 

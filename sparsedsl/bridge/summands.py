@@ -18,9 +18,9 @@ from .slopes import Slopes
 class Entrywise:
     """The sum of `heights * function(z - centre) + slopes * (z - centre)`. The arrays are flat.
 
-    The function is "square", "pos", "logistic", "exp", "huber" of the width `option`, or "log_sum_exp" over rows of
-    `option` entries, along which its height repeats. "pos squared" has no linear term: its `slopes` give the side on
-    which it rises, by their signs.
+    The function is "square", "pos", "logistic", "exp", "log" for minus the logarithm, "huber" of the width `option`, or
+    "log_sum_exp" over rows of `option` entries, along which its height repeats. "pos squared" has no linear term: its
+    `slopes` give the side on which it rises, by their signs.
     """
 
     function: str
@@ -38,17 +38,18 @@ class Summands:
     def __init__(self, symbol: Scalar | None) -> None:
         self.symbol, self.constant, self.slopes = symbol, 0.0, Slopes()
         self.terms: list[Term] = []
-        self.linear_nodes: list[Any] = []
+        self.log_dets: list[tuple[Affine, float]] = []  # with the weights of their negatives
+        self.has_slopes = False
         self._entrywise: dict[Hashable, list[Entrywise]] = defaultdict(list)
 
     @property
     def entrywise(self) -> list[Entrywise]:
         return [item for alike in self._entrywise.values() for item in alike]
 
-    def add_linear(self, x: Affine, weights: Array, node: Any) -> None:
+    def add_linear(self, x: Affine, weights: Array) -> None:
         self.constant += float(np.sum(weights * x.constant))
         self.slopes.add(x, weights)
-        self.linear_nodes += [node] * bool(x.parts)
+        self.has_slopes |= bool(x.parts)
 
     def add_square(self, x: Affine, weights: Array, node: Any) -> None:
         factor, z, centre, weights = self._factored(x, weights, np.square)
@@ -62,7 +63,7 @@ class Summands:
             slopes = slopes + weights * found[0]
             self.constant += float(np.sum(weights * (found[0] * centre + base.constant)))
         elif base is not None:
-            self.add_linear(base, weights, node)
+            self.add_linear(base, weights)
         self._add("pos", z, centre, own * np.abs(factor), slopes, node)
 
     def add_maximum(self, a: Affine, b: Affine, weights: Array, node: Any) -> None:
@@ -81,6 +82,9 @@ class Summands:
     def add_exp(self, x: Affine, weights: Array, node: Any) -> None:
         self._add("exp", Affine(x.shape, x.parts), -x.constant, weights, 0.0, node)
         self.constant += 0.0 if x.parts else float(np.sum(weights * np.exp(x.constant)))
+
+    def add_log(self, x: Affine, weights: Array, node: Any) -> None:
+        self._add("log", Affine(x.shape, x.parts), -x.constant, weights, 0.0, node)
 
     def add_huber(self, x: Affine, width: float, weights: Array, node: Any) -> None:
         """cvxpy's, which is twice ours."""

@@ -8,14 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array, inner
-from ..language.expressions import Variable
+from ..language.expressions import Expression, Variable
 from ..language.linear_maps import Product, through
 from ..language.scalars import Scalar
-from ..language.terms import Term
+from ..language.terms import Linear, Term
+from ..losses.precision import PrecisionLoss
 from ..penalties.entrywise import L1
 from .affine import FEW, Affine, Part, joined
-from .losses import pieces_of, quantile_of
-from .nodes import unknown
+from .losses import labelling_slopes, pieces_of, quantile_of
 from .slopes import ROUNDING
 from .summands import Entrywise, Summands
 
@@ -43,11 +43,30 @@ def terms_of(sums: list[Summands], nonnegative: Mapping[Variable, Array]) -> tup
 
 
 def _place_linear_terms(total: Summands, nonnegative: Mapping[Variable, Array]) -> None:
-    """Each is a loss's labels, the 1-norm of entries that cannot be negative, or a shift of some squares."""
-    if not total.linear_nodes:
-        return
+    """As a loss's labels, the 1-norm of entries that cannot be negative or a shift of some squares, if they can be."""
+    for x, weight in total.log_dets:
+        covariance = total.slopes.claim(x, np.ones(x.size, bool))
+        total.constant -= float(np.sum(covariance * x.constant))
+        total.terms.append(weight * PrecisionLoss.from_covariance(covariance.reshape(x.shape) / weight, _as_written(x)))
+    if total.has_slopes:
+        _claim_all(total, nonnegative)
+    for item in total.entrywise:
+        if (change := labelling_slopes(item) - item.slopes).any():
+            total.slopes.add(item.z, -change * (np.abs(change) > ROUNDING * item.heights))
+            _tilt(total, item, change)
+    for variable, gradient in total.slopes.on_variables().items():
+        total.terms.append(Linear(gradient @ variable.reshape(-1)))
+
+
+def _as_written(x: Affine) -> Expression:
+    """A variable by itself stays that very object."""
+    (part, *others), is_plain = x.parts, not x.constant.any() and x.shape == x.lead.variable.shape
+    return part.variable if is_plain and not (others or part.chain) and (part.factor == 1).all() else x.expression()
+
+
+def _claim_all(total: Summands, nonnegative: Mapping[Variable, Array]) -> None:
     items = total.entrywise
-    labelled = [i for i in items if i.function in ("logistic", "exp", "log_sum_exp") or _is_kink_in_data(i)]
+    labelled = [i for i in items if i.function in ("logistic", "exp", "log", "log_sum_exp") or _is_kink_in_data(i)]
     squares = [item for item in items if item.function == "square"]
     for item in labelled + squares:
         if item.z.lead.has_product:
@@ -62,13 +81,6 @@ def _place_linear_terms(total: Summands, nonnegative: Mapping[Variable, Array]) 
         elif item.function == "square" and (weights := _solved_for(item, total.slopes.on_variables())) is not None:
             total.slopes.add(item.z, -weights)
             _tilt(total, item, weights)
-    for variable in total.slopes.on_variables():
-        node = next((n for n in total.linear_nodes if variable.name in (v.name() for v in n.variables())), None)
-        raise unknown(
-            total.linear_nodes[0] if node is None else node,
-            f"It leaves a linear term in {variable} that is no loss's labels. Labels lie from 0 to 1, or are counts, "
-            "and are written as y @ (X @ w), since y @ X @ w multiplies y into X first",
-        )
 
 
 def _is_kink_in_data(item: Entrywise) -> bool:
@@ -77,10 +89,11 @@ def _is_kink_in_data(item: Entrywise) -> bool:
 
 def _claim(total: Summands, item: Entrywise) -> None:
     """Weights that make no labels stay, since some squares may still take them."""
-    weights = total.slopes.claim(item.z, item.heights > 0)
+    weights = total.slopes.claim(item.z, (item.heights > 0) | (item.function == "log"))
     slopes, slack = item.slopes + weights, ROUNDING * item.heights
     is_too_steep = item.function != "exp" and (slopes < -item.heights - slack).any()
-    if item.function != "square" and (is_too_steep or (slopes > slack).any()):
+    is_wrong = (slopes < 0).any() if item.function == "log" else is_too_steep or (slopes > slack).any()
+    if item.function != "square" and is_wrong:
         total.slopes.add(item.z, weights)
     else:
         _tilt(total, item, weights)

@@ -31,10 +31,12 @@ def summands_of(reader: Reader, roots: list[tuple[Any, Array]]) -> list[Summands
             continue
         if node.is_constant():
             _add_constant(reader, node, weights, symbol, under)
-        elif name in ("add", "negate", "multiply", "divide", "sum") or (name in LINEAR and not reader.is_affine(node)):
+        elif name in ("add", "negate", "multiply", "divide", "sum", "trace") or (
+            name in LINEAR and not reader.is_affine(node)
+        ):
             stack += reversed(list(_below(reader, node, weights, symbol)))
         elif reader.is_affine(node):
-            under(symbol).add_linear(reader.affine(node), weights.ravel(), node)
+            under(symbol).add_linear(reader.affine(node), weights.ravel())
         elif name in ATOMS:
             stack += [(*rest, symbol) for rest in ATOMS[name](reader, under(symbol), node, weights) or ()]
         else:

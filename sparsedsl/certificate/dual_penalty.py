@@ -1,5 +1,6 @@
 """Where a regulariser's conjugate is finite, and an upper bound on its value there."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +20,9 @@ class DualPenalty:
     """
 
     def __init__(self, penalty: Regulariser) -> None:
-        self.penalty = penalty
+        """Its linear terms are the certificate's to add."""
+        self.penalty = penalty if penalty.tilt is None else replace(penalty, tilt=None, level=0.0)
+        self.cones = [placed for placed in penalty.opaque if placed.atom.is_cone]
         self.lower, self.upper = penalty.bounds or (np.full((1, 1), -np.inf), np.full((1, 1), np.inf))
         self.l1 = np.zeros((1, 1)) if penalty.l1 is None else penalty.l1
         self.ridge = np.zeros((1, 1)) if penalty.ridge is None else penalty.ridge
@@ -42,6 +45,11 @@ class DualPenalty:
         """A lower bound on the penalty."""
         return -sum(_opaque_conjugate(o, np.zeros(o.positions.shape)) for o in self._not_norms)
 
+    @cached_property
+    def unbounded(self) -> Array:
+        """Entries where V must be zero."""
+        return self.flat & np.isinf(self.lower) & np.isinf(self.upper)
+
     def pinned(self, x: Array) -> Array:
         """Entries where V is to be made zero: it must be where x is free, and should be where x is off its bounds."""
         if self.penalty.bounds is None:
@@ -54,19 +62,40 @@ class DualPenalty:
         """Entries where V pushes towards a missing bound with nothing to resist it. No shrinking mends those."""
         return self.flat & (((V > 0) & (self.upper == np.inf)) | ((V < 0) & (self.lower == -np.inf)))
 
-    def gauge(self, V: Array, x: Array, absorbing: bool) -> float:
-        """What V must be divided by; at least 1."""
-        penalty = self.penalty
-        if self.can_absorb:
-            V = V - self.ridge * x
-            stopped_above = np.isfinite(self.upper) & (absorbing | penalty.joint | (x >= self.upper))
-            stopped_below = np.isfinite(self.lower) & (absorbing | penalty.joint | (x <= self.lower))
-            resisted = penalty.covered & ~np.where(V > 0, stopped_above, stopped_below)
-            if absorbing:
-                resisted &= ~np.where(penalty.joint, self._ridge_holds_groups, self.ridge > 0)
-            V = V * resisted
+    def gauge(self, V: Array, x: Array, absorbing: bool, least: float = 1.0) -> float:
+        """What V must be divided by, or `least` if that is more."""
+        penalty, V = self.penalty, self._resisted(V, x, absorbing)
         norms = [o.atom.dual_norm(np.take(V, o.positions)) / o.weight for o in penalty.opaque if _is_norm(o)]
-        return penalty.dual_norm(V * ~penalty.opaque_entries if penalty.opaque else V, max([1.0, *norms]))
+        return penalty.dual_norm(V * ~penalty.opaque_entries if penalty.opaque else V, max([least, *norms]))
+
+    def _resisted(self, V: Array, x: Array, absorbing: bool) -> Array:
+        """The part that is left to the norms."""
+        if not self.can_absorb:
+            return V
+        penalty, V = self.penalty, V - self.ridge * x
+        stopped_above = np.isfinite(self.upper) & (absorbing | penalty.joint | (x >= self.upper))
+        stopped_below = np.isfinite(self.lower) & (absorbing | penalty.joint | (x <= self.lower))
+        resisted = penalty.covered & ~np.where(V > 0, stopped_above, stopped_below)
+        if absorbing:
+            resisted &= ~np.where(penalty.joint, self._ridge_holds_groups, self.ridge > 0)
+        return V * resisted
+
+    def is_in_cones(self, V: Array) -> bool:
+        return all(placed.atom.conjugate(np.take(V, placed.positions)) == 0 for placed in self.cones)
+
+    def excess(self, V: Array, x: Array) -> Array:
+        """V less the nearest point of the norms' dual balls and the polar cones, by Moreau's identity."""
+        return self._homogeneous.prox(self._resisted(V, x, True) * self._homogeneous.covered, 1.0)
+
+    @cached_property
+    def _homogeneous(self) -> Regulariser:
+        own = self.penalty
+        opaque = [o for o in own.opaque if o.atom.has("prox") and (_is_norm(o) or o.atom.is_cone)]
+        return Regulariser(own.shape, own.l1, None, None, own.layers, opaque)
+
+    def held(self, x: Array) -> Array:
+        """Entries at which V lies on the edge of a dual ball, if x is optimal."""
+        return self._homogeneous.covered & (x != 0) & (self.ridge == 0) & (self.lower < x) & (x < self.upper)
 
     def conjugate(self, V: Array, x: Array, shrink: float, absorbing: bool) -> float:
         """At `shrink * V`, where `shrink` is at most one over the gauge."""

@@ -5,13 +5,14 @@ For every theta and u, with V = -(design.T @ theta + sum of matrix.T @ u), weak 
     optimum >= <theta, offset> - loss*(theta) + sum of (<u, offset> - g*(u)) - penalty*(V).
 
 The candidate is the loss's gradient, or what a solver offers. It is made orthogonal to the free directions and
-shrunk into the dual balls, so nothing about it is taken on trust.
+shrunk into the dual balls, so nothing about it is taken on trust. A linear term c is taken from V, and does not shrink
+with the rest; see `tilt.py`.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from ..form.misses import Misses, usual_residual
 from ..language.data_term import Curvature, DataTerm
 from .dual_penalty import DualPenalty
 from .orthogonal import Orthogonaliser
+from .tilt import Tilt
 
 _ORDINARY = 100.0  # times the usual prediction
 _Prox = Callable[[Array, Any], Array]
@@ -32,6 +34,16 @@ class Duals:
 
     couplings: Sequence[Array] = ()
     loss: Array | None = None
+    is_balanced: bool = False  # whether V is already within every limit, as on a central path
+
+
+class Proof(NamedTuple):
+    """`shrink` times these duals gives the bound."""
+
+    couplings: Sequence[Array]
+    loss: Array
+    shrink: float
+    bound: float
 
 
 @dataclass
@@ -49,6 +61,8 @@ class Evaluation:
     violation: float = 0.0
     duals: Duals | None = field(default=None, repr=False)  # as they were offered
     loss: float = np.nan  # its part of the objective, where the certificate found it
+    size: float = 0.0  # the sum of the terms' magnitudes, where some are negative
+    proof: Proof | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, x: Array, z: Array, objective: float, bound: float, rounding: float = 0.0) -> "Evaluation":
@@ -97,6 +111,8 @@ class Certificate:
         self.parts = [self.direct, *self.coupled]
         self.can_bound = form.loss.has("conjugate") and all(part.is_known for part in self.parts)
         self.floor = form.loss.floor + sum(part.floor() for part in self.parts) if self.can_bound else -np.inf
+        self.tilt = Tilt(form, self.parts)
+        self.floor = -np.inf if form.is_tilted else self.floor
         self._projections: list[Orthogonaliser] = [] if earlier is None else earlier._projections  # the last one
         is_same = earlier is not None and earlier.form.design is form.design
         self._magnitudes: Array = earlier._magnitudes if earlier and is_same else _magnitudes(form)
@@ -116,9 +132,10 @@ class Certificate:
         reach += 0 if form.ones is None else np.abs(x[form.ones]).max()
         terms = self._magnitudes * x  # they may cancel in z, and leave their errors
         reach += np.sqrt(inner(terms, terms) / x.shape[1])
-        rounding = 4 * EPS * float(abs(objective) + reach * form.loss.steepness(theta))
+        size = abs(loss) + form.penalty_size(x) if form.is_tilted or not 0 <= loss <= objective else 0.0
+        rounding = 4 * EPS * float(max(abs(objective), size) + reach * form.loss.steepness(theta))
         rounding += sum(coupling.rounding(x) for coupling in form.couplings)
-        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss)
+        evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss, size=size)
         if not proves:
             evaluation.gradient = np.zeros(x.shape)
         elif not (self.can_bound and self._raise_bound(evaluation, duals)):
@@ -130,7 +147,10 @@ class Certificate:
             and evaluation.bound == -np.inf
             and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque)
         ):
-            evaluation.residual = self._residual(evaluation, duals.couplings)
+            # Where a proof is only slow to come, the solve is not to end on an estimate.
+            evaluation.residual = self._residual(evaluation, duals.couplings) * (
+                1e4 if self.tilt.is_strict and self.can_bound else 1
+            )
         return evaluation
 
     def _violation(self, evaluation: Evaluation, duals: Sequence[Array]) -> float:
@@ -146,7 +166,8 @@ class Certificate:
                 share, missed = misses.of_rows(coupling)
                 worst = max(worst, share)
                 saved += inner(missed[:, None], np.abs(duals[number])) if duals else 0.0
-        return max(worst, min(saved / abs(evaluation.objective), 1.0) if evaluation.objective else 0.0)
+        level = max(abs(evaluation.objective), 1e-6 * evaluation.size)
+        return max(worst, min(saved / level, 1.0) if level else 0.0)
 
     def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> bool:
         """Set the bound and the gradient, if an orthogonal dual point is found."""
@@ -154,31 +175,42 @@ class Certificate:
         arguments = [coupling.argument(x) for coupling in self.form.couplings]
         duals = list(offered.couplings) or [np.zeros(argument.shape) for argument in arguments]
         duals = [dual * ~part.stray(dual) for part, dual in zip(self.coupled, duals, strict=True)]
-        pinned = self.direct.pinned(x)
-        for _ in range(4):
+        pinned, tilt = self.direct.unbounded if offered.is_balanced else self.direct.pinned(x), self.form.penalty.tilt
+        held = np.zeros(x.shape) if self.tilt.is_strict else None  # the values of V on the pinned entries
+        for _ in range(4 + 4 * self.tilt.is_strict):
             if pinned.any():
-                found = self._projected(evaluation.z, pinned, theta, arguments, duals)
+                wanted = None if held is None else -held - (0.0 if tilt is None else tilt)
+                found = self._projected(evaluation.z, pinned, theta, arguments, duals, wanted)
                 if found is None:
                     return False
                 theta, duals = found
             V = self.form.add_pulls(self._pulled(theta), duals)
             evaluation.gradient = V = np.ascontiguousarray(V)
             # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
-            V, dropped = -V, 0.0
+            V, dropped = -V if tilt is None else -V - tilt, 0.0
             if pinned.any():
                 flags = np.broadcast_to(pinned, V.shape)
-                dropped, V[flags] = abs(inner(V[flags], x[flags])), 0.0
-            if self.form.penalty.bounds is None or not (stray := self.direct.stray(V)).any():
+                own = 0.0 if held is None else held[flags]
+                dropped, V[flags] = abs(inner(V[flags] - own, x[flags])), own
+            stray = self.direct.stray(V) if self.form.penalty.bounds is not None else np.zeros(1, bool)
+            if held is not None and (repair := self.tilt.repair(theta, [V, *duals], [x, *arguments])):
+                theta, duals, stray = repair.theta, repair.couplings, stray | repair.moved
+                held = np.where(repair.moved, repair.V, held)
+            elif not stray.any():
                 break
-            if np.count_nonzero(stray) > max(20, int(pinned.sum())):
+            if np.count_nonzero(stray) > max(20, int(pinned.sum()), 0 if held is None else 2 * np.count_nonzero(x)):
                 return True  # far from optimal: not worth a large projection
             pinned = pinned | stray
         else:
             return True
+        if self.floor > -np.inf:
+            evaluation.proof = Proof(duals, theta, 0.0, self.floor)
         if not any(part.stray(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
-            for absorbing in (False, True) if any(part.can_absorb for part in self.parts) else (False,):
-                bound = self._dual_value(theta, [V, *duals], [x, *arguments], absorbing)
-                evaluation.bound = max(evaluation.bound, bound - dropped)
+            can_absorb = any(part.can_absorb for part in self.parts)
+            for absorbing in (True,) if tilt is not None else (False, True) if can_absorb else (False,):
+                bound, shrink = self._dual_value(theta, [V, *duals], [x, *arguments], absorbing)
+                if bound - dropped > evaluation.bound:
+                    evaluation.bound, evaluation.proof = bound - dropped, Proof(duals, theta, shrink, bound - dropped)
         return True
 
     def _pulled(self, theta: Array) -> Array:
@@ -186,11 +218,17 @@ class Certificate:
         return known[1].copy() if known and known[0] is theta else self.form.design.transposed_times(theta)
 
     def _projected(
-        self, z: Array, pinned: Array, theta: Array, arguments: Sequence[Array], duals: Sequence[Array]
+        self,
+        z: Array,
+        pinned: Array,
+        theta: Array,
+        arguments: Sequence[Array],
+        duals: Sequence[Array],
+        wanted: Array | None = None,
     ) -> tuple[Array, list[Array]] | None:
         if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
             self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
-        return self._projections[0](theta, duals, partial(self._metrics, z, theta, arguments, duals))
+        return self._projections[0](theta, duals, partial(self._metrics, z, theta, arguments, duals), wanted)
 
     def dual_point(self, x: Array, z: Array) -> Array:
         """The loss's gradient, made orthogonal to the free directions of a form without couplings."""
@@ -206,30 +244,40 @@ class Certificate:
         for part, argument, dual in zip(self.coupled, arguments, duals, strict=True):
             size = np.abs(dual).max() or np.abs(theta).max(initial=0)
             one_sided = part.flat & (np.isinf(part.lower) | np.isinf(part.upper))
-            metrics.append(np.where(one_sided, np.abs(dual), size) / (np.abs(argument).max() or 1.0))
+            room = np.where(one_sided, np.abs(dual), size)
+            if self.form.is_tilted and part.penalty.l1 is not None:  # no shrinking may bring it back from beyond
+                is_kink = (part.l1 > 0) & ~part.penalty.joint & (part.ridge == 0)
+                room = np.where(is_kink, np.maximum(part.l1 - np.abs(dual), 0.0) + 1e-6 * part.l1, room)
+            metrics.append(room / (np.abs(argument).max() or 1.0))
         return self.form.loss.metric(z, theta), metrics
 
-    def _dual_value(self, theta: Array, duals: Sequence[Array], points: Sequence[Array], absorbing: bool) -> float:
+    def _dual_value(
+        self, theta: Array, duals: Sequence[Array], points: Sequence[Array], absorbing: bool
+    ) -> tuple[float, float]:
+        """With the factor by which the dual point has shrunk."""
         form, triples = self.form, list(zip(self.parts, duals, points, strict=True))
         linear = 0.0 if form.offset is None else inner(theta, form.offset)
         linear += sum(inner(dual, coupling.offset) for coupling, dual in zip(form.couplings, duals[1:], strict=True))
 
         def value(shrink: float) -> float:
-            penalties = sum(part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples)
-            return shrink * linear - form.loss.conjugate(shrink * theta) - penalties
+            V, missed = self.tilt.before_shrinking(duals[0], points[0], shrink)
+            penalties = sum(part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples[1:])
+            penalties += self.direct.conjugate(V, points[0], shrink, absorbing)
+            return shrink * linear - form.loss.conjugate(shrink * theta) - penalties + form.penalty.level - missed
 
-        shrink = 1 / max(form.loss.gauge(theta), *(part.gauge(dual, point, absorbing) for part, dual, point in triples))
+        direct, *others = (part.gauge(dual, point, absorbing) for part, dual, point in triples)
+        shrink = min(self.tilt.shrink(direct), 1 / max([form.loss.gauge(theta), *others]))
         best = value(shrink)
         if best == -np.inf and any(part.penalty.opaque for part in self.parts):
-            inside, outside = 0.0, shrink  # such a conjugate shows its domain only by being finite
+            shrink, outside = 0.0, shrink  # such a conjugate shows its domain only by being finite
             for _ in range(50):
-                trial = value(middle := (inside + outside) / 2)
-                inside, outside, best = (inside, middle, best) if trial == -np.inf else (middle, outside, trial)
-        return best if np.isfinite(best) else -np.inf
+                trial = value(middle := (shrink + outside) / 2)
+                shrink, outside, best = (shrink, middle, best) if trial == -np.inf else (middle, outside, trial)
+        return best if np.isfinite(best) else -np.inf, shrink
 
     def _residual(self, evaluation: Evaluation, duals: Sequence[Array]) -> float:
         """How far each term's dual is from a subgradient: the length of a proximal step, in the objective's units."""
-        form, level = self.form, abs(evaluation.objective) or 1.0
+        form, level = self.form, max(abs(evaluation.objective), evaluation.size) or 1.0
         if len(duals) < len(form.couplings) or not (form.loss.has("gradient") or form.loss.has("prox")):
             return np.inf
 
@@ -245,7 +293,10 @@ class Certificate:
         if form.intercept is not None:
             x[form.intercept] = 0.0
         least = usual_residual(form, evaluation.loss, evaluation.theta) / np.median(effects) if len(effects) else 0.0
-        total = length(form.penalty.prox, form.penalty.ridge, x, -evaluation.gradient, 0.01 * float(least))
+        gradient = evaluation.gradient  # it is of a projected dual point, if one was sought
+        if self.can_bound:
+            gradient = form.add_pulls(form.design.transposed_times(evaluation.theta), duals)
+        total = length(form.penalty.prox, form.penalty.ridge, x, -gradient, 0.01 * float(least))
         for coupling, dual in zip(form.couplings, duals, strict=True):
             total += length(coupling.penalty.prox, coupling.penalty.ridge, coupling.argument(evaluation.x), dual)
         return (

@@ -122,9 +122,16 @@ class Orthogonaliser:
             self.factorises or len(self.places[0]) <= _FEW or len(self.rows) <= _FEW
         )
 
-    def __call__(self, theta: Array, duals: Sequence[Array], metrics: _Metrics) -> tuple[Array, list[Array]] | None:
-        """None if rounding error is not reached."""
-        if not self.form.loss.is_quadratic or any(coupling.has_sets for coupling in self.form.couplings):
+    def __call__(
+        self, theta: Array, duals: Sequence[Array], metrics: _Metrics, wanted: Array | None = None
+    ) -> tuple[Array, list[Array]] | None:
+        """None if rounding error is not reached. `wanted`, of x's shape, has other products than 0 for the columns."""
+        self._wanted = 0.0 if wanted is None else wanted.ravel()[self.entries]
+        if (
+            wanted is not None
+            or not self.form.loss.is_quadratic
+            or any(coupling.has_sets for coupling in self.form.couplings)
+        ):
             self._moves.pop(False, None)
         if not self.form.loss.is_quadratic:
             self._moves.pop(True, None)
@@ -144,7 +151,7 @@ class Orthogonaliser:
             # A conjugate forgives rounding beyond its limits, but a huge entry does not.
             if self.magnitudes is not None:
                 theta = self.form.loss.admitted(theta)
-            residual = self._pull(theta, duals)
+            residual = self._pull(theta, duals) - self._wanted
             allowed = self.lengths * np.sqrt(inner(theta, theta))
             if self.magnitudes is not None:  # a huge entry, where theta is zero, would excuse any residual
                 terms = (self.magnitudes.T @ np.abs(theta))[self.places]
@@ -192,7 +199,9 @@ class Orthogonaliser:
             change, changes = self._push(solve(residual[:, None])[:, 0], curvature, metrics)
             theta = theta - change
             duals = [dual - own for dual, own in zip(duals, changes, strict=True)] if metrics else duals
-            return theta, duals if routing is None else routing.cancelled(self._pull(theta, duals), duals)
+            return theta, duals if routing is None else routing.cancelled(
+                self._pull(theta, duals) - self._wanted, duals
+            )
 
         return move
 

@@ -14,10 +14,10 @@ _known: WeakKeyDictionary[Compiled, list[Compiled]] = WeakKeyDictionary()
 
 def independent_blocks(compiled: Compiled) -> list[Compiled]:
     """Two or more, or none."""
-    if len(compiled.model.losses) < 2 or compiled.model.counts:
+    if len(compiled.losses) < 2 or compiled.model.counts:
         return []
     if compiled not in _known:
-        _known[compiled] = [Compiled(block) for block in _split(compiled.model)]
+        _known[compiled] = [Compiled(block, presolves=False) for block in _split(compiled.solved)]
     return _known[compiled]
 
 

@@ -3,45 +3,62 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..atoms import Differences
+from ..atoms.entrywise import Slopes, flat
 from ..atoms.opaque import Opaque
 from ..errors import SolveError, counted, some
 from ..form.form import Coupling, Form
 from ..language.data_term import DataTerm
-from ..language.expressions import Variable
+from ..language.expressions import Expression, Point, Variable
 from ..language.scalars import Multiplier, Parameter, Sweep, Values
 from ..size_limits import check_size
-from .fusion import Graph, is_difference, recognised
-from .latent import hidden_parts, lowered
-from .layout import Layout, constant_of
+from .fusion import Graph, is_difference, recognised, recognised_rows
+from .latent import Parts, hidden_parts, lowered
+from .layout import Layout, Placement, constant_of
 from .limits import placed_limits
-from .links import MOST_APART, Mapped, loose_links, mapped_links
+from .links import MOST_APART, Mapped, Places, loose_links, mapped_links
 from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
 from .picks import without_factors
+from .presolve.rewriting import Rewriting
+from .presolve.rules import presolved
 from .stacking import stacked
 from .stencils import Chains, Image, declared, recognised_order
+from .weighted import Weighted
 
 
 class Compiled:
-    """Budgets enter through their Lagrangian: each one's terms are scaled by its price."""
+    """`model` is as it was written, and `solved` as it is after the rewrites that remove variables and constraints.
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self._unit = Parameter("unit") if model.budgets else None
-        self._losses = _uses_of_losses(model.pieces)
-        pieces = without_factors(model.pieces)
-        self.layout = layout = Layout(model.variables, [uses[0] for uses in self._losses], hidden_parts(pieces))
-        _check_weights(model, layout)
-        self.limits = placed_limits(model, layout)
+    Budgets enter through their Lagrangian: each one's terms are scaled by its price. `earlier` is the same model at
+    other values of the parameters that stand for data, whose matrices serve again.
+    """
+
+    def __init__(self, model: Model, earlier: "Compiled | None" = None, *, presolves: bool = True) -> None:
+        self.model, self.rewriting = model, presolved(model) if presolves else Rewriting(model)
+        self.solved = solved = self.rewriting.model()
+        self.budgets, self.variables = solved.budgets, dict.fromkeys(model.variables)
+        self._unit = Parameter("unit") if solved.budgets else None
+        self.losses = _uses_of_losses(solved.pieces)
+        curved = [piece for piece in solved.pieces if not isinstance(piece.function, Slopes)]
+        self._matrices: dict[Hashable, tuple[Any, Any]] = {}
+        self.places: Places = {}
+        pieces = without_factors(curved)
+        hidden = hidden_parts(pieces)
+        if hidden:  # a piece that stays on a sum of parts must stay the same piece, for its multiplier
+            pieces = [new for piece in curved for new in _lifted(piece, hidden)]
+        self.layout = layout = Layout(solved.variables, [uses[0] for uses in self.losses], hidden)
+        _check_weights(solved, layout)
+        self.limits = placed_limits(solved, layout)
         pieces, on_parts = lowered([piece for piece in pieces if piece.price not in model.counts], layout.hidden)
         direct = [Direct(self._weight(p), p.function, layout.placement_of_parts(parts)) for p, parts in on_parts]
         mapped: list[Mapped] = []
@@ -69,21 +86,60 @@ class Compiled:
             if placement is not None and not rescaled:
                 direct.append(Direct(weight, atom, placement))
             elif (operator := layout.operator(expression, piece.sees_scale)) is not None:
-                applied.append(Mapped(weight, atom, expression.shape, operator, constant_of(expression), piece.source))
+                applied.append(Mapped(weight, atom, expression.shape, operator, constant_of(expression), piece))
             else:
-                matrix = layout.matrix(expression, piece.sees_scale)
-                mapped.append(Mapped(weight, atom, expression.shape, matrix, constant_of(expression), piece.source))
-        self.merged = Merged(layout.shape, direct, layout.scale)
-        differences = [term for term in mapped if is_difference(term)]
-        self.graphs += [recognised(differences, size)] if differences else []
-        self._recognises_graph = bool(differences)
-        order, mapped = recognised_order(mapped, size)
-        self.stencils += [order] if order else []
-        self._recognises_order = order is not None
-        self.links = loose_links(self.merged) + mapped_links([term for term in mapped if not is_difference(term)])
-        self.links += [link for term in applied for link in mapped_links([term])]
-        if len(self._losses) > 1:
+                matrix = self._matrix(expression, piece.sees_scale, earlier)
+                mapped.append(Mapped(weight, atom, expression.shape, matrix, constant_of(expression), piece))
+        slopes, level = self._linear_terms()
+        self.merged = Merged(layout.shape, direct + slopes, layout.scale, level)
+        self._recognised: list[str] = []
+        self.links = loose_links(self.merged) + mapped_links(self._unrecognised(mapped, size), self.places)
+        self.links += [link for term in applied for link in mapped_links([term], self.places)]
+        if len(self.losses) > 1:
             self._join_designs()
+
+    def _matrix(self, expression: Expression, sees_scale: bool, earlier: "Compiled | None") -> Any:
+        rows, k = self.layout.rows, self.layout.shape[1]
+        parts = [(rows[variable].start * k, *map(id, chain)) for variable, chain in expression._parts]
+        key = self.layout.shape, sees_scale, bool(self.layout.hidden), *parts
+        known = earlier and earlier._matrices.get(key)
+        self._matrices[key] = known or (
+            expression,
+            self.layout.matrix(expression, sees_scale),
+        )  # it keeps the ids alive
+        return self._matrices[key][1]
+
+    def _linear_terms(self) -> tuple[list[Direct], Weighted]:
+        """The slopes, and the constants."""
+        slopes, level, layout = [], Weighted(), self.layout
+        for piece in self.solved.pieces:
+            if isinstance(piece.function, Slopes):
+                x, weight = piece.expression, self._weight(piece)
+                weights, whole = flat(piece.function.weights, x.shape), slice(0, layout.shape[0])
+                if x._parts:
+                    own = Slopes(layout.pulled(x, weights))
+                    slopes.append(Direct(weight, own, Placement(layout.shape, layout.shape[1], whole)))
+                if x._constant is not None and (constant := weights @ x._constant):
+                    level.add(weight, constant)
+        return slopes, level
+
+    def _unrecognised(self, mapped: list[Mapped], size: int) -> list[Mapped]:
+        """Take out the terms that are graphs or orders."""
+        if differences := [term for term in mapped if is_difference(term)]:
+            self.graphs.append(recognised(differences, size, self.places))
+            mapped = [term for term in mapped if not is_difference(term)]
+            self._recognised.append(
+                "recognise a graph: each row of a matrix under L1 is the difference or sum of two entries"
+            )
+        graph, mapped = recognised_rows(mapped, size, self.places)
+        if graph is not None:
+            self.graphs.append(graph)
+            self._recognised.append("recognise a joint graph: each 2-norm is of the difference of two rows")
+        order, mapped = recognised_order(mapped, size, self.places)
+        if order is not None:
+            self.stencils.append(order)
+            self._recognised.append("recognise an order: the constraints that compare two entries are chains")
+        return mapped
 
     def _join_designs(self) -> None:
         form = self.form(None)
@@ -96,12 +152,28 @@ class Compiled:
         price = piece.price or self._unit
         return piece.multiplier if price is None else piece.multiplier * Multiplier(1.0, price)
 
+    def as_written(self) -> "Compiled":
+        """With every variable and constraint, to judge a point from elsewhere. Symmetry is not enforced."""
+        return self if self.solved is self.model else Compiled(self.model, presolves=False)
+
+    def given(self, values: Values) -> "Compiled":
+        """At these values of the parameters that stand for data. New responses alone leave all else as it is."""
+        if self.solved is not self.model or (model := self.model.with_responses(values)) is None:
+            return Compiled(Model(*self.model.written, given=values), self)
+        twin = copy.copy(self)
+        twin.model = twin.solved = model
+        twin.losses = _uses_of_losses(model.pieces)
+        return twin
+
     def with_losses(self, functions: Mapping[Piece, DataTerm]) -> "Compiled":
         """With other functions of the same predictions in some losses' places. Nothing is compiled again."""
         twin, model = copy.copy(self), copy.copy(self.model)
         changed = {piece: replace(piece, function=function) for piece, function in functions.items()}
         model.pieces = [changed.get(piece, piece) for piece in model.pieces]
-        twin.model, twin._losses = model, _uses_of_losses(model.pieces)
+        if self.solved is not self.model:
+            return Compiled(model, self)
+        twin.model = twin.solved = model
+        twin.losses = _uses_of_losses(model.pieces)
         return twin
 
     @cached_property
@@ -127,11 +199,10 @@ class Compiled:
 
         With no values, it has the model's structure and weights of 1.
         """
-        if values is not None and self._unit is not None:
-            values = {**values, self._unit: objective, **dict(zip(self.model.budgets, prices, strict=True))}
-        terms = [uses[0].function for uses in self._losses]
+        values = None if values is None else self._priced(values, prices, objective)
+        terms = [uses[0].function for uses in self.losses]
         if values is not None:
-            weights = [sum(self._weight(piece).evaluate(values) for piece in uses) for uses in self._losses]
+            weights = [sum(self._weight(piece).evaluate(values) for piece in uses) for uses in self.losses]
             terms = [term.scaled(weight) for term, weight in zip(terms, weights, strict=True)]
         layout = self.layout
         loss = stacked(terms, layout.shape[1])
@@ -139,15 +210,30 @@ class Compiled:
         limits = self.limits if values is None else [limit.at(values) for limit in self.limits]
         return Form(layout.design, layout.offset, loss, direct, self._couplings(values), layout.ones, limits)
 
+    def _priced(self, values: Values, prices: Sequence[float], objective: float = 1.0) -> Values:
+        if self._unit is None:
+            return values
+        return {**values, self._unit: objective, **dict(zip(self.budgets, prices, strict=True))}
+
+    def folded_slopes(self, values: Values, prices: Sequence[float]) -> Array | float:
+        """The linear terms that have become weights of L1."""
+        slopes = self.merged.folded.evaluate(self._priced(values, prices))
+        return 0.0 if slopes is None else slopes
+
+    def owners(self, values: Values) -> list[Any]:
+        """What each of a form's couplings was made of."""
+        owners: list[Any] = [*self.links, *self.graphs, *self.stencils]
+        return [own for own in owners if self.budgets or not own.coupling(values).is_void]
+
     def _couplings(self, values: Values | None) -> list[Coupling]:
         couplings = [link.coupling(values) for link in self.links]
         couplings += [own.coupling(values) for own in (*self.graphs, *self.stencils)]
         # Every priced form has the same couplings.
-        return couplings if self.model.budgets else [coupling for coupling in couplings if not coupling.is_void]
+        return couplings if self.budgets else [coupling for coupling in couplings if not coupling.is_void]
 
     def stretches(self, sweep: Sweep) -> list[Sweep]:
         """Within each the loss is the same, and the penalties differ only in their positive weights."""
-        losses = [sweep.of(piece.multiplier) for uses in self._losses for piece in uses]
+        losses = [sweep.of(piece.multiplier) for uses in self.losses for piece in uses]
         marks = np.array([*losses, *(sweep.of(multiplier) > 0 for multiplier in self.model.multipliers)])
         cuts = (1 + (marks[:, 1:] != marks[:, :-1]).any(axis=0).nonzero()[0]).tolist()
         return [sweep.part(*ends) for ends in pairwise([0, *cuts, len(sweep)])] if cuts else [sweep]
@@ -155,7 +241,7 @@ class Compiled:
     def priced_multiples(self, values: Values, prices: Array) -> Array | None:
         """Of the penalties, as the one budget takes each of these prices."""
         assert self._unit is not None
-        (price,) = self.model.budgets
+        (price,) = self.budgets
         return self.merged.multiples(Sweep({**values, self._unit: 1.0}, price, prices))
 
     def form_like(self, values: Values, known: Values, base: Form) -> Form:
@@ -164,8 +250,17 @@ class Compiled:
         return replace(base, penalty=penalty, couplings=self._couplings(values))
 
     def point(self, x: Array) -> dict[Variable, Array]:
-        """Each variable's value on the original scale."""
-        return self.layout.split(self.merged.unscaled(self.layout.uncentred(x)))
+        """Each written variable's value on the original scale."""
+        point = self.own_point(x)
+        return point if self.solved is self.model else {variable: point[variable] for variable in self.model.variables}
+
+    def own_point(self, x: Array) -> dict[Variable, Array]:
+        """With the variables that rewrites have added too."""
+        return self.rewriting.completed(self.layout.split(self.merged.unscaled(self.layout.uncentred(x))))
+
+    def pack(self, point: Point) -> Array:
+        """x for some variables' original values, with zeros for the others."""
+        return self.layout.pack(self.rewriting.reduced(point))
 
     def structure(self, form: Form) -> list[str]:
         (n, p), k = self.layout.design.shape, self.layout.shape[1]
@@ -192,27 +287,31 @@ class Compiled:
     def _describe_entries(self, variable: Variable, flags: Array) -> str:
         if flags.all():
             return f"all of {variable}"
-        names, rows = self.model.domain(variable).names(0), np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1))
+        names = self.model.domain(variable).names(0) if variable in self.variables else None
+        rows = np.flatnonzero(flags.reshape(len(flags), -1).any(axis=1))
         shown = some(row if names is None else names[row] for row in rows.tolist())
         return f"{counted(int(flags.sum()), 'entry', 'entries')} of {variable}, in no group or with weight 0 ({shown})"
 
     def rewrites(self) -> list[str]:
-        lines = []
+        lines = self.rewriting.describe()
         if self.layout.scale is not None:
             lines.append("standardise: solve for scale * coef, on a scaled view of X")
         for variable in self.layout.hidden:
             lines.append(
                 f"unfold latent groups: {variable} is a sum of disjoint parts, on a view with repeated columns"
             )
-        if len(self._losses) > 1:
-            lines.append(f"stack losses: {len(self._losses)} losses are one, over their stacked predictions")
-        if self._recognises_graph:
-            lines.append("recognise a graph: each row of a matrix under L1 is the difference or sum of two entries")
-        if self._recognises_order:
-            lines.append("recognise an order: the constraints that compare two entries are chains")
-        if self.model.budgets:
+        if len(self.losses) > 1:
+            lines.append(f"stack losses: {len(self.losses)} losses are one, over their stacked predictions")
+        lines += self._recognised
+        if self.budgets:
             lines.append("price budgets: each bounded term joins the objective with a multiplier")
         return lines + self.merged.rewrites
+
+
+def _lifted(piece: Piece, hidden: Mapping[Variable, Parts]) -> list[Piece]:
+    new = without_factors([piece])
+    parts = [hidden.get(variable) for own in new for variable in own.expression._variables()]
+    return new if all(part is None or all(part.lifted(own) for own in new) for part in parts) else [piece]
 
 
 def _uses_of_losses(pieces: Sequence[Piece]) -> list[list[Piece]]:
@@ -236,7 +335,7 @@ class Instance:
 
     def __init__(self, compiled: Compiled, values: Values, form: Form | None = None) -> None:
         self.compiled, self.values = compiled, values
-        self.limits = np.array([budget.bound.evaluate(values) for budget in compiled.model.budgets.values()])
+        self.limits = np.array([budget.bound.evaluate(values) for budget in compiled.budgets.values()])
         if (count := len(self.limits)) > MOST_APART:
             need = 64 * count * math.prod(compiled.layout.shape)
             check_size("memory", need, f"A form for each of {count:,} budgets", "Move those terms into the objective")

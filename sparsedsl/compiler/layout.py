@@ -11,17 +11,29 @@ import scipy.sparse as sp
 
 from ..arrays import Array, Shape, offsets
 from ..language.expressions import Expression, Point, Variable
-from ..language.linear_maps import Chain, Gather, Mix, Product, entries_of, summed, through
+from ..language.linear_maps import (
+    Chain,
+    Gather,
+    Mix,
+    Product,
+    dense_matrix,
+    entries_of,
+    full_rows,
+    is_small_dense,
+    summed,
+    through,
+)
 from ..storage.columns import Columns, join_columns
 from ..storage.design import Design, Identity, Ones, tightest
-from ..storage.in_memory import SparseDesign
-from ..storage.views import Repeated, Scaled, SideBySide
+from ..storage.in_memory import DenseDesign, SparseDesign
+from ..storage.views import Picks, Repeated, Scaled, SideBySide
 from .latent import Parts
 from .model import Piece, standardised
 from .picks import picks_of
 from .stacking import centred
 
 _MOST_JOINED = 20_000_000  # entries
+_THIN = 4  # columns
 
 
 @dataclass(frozen=True)
@@ -69,7 +81,9 @@ class Layout:
         self.rows = {variable: slice(*starts[i : i + 2]) for i, variable in enumerate(variables)}
         self.shape = (starts[-1], k)
         heights = offsets([loss.expression.size for loss in losses])
-        designs = [plain[v] or _Chains(uses[v], heights, v.size) for v in variables]
+        designs = [plain[v] or _design_of(uses[v], heights, v.size) for v in variables]
+        if any(isinstance(design, DenseDesign) for design in designs):  # or one short variable would make it all sparse
+            designs = [_as_dense(design) for design in designs]
         designs = [Repeated(d, self._rows_of(v)) if v in hidden else d for v, d in zip(uses, designs, strict=True)]
         self._unscaled = designs
         self.ones = next((start for start, d in zip(starts, designs, strict=False) if isinstance(d, Ones)), None)
@@ -148,6 +162,15 @@ class Layout:
             positions[pick.places] = np.where(pick.factors == 1, pick.entries + self.rows[pick.variable].start * k, -1)
         return None if (positions < 0).any() else Placement(expression.shape, k, picked=positions)
 
+    def pulled(self, expression: Expression, weights: Array) -> Array:
+        """The gradient in x of `weights @ expression`, which sees the original values."""
+        out = np.zeros(self.shape)
+        for variable, chain in expression._parts:
+            own = through(chain[::-1], "adjoint", weights).reshape(variable.shape)
+            own = self.hidden[variable].repeated(own) if variable in self.hidden else own
+            out[self.rows[variable]] += own.reshape(-1, self.shape[1])
+        return out if self.scale is None else out / self.scale
+
     def operator(self, expression: Expression, sees_scale: bool) -> Any:
         """As `matrix`, for an expression that holds a LinearOperator; else None."""
         steps = (step for _, chain in expression._parts for step in chain)
@@ -174,9 +197,28 @@ class Layout:
 
         return LinearOperator((expression.size, size), apply, adjoint, dtype=float)
 
+    def _dense_matrix(self, expression: Expression) -> Array | None:
+        """Where dense products fill most of it, which spares SciPy's slow products of full sparse matrices."""
+        height, size, k = expression.size, math.prod(self.shape), self.shape[1]
+        is_dense = [is_small_dense(chain, variable.size, height) for variable, chain in expression._parts]
+        widths = [variable.size for variable, _ in expression._parts]
+        if self.hidden or 4 * np.dot(is_dense, widths) < size:
+            return None
+        table = np.zeros((height, size))
+        for (variable, chain), flag in zip(expression._parts, is_dense, strict=True):
+            own = table[:, self.rows[variable].start * k : self.rows[variable].stop * k]
+            if flag:
+                own += dense_matrix(chain)
+            else:
+                rows, columns, values = entries_of(chain, variable.size)
+                np.add.at(own, (rows, columns), values)
+        return table
+
     def matrix(self, expression: Expression, sees_scale: bool) -> Any:
         """The sparse matrix that takes the flat x to an expression's linear part."""
         parts, k = [], self.shape[1]
+        if (table := self._dense_matrix(expression)) is not None:
+            return full_rows(table if self.scale is None or sees_scale else table / np.repeat(self.scale, k))
         for variable, chain in expression._parts:
             if variable in self.hidden:
                 chain = (Mix(Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T), *chain)
@@ -209,6 +251,22 @@ def plain_design(chain: Chain, n: int, k: int) -> Design | None:
     if isinstance(step, Gather) and step.width == k and (step.positions.reshape(n, k) == np.arange(k)).all():
         return Ones(n)
     return None
+
+
+def _as_dense(design: Design) -> Design:
+    is_thin = isinstance(design, _Chains | Picks) and design.shape[1] <= _THIN and not design.residence
+    return DenseDesign(design.times(np.eye(design.shape[1]))) if is_thin else design
+
+
+def _design_of(uses: Sequence[tuple[int, Chain]], heights: Array, size: int) -> Design:
+    """Of a variable in one column of stacked predictions. Small dense products are multiplied out."""
+    chains, height = _Chains(uses, heights, size), int(heights[-1])
+    if len(heights) > 2 or not uses:
+        return chains
+    if len(uses) == len(uses[0][1]) == 1 and isinstance(step := uses[0][1][0], Gather):
+        return Picks(step.positions, size)
+    is_dense = all(is_small_dense(chain, size, height) for _, chain in uses) and height * size <= 2 * chains.entries
+    return DenseDesign(sum(dense_matrix(chain) for _, chain in uses)) if is_dense else chains  # type: ignore[arg-type]
 
 
 class _Chains(Design):

@@ -1,8 +1,9 @@
 """Atoms that cannot join the direct prox, as simple atoms of a linear map of x."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,6 +18,7 @@ from ..language.scalars import Multiplier, Values
 from .layout import Placement
 from .merge import Direct, Merged
 from .merge_groups import Family
+from .model import Piece
 
 # Each coupling costs a step as much as all of x does, so more terms of a kind than this share one.
 MOST_APART = 16
@@ -31,7 +33,17 @@ class Mapped:
     shape: Shape
     matrix: Any
     offset: Array
-    source: Any = None  # what the user wrote
+    piece: Piece | None = None
+
+
+class Place(NamedTuple):
+    """`read` takes the dual of its owner's coupling to a share of a piece's multiplier."""
+
+    owner: Any
+    read: Callable[[Array], Array]
+
+
+Places = dict[Piece, list[Place]]
 
 
 @dataclass(frozen=True)
@@ -48,19 +60,19 @@ class Link:
         return (Coupling if sp.issparse(self.matrix) else Applied)(self.matrix, self.offset, penalty, self.reason)
 
 
-def mapped_links(terms: Sequence[Mapped]) -> list[Link]:
+def mapped_links(terms: Sequence[Mapped], places: Places) -> list[Link]:
     """Squares are smooth, and sets have duals of another size, so each kind gets a link of its own."""
     kinds: dict[tuple[bool, bool], list[Mapped]] = {}
     for term in terms:
         kinds.setdefault((isinstance(term.atom, Squares), term.atom.is_set), []).append(term)
     links = []
     for own in kinds.values():
-        sources = some({id(term.source): term.source for term in own}.values(), 2)
-        links += stacked_links(own, f"{sources} acts on a linear map of the variables")
+        sources = some({id(term.piece.source): term.piece.source for term in own if term.piece}.values(), 2)
+        links += stacked_links(own, f"{sources} acts on a linear map of the variables", places)
     return links
 
 
-def stacked_links(terms: Sequence[Mapped], reason: str) -> list[Link]:
+def stacked_links(terms: Sequence[Mapped], reason: str, places: Places) -> list[Link]:
     """One link for all the terms, each on its own stretch of the stacked arguments."""
     if not terms:
         return []
@@ -71,7 +83,12 @@ def stacked_links(terms: Sequence[Mapped], reason: str) -> list[Link]:
     matrix = terms[0].matrix if len(terms) == 1 else sp.vstack([term.matrix for term in terms], format="csr")
     link = Link(matrix, np.concatenate([term.offset for term in terms]), Merged((starts[-1], 1), placed), reason)
     inner = loose_links(link.merged)
-    return [link, *(Link(_product(i.matrix, matrix), i.matrix @ link.offset, i.merged, reason) for i in inner)]
+    outer = [Link(_product(i.matrix, matrix), i.matrix @ link.offset, i.merged, reason) for i in inner]
+    for term, span in zip(terms, map(slice, starts, starts[1:]), strict=True):
+        if term.piece is not None:
+            pulls = (lambda dual, i=i, span=span: (i.matrix.T @ dual)[span] for i in inner)
+            places[term.piece] = [Place(link, itemgetter(span)), *map(Place, outer, pulls)]
+    return [link, *outer]
 
 
 def _product(first: Any, second: Any) -> Any:
@@ -93,7 +110,7 @@ def loose_links(merged: Merged) -> list[Link]:
             Mapped(term.multiplier, term.atom, positions.shape, matrix, np.zeros(positions.size))
         )
     for copies in alike.values():
-        links += stacked_links(copies, f"{copies[0].atom.name} shares entries with another penalty or set")
+        links += stacked_links(copies, f"{copies[0].atom.name} shares entries with another penalty or set", {})
     return links
 
 

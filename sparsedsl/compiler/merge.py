@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import EPS, Array
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Atom
+from ..atoms.entrywise import Slopes
 from ..atoms.opaque import Opaque
 from ..errors import counted
 from ..form.regulariser import Placed, Regulariser
@@ -28,13 +29,17 @@ class Direct:
 class Merged:
     """A regulariser whose parameters are still unknown. Bounds are given on the original scale."""
 
-    def __init__(self, shape: tuple[int, int], terms: Sequence[Direct], scale: Array | None = None) -> None:
+    def __init__(
+        self, shape: tuple[int, int], terms: Sequence[Direct], scale: Array | None = None, level: Weighted | None = None
+    ) -> None:
         self.shape, self.scale = shape, scale
         self.rewrites: list[str] = []
         self.loose_groups: list[tuple[Family, str]] = []  # with the reason why each has no place in the prox
         self.loose_atoms: list[Direct] = []
         self.l1, self.ridge = self._sum(terms, Magnitudes), self._sum(terms, Squares)
         self.bounds = self._intersect(_of_kind(terms, Bounds))
+        self.tilt, self.level, self.folded = self._sum(terms, Slopes), level or Weighted(), Weighted()
+        self._fold_slopes(_of_kind(terms, Opaque))
         self.nested: list[Nested] = []
         self._merge_groups(_of_kind(terms, GroupNorms))
         self.opaque: list[Direct] = []
@@ -60,6 +65,15 @@ class Merged:
         if len(terms) > 1:
             self.rewrites.append(f"intersect bounds: {len(terms)} sets, constraints or infinite weights are one box")
         return lower, upper
+
+    def _fold_slopes(self, opaque: Sequence[Direct]) -> None:
+        """A slope that rises away from a bound of 0 is a weight of L1, unless others remain anyway."""
+        if not self.tilt or self.bounds is None or self.level or opaque:
+            return
+        lower, upper = self.bounds
+        if all(((own == 0) | np.where(own > 0, lower >= 0, upper <= 0)).all() for _, own in self.tilt):
+            self.tilt, self.folded = Weighted(), self.tilt
+            self._add_l1(self.folded.mapped(np.abs), "linear terms in entries of one sign")
 
     def _merge_groups(self, terms: Sequence[Direct]) -> None:
         if len(terms) > 1:
@@ -114,7 +128,7 @@ class Merged:
 
     def describe(self) -> list[str]:
         lines = [item.describe() for item in self.nested]
-        reaches = [("L1 on", self.l1.reach()), ("ridge on", self.ridge.reach())]
+        reaches = [("L1 on", self.l1.reach()), ("ridge on", self.ridge.reach()), ("slopes on", self.tilt.reach())]
         if self.bounds is not None:
             reaches.append(("bounds on", np.isfinite(self.bounds[0]) | np.isfinite(self.bounds[1])))
         for name, reach in reaches:
@@ -126,21 +140,29 @@ class Merged:
         """The regulariser with a weight of 1 wherever some parameter gives a weight: its structure alone."""
         l1, ridge = (1.0 * total.reach() if total else None for total in (self.l1, self.ridge))
         opaque = [Placed(term.atom, term.placement.positions, 1.0) for term in self.opaque]
-        return Regulariser(self.shape, l1, ridge, self._scaled_bounds(), [n.skeleton() for n in self.nested], opaque)
+        layers, tilt = [own.skeleton() for own in self.nested], self._tilt(1.0 * self.tilt.reach())
+        return Regulariser(self.shape, l1, ridge, self._scaled_bounds(), layers, opaque, tilt=tilt)
+
+    def _tilt(self, slopes: Any) -> Array | None:
+        """A constant, or a multiplier of 0, leaves a tilt of zeros, so that all a model's forms suit one solver."""
+        return np.zeros(self.shape) + (0.0 if slopes is None else slopes) if self.tilt or self.level else None
 
     def regulariser(self, values: Values) -> Regulariser:
         layers = [layer for item in self.nested if (layer := item.layer(values)) is not None]
         weights = [1.0 if term.atom.is_set else term.multiplier.evaluate(values) for term in self.opaque]
         opaque = [Placed(t.atom, t.placement.positions, w) for t, w in zip(self.opaque, weights, strict=True) if w]
         l1, ridge = self.l1.evaluate(values), self.ridge.evaluate(values)
-        return Regulariser(self.shape, l1, ridge, self._scaled_bounds(), layers, opaque)
+        if not (self.tilt or self.level):
+            return Regulariser(self.shape, l1, ridge, self._scaled_bounds(), layers, opaque)
+        tilt, level = self._tilt(self.tilt.evaluate(values)), float(self.level.evaluate(values) or 0.0)
+        return Regulariser(self.shape, l1, ridge, self._scaled_bounds(), layers, opaque, tilt=tilt, level=level)
 
     def regulariser_like(self, values: Values, known: Values, base: Regulariser) -> Regulariser:
         """As a multiple of `base`, the regulariser at `known`, if it is one. The same multipliers must be positive."""
         units = [unit for total in (self.l1, *(item.weights for item in self.nested)) for unit, _ in total]
         units += [term.multiplier for term in self.opaque if not term.atom.is_set]
         ratios = [unit.evaluate(values) / was for unit in units if (was := unit.evaluate(known))] or [1.0]
-        if max(ratios) > (1 + 4 * EPS) * min(ratios) or not 1e-100 < ratios[0] < 1e100:
+        if base.tilt is not None or max(ratios) > (1 + 4 * EPS) * min(ratios) or not 1e-100 < ratios[0] < 1e100:
             return self.regulariser(values)
         return base.scaled(ratios[0], self.ridge.evaluate(values))
 
@@ -149,6 +171,8 @@ class Merged:
 
         None if one of the three does not change in proportion.
         """
+        if self.tilt or self.level:
+            return None
         groups = [unit for item in self.nested for unit, _ in item.weights]
         groups += [term.multiplier for term in self.opaque if not term.atom.is_set]
         multiples = np.ones((len(sweep), 3))

@@ -3,8 +3,8 @@
 import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from ..arrays import Array
 from ..atoms import Bounds, Composed, Squares
 from ..atoms.base import Atom
 from ..atoms.counts import Count
+from ..atoms.entrywise import Slopes
 from ..errors import ModelError, some
+from ..language.binding import Binding, data_parameters, holds_parameters
 from ..language.claims import firm_claims
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.data_term import DataTerm, RowSum
@@ -23,7 +25,7 @@ from ..language.linear_maps import Gather, Mix, Stencilled
 from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.scalars import Multiplier, Parameter, Sweep, Values, parameter_values
-from ..language.terms import Sum, Term, leaves
+from ..language.terms import Linear, Sum, Term, as_term, leaves
 from ..storage.labels import Labels, is_count, leading
 from ..structure.axis import Domain
 from ..structure.stencils import Stencil
@@ -45,8 +47,8 @@ class Piece:
 
     @property
     def sees_scale(self) -> bool:
-        """Penalties see standardised coefficients; losses, sets and constraints see the original ones."""
-        return isinstance(self.function, Atom) and not self.is_set
+        """Penalties see standardised coefficients; losses, linear terms, sets and constraints see the original ones."""
+        return isinstance(self.function, Atom) and not (self.is_set or isinstance(self.function, Slopes))
 
     def argument(self, point: Point) -> Array:
         expression = self.expression
@@ -77,22 +79,51 @@ def _step_of(matrix: Any) -> Gather | Mix:
     return Gather(matrix.indices.astype(np.int64), matrix.shape[1]) if picks else Mix(matrix)
 
 
+def as_seen(expression: Expression) -> Expression:
+    """Flattened, and of the standardised values that a penalty sees and a constraint does not."""
+    parts = []
+    for variable, chain in expression._parts:
+        if variable._scale is not None:
+            chain = (Mix(sp.diags_array(standardised(variable, np.ones(variable.shape)).ravel(), format="csr")), *chain)
+        parts.append((variable, chain))
+    return Expression((expression.size,), tuple(parts), expression._constant, expression._formula())
+
+
 def standardised(variable: Variable, value: Array) -> Array:
     return value if variable._scale is None else (value.T * variable._scale).T
 
 
 class Model:
-    """`spare` stands in for a penalty's missing expression in a model with no variable of its own."""
+    """`spare` stands in for a penalty's missing expression in a model with no variable of its own.
 
-    def __init__(self, objective: Term, constraints: Iterable[Constraint] = (), spare: Variable | None = None) -> None:
-        self.objective, self.constraints = _checked_objective(objective), _checked_constraints(constraints)
+    The parameters in `data` stand for data, and have the values that are `given`, or else stand-ins.
+    """
+
+    def __init__(
+        self,
+        objective: Term | Expression,
+        constraints: Iterable[Constraint] = (),
+        spare: Variable | None = None,
+        given: Values | None = None,
+    ) -> None:
+        self.objective, self.constraints = self.written = (
+            _checked_objective(objective),
+            _checked_constraints(constraints),
+        )
+        self.data, self.is_given = data_parameters(*self.written), given is not None
+        if self.data:
+            binding = Binding(given or {}, self.data)
+            self.objective, self.constraints = (
+                binding.total(self.objective),
+                list(map(binding.constraint, self.constraints)),
+            )
         self.budgets = {Parameter("price"): c for c in self.constraints if isinstance(c, Budget)}
         sums = [(None, self.objective), *((price, budget.term) for price, budget in self.budgets.items())]
         terms = [(price, multiplier, term) for price, total in sums for multiplier, term in leaves(total)]
         affine = [(*c.as_bounds(), c) for c in self.constraints if isinstance(c, AffineConstraint)]
         self.losses = list({id(term): term for _, _, term in terms if isinstance(term, Loss)}.values())
-        given = [term._z if isinstance(term, Loss) else getattr(term, "x", None) for _, _, term in terms]
-        expressions = [e for e in given if e is not None] + [expression for expression, _, _ in affine]
+        arguments = [term._z if isinstance(term, Loss) else getattr(term, "x", None) for _, _, term in terms]
+        expressions = [e for e in arguments if e is not None] + [expression for expression, _, _ in affine]
         self.variables = list(dict.fromkeys(variable for e in expressions for variable, _ in e._parts))
         if not self.variables and spare is not None:
             self.variables = [spare]
@@ -109,12 +140,39 @@ class Model:
             raise ModelError("The model has no variable. Give a loss some data, or a penalty a Variable.")
         self.multipliers = list({(m.key, m.factor > 0): m for _, m, _ in terms}.values())
         multipliers = self.multipliers + [c.bound for c in self.constraints if isinstance(c, Budget)]
-        self.parameters = list({p: 0 for m in multipliers if m.symbol is not None for p in m.symbol.parameters})
+        scaling = [p for m in multipliers if m.symbol is not None for p in m.symbol.parameters]
+        self.parameters = list(dict.fromkeys(scaling + self.data))
+
+    def with_responses(self, values: Values) -> "Model | None":
+        """None unless the parameters stand for nothing but the y of losses in the objective, and there is no other."""
+        if not self._only_responses_vary:
+            return None
+        twin, binding = copy.copy(self), Binding(values, self.data)
+        twin.is_given, twin.objective = True, binding.total(self.written[0])
+        new: dict[int, Any] = {
+            id(old): own for (_, old), (_, own) in zip(leaves(self.objective), leaves(twin.objective), strict=True)
+        }
+        twin.losses = [new[id(loss)] for loss in self.losses]
+        twin.pieces = [
+            replace(p, function=own._data_term(), source=own) if isinstance(own := new.get(id(p.source)), Loss) else p
+            for p in self.pieces
+        ]
+        return twin
+
+    @cached_property
+    def _only_responses_vary(self) -> bool:
+        objective, constraints = self.written
+        others = [term._z if isinstance(term, Loss) else term for _, term in leaves(objective)]
+        bounded = [term for own in constraints if isinstance(own, Budget) for _, term in leaves(own.term)]
+        if any(isinstance(term, Loss | Linear) for term in (*others, *bounded)):
+            return False
+        return not any(map(holds_parameters, (*others, *bounded, *constraints)))
 
     def argument_of(self, term: Penalty) -> Expression:
         """The expression that a penalty applies to, in the order of the variables' names."""
         if term.x is None:
-            return self.default(f"{type(term).__name__}(...) names no expression")
+            coef = self.default(f"{type(term).__name__}(...) names no expression")
+            return coef._scaled(1 - np.eye(coef.shape[0]), coef._formula()) if coef._is_precision else coef
         return self._settled(term.x._in_order_of(self._labels))
 
     def in_order(self, expression: Expression) -> Expression:
@@ -130,6 +188,8 @@ class Model:
     def _pieces_of(self, price: Parameter | None, multiplier: Multiplier, term: Term) -> list[Piece]:
         if isinstance(term, Loss):
             return [Piece(term._data_term(), self._settled(term._z), term, multiplier, price)]
+        if isinstance(term, Linear):
+            return [Piece(Slopes(1.0), self._settled(term.x._in_order_of(self._labels)), term, multiplier, price)]
         assert isinstance(term, Penalty)
         expression = self.argument_of(term)
         declared = term.atoms(self.domain(expression))
@@ -155,13 +215,17 @@ class Model:
         """One model for each set of variables, which share no piece and no budget with the other sets."""
         blocks, block_of = [copy.copy(self) for _ in sets], dict[Variable, Model]()
         for block, variables in zip(blocks, sets, strict=True):
-            block.variables, block.pieces = list(variables), []
+            block.variables, block.pieces, block.losses = list(variables), [], []
             block_of |= dict.fromkeys(variables, block)
         for piece in self.pieces:
             block_of[piece.expression._parts[0][0]].pieces.append(piece)
         for block in blocks:
             block.budgets = {p.price: self.budgets[p.price] for p in block.pieces if p.price in self.budgets}
         return blocks
+
+    @cached_property
+    def has_multipliers(self) -> bool:
+        return bool(self.constraints) or any(hasattr(piece.source, "_multiplier") for piece in self.pieces)
 
     @property
     def nonconvex(self) -> list[Piece]:
@@ -198,7 +262,7 @@ class Model:
                 labels = labels_along(own, variable.shape, chain[0].positions.reshape(expression.shape), axis)
         return labels if labels is None or isinstance(labels, list) else list(labels)
 
-    def values(self, params: Mapping[Any, Any] | None) -> dict[Parameter, float]:
+    def values(self, params: Mapping[Any, Any] | None) -> dict[Parameter, Any]:
         values = parameter_values(self.parameters, params)
         for multiplier in self.multipliers:
             multiplier.checked(values)
@@ -283,9 +347,11 @@ def no_default(problem: str, variables: Sequence[Any]) -> str:
 
 
 def _checked_objective(objective: Any) -> Term:
+    if isinstance(objective, Expression):
+        return as_term(objective)
     if not isinstance(objective, Term):
         hint = " Constraints go in the second argument." if isinstance(objective, Constraint) else ""
-        raise ModelError(f"The objective must be a sum of losses and penalties, not {objective!r}.{hint}")
+        raise ModelError(f"The objective must be a sum of losses, penalties and linear terms, not {objective!r}.{hint}")
     # A sum from the cvxpy bridge follows its parameters, and the model must keep what it was compiled from.
     return Sum(list(leaves(objective))) if isinstance(objective, Sum) else objective
 

@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.entrywise import flat
 from ..language.expressions import Expression, Variable
-from ..language.linear_maps import Entries, Mix, Stencilled, entries_of, is_simple, mix_of
+from ..language.linear_maps import Entries, Gather, Mix, Stencilled, entries_of, is_simple, mix_of
 from .model import Piece
 
 
@@ -25,7 +25,17 @@ class Pick:
 
 
 def picks_of(expression: Expression) -> list[Pick] | None:
-    """None unless each place of the linear part holds at most one entry, and each entry is in at most one place."""
+    """As `entry_per_row`, but None if an entry is in several places."""
+    picks = entry_per_row(expression)
+    return picks if all(_are_distinct(pick.entries) for pick in picks or ()) else None
+
+
+def _are_distinct(numbers: Array) -> bool:
+    return bool(np.diff(np.sort(numbers)).all())
+
+
+def entry_per_row(expression: Expression) -> list[Pick] | None:
+    """None unless each place of the linear part holds at most one entry."""
     found: dict[Variable, list[Entries]] = {}
     for variable, chain in expression._parts:
         if not is_simple(chain) or (chain and isinstance(chain[0], Stencilled)):
@@ -39,26 +49,30 @@ def picks_of(expression: Expression) -> list[Pick] | None:
         kept = np.flatnonzero(factors)
         kept = kept[np.argsort(places[kept], kind="stable")]
         picks.append(Pick(variable, places[kept], entries[kept], factors[kept]))
-    lists = [np.concatenate([np.zeros(0, int), *(pick.places for pick in picks)]), *(pick.entries for pick in picks)]
-    return picks if all(len(np.unique(own)) == len(own) for own in lists) else None
+    return picks if _are_distinct(np.concatenate([np.zeros(0, int), *(pick.places for pick in picks)])) else None
 
 
 def without_factors(pieces: Sequence[Piece]) -> list[Piece]:
-    """The same functions, with the factors of `2 * w`, `-w` or `d * w` moved into the atoms' weights or bounds."""
+    """The same functions, with the factors of `2 * w`, `-w` or `d * w`, and any repeats, in the atoms themselves."""
     return [new for piece in pieces for new in _without_factors(piece) or [piece]]
 
 
 def _without_factors(piece: Piece) -> list[Piece] | None:
     atom, expression = piece.function, piece.expression
-    is_mixed = any(isinstance(step, Mix) for _, chain in expression._parts for step in chain)
-    is_shifted = expression._constant is not None and expression._constant.any()
     if not isinstance(atom, Magnitudes | Squares | Bounds | GroupNorms):
         return None
-    if not (is_mixed or expression._constant is not None) or (is_shifted and not isinstance(atom, Bounds)):
+    steps = [step for _, chain in expression._parts for step in chain]
+    is_plain = not any(isinstance(s, Mix) or (isinstance(s, Gather) and len(s.positions) > s.width) for s in steps)
+    is_shifted = expression._constant is not None and expression._constant.any()
+    if (is_plain and expression._constant is None) or (is_shifted and not isinstance(atom, Bounds)):
         return None
-    if not (picks := [pick for pick in picks_of(expression) or () if len(pick.places)]):
+    found = picks_of(expression) if isinstance(atom, GroupNorms) else entry_per_row(expression)
+    if not (picks := [pick for pick in found or () if len(pick.places)]):
         return None
-    if isinstance(atom, Bounds | GroupNorms) and sum(len(pick.places) for pick in picks) < expression.size:
+    is_empty = np.ones(expression.size, bool)
+    for pick in picks:
+        is_empty[pick.places] = False
+    if is_empty.any() and (isinstance(atom, GroupNorms) or (isinstance(atom, Bounds) and not _holds(piece, is_empty))):
         return None
     if not isinstance(atom, GroupNorms):
         return [_on_entries(piece, pick) for pick in picks]
@@ -73,8 +87,21 @@ def _without_factors(piece: Piece) -> list[Piece] | None:
     return [replace(piece, function=replace(atom, weights=sizes[0] * atom.weights), expression=plain)]
 
 
+def _holds(piece: Piece, rows: Array) -> bool:
+    """Of bounds, in rows that have no variable."""
+    atom, x = piece.function, piece.expression
+    values = 0.0 if x._constant is None else x._constant[rows]
+    return bool(np.all((flat(atom.lower, x.shape)[rows] <= values) & (values <= flat(atom.upper, x.shape)[rows])))
+
+
 def _on_entries(piece: Piece, pick: Pick) -> Piece:
     atom, expression, factors = piece.function, piece.expression, pick.factors
+
+    order = np.argsort(pick.entries, kind="stable")
+    firsts = np.flatnonzero(np.diff(pick.entries[order], prepend=-1))
+
+    def joined(operation: np.ufunc, values: Array) -> Array:
+        return operation.reduceat(values[order], firsts)
 
     def own(values: Any) -> Array:
         return flat(values, expression.shape)[pick.places]
@@ -89,8 +116,9 @@ def _on_entries(piece: Piece, pick: Pick) -> Piece:
             image = factors * end + shift
             return np.where((own(atom.lower) <= image) & (image <= own(atom.upper)), end, np.nextafter(end, other))
 
-        atom = Bounds(inside(lower, upper), inside(upper, lower))
+        atom = Bounds(joined(np.maximum, inside(lower, upper)), joined(np.minimum, inside(upper, lower)))
     else:
-        atom = type(atom)(own(atom.weights) * (np.abs(factors) if isinstance(atom, Magnitudes) else factors**2))
-    entries = pick.variable._gathered(pick.entries.astype(np.int64), expression._formula())
+        weights = own(atom.weights) * (np.abs(factors) if isinstance(atom, Magnitudes) else factors**2)
+        atom = type(atom)(joined(np.add, weights))
+    entries = pick.variable._gathered(pick.entries[order[firsts]].astype(np.int64), expression._formula())
     return replace(piece, function=atom, expression=entries)

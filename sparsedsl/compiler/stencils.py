@@ -17,7 +17,7 @@ from ..language.linear_maps import Stencilled
 from ..language.scalars import Multiplier, Values
 from ..structure.stencils import Gradient, Rises
 from .layout import Layout, Placement
-from .links import Mapped
+from .links import Mapped, Place, Places
 from .model import Piece
 
 
@@ -77,7 +77,7 @@ def _entries(placement: Placement) -> Array | slice:
     return placement.positions.ravel() if rows is None else slice(rows.start * width, rows.stop * width)
 
 
-def recognised_order(terms: list[Mapped], size: int) -> tuple[Chains | None, list[Mapped]]:
+def recognised_order(terms: list[Mapped], size: int, places: Places) -> tuple[Chains | None, list[Mapped]]:
     """The constraints that compare two entries, if together they are chains; and the other terms."""
     found = [(term, _comparisons(term)) for term in terms]
     if not (pairs := [own for _, own in found if own is not None]):
@@ -92,7 +92,13 @@ def recognised_order(terms: list[Mapped], size: int) -> tuple[Chains | None, lis
     follow_chains(following, firsts, entries, ends)
     if not len(ends) or ends[-1] < len(entries):  # there is a cycle
         return None, terms
-    return Chains(Order(entries, ends, size)), [term for term, own in found if own is None]
+    chains, link_from = Chains(Order(entries, ends, size)), following  # whose memory serves again
+    link_from[entries[chains.order.links]] = np.arange(len(earlier))
+    for term, own in found:
+        if own is not None:
+            rises = np.where(term.matrix.indices[::2] == own[1], term.matrix.data[::2], term.matrix.data[1::2])
+            places[term.piece] = [Place(chains, lambda dual, own=own, rises=rises: dual[link_from[own[0]]] / rises)]  # type: ignore[index, misc]
+    return chains, [term for term, own in found if own is None]
 
 
 def _comparisons(term: Mapped) -> tuple[Array, Array] | None:

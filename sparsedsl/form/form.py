@@ -168,6 +168,15 @@ class Form:
         coupled = sum(coupling.penalty.value(coupling.argument(x)) for coupling in self.couplings)
         return self.penalty.value(x) + coupled
 
+    def penalty_size(self, x: Array) -> float:
+        """The sum of the magnitudes of the terms in `penalty_value`."""
+        return self.penalty.size(x) + sum(own.penalty.size(own.argument(x)) for own in self.couplings)
+
+    @property
+    def is_tilted(self) -> bool:
+        """Whether it has a linear term."""
+        return self.penalty.tilt is not None
+
     @cached_property
     def counted(self) -> Array:
         """Flags for the entries of x that add to a count when they are non-zero."""

@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import Array, for_kernel, inner, offsets
 from ..atoms import Bounds, GroupNorms, Magnitudes, Squares
 from ..atoms.base import Conic
+from ..atoms.entrywise import Slopes
 from ..atoms.opaque import Opaque
 from ..atoms.program import Program, Rows
 from ..atoms.separable import Separable
@@ -60,7 +61,8 @@ class Placed:
 class Regulariser:
     """Entry arrays have x's rows, and one column or all of them. It holds scratch space, so one thread uses it.
 
-    `prox` leaves the ridge out: solvers add that to their quadratic, where any weights are exact.
+    `prox` leaves the ridge out: solvers add that to their quadratic, where any weights are exact. The linear terms are
+    `<tilt, x> + level`, which `prox` and `value` take in and the kernels do not.
     """
 
     shape: tuple[int, int]
@@ -70,6 +72,8 @@ class Regulariser:
     layers: Sequence[Layer] = field(default_factory=list)  # in the order of their proxes
     opaque: Sequence[Placed] = field(default_factory=list)
     multiple_of: "tuple[Regulariser, float] | None" = None
+    tilt: Array | None = None
+    level: float = 0.0
     _last_rows: list[Any] = field(default_factory=list, init=False)  # and the penalty on them
 
     def scaled(self, factor: float, ridge: Array | None) -> "Regulariser":
@@ -96,6 +100,7 @@ class Regulariser:
         return self._last_rows[1]
 
     def _restricted(self, rows: Array) -> "Regulariser":
+        assert self.tilt is None
         k, opaque = self.shape[1], self.opaque
         if opaque:
             number = np.full(self.shape[0], -1)
@@ -107,12 +112,12 @@ class Regulariser:
 
     @property
     def has_prox_part(self) -> bool:
-        return self.l1 is not None or self.bounds is not None or bool(self.layers or self.opaque)
+        return self.l1 is not None or self.bounds is not None or not self.is_entrywise
 
     @property
     def is_entrywise(self) -> bool:
         """Whether it has only magnitudes, squares and bounds."""
-        return not (self.layers or self.opaque)
+        return not (self.layers or self.opaque) and self.tilt is None
 
     @property
     def entries(self) -> Entries:
@@ -201,6 +206,7 @@ class Regulariser:
     def free(self) -> Array:
         """Which entries nothing penalises or bounds."""
         free = ~self.covered if self.ridge is None else ~self.covered & (self.ridge == 0)
+        free = free if self.tilt is None else free & (self.tilt == 0)
         return free if self.bounds is None else free & np.isinf(self.bounds[0]) & np.isinf(self.bounds[1])
 
     @cached_property
@@ -312,7 +318,9 @@ class Regulariser:
 
     def prox(self, V: Array, steps: float | Array) -> Array:
         """`steps` is one step, or one a row that is equal within each block."""
-        out, steps = np.array(V, float, order="C"), np.array(steps, float).ravel()
+        steps = np.array(steps, float).ravel()
+        V = V if self.tilt is None else V - steps[:, None] * self.tilt
+        out = np.array(V, float, order="C")
         if self._norm_stages or self._own_stages or self.bounds is not None:
             prox_blocks(self.kernel, self.blocks, out, steps, self.scratch[0])
         for placed in self.uncompiled:
@@ -330,13 +338,20 @@ class Regulariser:
 
     def value(self, x: Array, ridge: bool = True) -> float:
         """Sets are left out."""
-        total = 0.0
+        total = 0.0 if self.tilt is None else inner(self.tilt, x) + self.level
         if self._norm_stages:
             norm = reduce(Then, self._norm_stages) if self._own_stages else self.kernel
             total += value_blocks(norm, self.blocks, for_kernel(x), self.scratch[0])
         if ridge and self.ridge is not None:
             total += inner(self.ridge * x, x) / 2
         return total + sum(o.weight * o.atom.value(np.take(x, o.positions)) for o in self.opaque if not o.atom.is_set)
+
+    def size(self, x: Array) -> float:
+        """The sum of the magnitudes of its terms."""
+        if self.tilt is None:
+            return abs(self.value(x))
+        linear = self.tilt * x
+        return abs(self.value(x) - float(linear.sum()) - self.level) + float(np.abs(linear).sum()) + abs(self.level)
 
     def slopes(self) -> Array:
         """For each row, the most that the magnitudes and the groups can pull it by."""
@@ -357,6 +372,8 @@ class Regulariser:
         def flat(values: Array) -> Array:
             return np.broadcast_to(values, self.shape).ravel()
 
+        if self.tilt is not None:
+            program.add_linear(x, flat(self.tilt))
         if self.l1 is not None:
             program.add_kinks(x, -flat(self.l1), flat(self.l1))
         if self.ridge is not None:
@@ -373,11 +390,14 @@ class Regulariser:
 
     def to_cvxpy(self, x: Any) -> Conic:
         atoms: list[Any] = [kind(w) for kind, w in ((Magnitudes, self.l1), (Squares, self.ridge)) if w is not None]
+        atoms += [] if self.tilt is None else [Slopes(self.tilt)]
         atoms += [] if self.bounds is None else [Bounds(*self.bounds)]
         atoms += [GroupNorms(f.flat.forest.as_sets(), f.flat.weights, ord=f.ord) for f in self.layers]
         forms = [(1.0, atom.to_cvxpy(x, self.shape)) for atom in atoms]
         forms += [(o.weight, o.atom.to_cvxpy(x[o.positions.ravel()], o.positions.shape)) for o in self.opaque]
-        return sum(weight * value for weight, (value, _) in forms), [c for _, (_, cs) in forms for c in cs]
+        return sum((weight * value for weight, (value, _) in forms), self.level), [
+            c for _, (_, cs) in forms for c in cs
+        ]
 
 
 def block_means(values: Array, block: Array) -> Array:

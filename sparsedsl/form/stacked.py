@@ -67,6 +67,16 @@ class Stacked(DataTerm):
     def admitted(self, theta: Array) -> Array:
         return _column([term.admitted(piece) for term, piece in self.pieces(theta)])
 
+    def usual_curvature(self) -> Array | None:
+        found: list[Any] = [term.usual_curvature() for term in self.terms]
+        known = [own.mean() for own in found if own is not None]
+        sizes = zip(found, np.diff(self.starts), strict=True)
+        return np.concatenate([np.full(n, min(known)) if own is None else own for own, n in sizes]) if known else None
+
+    def slope_limits(self) -> tuple[Array, Array]:
+        limits = [term.slope_limits() for term in self.terms]
+        return _column([lower for lower, _ in limits]), _column([upper for _, upper in limits])
+
     def steepness(self, theta: Array) -> float:
         return sum((term.steepness(piece) for term, piece in self.pieces(theta)), 0.0)
 

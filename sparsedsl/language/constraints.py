@@ -1,5 +1,6 @@
 """Constraints."""
 
+import uuid
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 
 class Constraint(Printable):
+    _id: int | None = None  # by which a fit knows its multiplier
+    _is_flipped = False  # whether its sides have changed places since it was written
+
     def __bool__(self) -> bool:
         raise TypeError(
             "A constraint has no truth value. Pass it to solve in a list, and write a <= x <= b as two constraints."
@@ -27,7 +31,7 @@ class Constraint(Printable):
 
 class AffineConstraint(Constraint):
     def __init__(self, left: Expression, relation: str, right: Any) -> None:
-        self.left, self.relation = left, relation
+        self.left, self.relation, self._id = left, relation, uuid.uuid4().int
         if isinstance(right, Printable):
             self.right: Any = as_expression(right)
         else:
@@ -51,8 +55,10 @@ class AffineConstraint(Constraint):
         if isinstance(self.right, Expression):
             expression, bound = self.left - self.right, np.zeros(())
         else:
-            expression, bound = self.left + np.zeros(self.right.shape), self.right
-            expression._constant = None if self.left._constant is None else expression._constant
+            expression, bound = self.left, self.right
+            if bound.ndim and bound.shape != expression.shape:
+                expression = self.left + np.zeros(bound.shape)
+                expression._constant = None if self.left._constant is None else expression._constant
         lower = -np.inf if self.relation == "<=" else bound
         return expression, Bounds(lower, np.inf if self.relation == ">=" else bound)
 
@@ -64,14 +70,32 @@ class AffineConstraint(Constraint):
         return formula.binary(self.left._formula(), self.relation, right)
 
 
+class Between(AffineConstraint):
+    """`abs(left) <= right`, in one set of rows. Its multiplier has a sign, as an equality's does."""
+
+    def __init__(self, left: Expression, right: Any) -> None:
+        super().__init__(left, "<=", right)
+        self.relation = "=="
+
+    def as_bounds(self) -> tuple[Expression, Bounds]:
+        return self.left, Bounds(-self.right, self.right)
+
+    def _formula(self) -> Formula:
+        return formula.binary(
+            formula.fill("|<x>|", r"\left|<x>\right|", x=self.left._formula()), "<=", formula.name("c")
+        )
+
+
 class Budget(Constraint):
     """A sum of penalties and losses that is at most a bound."""
 
     def __init__(self, term: "Term", bound: Any) -> None:
         limit = bound if isinstance(bound, Scalar) else as_number(bound)
         if limit is None or (isinstance(limit, float) and not np.isfinite(limit)):
-            raise ModelError(f"The bound on {term} must be a finite number or a Parameter, not {bound!r}.")
-        self.term, self.bound = term, Multiplier.of(limit)
+            raise ModelError(
+                f"The bound on {term} must be a finite number, a Parameter or a scalar expression, not {bound!r}."
+            )
+        self.term, self.bound, self._id = term, Multiplier.of(limit), uuid.uuid4().int
 
     def _formula(self) -> Formula:
         return formula.binary(self.term._formula(), "<=", self.bound.formula())

@@ -27,6 +27,7 @@ class DataTerm(ABC):
     name: str
     is_quadratic = has_asymptotes = False
     is_convex = True
+    is_one_block = False  # whether its prox joins all the rows
     ignores_shifts = False  # whether adding one number to every z leaves the value as it is
     floor = -np.inf  # a lower bound on the value
     distance: tuple[float, Array] | None = None  # c and t, if it is known to be c * |z - t|^2 / 2
@@ -99,6 +100,14 @@ class DataTerm(ABC):
         first, lowers none, and leaves the second's as they are."""
         size = self.shape[0] * self.shape[1]
         return sp.csr_array((0, size)), sp.eye_array(size, format="csr")
+
+    def usual_curvature(self) -> Array | None:
+        """For each row, near a good fit, if it can say."""
+        return None
+
+    def slope_limits(self) -> tuple[Array, Array]:
+        """For each entry of z, bounds on the slope that hold whatever the other entries are."""
+        return np.full(self.shape, -np.inf), np.full(self.shape, np.inf)
 
     def gauge(self, theta: Array) -> float:
         """What theta must be divided by to lie where the conjugate is finite, if that helps; at least 1."""
@@ -289,6 +298,11 @@ class RowSum(DataTerm):
         """Of theta's entries."""
         lower, upper = (self._broadcastable("slopes", limit) for limit in self._pair("slopes", None, self.targets))
         return self._weighted(lower), self._weighted(upper)
+
+    def slope_limits(self) -> tuple[Array, Array]:
+        is_known = self._defines("slopes") and not self.loss.couples_outputs
+        lower, upper = self._limits if is_known else map(self._weighted, super().slope_limits())
+        return np.broadcast_to(lower, self.shape), np.broadcast_to(upper, self.shape)
 
     @cached_property
     def _inverse_limits(self) -> list[Array]:

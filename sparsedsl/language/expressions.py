@@ -24,7 +24,7 @@ from . import formula
 from .claims import Claim, Claims, claims_of, firm_claims, followed, settle
 from .formula import SUM, TIGHT, Formula, Printable
 from .linear_maps import Chain, Gather, LinearMap, Mix, Product, entries_of, extended, is_simple, mix_of, through
-from .scalars import Scalar
+from .scalars import Parameter, Scalar, Values, is_scalar
 
 Point = Mapping["Variable", Array]
 Parts = tuple[tuple["Variable", Chain], ...]
@@ -59,6 +59,28 @@ class Expression(Printable):
 
     def _variables(self) -> list["Variable"]:
         return list(dict.fromkeys(variable for variable, _ in self._parts))
+
+    @property
+    def _is_data(self) -> bool:
+        """Whether it holds parameters, and no variable."""
+        return bool(self._parts) and all(isinstance(own, Given) for own, _ in self._parts)
+
+    def _data_parameters(self) -> list[Parameter]:
+        return [p for own, _ in self._parts if isinstance(own, Given) for p in own.source.parameters]
+
+    def _data_value(self, values: Values, fill: Any) -> Any:
+        """As a `Scalar`'s, if it `_is_data`. A parameter by itself keeps its labels."""
+        found = {own: Scalar._data_value(own.source, values, None) for own in self._variables()}  # type: ignore[attr-defined]
+        if any(value is None for value in found.values()):
+            return np.resize(fill, self._shape)
+        if isinstance(self, Parameter):
+            return next(iter(found.values()))
+        return self._evaluate({own: as_finite(value, f"The parameter {own}") for own, value in found.items()})
+
+    def _as_term(self, weights: "Expression | None" = None) -> Any:
+        from .terms import Linear
+
+        return Linear(self, weights)
 
     def _evaluate(self, point: Point) -> Array:
         total = np.zeros(self.size) if self._constant is None else self._constant.copy()
@@ -203,21 +225,27 @@ class Expression(Printable):
     def __pos__(self) -> "Expression":
         return self
 
-    def __add__(self, other: Any) -> "Expression":
+    def __add__(self, other: Any) -> Any:
+        if hasattr(other, "_formula_of"):
+            return self._as_term() + other
         other = as_expression(other)
         return added([self, other], formula.binary(self._text, "+", other._text))
 
     def __radd__(self, other: Any) -> "Expression":
         return self if type(other) is int and other == 0 else as_expression(other) + self
 
-    def __sub__(self, other: Any) -> "Expression":
+    def __sub__(self, other: Any) -> Any:
+        if hasattr(other, "_formula_of"):
+            return self._as_term() - other
         other = as_expression(other)
         return added([self, -other], formula.binary(self._text, "-", other._text))
 
     def __rsub__(self, other: Any) -> "Expression":
         return as_expression(other) - self
 
-    def __mul__(self, other: Any) -> "Expression":
+    def __mul__(self, other: Any) -> Any:
+        if is_scalar(other) and self.size == 1 and not self._is_data:
+            return self._as_term() * other
         return self._by(_constant_operand(other, "multiply"), "*")
 
     __rmul__ = __mul__
@@ -252,8 +280,10 @@ class Expression(Printable):
     def __rmatmul__(self, other: Any) -> "Expression":
         return matmul(other, self)
 
-    def __matmul__(self, other: Any) -> "Expression":
+    def __matmul__(self, other: Any) -> Any:
         if isinstance(other, Expression):
+            if self.ndim == 1 and self._shape == other.shape and self._is_data != other._is_data:
+                return other._as_term(self) if self._is_data else self._as_term(other)
             raise ModelError(f"{self} @ {other} is not affine. One side must be a constant.")
         is_kept = sp.issparse(other) or hasattr(other, "rmatmat") or (is_on_device(other) and other.ndim == 2)
         matrix = other if is_kept else as_real(other, "The matrix")
@@ -264,6 +294,8 @@ class Expression(Printable):
     def _compared(self, relation: str, other: Any) -> Any:
         from .constraints import AffineConstraint
 
+        if hasattr(other, "_formula_of") and relation != "==":
+            return other >= self if relation == "<=" else other <= self
         return AffineConstraint(self, relation, other)
 
     def __le__(self, other: Any) -> Any:
@@ -283,12 +315,13 @@ class Expression(Printable):
 
 
 class Variable(Expression):
-    """An array to solve for. The shape `()` is a scalar."""
+    """An array to solve for. The shape `()` is a scalar. A square matrix may be `symmetric`."""
 
     # A short-form loss sets this, and the labels, on its own coefficients.
     _scale: Array | None = None
+    _is_symmetric = _is_precision = False  # penalties with no expression leave out the diagonal of the latter
 
-    def __init__(self, shape: int | Sequence[int], name: str | None = None) -> None:
+    def __init__(self, shape: int | Sequence[int], name: str | None = None, *, symmetric: bool = False) -> None:
         sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         if not all(is_position(size) and size > 0 for size in sizes):
             raise ModelError(f"A variable's shape is a positive integer or a tuple of them, not {shape!r}.")
@@ -296,6 +329,10 @@ class Variable(Expression):
             raise ModelError(
                 f"A variable's name is a string, not {name!r}. For a matrix, use Variable((rows, columns))."
             )
+        if symmetric:
+            if len(sizes) != 2 or sizes[0] != sizes[1]:
+                raise ModelError(f"A symmetric variable is a square matrix, and the shape {sizes} is not.")
+            self._is_symmetric = True
         self._id, self._name = uuid.uuid4().int, name
         self._shape, self._constant = tuple(map(int, sizes)), None
         self._text = formula.name(name or ("w" if sizes else "b"))
@@ -313,6 +350,14 @@ class Variable(Expression):
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_positions"}
+
+
+class Given(Variable):
+    """A parameter, or arithmetic on some, as a part of an expression. Its value joins the constant before compiling."""
+
+    def __init__(self, source: Scalar, shape: Shape) -> None:
+        super().__init__(shape, getattr(source, "name", None) or repr(source))
+        self.source = source
 
 
 class _Total(Expression):
@@ -354,6 +399,8 @@ def _merged(parts: Sequence[tuple[Variable, Chain]], size: int) -> Parts:
 
 
 def as_expression(value: Any) -> Expression:
+    if is_scalar(value):
+        return Expression((), ((Given(value, ()), ()),), None, value._formula())
     return value if isinstance(value, Expression) else _constant_operand(value, "add to")
 
 
@@ -458,8 +505,11 @@ def _common_shape(*shapes: Shape) -> Shape:
 
 
 def _constant_operand(value: Any, verb: str) -> Expression:
-    if isinstance(value, Scalar):
-        raise ModelError(f"A Parameter cannot {verb} an expression. It scales a whole term, as in lam * L1(x).")
+    if isinstance(value, Scalar) or getattr(value, "_is_data", False):
+        raise ModelError(
+            f"A Parameter cannot {verb} an expression. It scales a whole term, as in lam * L1(x), or is a linear "
+            "term's vector, as in mu @ w."
+        )
     if isinstance(value, Printable):
         raise ModelError(f"Cannot {verb} an expression by {value}: the result is not affine. Use a constant.")
     if sp.issparse(value) and verb == "multiply":

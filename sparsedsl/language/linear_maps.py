@@ -9,10 +9,12 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..size_limits import check_size
+from ..storage.columns import dense
 from ..storage.design import Design
 from ..structure.stencils import Stencil
 
 Entries = tuple[Array, Array, Array]  # a sparse matrix's rows, columns and values
+_MOST_DENSE = 10_000_000  # entries
 _WIDE = 20_000  # columns, past which SciPy's scratch row costs more than a small product does
 
 
@@ -149,6 +151,36 @@ def entries_of(chain: Chain, width: int) -> Entries:
         return first.entries() if len(chain) == 1 else Mix(through(chain[1:], "after", first.matrix)).entries()
     whole = Gather(np.arange(width), width)
     return Mix(through(chain, "after", whole.matrix)).entries() if chain else whole.entries()
+
+
+def is_small_dense(chain: Chain, width: int, height: int) -> bool:
+    """Whether it holds a dense product of one output, and is cheap to write out as a dense matrix."""
+    designs = [step.design for step in chain if isinstance(step, Product)]
+    if any(design.residence for design in designs) or any(getattr(step, "outputs", 1) > 1 for step in chain):
+        return False
+    largest = max([height, *(side for design in designs for side in design.shape[:1])]) * width
+    is_dense = any(not design.is_sparse and design.entries > height for design in designs)
+    return is_dense and max(largest, *(design.shape[0] * design.shape[1] for design in designs)) <= _MOST_DENSE
+
+
+def dense_matrix(chain: Chain) -> Array:
+    first = next(place for place, step in enumerate(chain) if isinstance(step, Product))
+    design = chain[first].design  # type: ignore[union-attr]
+    matrix = dense(design.columns(np.arange(design.shape[1])))
+    for step in chain[:first][::-1]:
+        matrix = matrix @ step.matrix  # type: ignore[union-attr]
+    for step in chain[first + 1 :]:
+        matrix = step.design.times(matrix) if isinstance(step, Product) else step.apply(matrix)
+    return matrix
+
+
+def full_rows(table: Array) -> Any:
+    """As a CSR matrix."""
+    (height, width), kind = table.shape, np.int32 if table.size < 2**31 else np.int64
+    columns, starts = np.tile(np.arange(width, dtype=kind), height), np.arange(0, table.size + 1, width, dtype=kind)
+    matrix = sp.csr_array((table.ravel(), columns, starts), table.shape)
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def summed(parts: Sequence[Entries], shape: tuple[int, int], kind: Any = sp.csr_array) -> Any:

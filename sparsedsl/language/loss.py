@@ -15,9 +15,10 @@ from ..storage.labels import Labels, aligned, column_labels, in_order, leading, 
 from ..storage.reading import as_design, as_finite
 from . import formula
 from .data_term import DataTerm, RowSum
-from .expressions import Expression, Variable, constant_expression, matched, multiplied
+from .expressions import Expression, Variable, as_expression, constant_expression, matched, multiplied
 from .formula import PRODUCT, TIGHT, Formula
 from .linear_maps import Product
+from .scalars import Scalar
 from .terms import Term
 
 _OF_THE_DATA = "classes", "notation", "_is_mean", "_standardize"
@@ -70,6 +71,7 @@ class Loss(Term):
     # The order of the rows and of the outputs, for labelled inputs that come later.
     _row_labels: Labels = None
     _output_labels: Labels = None
+    _y: Expression | None = None  # where parameters stand for it
 
     def __init__(
         self,
@@ -86,7 +88,10 @@ class Loss(Term):
         if type(self).value is Loss.value:
             raise ModelError(f"{type(self).__name__} must define value(self, z, y).")
         if isinstance(y, Expression):
-            raise ModelError("The prediction comes first, then the data: write Loss(X @ w, y).")
+            if not y._is_data:
+                raise ModelError("The prediction comes first, then the data: write Loss(X @ w, y).")
+            self._y, y = y, y._data_value({}, [0.0, 1.0])  # any loss takes these
+        shift, offset = (as_expression(offset), None) if isinstance(offset, Expression | Scalar) else (None, offset)
         if not isinstance(reduction, str | None) or reduction not in (None, "mean", "sum"):
             raise ModelError(f"reduction is 'mean' or 'sum', not {reduction!r}.")
         for name, flag in (("intercept", intercept), ("standardize", standardize)):
@@ -99,7 +104,7 @@ class Loss(Term):
         shape, rows = targets.shape, len(targets) if targets.ndim else 1
         self._targets = targets.reshape(rows, -1)
         self._is_mean = (reduction or ("sum" if X is None else "mean")) == "mean"
-        self._sample_weight = _checked_weights(sample_weight, rows)
+        self._sample_weight = checked_weights(sample_weight, rows)
         outputs = self.classes.tolist() if self.couples_outputs and self.classes is not None else column_labels(y, "y")
         self._output_labels, offset = outputs, in_order(offset, "offset", columns=outputs, reference="the outputs")
         self._coef: Variable | None = None
@@ -111,12 +116,16 @@ class Loss(Term):
             z = self._explicit(X, shape, feature_names, outputs)
         elif X is None:
             index = row_index(y)
-            labels = _feature_labels(feature_names, None if index is None else list(index), rows)
+            labels = feature_labels(feature_names, None if index is None else list(index), rows)
             z = self._coef = _coefficients(shape, labels, outputs)
         else:
             design = as_design(X, weights=sample_weights(self) if standardize else None)
             z = self._short(design, shape, intercept, feature_names, outputs)
         self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
+        if shift is not None:
+            if not shift._is_data:
+                raise ModelError("offset is data. To add a variable, write the prediction out: Loss(X @ w + b, y).")
+            self._z = z + shift.reshape(as_offset(np.zeros(shift.shape), shape).shape)
 
     def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
         """The inputs that have one row a sample, y first, in X's order."""
@@ -144,7 +153,7 @@ class Loss(Term):
             if len(self._labels) != 1:
                 raise ModelError("feature_names needs exactly one variable that a matrix multiplies, as in X @ w.")
             ((variable, (labels, outputs)),) = self._labels.items()
-            self._labels[variable] = _feature_labels(names, labels, variable.shape[0]), outputs
+            self._labels[variable] = feature_labels(names, labels, variable.shape[0]), outputs
             claims = {key: claim for key, claim in z._claims.items() if (key[0]._id, key[1]) != (variable._id, 0)}
         else:
             claims = dict(z._claims)
@@ -165,7 +174,7 @@ class Loss(Term):
         n, p = design.shape
         if len(shape) not in (1, 2) or shape[0] != n:
             raise ModelError(f"X has {n} rows, but y has shape {shape}. Give one value or one row of y for each.")
-        self._coef = _coefficients((p, *shape[1:]), _feature_labels(names, design.labels, p), outputs)
+        self._coef = _coefficients((p, *shape[1:]), feature_labels(names, design.labels, p), outputs)
         if self._standardize and design.is_operator:
             raise ModelError(
                 "standardize=True needs X's columns, and a LinearOperator is only applied. Scale it yourself."
@@ -217,6 +226,10 @@ class Loss(Term):
     def _data_term(self) -> DataTerm:
         return RowSum(self, self._targets, self._row_weights())
 
+    def _start(self) -> dict[Variable, Array]:
+        """For variables that cannot start at zero."""
+        return {}
+
     def _for_one_output(self, term: RowSum, offset: Array | None) -> "Loss":
         """This short-form loss with variables of its own, and with a data term and an offset of one column."""
         twin, (_, (product,)) = copy.copy(self), self._z._parts[0]
@@ -231,7 +244,7 @@ class Loss(Term):
         """The formulas alone, which are small enough to send to a worker."""
         twin = copy.copy(self)
         labels = "_labels", "_row_labels", "_output_labels"
-        for name in ("_z", "_coef", "_intercept", "_targets", "_sample_weight", "_mask", "_data_term", *labels):
+        for name in ("_z", "_y", "_coef", "_intercept", "_targets", "_sample_weight", "_mask", "_data_term", *labels):
             vars(twin).pop(name, None)
         return twin
 
@@ -279,7 +292,7 @@ def _coefficients(shape: Shape, features: Any, outputs: Any) -> Variable:
     return coef
 
 
-def _feature_labels(names: Any, default: Sequence[Any] | None, count: int) -> Sequence[Any] | None:
+def feature_labels(names: Any, default: Sequence[Any] | None, count: int) -> Sequence[Any] | None:
     if names is None:
         return default
     labels = [] if isinstance(names, str | set) or not hasattr(names, "__iter__") else [plain(name) for name in names]
@@ -288,7 +301,7 @@ def _feature_labels(names: Any, default: Sequence[Any] | None, count: int) -> Se
     return labels
 
 
-def _checked_weights(weights: Any, rows: int) -> Array | None:
+def checked_weights(weights: Any, rows: int) -> Array | None:
     if weights is None:
         return None
     values = as_finite(weights, "sample_weight")

@@ -42,6 +42,7 @@ class Penalty(Term):
     """How it prints, as text and as LaTeX, with `<x>` for the argument."""
 
     _x: Expression | None = None
+    _written: "Penalty | None" = None  # of which this is a copy at some parameters' values
 
     def __init__(self, x: Expression | None = None) -> None:
         if not isinstance(x, Expression | None):
@@ -52,7 +53,7 @@ class Penalty(Term):
                 f"{name} takes a Variable or an affine expression, not a {type(x).__name__}. Pass options by keyword; "
                 f"to evaluate it at an array, use value({name}(...), array)."
             )
-        if x is not None and not (x._parts and x.size):
+        if x is not None and (x._is_data or not (x._parts and x.size)):
             raise ModelError(f"{type(self).__name__}({x}) applies to no variable. Check the expression's indices.")
         self._x = x
 
@@ -90,7 +91,7 @@ class Penalty(Term):
 
 def refuse_expression(structure: Any, call: str) -> None:
     """Catch an expression in the place of the structure that comes before it."""
-    if isinstance(structure, Expression):
+    if isinstance(structure, Expression) and not structure._is_data:
         raise ModelError(f"The structure comes first, then the expression: write {call}.")
 
 

@@ -4,8 +4,8 @@ import hashlib
 import math
 import operator
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..options import as_number
 from . import formula
 from .formula import Formula, Printable
 
-Values = Mapping["Parameter", float]
+Values = Mapping["Parameter", Any]
 _OPERATIONS: dict[str, Callable[[float, float], float]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -27,7 +27,7 @@ _OPERATIONS: dict[str, Callable[[float, float], float]] = {
 
 def _arithmetic(symbol: str, reflected: bool = False) -> Callable[["Scalar", Any], Any]:
     def method(self: "Scalar", other: Any) -> Any:
-        operand = other if isinstance(other, Scalar) else as_number(other)
+        operand = other if is_scalar(other) else as_number(other)
         if operand is None:
             return NotImplemented
         return Arithmetic(operand, symbol, self) if reflected else Arithmetic(self, symbol, operand)
@@ -45,6 +45,14 @@ class Scalar(Printable):
     def evaluate(self, values: Values) -> float:
         raise NotImplementedError
 
+    def _data_parameters(self) -> Iterable["Parameter"]:
+        return self.parameters
+
+    def _data_value(self, values: Values, fill: Any) -> Any:
+        """Where it stands for data. It is `fill` if a parameter has neither a value nor a default."""
+        known = {parameter: values.get(parameter, parameter.value) for parameter in self.parameters}
+        return fill if any(value is None for value in known.values()) else self.evaluate(known)
+
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
@@ -56,20 +64,38 @@ class Scalar(Printable):
 
 
 class Parameter(Scalar):
-    """A named number that scales terms. `value` is its default, and `params=` overrides it in each call."""
+    """A named number or array. `value` is its default, and `params=` overrides it in each call.
 
-    def __init__(self, name: str, value: float | None = None) -> None:
-        if not isinstance(name, str):
-            raise ModelError(f"A parameter's name comes first and is a string: Parameter('lam', {name!r}).")
-        self._name, self.key = name, uuid.uuid4().int
-        self._value = None if value is None else _parameter_value(name, value)
+    A number may scale terms, or bound them. Either kind may stand for data: a constant that is added in an expression
+    or a constraint, the vector of a linear term, a loss's `y`, or a penalty's weights.
+    """
+
+    def __new__(cls, *_: Any, shape: Any = (), **__: Any) -> "Parameter":
+        from .parameters import ArrayParameter
+
+        return super().__new__(cls if isinstance(shape, tuple | list) and not shape else ArrayParameter)
+
+    def __init__(self, name: str, value: Any = None, *, shape: int | Sequence[int] = ()) -> None:
+        self._name, self.key = checked_name(name), uuid.uuid4().int
+        self._value = None if value is None else self._checked(value)
+
+    def _checked(self, value: Any) -> Any:
+        number = as_number(value)
+        if number is None or not math.isfinite(number):
+            remedy = " For an array, make it with shape=." * bool(np.ndim(value))
+            raise ModelError(f"The parameter {self._name!r} must be one finite number, not {value!r}.{remedy}")
+        return number
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
 
     @property
     def name(self) -> str:
         return self._name
 
     @property
-    def value(self) -> float | None:
+    def value(self) -> Any:
         return self._value
 
     @property
@@ -87,6 +113,11 @@ class Parameter(Scalar):
 
     def __eq__(self, other: object) -> bool:
         return self.key == other.key if isinstance(other, Parameter) else NotImplemented
+
+
+def is_scalar(value: Any) -> TypeGuard[Scalar]:
+    """An array parameter is no multiplier."""
+    return isinstance(value, Scalar) and not getattr(value, "shape", ())
 
 
 class Arithmetic(Scalar):
@@ -195,14 +226,13 @@ class Sweep:
         return multiplier.factor * self._known[symbol.key]
 
 
-def _parameter_value(name: str, value: Any) -> float:
-    number = as_number(value)
-    if number is None or not math.isfinite(number):
-        raise ModelError(f"The parameter {name!r} must be one finite number, not {value!r}.")
-    return number
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise ModelError(f"A parameter's name comes first and is a string: Parameter('lam', {name!r}).")
+    return name
 
 
-def parameter_values(parameters: Iterable[Parameter], params: Mapping[Any, Any] | None) -> dict[Parameter, float]:
+def parameter_values(parameters: Iterable[Parameter], params: Mapping[Any, Any] | None) -> dict[Parameter, Any]:
     """Each parameter's value, from `params` (by the parameter, else by its name) or else its default."""
     if not isinstance(params, Mapping | None):
         raise ModelError(f"params must be a mapping such as {{'lam': 0.1}}, not {params!r}.")
@@ -216,5 +246,5 @@ def parameter_values(parameters: Iterable[Parameter], params: Mapping[Any, Any] 
         value = given.get(parameter, given.get(name, parameter.value))
         if value is None:
             raise ModelError(f"The parameter {name!r} has no value. Pass params={{{name!r}: ...}}.")
-        values[parameter] = _parameter_value(name, value)
+        values[parameter] = value if value is parameter.value else parameter._checked(value)
     return values

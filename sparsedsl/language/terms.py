@@ -10,36 +10,37 @@ from . import formula
 from .constraints import Budget
 from .expressions import Expression
 from .formula import Formula, Printable
-from .scalars import Multiplier, Scalar
+from .scalars import Multiplier, Scalar, is_scalar
 
 _ONE = Multiplier()
 _MOST_PRINTED = 8
 
 
 class Term(Printable):
-    """A loss, a penalty, or a sum of multiples of them."""
+    """A loss, a penalty, a linear term, or a sum of multiples of them."""
 
     __array_ufunc__ = None  # NumPy scalars then hand their operators over
 
     def __add__(self, other: Any) -> "Term":
-        if isinstance(other, Term):
-            return Sum([(_ONE, self), (_ONE, other)])
+        if isinstance(other, Term | Expression):
+            return Sum([(_ONE, self), (_ONE, as_term(other))])
         if as_number(other) == 0:  # where sum() starts
             return self
-        hint = "Wrap an expression in a penalty, such as L1(x)." if isinstance(other, Expression) else ""
-        hint = f"Call it: {other.__name__}()." if isinstance(other, type) else hint
-        raise ModelError(f"Only losses and penalties add up, not {other!r}. {hint or 'A constant moves no minimiser.'}")
+        hint = f"Call it: {other.__name__}()." if isinstance(other, type) else "A constant moves no minimiser."
+        raise ModelError(f"Only losses, penalties and linear terms add up, not {other!r}. {hint}")
 
     __radd__ = __add__
 
     def __mul__(self, other: Any) -> "Term":
-        factor = other if isinstance(other, Scalar) else as_number(other)
+        factor = other if is_scalar(other) else as_number(other)
         if factor is None:
             raise ModelError(
                 f"A term's multiplier is one number or a Parameter, not a {type(other).__name__}. "
                 "To weigh entries or groups, use weights=."
             )
         multiplier = Multiplier.of(factor)
+        if multiplier.factor < 0 and self._is_linear:
+            return Sum([(Multiplier(-multiplier.factor, multiplier.symbol), -self)])
         if multiplier.symbol is None:
             multiplier.checked({})
         return Sum([(multiplier, self)])
@@ -51,18 +52,35 @@ class Term(Printable):
             raise ModelError(f"Cannot divide a term by {other!r}. Use a positive number or a Parameter.")
         return self * (1 / other)
 
-    def __neg__(self, *_: Any) -> "Term":
-        raise ModelError("Subtracting a loss or a penalty is not convex. Terms can only be added.")
+    @property
+    def _is_linear(self) -> bool:
+        return all(isinstance(term, Linear) for _, term in leaves(self))
 
-    __sub__ = __rsub__ = __neg__
+    def __neg__(self) -> "Term":
+        if not self._is_linear:
+            raise ModelError("Subtracting a loss or a penalty is not convex. Only linear terms can be subtracted.")
+        return Sum([(multiplier, -term) for multiplier, term in leaves(self)])
+
+    def __sub__(self, other: Any) -> "Term":
+        return self + (-other if isinstance(other, Term | Expression) else other)
+
+    def __rsub__(self, other: Any) -> "Term":
+        return -self + other
 
     def __le__(self, bound: Any) -> Budget:
-        return Budget(self, bound)
+        return Budget(self - bound, 0.0) if isinstance(bound, Term | Expression) else Budget(self, bound)
 
-    def __ge__(self, _: Any) -> Budget:
+    def __ge__(self, bound: Any) -> Budget:
+        if not self._is_linear:
+            raise ModelError(
+                "A loss or a penalty can only be bounded from above, with <=. Anything else is not convex."
+            )
+        return -self <= -bound
+
+    def __lt__(self, _: Any) -> Budget:
         raise ModelError("A loss or a penalty can only be bounded from above, with <=. Anything else is not convex.")
 
-    __gt__ = __lt__ = __ge__
+    __gt__ = __lt__
 
     def _formula_of(self, default: Expression | None) -> Formula:
         """The formula, given the variable that a penalty with no expression applies to."""
@@ -82,6 +100,29 @@ class Term(Printable):
         if (rest := len(terms) - _MOST_PRINTED) > 0:
             pieces.append(Formula(f"... ({rest:,} more)", rf"\dots \text{{ ({rest:,} more)}}"))
         return reduce(lambda total, piece: formula.binary(total, "+", piece), pieces)
+
+
+class Linear(Term):
+    """A scalar affine expression x; or `weights @ x`, for weights that hold parameters."""
+
+    def __init__(self, x: Expression, weights: Expression | None = None) -> None:
+        if weights is None and x.size != 1:
+            raise ModelError(
+                f"{x} has shape {x.shape}, and a term is one number. Write c @ x or x.sum() for a linear term, or "
+                "wrap it in a penalty, such as L1(x)."
+            )
+        self.x, self.weights = x, weights
+
+    def __neg__(self) -> "Linear":
+        return Linear(-self.x, self.weights)
+
+    def _formula_of(self, default: Expression | None) -> Formula:
+        x = self.x._formula()
+        return x if self.weights is None else formula.binary(self.weights._formula(), "@", x)
+
+
+def as_term(value: Term | Expression) -> Term:
+    return value if isinstance(value, Term) else Linear(value)
 
 
 class Sum(Term):

@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..atoms.program import Program, Rows
 from ..errors import ModelError
 from ..kernels.row_gradients import EXPONENTIAL, RowGradient
 from ..language.loss import Loss
+from ..options import checked_choice
 from ..storage.reading import as_finite
-from .kinks import ROUNDING
+from .kinks import ROUNDING, within
 
 # Derivatives stop growing here, so that their sums stay finite. The value does not.
 _LARGEST_LOG = 600.0
+_BELOW_ZERO = 1e-10  # of the largest count: how far rounding may take a mean that is held at 0
 
 
 def _log(y: Array) -> Array:
@@ -21,10 +24,22 @@ def _log(y: Array) -> Array:
 
 
 class PoissonLoss(Loss):
-    """e^z - y z - (y - y log y), which is half the deviance, for counts or rates y >= 0. It predicts e^z."""
+    """e^z - y z - (y - y log y), which is half the deviance, for counts or rates y >= 0. It predicts e^z.
+
+    With `link="identity"` the mean is z itself, which is kept non-negative on the rows that count.
+    """
 
     is_nonnegative = has_asymptotes = True
     notation = "exp(<z>) - y * <z> - (y - y * log(y))", r"e^{<z>} - y <z> - \left(y - y \log y\right)"
+
+    def __new__(cls, *_: Any, link: str = "log", **__: Any) -> "PoissonLoss":
+        is_identity = checked_choice("link", link, ("log", "identity")) == "identity"
+        if is_identity and cls not in (PoissonLoss, IdentityPoissonLoss):
+            raise ModelError(f"{cls.__name__} has formulas of its own, so it takes no link. Use PoissonLoss itself.")
+        return super().__new__(IdentityPoissonLoss if is_identity else cls)
+
+    def __init__(self, X: Any, y: Any, *, link: str = "log", **options: Any) -> None:
+        super().__init__(X, y, **options)
 
     def encode(self, y: Any) -> Array:
         counts = as_finite(y, "y")
@@ -80,3 +95,48 @@ class PoissonLoss(Loss):
     @staticmethod
     def predict(z: Array, classes: Any) -> Array:
         return np.exp(z)
+
+
+class IdentityPoissonLoss(PoissonLoss):
+    """What `PoissonLoss(..., link="identity")` makes. Its curvature has no bound, so solvers reach it by its prox."""
+
+    has_asymptotes = False
+    notation = "<z> - y * log(<z>) - (y - y * log(y))", r"<z> - y \log <z> - \left(y - y \log y\right)"
+    gradient = curvature = None  # type: ignore[assignment]
+
+    def value(self, z: Array, y: Array) -> Array:
+        from scipy.special import kl_div
+
+        rise = z / np.where(y > 0, y, 1.0) - 1
+        near = np.clip(rise, -0.5, 0.5)
+        far = kl_div(y, np.where(z >= -_BELOW_ZERO * (y.max() or 1.0), np.maximum(z, 0.0), z))
+        return np.where((y > 0) & (rise == near), y * (near - np.log1p(near)), far)
+
+    def prox(self, v: Array, step: Array, y: Array) -> Array:
+        larger = (np.abs(ahead := v - step) + np.sqrt(ahead**2 + 4 * step * y)) / 2
+        return np.where(ahead > 0, larger, step * y / np.where(larger > 0, larger, 1.0))
+
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        return np.full(y.shape, -np.inf), np.ones(y.shape)
+
+    def conjugate(self, u: Array, y: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return within(-y * np.log1p(-np.minimum(u, 1.0) * (y > 0)), u, -np.inf, 1.0)
+
+    def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
+        mean, shift = (np.sum(weights * own, axis=0) / weights.sum(axis=0).clip(1e-300) for own in (y, y - z))
+        return np.maximum(shift, mean / 2 - np.where(weights > 0, z, np.inf).min(axis=0))
+
+    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+        used = np.flatnonzero(weights)
+        program.add_logarithms(z[used], weights[used], (weights * y.ravel())[used], 0.0)
+
+    def to_cvxpy(self, z: Any, y: Array) -> Any:
+        import cvxpy as cp
+
+        # Where the count is 0 the logarithm has no weight, and only holds z at or above 0.
+        return z - cp.multiply(y, cp.log(z / np.where(y > 0, y, 1.0)) + 1)
+
+    @staticmethod
+    def predict(z: Array, classes: Any) -> Array:
+        return z

@@ -17,7 +17,10 @@ def as_cvxpy(model: Model, values: Values) -> tuple[Any, dict[Variable, Any]]:
     import cvxpy as cp
 
     model.require_convex("cvxpy", "Solve it with solver='auto'.")
-    variables = {v: cp.Variable(v.shape if v.ndim <= 2 else v.size, name=v.name) for v in model.variables}
+    variables = {
+        v: cp.Variable(v.shape if v.ndim <= 2 else v.size, name=v.name, symmetric=v._is_symmetric)
+        for v in model.variables
+    }
     flat = {variable: cp.vec(own, order="C") for variable, own in variables.items()}
     totals: dict[Any, list[Any]] = {price: [cp.Constant(0.0)] for price in (None, *model.budgets)}
     constraints = []

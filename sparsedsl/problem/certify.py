@@ -56,7 +56,7 @@ def certify(
         max_iter: a limit on the search for a bound. A search that is cut short leaves a looser gap.
         time_limit: the same, in seconds.
     """
-    started, problem = time.perf_counter(), Problem(objective, constraints)
+    started, problem = time.perf_counter(), Problem(objective, constraints)._at(params)
     settings = Settings(tol=tol, atol=atol, max_iter=max_iter, time_limit=time_limit)
     model = problem._compiled.model
     model.require_convex_loss("certify", "For the objective at a point, use value.")
@@ -116,16 +116,18 @@ def _status(reached: float, gap: float, target: float, search: Monitor, tol: flo
 
 def _objective(route: Route | SplitRoute, point: Point, values: Values) -> float:
     blocks = route.routes if isinstance(route, SplitRoute) else [route]
-    if all(own.free_columns.span is None for own in blocks):
+    if route.compiled.solved is not route.compiled.model or all(own.free_columns.span is None for own in blocks):
         return route.compiled.model.total(point, values)
-    return sum(own.free_columns.objective(own.instance, own.compiled.layout.pack(point)) for own in blocks)
+    return sum(own.free_columns.objective(own.instance, own.compiled.pack(point)) for own in blocks)
 
 
 def _violation(compiled: Compiled, point: Point, values: Values) -> float:
     """A set without a projection cannot say by how much it is missed."""
     sets = [(piece.function, piece.argument(point)) for piece in compiled.model.pieces if piece.is_set]
     is_unmeasured = any(atom.value(argument) and not atom.excess(argument) for atom, argument in sets)
-    return np.inf if is_unmeasured else violation(Instance(compiled, values), compiled.layout.pack(point))
+    is_unmeasured |= any(v._is_symmetric and np.abs(x - x.T).max() > 1e-9 * np.abs(x).max() for v, x in point.items())
+    compiled = compiled.as_written()
+    return np.inf if is_unmeasured else violation(Instance(compiled, values), compiled.pack(point))
 
 
 def _read(model: Model, x: Any) -> dict[Variable, Array]:

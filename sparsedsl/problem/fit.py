@@ -11,10 +11,12 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.model import no_default
 from ..errors import ModelError, check_version, counted, needing, some, warn
+from ..language.constraints import Constraint
 from ..language.expressions import Expression, Point
 from ..language.scalars import Values
 from ..language.terms import Term
 from ..structure.axis import Axis
+from .duals import by_id
 from .knots import Knots, Stretch, knots_of
 from .plan import Plan
 from .predictor import Predictor, predictor_of
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from .problem import Problem
     from .verify import Verification
 
-_STATE_VERSION = 2
+_STATE_VERSION = 3
 _SUMMARIES: dict[str, Callable[..., Any]] = {"groups": group_table, "segments": segments}
 
 
@@ -37,6 +39,7 @@ class Origin:
     values: Values
     point: Point
     tolerance: float  # the gap that counted as optimal
+    multipliers: Callable[[], Any] | None = None  # from the solver's own dual point
 
 
 class Fit:
@@ -120,6 +123,28 @@ class Fit:
             raise ModelError(f"{key!r} names {len(matches)} variables; the names are {names}. Pass the Variable.")
         return _unwrapped(self._values[matches[0]])
 
+    def dual(self, constraint: Constraint | Term) -> Any:
+        """The constraint's Lagrange multiplier, in its shape and with cvxpy's sign.
+
+        It is not negative for `<=` and `>=`. For `a == b`, it multiplies `a - b` in the Lagrangian. A `NormCone` has
+        one for each bound, and `Semidefinite` has a matrix.
+        """
+        found = self._duals.get(getattr(constraint, "_id", None) or id(constraint))
+        if found is None:
+            raise ModelError(
+                f"{constraint!r} is not one of the model's convex constraints. Pass the very object that the solve "
+                "was given. To get the multiplier of a set, write it as a constraint, as in w >= 0."
+            )
+        return _unwrapped(constraint._multiplier(found) if isinstance(constraint, Term) else found.copy())  # type: ignore[attr-defined]
+
+    @cached_property
+    def _duals(self) -> dict[int, Array]:
+        origin = self._solved("Finding the multipliers")
+        if not origin.problem._compiled.model.has_multipliers:
+            return {}
+        origin.problem._compiled.model.require_convex("dual()", "Call it on a convex model.")
+        return by_id((origin.multipliers or origin.problem._multipliers(origin.values, origin.point))())
+
     @property
     def support(self) -> list[Any]:
         """The rows of `coef` with a non-zero entry, as names where there are names."""
@@ -174,6 +199,30 @@ class Fit:
         if coef.ndim == 2:
             return pandas.DataFrame(coef, *self._labels, copy=True)
         return pandas.Series(coef.ravel(), *self._labels, name="coef", copy=True)
+
+    def graph(self, matrix: Expression | None = None) -> Any:
+        """A networkx graph with an edge for each non-zero off the diagonal of a symmetric `coef`, or of `matrix`.
+
+        The nodes have the variables' names, and an edge's `weight` is its entry.
+        """
+        import networkx as nx
+
+        values = np.asarray(self.coef if matrix is None else self[matrix])
+        if values.ndim != 2 or not np.array_equal(values, values.T):
+            raise ModelError("graph() needs a symmetric matrix, such as the coef of a PrecisionLoss. Pass one.")
+        if matrix is None:
+            names = self._labels[0]
+        else:
+            names = (
+                matrix._labels_on(0)
+                if self._origin is None
+                else self._origin.problem._compiled.model.domain(matrix).names(0)
+            )
+        axis, graph = Axis(len(values), names), nx.Graph()
+        graph.add_nodes_from(map(axis.name, range(len(values))))
+        edges = np.argwhere(np.triu(values, 1)).tolist()
+        graph.add_weighted_edges_from((axis.name(i), axis.name(j), float(values[i, j])) for i, j in edges)
+        return graph
 
     def plot(self, ax: Any = None) -> Any:
         """The fit on its model's first tree, groups or graph. It returns the axes."""
@@ -232,6 +281,8 @@ class Fit:
         for name in _SUMMARIES:
             with contextlib.suppress(ModelError):  # the model has no such penalty, or several
                 state["_summaries"][name] = self._summary(name, None)
+        is_at_hand = "_duals" in vars(self) or (self._origin is not None and self._origin.multipliers is not None)
+        state["_duals"] = self._duals if is_at_hand else None
         state["knots"] = None if self.knots is None else self.knots._parts
         predictor = None if self._predictor is None else vars(self._predictor)
         return {"version": _STATE_VERSION, "plan": vars(self.plan), "_predictor": predictor, **state}
@@ -241,6 +292,8 @@ class Fit:
         predictor = None if state["_predictor"] is None else Predictor(**state["_predictor"])
         vars(self).update({name: state[name] for name in (*_STORED, "_summaries")})
         vars(self).update(plan=Plan(**state["plan"]), _predictor=predictor, _origin=None)
+        if state.get("_duals") is not None:
+            self._duals = state["_duals"]
         if state.get("knots") is not None:
             self.knots = Knots(**state["knots"])
 

@@ -9,7 +9,7 @@ from ..arrays import Array
 from ..compiler.model import Model
 from ..errors import ModelError
 from ..language.constraints import Constraint
-from ..language.expressions import Variable
+from ..language.expressions import Expression, Variable
 from ..language.loss import Loss
 from ..language.terms import Term, leaves
 from ..losses.squared import SquaredLoss
@@ -23,7 +23,7 @@ from .problem import Params, Problem
 
 
 def solve(
-    objective: Term,
+    objective: Term | Expression,
     constraints: Iterable[Constraint] = (),
     *,
     params: Params = None,
@@ -38,15 +38,16 @@ def solve(
     callback: Callable[[Fit], Any] | None = None,
     **solver_options: Any,
 ) -> Fit:
-    """Minimise the objective. The status is "optimal" once `gap <= tol * objective + atol`.
+    """Minimise the objective. The status is "optimal" once `gap <= tol * abs(objective) + atol`.
 
     Args:
-        objective: a sum of losses and penalties.
+        objective: a sum of losses, penalties and scalar affine expressions.
         constraints: comparisons of affine expressions, and bounds on terms such as `L1() <= t`.
         params: values by `Parameter` or by its name.
         solver: a solver's name. "auto" takes the first on the ladder that suits the model.
         tol: the gap to reach, relative to the objective; also the largest violation.
         atol: by default 1e-12 times the loss with only the intercept fitted, and at least the rounding error.
+            Where terms cancel, it is at least 1e-12 times the sum of their magnitudes.
         max_iter: counts gradient steps or coordinate passes.
         time_limit: in seconds.
         warm_start: a `Fit`, an array of coefficients, or a mapping from variables to arrays.
@@ -68,14 +69,15 @@ def solve(
     )
 
 
-def explain(objective: Term, constraints: Iterable[Constraint] = (), *, params: Params = None) -> Plan:
+def explain(objective: Term | Expression, constraints: Iterable[Constraint] = (), *, params: Params = None) -> Plan:
     """The structure found, the rewrites made, and the solver chosen. It solves nothing."""
     return Problem(objective, constraints)._plan_at(params)
 
 
 def value(term: Term, x: Any, *, params: Params = None) -> float:
     """A term at an array, or at a mapping from variables to arrays. A missing intercept is 0."""
-    model = Model(term, spare=None if isinstance(x, Mapping) else _variable_like(x, "x"))
+    model = Model(term, spare=(spare := None if isinstance(x, Mapping) else _variable_like(x, "x")))
+    model = Model(term, spare=spare, given=model.values(params)) if model.data else model
     point, values = completed(model, read_point(model, x, "x")), model.values(params)
     if any(piece.is_set and piece.function.value(piece.argument(point)) for piece in model.pieces):
         return np.inf

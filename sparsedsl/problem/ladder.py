@@ -7,6 +7,7 @@ from ..solvers.batch.solver import Batch
 from ..solvers.classical import CLASSICAL
 from ..solvers.coordinate import Coordinate
 from ..solvers.direct import Direct
+from ..solvers.graphical import Graphical
 from ..solvers.greedy import GREEDY
 from ..solvers.interior import Interior
 from ..solvers.primal_dual import PrimalDual
@@ -20,6 +21,7 @@ from .conic.solver import Conic
 _RUNGS = (
     Workers(),
     Direct(),
+    Graphical(),
     Batch(),
     Coordinate(),
     Proximal(),
@@ -42,6 +44,8 @@ def checked_name(name: str) -> str:
 def refusal(solver: Solver, form: Form) -> str | None:
     if form.limits and not solver.takes_limits:
         return "a bound on a count is not convex"
+    if form.is_tilted and not solver.takes_tilt:
+        return "it takes no linear term"
     if not isinstance(solver, Workers) and (reason := why_not_on_client(form)):
         return reason
     return solver.refusal(form) or (form.design.why_not_copied() if solver.copies_design else None)

@@ -11,6 +11,7 @@ from ..compiler.layout import plain_design
 from ..compiler.model import Model
 from ..errors import ModelError, some, warn
 from ..language.loss import Loss, as_offset
+from ..losses.precision import PrecisionLoss
 from ..storage.design import Identity, Ones
 from ..storage.labels import Labels, aligned, as_frame, in_order, order_of
 from ..storage.reading import as_design, as_real
@@ -88,7 +89,7 @@ def _is_blank(X: Any, width: int) -> bool:
 def predictor_of(model: Model) -> Predictor | None:
     """None unless one loss is `X @ w`, with or without an intercept."""
     losses = [loss for loss in model.losses if loss._coef is not None] or model.losses
-    if len(losses) != 1:
+    if len(losses) != 1 or isinstance(losses[0], PrecisionLoss):
         return None
     loss = losses[0]
     n, k = loss._targets.shape

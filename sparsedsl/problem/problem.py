@@ -20,8 +20,9 @@ from ..kernels.threads import limit_threads
 from ..language import formula
 from ..language.constraints import Constraint
 from ..language.data_term import RowSum
-from ..language.expressions import Point
+from ..language.expressions import Expression, Point
 from ..language.formula import Formula, Printable
+from ..language.scalars import Multiplier, Parameter, Scalar, Values
 from ..language.terms import Term
 from ..solvers.monitor import Monitor
 from .as_cvxpy import as_cvxpy
@@ -65,7 +66,11 @@ def _check_own_terms(model: Model) -> None:
 class Problem(Printable):
     """An objective and its constraints. It can be solved from several threads at once."""
 
-    def __init__(self, objective: Term, constraints: Iterable[Constraint] = (), *, solver: str = "auto") -> None:
+    _constant: Scalar | float = 0.0  # that cvxpy's objective has, beside these terms
+
+    def __init__(
+        self, objective: Term | Expression, constraints: Iterable[Constraint] = (), *, solver: str = "auto"
+    ) -> None:
         self._solver = checked_name(solver)
         self._compiled = Compiled(Model(objective, constraints))
         _check_own_terms(self._compiled.model)
@@ -74,8 +79,7 @@ class Problem(Printable):
 
     def __getstate__(self) -> dict[str, Any]:
         """The model as written, so that the compiler's classes are free to change."""
-        model = self._compiled.model
-        return {"version": _STATE_VERSION, "model": (model.objective, model.constraints), "_solver": self._solver}
+        return {"version": _STATE_VERSION, "model": self._compiled.model.written, "_solver": self._solver}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(self, state.get("version", 0), _STATE_VERSION)
@@ -89,6 +93,18 @@ class Problem(Printable):
         vars(twin).update(vars(self))
         return twin
 
+    def _at(self, params: Params, varied: Mapping[Parameter, float] | None = None) -> "Problem":
+        """With the values of the parameters that stand for data. `varied` has stand-ins for some others."""
+        model = self._compiled.model
+        return self._given(model.values({**(params or {}), **varied} if varied else params)) if model.data else self
+
+    def _given(self, values: Values) -> "Problem":
+        if not (model := self._compiled.model).data or model.is_given:
+            return self
+        twin = object.__new__(Problem)
+        twin._solver, twin._compiled = self._solver, self._compiled.given(values)
+        return twin
+
     @cached_property
     def plan(self) -> Plan:
         """For the parameters' defaults; where one has none, for the model's structure."""
@@ -97,14 +113,16 @@ class Problem(Printable):
     def _plan_at(self, params: Params) -> Plan:
         model = self._compiled.model
         known = params is not None or all(parameter.value is not None for parameter in model.parameters)
-        return self._plan(route_for(self._compiled, model.values(params) if known else None, self._solver))
+        values = model.values(params) if known else None
+        problem = self if values is None else self._given(values)
+        return problem._plan(route_for(problem._compiled, values, self._solver))
 
     def _plan(self, route: AnyRoute) -> Plan:
         return replace(route.plan(repr(self)), unlocks=unlocks(self._compiled.model))
 
     def to_cvxpy(self, params: Params = None) -> Any:
         """The model as a `cvxpy.Problem`, whose variables have the same names."""
-        return as_cvxpy(self._compiled.model, self._compiled.model.values(params))[0]
+        return as_cvxpy(self._at(params)._compiled.model, self._compiled.model.values(params))[0]
 
     def solve(
         self,
@@ -132,8 +150,8 @@ class Problem(Printable):
             callback=callback,
             **options,
         )
-        route = route_for(self._compiled, self._compiled.model.values(params), self._solver)
-        return self._solve(route, warm_start, settings, started)
+        problem = self._given(values := self._compiled.model.values(params))
+        return problem._solve(route_for(problem._compiled, values, self._solver), warm_start, settings, started)
 
     def _solve(self, route: AnyRoute, warm_start: Any, settings: Settings, started: float) -> Fit:
         monitor, line, callback = settings.monitor(started), ProgressLine(settings.progress), settings.callback
@@ -152,6 +170,7 @@ class Problem(Printable):
             line.show(history[-1])
             return callback is not None and bool(callback(self._fit(route, monitor, started, history)))
 
+        monitor.constant = Multiplier.of(self._constant).evaluate(route.values or {})
         monitor.on_record, monitor.is_watched = on_record, callback is not None
         with limit_threads(settings.threads), np.errstate(all="ignore"), contextlib.closing(line):
             route.run(self._start(warm_start, monitor), monitor, settings.options)
@@ -201,7 +220,13 @@ class Problem(Printable):
             instance = route.instance if isinstance(route, Route) else Instance(compiled, values)
             missed = min(missed, violation(instance, best.x))
         return Fit(
-            Origin(self, values, point, monitor.target(best)),
+            Origin(
+                self,
+                values,
+                point,
+                monitor.target(best),
+                route.multipliers(monitor) if compiled.model.has_multipliers and not compiled.limits else None,
+            ),
             partial(self._plan, route),
             objective=float(best.objective),
             gap=float(monitor.gap),
@@ -215,11 +240,20 @@ class Problem(Printable):
             _solver=route.name,
         )
 
+    def _multipliers(self, values: Values, point: Point) -> Callable[[], Any]:
+        """For an answer whose solver kept no dual point, from a solve that starts there."""
+        for solver in (self._solver, "interior", "splitting"):
+            with contextlib.suppress(ModelError):  # that solver refuses the model
+                route, settings = route_for(self._compiled, values, solver), Settings(tol=1e-8, progress=False)
+                if found := self._solve(route, point, settings, time.perf_counter())._solved("dual()").multipliers:
+                    return found
+        raise ModelError("No solver found this model's multipliers. They need each term's conjugate.")
+
     def _formula(self) -> Formula:
-        model = self._compiled.model
-        text, latex, _ = formula.fill("minimise <f>", r"\text{minimise } <f>", f=model.objective._formula())
-        shown = [constraint._formula() for constraint in model.constraints[:4]]
-        shown += [Formula("...", r"\dots")] * (len(model.constraints) > 4)
+        objective, constraints = self._compiled.model.written
+        text, latex, _ = formula.fill("minimise <f>", r"\text{minimise } <f>", f=objective._formula())
+        shown = [constraint._formula() for constraint in constraints[:4]]
+        shown += [Formula("...", r"\dots")] * (len(constraints) > 4)
         if shown:
             text += "\nsubject to " + ", ".join(constraint.text for constraint in shown)
             latex += r"\quad \text{subject to } " + r",\ ".join(constraint.latex for constraint in shown)

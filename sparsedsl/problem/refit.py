@@ -12,15 +12,15 @@ from ..atoms.base import Atom
 from ..atoms.convexity import is_users
 from ..atoms.opaque import Opaque
 from ..atoms.separable import Separable
-from ..compiler.model import Model, Piece, standardised
+from ..compiler.model import Model, Piece, as_seen
 from ..errors import ModelError
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.expressions import Expression, Point, only_picks
-from ..language.linear_maps import Gather, Mix, through
+from ..language.linear_maps import Gather, through
 from ..language.loss import Loss
 from ..language.penalty import Penalty
 from ..language.scalars import Values
-from ..language.terms import Term, leaves
+from ..language.terms import Linear, Term, leaves
 from ..structure.axis import Domain
 from ..structure.ties import Ties, independent
 
@@ -47,13 +47,15 @@ def unpenalised(model: Model, point: Point, values: Values) -> tuple[Term, list[
     bounded = [(own, b.bound.evaluate(values)) for b in model.budgets.values() if (own := _losses(b.term, values))]
     constraints: list[Constraint] = [c for c in model.constraints if isinstance(c, AffineConstraint)]
     constraints += [Budget(_total(own), bound) for own, bound in bounded if losses]
+    constraints += [budget for budget in model.budgets.values() if budget.term._is_linear]
     terms = losses or [loss for own, _ in bounded for loss in own]
     if not terms:
         raise ModelError("refit() minimises the losses without the penalties, and this model has no loss.")
+    terms += [m.evaluate(values) * term for m, term in leaves(model.objective) if isinstance(term, Linear)]
     for piece in model.pieces:
         if piece.is_set and isinstance(source := piece.source, Penalty):
             terms.append(_Kept(piece.function, piece.expression, source.notation if source.is_set else _ZEROS))
-    shaping = [p for p in model.pieces if p.is_set or (isinstance(p.function, Atom) and p.multiplier.evaluate(values))]
+    shaping = [p for p in model.pieces if p.is_set or (p.sees_scale and p.multiplier.evaluate(values))]
     zeros = {variable: np.zeros(variable.shape, bool) for variable in model.variables}
     for piece in shaping:
         if (positions := _picked(piece.expression)) is not None:
@@ -63,7 +65,7 @@ def unpenalised(model: Model, point: Point, values: Values) -> tuple[Term, list[
     rng = np.random.default_rng(0)
     flipped = {variable: value * rng.choice([-1, 1], value.shape) for variable, value in point.items()}
     rows = [(piece, _vanishing(piece, point, zeros, flipped)) for piece in shaping if not piece.is_set]
-    constraints += [matrix @ _as_seen(piece.expression) == 0 for piece, matrix in rows if matrix.shape[0]]
+    constraints += [matrix @ as_seen(piece.expression) == 0 for piece, matrix in rows if matrix.shape[0]]
     return _total(terms), constraints
 
 
@@ -139,13 +141,3 @@ def _held_ties(atom: Atom, x: Array) -> Ties:
     held += [run for run in runs if len(run) > 1 and has_kink(run[::2]) and not has_kink(run)]
     tails, heads = np.concatenate([run[:-1] for run in held]), np.concatenate([run[1:] for run in held])
     return tails, heads, np.sign(flat[tails]) * np.sign(flat[heads])
-
-
-def _as_seen(expression: Expression) -> Expression:
-    """Flattened, and of the standardised values that a penalty sees and a constraint does not."""
-    parts = []
-    for variable, chain in expression._parts:
-        if variable._scale is not None:
-            chain = (Mix(sp.diags_array(standardised(variable, np.ones(variable.shape)).ravel(), format="csr")), *chain)
-        parts.append((variable, chain))
-    return Expression((expression.size,), tuple(parts), expression._constant, expression._formula())

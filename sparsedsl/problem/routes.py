@@ -1,6 +1,6 @@
 """The way from a compiled model to its answer: one solver, a search on prices around it, or one route a block."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,21 +12,26 @@ from ..certificate.gap import Evaluation
 from ..certificate.separation import warn_if_unattained
 from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
+from ..compiler.multipliers import Multipliers, OfBlocks
 from ..compiler.violation import violation
-from ..errors import ModelError, warn
+from ..errors import ModelError, SolveError, Unbounded, warn
 from ..form.form import Form
 from ..language.expressions import Point
 from ..language.scalars import Values
+from ..losses.length import Length
 from ..size_limits import why_too_large
 from ..solvers.monitor import Monitor
 from ..solvers.start import null_fit
 from ..solvers.workers.remote import fits_client
 from .conic.solver import solve_conic
+from .duals import multipliers_of
 from .ladder import LADDER, choose, passed_over, refusal
 from .plan import Plan
 from .reductions.budgets import BudgetSearch
 from .reductions.free_columns import FreeColumns
 from .reductions.majorisation import MajorisedRoute
+from .reductions.recession import Recession
+from .reductions.scale_search import Run, search_scale, with_squares
 from .settings import solver_options
 
 Options = Mapping[str, Any]
@@ -39,14 +44,15 @@ class Route:
 
     def __init__(self, compiled: Compiled, values: Values | None, asked: str) -> None:
         self.compiled, self.values, self.asked = compiled, values, asked
-        self.form = compiled.form(None) if values is None or compiled.model.budgets else self.instance.form
+        self.form = compiled.form(None) if values is None or compiled.budgets else self.instance.form
         remedy = "Move some bounded terms into the objective"
-        self._crowded = why_too_large("budgets", len(compiled.model.budgets), "the search on prices", remedy)
+        self._crowded = why_too_large("budgets", len(compiled.budgets), "the search on prices", remedy)
         if self._crowded and asked != "cvxpy" and (asked != "auto" or refusal(LADDER["cvxpy"], self.form)):
             raise ModelError(f"Only cvxpy could solve this model: {self._crowded}.")
-        self.solver = choose(self.form, "cvxpy" if self._crowded else asked)
+        self._seen = with_squares(self.form)  # by the solver
+        self.solver = choose(self._seen, "cvxpy" if self._crowded else asked)
         self.name = self.solver.name
-        if compiled.model.budgets and not self.solver.is_precise:
+        if compiled.budgets and not self.solver.is_precise:
             raise ModelError(
                 f"The {self.name} solver cannot solve this model: it converges too slowly for the search on a bound's "
                 "price. Add the bounded term to the objective, or use solver='auto'."
@@ -54,7 +60,7 @@ class Route:
 
     @cached_property
     def rejected(self) -> dict[str, str]:
-        reasons = passed_over(self.form, self.asked, self.solver)
+        reasons = passed_over(self._seen, self.asked, self.solver)
         return dict.fromkeys(reasons, self._crowded) if self._crowded else reasons
 
     @cached_property
@@ -67,8 +73,10 @@ class Route:
         return FreeColumns(self.form)
 
     def plan(self, formula: str) -> Plan:
-        compiled, method = self.compiled, self.solver.method(self.form)
-        if compiled.model.budgets and self.name != "cvxpy":
+        compiled, method = self.compiled, self.solver.method(self._seen)
+        if self._seen is not self.form and self.name != "cvxpy":
+            method += "; inside a search on the residual's length"
+        if compiled.budgets and self.name != "cvxpy":
             method += "; inside a search on the budgets' prices"
         return Plan(formula, compiled.structure(self.form), compiled.rewrites(), self.name, method, self.rejected)
 
@@ -76,8 +84,9 @@ class Route:
         compiled, form = self.compiled, self.instance.form
         compiled.check_bounds()
         x, monitor.least_atol = null_fit(form)
-        if own := {variable: value for variable, value in given.items() if variable in compiled.layout.rows}:
-            x = compiled.layout.pack(compiled.point(x) | own)
+        own = {variable: value for variable, value in given.items() if variable in compiled.variables}
+        if starts := {v: value for loss in compiled.model.losses for v, value in loss._start().items()} | own:
+            x = compiled.pack(compiled.point(x) | starts)
         penalty = form.penalty
         if penalty.opaque and all(placed.atom.has("prox") for placed in penalty.opaque) and penalty.value(x) == np.inf:
             x = penalty.prox(x, 1.0)  # into the domain of a barrier
@@ -103,9 +112,32 @@ class Route:
                 warn(f"Solving with cvxpy, which is slower and gives no exact zeros, because {reason}.")
             solve_conic(instance, x, monitor)
         elif instance.budgets:
-            BudgetSearch(instance, partial(self._run_priced, options), monitor).solve(x)
+            self._search_prices(instance, x, monitor, options)
         else:
-            self._run_solver(instance.form, x, monitor, options)
+            self._run_form(partial(self._run_solver, options=options), instance.form, x, monitor)
+
+    def _search_prices(self, instance: Instance, x: Array, monitor: Monitor, options: Options) -> None:
+        try:
+            BudgetSearch(instance, partial(self._run_form, partial(self._run_priced, options)), monitor).solve(x)
+        except Unbounded:  # at some prices, which says nothing of the model
+            if reason := refusal(LADDER["cvxpy"], self.form):
+                raise SolveError(f"The model is unbounded at some price of its budgets, and {reason}.") from None
+            warn("Solving with cvxpy, which gives no exact zeros, because a budget is all that stops a linear term.")
+            self.name, self.solver, monitor.status = "cvxpy", LADDER["cvxpy"], "running"
+            solve_conic(instance, x, monitor)
+
+    def _run_form(self, run: Run, form: Form, x: Array, monitor: Monitor) -> None:
+        if form.is_tilted:
+            recession, on_record = Recession(form, monitor), monitor.on_record
+            monitor.on_record = lambda _: recession.look() or on_record(monitor)  # type: ignore[func-returns-value]
+        if isinstance(form.loss, Length):
+            search_scale(form, x, monitor, run)
+            if monitor.status == "running":
+                choose(form, "auto").run(form, monitor.best.x, monitor)
+        else:
+            run(form, x, monitor)
+        if form.is_tilted and monitor.status in ("running", "converged"):
+            recession.look(is_last=True)
 
     def _run_solver(self, form: Form, x: Array, monitor: Monitor, options: Options) -> None:
         self.solver.run(form, x, monitor, **options)
@@ -115,6 +147,10 @@ class Route:
         keeps = self.asked != "auto" and self.solver.refusal(form) is None
         solver = self.solver if keeps else choose(form, "auto")
         solver.run(form, x, monitor, **(options if solver is self.solver else solver.defaults))
+
+    def multipliers(self, monitor: Monitor) -> Callable[[], Multipliers] | None:
+        assert self.values is not None
+        return None if monitor.distortion else multipliers_of(self.compiled, self.values, monitor)
 
 
 class SplitRoute:
@@ -139,7 +175,9 @@ class SplitRoute:
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         atol = None if monitor.atol is None else monitor.atol / len(self.routes)
-        inners = [Monitor(monitor.tol, atol, monitor.max_iter, monitor.deadline) for _ in self.routes]
+        starts = {v: value for loss in self.compiled.model.losses for v, value in loss._start().items()}
+        given = self.compiled.rewriting.reduced({**starts, **given})
+        self._inners = inners = [Monitor(monitor.tol, atol, monitor.max_iter, monitor.deadline) for _ in self.routes]
         takers = {name for route in self.routes for name in route.solver.defaults}
 
         def record(provisional: bool) -> bool:
@@ -162,6 +200,11 @@ class SplitRoute:
             monitor.status, monitor.trusts_start = "running", True
         record(provisional=False)
 
+    def multipliers(self, monitor: Monitor) -> Callable[[], Multipliers] | None:
+        found = [route.multipliers(inner) for route, inner in zip(self.routes, self._inners, strict=True)]
+        assert self.values is not None
+        return partial(OfBlocks, self.compiled, self.values, list(filter(None, found))) if all(found) else None
+
     def _joined(self, inners: list[Monitor]) -> Evaluation:
         bests = [inner.best for inner in inners]
         points = [route.compiled.point(best.x) for route, best in zip(self.routes, bests, strict=True)]
@@ -171,6 +214,7 @@ class SplitRoute:
             x=self.compiled.layout.pack({variable: value for point in points for variable, value in point.items()}),
             objective=sum(best.objective for best in bests),
             bound=sum(inner.bound for inner in inners),
+            size=sum(best.size for best in bests),
             rounding=sum(best.rounding for best in bests),
             residual=np.inf if is_bounded else sum(min(inner.gap, inner.best.residual) for inner in inners),
             violation=max(best.violation for best in bests),

@@ -16,6 +16,7 @@ from ..form.form import Form
 from ..kernels.threads import limit_threads
 from ..language.expressions import Point
 from ..language.scalars import Sweep
+from ..losses.length import Length
 from ..solvers import tuning
 from ..solvers.monitor import Monitor
 from ..solvers.path.answers import Answers, Stretch
@@ -75,6 +76,10 @@ class Proven:
 def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[str, Any]) -> Iterator[Fit | Proven]:
     """The points in order, each started from the one before. `options` are those of a solve."""
     settings, started = Settings(progress=False, **options), time.perf_counter()
+    if sweep.parameter in problem._compiled.model.data:
+        for place in range(len(sweep)):
+            yield (start := problem.solve(params=sweep[place], warm_start=start, progress=False, **options))
+        return
     for route, count in _routes_along(problem, sweep, settings):
         if isinstance(route, Proven):
             yield (start := route)
@@ -107,7 +112,7 @@ def _along_a_bound(problem: Problem, sweep: Sweep, settings: Settings) -> Iterat
     is_plain = isinstance(route, Route) and route.name == "coordinate" and settings.callback is None and len(sweep) > 2
     if isinstance(route, Route) and is_plain and has_priced_path(route.instance, sweep):
         solver_options(route.solver, settings.options)
-        (budget,), deadline = compiled.model.budgets.values(), started + settings.time_limit
+        (budget,), deadline = compiled.budgets.values(), started + settings.time_limit
         with limit_threads(settings.threads), blas_threads_for(route.form), np.errstate(all="ignore"):
             search = BudgetPath(route.instance, monitor, lambda: time.perf_counter() >= deadline)
             answers = search.solve(sweep.of(budget.bound), route.start({}, monitor))
@@ -128,12 +133,16 @@ def _routes_along(problem: Problem, sweep: Sweep, settings: Settings) -> Iterato
         route = None
         for place in places:
             yield (route := MajorisedRoute(compiled, sweep[place], partial(route_for, asked=asked), route)), 1
-    elif compiled.model.budgets:
+    elif compiled.budgets:
         yield from _along_a_bound(problem, sweep, settings)
-    elif compiled.limits or (asked == "auto" and independent_blocks(compiled)):
+    elif compiled.limits or _has_length(compiled) or (asked == "auto" and independent_blocks(compiled)):
         yield from ((route_for(compiled, sweep[place], asked), 1) for place in places)
     else:
         yield from ((StretchRoute(compiled, stretch, asked), len(stretch)) for stretch in compiled.stretches(sweep))
+
+
+def _has_length(compiled: Compiled) -> bool:
+    return any(isinstance(uses[0].function, Length) for uses in compiled.losses)
 
 
 class StretchRoute(Route):
@@ -157,7 +166,12 @@ class StretchRoute(Route):
         return self._x
 
     def _compress(self, tol: float) -> None:
-        if self.asked == "auto" and self.name != "cvxpy" and compression_pays(self.form, len(self.sweep)):
+        if (
+            self.asked == "auto"
+            and self.name != "cvxpy"
+            and not self.form.is_tilted
+            and compression_pays(self.form, len(self.sweep))
+        ):
             with blas_threads_for(self.form):
                 form, distortion = compressed(self.form)
             if distortion < min(tol / 30, 1e-8):

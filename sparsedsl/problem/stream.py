@@ -120,7 +120,7 @@ class Stream:
     ) -> Memory:
         if start is not None:
             pairs = zip((loss.coef, loss.intercept), start, strict=True)
-            x = compiled.layout.pack({v: np.reshape(value, v.shape) for v, value in pairs if v is not None})
+            x = compiled.pack({v: np.reshape(value, v.shape) for v, value in pairs if v is not None})
         elif form.loss.has_asymptotes or loss.classes is not None:
             x = np.zeros(form.shape)  # a few rows of one class, or of zero counts, would send the intercept to infinity
         else:

@@ -32,6 +32,7 @@ def _penalties(model: Model, given: Any) -> list[Penalty]:
     own = {id(term): term for term in _terms(model) if isinstance(term, Penalty)}
     if given is None:
         return list(own.values())
+    own = {id(term._written or term): term for term in own.values()}
     wanted = dict.fromkeys(id(term) for _, term in leaves(given)) if isinstance(given, Term) else {id(given): None}
     if not wanted.keys() <= own.keys():
         raise ModelError(f"{given!r} is not a penalty of this model. Pass the very object that the model holds.")

@@ -56,7 +56,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     except SolveError:  # it is a disagreement, and on badly scaled data most likely cvxpy's mistake
         solved = False
     found = {v: np.reshape(own.value, v.shape) for v, own in variables.items() if solved and own.value is not None}
-    x = instance.form.penalty.project(compiled.layout.pack(found))
+    x = instance.form.penalty.project(compiled.pack(found))
     evaluation = Certificate(instance.form).evaluate(x)
     evaluation.objective, evaluation.violation = (
         compiled.model.total(compiled.point(x), origin.values),

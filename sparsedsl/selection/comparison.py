@@ -125,7 +125,7 @@ def cross_check(
     tol = Settings(**limits, max_iter=max_iter).tol
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ModelError(f"seed must be a non-negative whole number, not {seed!r}.")
-    problem = Problem(objective, constraints)
+    problem = Problem(objective, constraints)._at(params)
     problem._compiled.model.require_convex_loss("cross_check", "Solvers may rightly end at different points.")
     values = problem._compiled.model.values(params)
     fits: dict[str, Fit] = {}

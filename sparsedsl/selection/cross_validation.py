@@ -78,6 +78,8 @@ def cross_validate(
     axes = _checked_grid(model, grid, lam)
     fixed = fixed_values(model, params, [lam, *axes])
     settings = [fixed | dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
+    problem = problem._at(settings[0], {lam: 1.0})
+    model = problem._compiled.model
     if metric is not None and not callable(metric):
         raise ModelError(f"metric must be a function metric(fit, X, y), not {metric!r}.")
     scorer = partial(held_out_loss, model.losses) if metric is None else partial(held_out_metric, metric, model.losses)

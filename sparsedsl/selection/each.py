@@ -14,6 +14,7 @@ from ..compiler.model import Model
 from ..errors import ModelError, check_version, some
 from ..form.form import Form
 from ..kernels.threads import limit_threads
+from ..language.binding import data_parameters
 from ..language.constraints import Budget, Constraint
 from ..language.data_term import RowSum
 from ..language.loss import Loss
@@ -90,6 +91,8 @@ class _Family:
         self.offset = None if offset is None else offset.reshape(self.data.shape)
         self.first, model = self.model_of(0)
         self.compiled = Compiled(Model(model, self.constraints))
+        if data := self.compiled.model.data or data_parameters(self.loss, ()):
+            raise ModelError(f"solve_each takes no parameter for data, such as {data}. Put its value in the model.")
         self.compiled.check_bounds()
         self.values = self.compiled.model.values(params)
         factor = sum(multiplier.evaluate(self.values) for multiplier, term in self.terms if term is self.loss)
@@ -123,7 +126,7 @@ class _Family:
     def solve(self, x: Array, settings: Settings) -> Solutions:
         limits, count = settings.monitor(time.perf_counter()), len(x)
         answers = None
-        if not self.compiled.model.budgets and FreeColumns(self.new_form()).span is None:
+        if not self.compiled.budgets and FreeColumns(self.new_form()).span is None:
             answers = solve_together(self.new_form, self.scaled, self.offset, x, limits)
         if answers is None:
             found = self._unpacked(x, np.empty(count), np.empty(count), np.empty(count, "U11"))

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..atoms import Bounds, Differences, GroupNorms, Magnitudes, Squares
+from ..atoms.entrywise import Slopes
 from ..atoms.opaque import Opaque
 from ..compiler.compiled import Compiled
 from ..compiler.latent import lowered
@@ -41,8 +42,10 @@ class Freedom:
         model.require_convex("Counting degrees of freedom", "Use cross_validate.")
         if any(isinstance(piece.function, DataTerm) and piece.price is not None for piece in model.pieces):
             raise unknown("the model bounds a loss")
-        if not (form.loss.shape[0] and (form.loss.has("curvature") or _is_polygonal(form.loss))):
-            raise unknown(f"{form.loss.name} has no curvature" if form.loss.name else "the model has no loss")
+        if self.compiled.budgets.keys() != model.budgets.keys():
+            raise unknown("the model has a budget beside a linear term")
+        if not (model.losses and (form.loss.has("curvature") or _is_polygonal(form.loss))):
+            raise unknown(f"{form.loss.name} has no curvature" if model.losses else "the model has no loss")
         self.terms = list(_terms(self.compiled))
         for piece, atom, *_ in self.terms:
             if isinstance(atom, Opaque) and not (atom.has("prox") and _has_opaque_apart(form)):
@@ -51,14 +54,14 @@ class Freedom:
 
     def of(self, fit: Fit) -> float:
         compiled, values = self.compiled, fit._solved("select").values
-        form = compiled.form(values, [1.0] * len(compiled.model.budgets))
-        is_plain = not (form.couplings or form.penalty.opaque or compiled.model.budgets) and form.loss.has("curvature")
+        form = compiled.form(values, [1.0] * len(compiled.budgets))
+        is_plain = not (form.couplings or form.penalty.opaque or compiled.budgets) and form.loss.has("curvature")
         is_exact = is_plain and self.problem._solver in ("auto", "coordinate", "proximal", "direct")
         if not is_exact:  # the zeros of a linear map show only as small numbers, and slopes are read off the fit
             fit = self._sharpened(fit)
         prices = self._prices(fit)
         form = compiled.form(values, list(prices.values())) if prices else form
-        x, face = compiled.layout.pack(fit._solved("select").point), Face(math.prod(form.shape))
+        x, face = compiled.pack(fit._solved("select").point), Face(math.prod(form.shape))
         z, typical = form.predictions(x), 0.0 if is_exact else _typical_size(form, x)
         normals = {price: np.zeros(x.size) for price, level in prices.items() if level}
         for piece, atom, shape, matrix, offset in self.terms:
@@ -133,7 +136,7 @@ def _pull(form: Form, x: Array, z: Array) -> Array:
 def _terms(compiled: Compiled) -> Iterator[tuple[Piece, Any, tuple[int, ...], Any, Array]]:
     """Each penalty and set as an atom of `matrix @ x + offset`."""
     layout = compiled.layout
-    plain, on_parts = lowered(compiled.model.pieces, layout.hidden)
+    plain, on_parts = lowered(compiled.solved.pieces, layout.hidden)
     for piece, parts in on_parts:
         positions = layout.placement_of_parts(parts).positions
         matrix = Gather(positions.ravel(), math.prod(layout.shape)).matrix
@@ -144,7 +147,7 @@ def _terms(compiled: Compiled) -> Iterator[tuple[Piece, Any, tuple[int, ...], An
             atom, expression = unwrapped(atom.composed(expression.shape), expression)
         if isinstance(atom, Magnitudes | Squares | Bounds | GroupNorms | Opaque):
             yield piece, atom, expression.shape, layout.matrix(expression, piece.sees_scale), constant_of(expression)
-        elif not isinstance(atom, DataTerm):
+        elif not isinstance(atom, DataTerm | Slopes):
             raise unknown(f"{type(piece.source).__name__} does not say where it is smooth")
 
 

@@ -40,7 +40,8 @@ def lambda_max(
     """
     problem = Problem(objective, constraints)
     lam = find_parameter(problem._compiled.model, lam, "lam")
-    return _largest(problem, lam, fixed_values(problem._compiled.model, params, [lam]))[0]
+    fixed = fixed_values(problem._compiled.model, params, [lam])
+    return _largest(problem._at(fixed, {lam: 1.0}), lam, fixed)[0]
 
 
 def default_values(

@@ -13,7 +13,7 @@ from ..language.scalars import Parameter
 from ..storage.reading import as_finite
 
 
-def find_parameter(model: Model, key: Any, what: str) -> Parameter:
+def find_parameter(model: Model, key: Any, what: str, may_be_data: bool = False) -> Parameter:
     """From the parameter or its name."""
     if not isinstance(key, Parameter | str):
         raise ModelError(f"{what} must be a Parameter of the model, not {key!r}. Make one with Parameter('lam').")
@@ -23,6 +23,9 @@ def find_parameter(model: Model, key: Any, what: str) -> Parameter:
             f"{what} is {key!r}, which is not exactly one of the model's parameters: "
             f"{some(model.parameters) or 'it has none'}. Pass the same Parameter that scales a term."
         )
+    if matches[0].shape or (matches[0] in model.data and not may_be_data):
+        remedy = "Give its values to Problem.solve in a loop" if matches[0].shape else "Use path with values="
+        raise ModelError(f"{what} is {key!r}, which stands for data and so cannot be varied here. {remedy}.")
     return matches[0]
 
 

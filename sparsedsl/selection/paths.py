@@ -61,8 +61,9 @@ def path(
     """
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
     model = problem._compiled.model
-    lam = find_parameter(model, lam, "lam")
+    lam = find_parameter(model, lam, "lam", may_be_data=values is not None)
     fixed = fixed_values(model, params, [lam])
+    problem = problem if lam in model.data else problem._at(fixed, {lam: 1.0})
     with WarningOnce() as notices:
         if values is None:
             with limit_threads(threads):
@@ -96,7 +97,11 @@ class _Packed:
     @classmethod
     def of(cls, fit: Fit) -> "_Packed":
         origin, report = fit._solved("A path"), {name: getattr(fit, name) for name in _REPORTED}
-        return cls(_packed_values(fit), report, partial(_live_fit, replace(origin, point={}), list(origin.point)))
+        return cls(
+            _packed_values(fit),
+            report,
+            partial(_live_fit, replace(origin, point={}, multipliers=None), list(origin.point)),
+        )
 
     def __len__(self) -> int:
         return 1

@@ -53,7 +53,7 @@ def stability(
         n_jobs: how many solves run at once, on threads; by default one a core.
         as_solve: the options of `solve`.
     """
-    problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
+    problem, threads = Problem(objective, constraints, solver=solver)._at(params), checked_threads(n_threads)
     model, workers = problem._compiled.model, job_count(n_jobs, threads, problem._compiled.layout)
     count, share = positive_count("resamples", resamples), as_number(fraction)
     variables, values = _counted_variables(model), model.values(params)

@@ -56,7 +56,7 @@ class Search:
     def __init__(self, problem: Problem, values: Values, boost: Parameter) -> None:
         self.problem, self.compiled, self.boost = problem, problem._compiled, boost
         self.values = {**values, boost: 1.0}
-        self.form = within_reach(self.compiled.form(self.values, [0.0] * len(self.compiled.model.budgets)))
+        self.form = within_reach(self.compiled.form(self.values, [0.0] * len(self.compiled.budgets)))
         live = [piece for piece in self.compiled.model.pieces if piece.is_set or piece.multiplier.evaluate(self.values)]
         self.norms = [piece for piece in live if is_scaled(piece, boost)]
         self.others = [piece for piece in live if not is_scaled(piece, boost)]
@@ -69,7 +69,7 @@ class Search:
     def _has_unique_multipliers(self) -> bool:
         """Whether the norms are one coupling with independent rows, as a trend filter is, and all else is smooth."""
         form, is_smooth = self.form, all(isinstance(piece.function, DataTerm | Squares) for piece in self.others)
-        if len(form.couplings) != 1 or self.compiled.model.budgets or form.penalty.has_prox_part or not is_smooth:
+        if len(form.couplings) != 1 or self.compiled.budgets or form.penalty.has_prox_part or not is_smooth:
             return False
         coupling = form.couplings[0]
         if not (form.loss.shape[0] and form.loss.has("gradient") and coupling.has_matrix and fits_client(form)):
@@ -97,7 +97,7 @@ class Search:
             top = self._solve(2 * level, _TIGHT, None)
             if self._fits_exactly(top):  # perhaps only because the level is tiny
                 return None
-            level = dual_norm(self.compiled.layout.pack(_point(top.fit)))
+            level = dual_norm(self.compiled.pack(_point(top.fit)))
             if level < 0.9 * top.level:
                 return Threshold(level, top.fit, doubt=_doubt(top, 1e-9 * abs(top.fit.objective)))
             level = 4 * top.level
@@ -106,7 +106,7 @@ class Search:
     def _has_dual_norm(self) -> bool:
         """Whether the norms act on the variables themselves, and all else is smooth or a bound."""
         form, penalty = self.form, self.form.penalty
-        if form.couplings or self.compiled.model.budgets or not (form.loss.shape[0] and form.loss.has("gradient")):
+        if form.couplings or self.compiled.budgets or not (form.loss.shape[0] and form.loss.has("gradient")):
             return False
         direct = all(only_picks(p.expression) and not isinstance(p.function, Differences) for p in self.norms)
         smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
@@ -123,7 +123,7 @@ class Search:
         if self._fits_exactly(top):
             return Threshold(0.0, top.fit)
         with np.errstate(all="ignore"):
-            pull = -Certificate(form).evaluate(self.compiled.layout.pack(_point(top.fit))).gradient
+            pull = -Certificate(form).evaluate(self.compiled.pack(_point(top.fit))).gradient
         pull *= penalty.covered & ~np.where(pull > 0, upper == 0, lower == 0)
         duals = [o.atom.zero_level(np.take(pull, o.positions)) / o.weight for o in penalty.opaque]
         level = penalty.dual_norm(pull * ~penalty.opaque_entries, max(duals, default=0.0))
@@ -200,7 +200,9 @@ class Search:
             slopes.append(np.random.default_rng(0).standard_normal(z.shape) / max(len(z), 1))
         for theta in slopes:
             pull = form.design.transposed_times(theta)
-            point = layout.split(pull if layout.scale is None else pull / layout.scale)
+            point = self.compiled.rewriting.completed(
+                layout.split(pull if layout.scale is None else pull / layout.scale)
+            )
             linear = [replace(p, expression=_without_constant(p)) for p in self.norms]
             if (norm := self._norm(point, linear)) > 0 and pull.any():
                 return inner(pull, pull) / norm
@@ -218,7 +220,7 @@ class Search:
         loss = self.form.loss
         if not loss.has("gradient") or any(own.classes is not None for own in self.compiled.model.losses):
             return None
-        z = self.form.predictions(self.compiled.layout.pack(_point(fit)))
+        z = self.form.predictions(self.compiled.pack(_point(fit)))
         shift = 32 * EPS * loss.largest(z)
         with np.errstate(all="ignore"):
             return float(shift * np.abs(loss.gradient(z + shift)).sum() + 32 * EPS * abs(fit.objective))

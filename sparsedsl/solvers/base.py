@@ -15,6 +15,7 @@ class Solver(ABC):
     name: ClassVar[str]
     defaults: ClassVar[dict[str, Any]] = {}  # its options
     takes_limits: ClassVar[bool] = False  # whether it keeps a count within its bound
+    takes_tilt: ClassVar[bool] = False  # whether it takes a linear term
     is_automatic: ClassVar[bool] = True  # whether "auto" may pick it
     copies_design: ClassVar[bool] = False  # whether it needs all of X in memory
     is_precise: ClassVar[bool] = True  # whether it can reach the small gaps that a search on prices needs

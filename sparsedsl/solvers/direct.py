@@ -27,6 +27,7 @@ _MOST_REFINEMENTS = 12
 
 class Direct(Solver):
     name = "direct"
+    takes_tilt = True
 
     def refusal(self, form: Form) -> str | None:
         if reason := missing_loss_method(form, "gradient", "curvature") or missing_any_prox(form):
@@ -103,6 +104,8 @@ class Direct(Solver):
 
 
 def _is_one_prox(form: Form) -> bool:
+    if form.is_tilted and form.couplings:
+        return False
     return _prox_curvature(form) is not None or has_weighted_prox(form) or has_order_prox(form)
 
 

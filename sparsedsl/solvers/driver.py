@@ -63,7 +63,7 @@ def drive(
     working.reweigh(form)
     selection: Screening | None = None
     engine: Engine | None = None
-    selects &= not form.has_operator and all(coupling.has_matrix for coupling in form.couplings)
+    selects &= not (form.has_operator or form.is_tilted) and all(coupling.has_matrix for coupling in form.couplings)
     if selects and not form.couplings and form.loss.has("gradient"):
         selection = Shortlist(form) if has_costly_passes(form) else Screening(form)
     elif selects and can_spare_passes(form):

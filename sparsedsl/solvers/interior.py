@@ -26,10 +26,12 @@ class Interior(Splitting):
             if any(layer.ord not in (2, np.inf) for layer in penalty.layers):
                 return "the cones of a p-norm would be dense"
             for placed in penalty.opaque:
-                if not placed.atom.is_set:
+                if not (placed.atom.is_set or getattr(placed.atom.penalty, "_is_entrywise", False)):
                     return f"{placed.atom.name} takes many more unknowns than its prox does"
         loss = form.loss
-        if loss.has("curvature") and not loss.curvature(np.zeros(loss.shape)).is_diagonal:
+        if any(own.is_one_block for own in loss.tasks or [loss]) or (
+            loss.has("curvature") and not loss.curvature(np.zeros(loss.shape)).is_diagonal
+        ):
             return f"{loss.name} has a dense Hessian"
         return None
 

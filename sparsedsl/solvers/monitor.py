@@ -32,11 +32,13 @@ class Monitor:
     bound: float = -np.inf
     status: str = "running"
     prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
+    priced: tuple[Array, Evaluation] | None = None  # the prices that gave the bound, and their model's answer
     trail: Trail | None = None  # where this solve is one of a sequence
     relay: list[Any] | None = None  # where a solve at other prices left its state, for this one to take and replace
     knots: Any = None  # the levels and points at which the path bends, from a solver that follows it
     has_default_limit: bool = False  # on iterations
     distortion: float = 0.0  # the share of the objective by which the form that is solved may differ from the model
+    constant: float = 0.0  # that the model leaves out of the objective. `tol` holds both with it and without
     is_watched: bool = False  # by a user's callback
     best: Evaluation = field(init=False)
     _recorded_at: float = field(default_factory=time.perf_counter)
@@ -49,8 +51,11 @@ class Monitor:
 
     def target(self, evaluation: Evaluation) -> float:
         """The gap that counts as optimal."""
-        atol = max(self.least_atol, 4 * evaluation.rounding) if self.atol is None else self.atol
-        return self.tol * abs(evaluation.objective) + atol
+        atol = (
+            max(self.least_atol, 4 * evaluation.rounding, 1e-12 * evaluation.size) if self.atol is None else self.atol
+        )
+        size = abs(evaluation.objective)
+        return max(self.tol * min(size, abs(evaluation.objective + self.constant)), min(self.tol, 1e-12) * size) + atol
 
     @property
     def tolerances(self) -> tuple[float, float]:
@@ -74,7 +79,9 @@ class Monitor:
     def is_blurred(self) -> bool:
         """Whether the gap is met only because rounding error covers the objective's leading digits."""
         nothing = _NOTHING * (1e12 * self.least_atol <= self.gap)
-        usual = max(self.tol, _FEW_DIGITS) * abs(self.best.objective) + max(1e6 * self.least_atol, nothing)
+        usual = max(self.tol, _FEW_DIGITS) * abs(self.best.objective) + max(
+            1e6 * self.least_atol, 1e-6 * self.best.size, nothing
+        )
         return self.status == "optimal" and self.atol is None and self.gap > usual
 
     def is_late(self) -> bool:

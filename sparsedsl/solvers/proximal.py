@@ -25,6 +25,7 @@ _COMPOSITIONS = {
 
 class Proximal(Solver):
     name = "proximal"
+    takes_tilt = True
     defaults: ClassVar[dict[str, Any]] = {"accelerate": True}
 
     def refusal(self, form: Form) -> str | None:
@@ -34,6 +35,8 @@ class Proximal(Solver):
         reason = missing_loss_method(form, "gradient") or missing_any_prox(form)
         if any(coupling.is_operator for coupling in form.couplings):
             return reason or "it has no prox for a penalty on a LinearOperator"
+        if form.is_tilted and not all(coupling.is_smooth for coupling in form.couplings):
+            return reason or "its coupled proxes take no linear term"
         return reason or next(unswept, None)
 
     def drawback(self, form: Form) -> str | None:

@@ -73,6 +73,7 @@ class Split:
         self.coupled = [self._coupled(coupling, np.repeat(1 / self.evened, k)) for coupling in form.couplings]
         offset, level = 0.0 if form.offset is None else form.offset, typical.mean() if typical.any() else 1.0
         design, loss, stiffness = form.design, form.loss, np.full((len(typical), 1), level)
+        stiffness = stiffness if loss.usual_curvature() is None else typical[:, None]
         self.loss = Term(design.times, design.transposed_times, offset, loss.prox, stiffness, _loss_blocks(loss))
 
     def _coupled(self, coupling: Coupling, softness: Array) -> Term:
@@ -125,9 +126,12 @@ def _typical_curvature(form: Form, x: Array) -> Array:
     loss, null = form.loss, np.zeros(x.shape)
     if loss.is_quadratic:
         return loss.curvature(np.zeros(loss.shape)).diagonal.mean(axis=1)
+    if (usual := loss.usual_curvature()) is not None:
+        return usual
     if form.ones is not None:
         null[form.ones] = x[form.ones]
     z = form.predictions(null)
+    z = z if loss.value(z) < np.inf else z + loss.best_shift(z)
     slopes, value = np.abs(subgradient(loss, z)), abs(loss.value(z))
     level = slopes.mean() * slopes.sum() / value if 0 < value < np.inf else 0.0
     if loss.has("curvature"):
@@ -164,7 +168,7 @@ def _without_curvature(form: Form) -> float:
     if not (asked := np.concatenate(sizes)).any():
         return 1.0
     x = np.median(asked[asked > 0]) * np.random.default_rng(0).standard_normal(form.shape)
-    level = form.penalty_value(x) / inner(x, x)
+    level = form.penalty_size(x) / inner(x, x)
     return level if 0 < level < np.inf else 1.0
 
 
@@ -183,6 +187,6 @@ def _loss_blocks(loss: DataTerm) -> Array:
     widths = []
     for term in loss.terms if isinstance(loss, Stacked) else [loss]:
         (n, k), is_entrywise = term.shape, isinstance(term, RowSum) and not term.loss.couples_outputs
-        widths.append(np.ones(n * k, np.int64) if is_entrywise else np.full(n, k))
+        widths.append(np.full(*((n * k, 1) if is_entrywise else (1, n * k) if term.is_one_block else (n, k))))
     sizes = np.concatenate([np.zeros(0, np.int64), *widths])
     return np.repeat(np.arange(len(sizes)), sizes)

@@ -13,6 +13,7 @@ from .monitor import Monitor
 
 class Splitting(Solver):
     name = "splitting"
+    takes_tilt = True
 
     def refusal(self, form: Form) -> str | None:
         if not (form.loss.is_quadratic or form.loss.has("prox")):

@@ -1,8 +1,10 @@
 """Designs made of other designs, without a copy: scaled, picked, repeated or side by side."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -241,3 +243,39 @@ class SideBySide(Design):
         used = (cuts[1:] > cuts[:-1]).nonzero()[0].tolist() or [0]
         blocks = [self.parts[i].columns(indices[cuts[i] : cuts[i + 1]] - self.starts[i]) for i in used]
         return join_columns(blocks, self.is_sparse)
+
+
+class Picks(Design):
+    """Each row has a single 1, in the column that `positions` gives."""
+
+    is_sparse = True
+
+    def __init__(self, positions: Array, width: int) -> None:
+        self.positions, self.shape = positions, (len(positions), width)
+
+    @property
+    def entries(self) -> int:
+        return self.shape[0]
+
+    def times(self, W: Array) -> Array:
+        return W.take(self.positions, axis=0)
+
+    def transposed_times(self, R: Array) -> Array:
+        return np.column_stack([np.bincount(self.positions, column, self.shape[1]) for column in R.T])
+
+    def squares(self, weights: Array) -> Array:
+        return np.bincount(self.positions, weights, self.shape[1])
+
+    def columns(self, indices: Array) -> Columns:
+        return self._matrix[:, indices]
+
+    @cached_property
+    def _matrix(self) -> Columns:
+        count = self.shape[0]
+        return sp.csr_array((np.ones(count), self.positions, np.arange(count + 1)), self.shape).tocsc()
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        """Whether the rows are the entries of a symmetric matrix, and every column is picked."""
+        table = self.positions.reshape(math.isqrt(self.shape[0]), -1)
+        return np.array_equal(table, table.T) and bool(np.bincount(self.positions, minlength=self.shape[1]).all())

@@ -29,6 +29,11 @@ def _keyed(values: Any) -> tuple[list[Any] | None, Any]:
     return None if index is None else list(index), values
 
 
+def _is_deferred(values: Any) -> bool:
+    """Whether they are parameters, or an expression that holds nothing else."""
+    return hasattr(values, "_data_value") and getattr(values, "_is_data", True)
+
+
 class EntryValues:
     """A scalar, an array of the argument's shape, one value a row, or a mapping or Series by name.
 
@@ -36,17 +41,24 @@ class EntryValues:
     """
 
     reading: Reading = "labels"
+    source: Any = None  # the parameters that stand for the values
 
     def __init__(self, values: Any, what: str, default: float, *, signed: bool = False) -> None:
         self.what, self.default = what, default
+        if _is_deferred(values):
+            self.source, self.signed, values = values, signed, values._data_value({}, default)
         self.columns = column_labels(values, what)
         self.reading = "labels" if isinstance(values, Mapping) else "index"
         self.keys, values = _keyed(values)
         self.values = checked_numbers(values, what, signed)
 
+    def at(self, parameters: Mapping[Any, Any]) -> "EntryValues":
+        values = self.source._data_value(parameters, self.default)
+        return EntryValues(values, self.what, self.default, signed=self.signed)
+
     @property
     def scalar(self) -> float | None:
-        return float(self.values) if self.values.ndim == 0 else None
+        return float(self.values) if self.values.ndim == 0 and self.source is None else None
 
     def match(self, domain: Domain) -> Array:
         """An array that broadcasts to the domain's shape."""
@@ -83,12 +95,19 @@ class GroupWeights:
     Groups that a mapping leaves out keep the graph's weight, or 1.
     """
 
+    source: Any = None
+
     def __init__(self, weights: Any) -> None:
+        if _is_deferred(weights):
+            self.source, weights = weights, weights._data_value({}, 1.0)
         self.by_size = isinstance(weights, str)
         if self.by_size and weights != "sqrt_size":
             raise ModelError(f"Unknown group weights {weights!r}. Use 'sqrt_size', a number, a mapping or an array.")
         self.keys, values = _keyed(weights)
         self.values = None if weights is None or self.by_size else checked_numbers(values, "Group weights")
+
+    def at(self, parameters: Mapping[Any, Any]) -> "GroupWeights":
+        return GroupWeights(self.source._data_value(parameters, 1.0))
 
     def match(self, groups: Groups) -> Array:
         """One weight for each of `groups.sets`."""

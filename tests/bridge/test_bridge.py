@@ -163,14 +163,10 @@ def test_the_dantzig_selector():
 @pytest.mark.parametrize(
     ("objective", "constraints", "part"),
     [
-        ("fit - sum(entr(w))", "", "entr"),
+        ("fit - geo_mean(w)", "", r"sum\(log\(x\)\)"),
         ("fit + sum(power(w, 4))", "", "powers"),
-        ("FIT + norm(W, 2)", "", "sigma_max"),
-        ("fit + norm(exp(w))", "", "holds a exp"),
-        ("sum(logistic(X @ w)) - bits @ X @ w + norm1(w)", "", r"y @ \(X @ w\)"),
-        ("sum(logistic(z)) - (2 * bits - 0.5) @ z + sum_squares(w)", "", "labels"),
-        ("fit", "SOC(b, w)", "constraints that are known"),
-        ("0", "w == 1", "constant"),
+        ("FIT + norm(W, 2)", "", "sigma_max.*bmat"),
+        ("fit", "ExpCone(w, w + 1, w + 9)", "constraints that are known"),
     ],
 )
 def test_what_is_not_known_is_named_and_goes_back_to_cvxpy(objective, constraints, part):

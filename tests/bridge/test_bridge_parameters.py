@@ -90,5 +90,5 @@ def test_going_back_to_cvxpy_names_the_options_that_are_lost():
     sd.register_cvxpy()
     w = cp.Variable(2)
     with pytest.warns(UserWarning, match="instead, without 'time_limit'"):
-        cp.Problem(cp.Maximize(cp.sum(cp.entr(w)))).solve(method="sparsedsl", time_limit=5)
-    assert w.value == pytest.approx(np.exp(-1), abs=1e-3)
+        cp.Problem(cp.Maximize(cp.sum(cp.sqrt(w) - w))).solve(method="sparsedsl", time_limit=5)
+    assert w.value == pytest.approx(0.25, abs=1e-3)

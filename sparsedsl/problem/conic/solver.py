@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from ...arrays import Array
 from ...certificate.gap import Certificate, Duals, Evaluation
 from ...compiler.compiled import Instance
 from ...compiler.violation import violation
-from ...errors import ModelError, SolveError
+from ...errors import ModelError, SolveError, Unbounded
 from ...form.form import Form
 from ...language.linear_maps import Product
 from ...size_limits import check_size, why_too_large
@@ -28,7 +29,7 @@ _SMALLER = "Give cvxpy a smaller instance of the model"
 
 class Conic(Solver):
     name = "cvxpy"
-    copies_design = True
+    copies_design = takes_tilt = True
 
     def refusal(self, form: Form) -> str | None:
         lacking = atoms_without(form, "to_cvxpy")
@@ -53,6 +54,7 @@ def solve_conic(instance: Instance, x: Array, monitor: Monitor) -> None:
     form = instance.form
     x, prices, found, is_solved = _solve(form, instance.budgets, instance.limits, x, monitor)
     evaluation = _best_evaluation(instance.priced(prices) if len(prices) else form, x, found, is_solved)
+    monitor.priced = prices, replace(evaluation)
     evaluation.bound -= float(prices @ instance.limits)
     evaluation.objective, evaluation.violation = form.objective(x, evaluation.z), violation(instance, x)
     monitor.record(evaluation)
@@ -133,7 +135,7 @@ def solve_with_clarabel(problem: Any, monitor: Monitor) -> bool:
     if problem.status == cp.INFEASIBLE:
         raise SolveError("The model is infeasible: no point meets all its constraints and sets. Loosen one.")
     if problem.status == cp.UNBOUNDED:
-        raise SolveError("The model is unbounded: its objective falls without end. Add a penalty or a constraint.")
+        raise Unbounded
     return problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
 
 

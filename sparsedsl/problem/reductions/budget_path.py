@@ -27,7 +27,7 @@ _STRICTNESS = 0.01  # of the tolerance, for priced answers
 
 def has_priced_path(instance: Instance, sweep: Sweep) -> bool:
     """Whether the level moves only the bound of one penalty, which the compiled loop takes."""
-    model, form = instance.compiled.model, instance.form
+    model, form = instance.compiled.solved, instance.form
     if len(model.budgets) != 1 or instance.compiled.limits or form.couplings or form.design.residence:
         return False
     if any(piece.price is not None and isinstance(piece.function, DataTerm) for piece in model.pieces):

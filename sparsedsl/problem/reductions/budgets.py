@@ -91,10 +91,11 @@ class BudgetSearch:
         monitor.record(monitor.best)
 
     def _holds_no_loss(self) -> Array:
-        """Only such a budget's price may be 0: a loss that has no weight leaves its intercept adrift."""
-        model = self.instance.compiled.model
+        """Only such a budget's price may be 0: a loss that has no weight leaves its intercept adrift, and a linear
+        term may fall without end."""
+        model = self.instance.compiled.solved
         with_loss = {piece.price for piece in model.pieces if isinstance(piece.function, DataTerm)}
-        return np.array([price not in with_loss for price in model.budgets])
+        return np.array([price not in with_loss and not self.instance.form.is_tilted for price in model.budgets])
 
     def _first_prices(self, x: Array) -> Array:
         """Those of a warm start; else a share of the objective over the limit, which bounds a norm's price."""
@@ -110,7 +111,10 @@ class BudgetSearch:
         form = self.instance.form
         z = form.predictions(x) if z is None else z
         objective = form.objective(x, z)
-        return Evaluation(x, z, objective, -np.inf, 4 * EPS * abs(objective), z, x, violation=missed)
+        size = abs(form.loss.value(z)) + form.penalty_size(x) if form.is_tilted else 0.0
+        return Evaluation(
+            x, z, objective, -np.inf, 4 * EPS * max(abs(objective), size), z, x, violation=missed, size=size
+        )
 
     def _excess(self, point: Evaluation) -> Array:
         if self._measured[0] is not point.x:
@@ -150,6 +154,8 @@ class BudgetSearch:
         # At high prices the rounding is not the objective's, so it lowers the bound and loosens no tolerance.
         own = min(best.rounding, 1e3 * point.rounding + self.monitor.least_atol)
         bound = inner.bound - (best.rounding - own) - spent - 2 * EPS * abs(spent)
+        if bound >= self.monitor.bound or self.monitor.priced is None:
+            self.monitor.priced = prices.copy(), best
         self.monitor.bound = max(self.monitor.bound, bound)
         self.estimate = max(self.estimate, self.monitor.bound, best.objective - best.residual - spent)
         return replace(point, rounding=max(point.rounding, own))
@@ -228,7 +234,7 @@ class BudgetSearch:
             raise self._infeasible()
 
     def _infeasible(self) -> SolveError:
-        budgets = " and ".join(map(repr, list(self.instance.compiled.model.budgets.values())[:3]))
+        budgets = " and ".join(map(repr, list(self.instance.compiled.budgets.values())[:3]))
         return SolveError(
             f"The model is infeasible: no point within its sets and constraints meets {budgets}"
             f"{' and the other bounds' * (len(self.limits) > 3)}. Raise a bound."

@@ -107,7 +107,7 @@ class FreeColumns:
         clear, scales = self._in_basis(instance)
 
         def record(provisional: bool) -> bool:
-            monitor.iterations, monitor.prices = inner.iterations, inner.prices
+            monitor.iterations, monitor.prices, monitor.priced = inner.iterations, inner.prices, inner.priced
             return monitor.record(self._as_returned(clear, inner, scales), provisional)
 
         inner = replace(monitor, trail=None, distortion=0.0)

@@ -51,6 +51,9 @@ class MajorisedRoute:
         rewrite = f"majorise: {name} is not convex, so each step minimises a convex bound that touches it"
         return replace(plan, rewrites=[rewrite, *plan.rewrites], method=f"{plan.method}; inside a majorisation")
 
+    def multipliers(self, monitor: Monitor) -> None:
+        return None
+
     def run(self, given: Point, monitor: Monitor, options: Mapping[str, Any]) -> None:
         """Steps carry momentum. One that would raise the objective is dropped, and the next is taken without."""
         assert self.values is not None
@@ -72,7 +75,7 @@ class MajorisedRoute:
             return solve(self._route(lambda p: p.function.majoriser(p.argument(point))), point, tol, is_trusted)
 
         if given:
-            inner, found = step(compiled.layout.pack(given), monitor.tol, monitor.trusts_start)
+            inner, found = step(compiled.pack(given), monitor.tol, monitor.trusts_start)
         else:
             inner, found = solve(self.first, self.guess, monitor.tol, True)
             self.guess = compiled.point(found.x)

@@ -49,12 +49,12 @@ def denoise_in_order(form: Form, monitor: Monitor) -> None:
     if x is not pooled:
         x[order.entries] = pooled
     x = x.reshape(form.shape)
+    objective, gap, size = order_gap(own, own_masses, order.ends, pooled, multipliers := np.empty(len(own)))
+    duals = Duals([-np.delete(multipliers, order.ends - 1)[:, None]])
     if not penalty.has_prox_part and penalty.ridge is None and form.offset is None:
-        objective, gap, size = order_gap(own, own_masses, order.ends, pooled, np.empty(0))
         rounding = 16 * EPS * (objective + abs(least) + size)
-        if monitor.record(Evaluation(x, x, least + objective, least + objective - gap, rounding, x, x)):
+        if monitor.record(Evaluation(x, x, least + objective, least + objective - gap, rounding, x, x, duals=duals)):
             return
     if penalty.has_prox_part:
         x = penalty.prox(x, 1 / (masses.max() or 1.0))
-    order_gap(own, own_masses, order.ends, pooled, multipliers := np.empty(len(own)))
-    monitor.record(Certificate(form, is_close=True).evaluate(x, duals=Duals([-multipliers[order.links, None]])))
+    monitor.record(Certificate(form, is_close=True).evaluate(x, duals=duals))

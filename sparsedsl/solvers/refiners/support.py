@@ -18,7 +18,7 @@ def support_cost(working: WorkingSet, x: Array) -> float:
     form = working.form
     size = np.count_nonzero(movable(form.penalty, x))
     groups = sum(len(layer.forest) * (1 if layer.row_scales is None else len(x)) for layer in form.penalty.layers)
-    if form.penalty.uncompiled or not form.loss.has("curvature") or not 0 < size <= _MOST_ENTRIES:
+    if form.penalty.uncompiled or form.is_tilted or not form.loss.has("curvature") or not 0 < size <= _MOST_ENTRIES:
         return np.inf
     if groups * size > _MOST_GROUP_TABLE or (working.columns is None and not working.prefers_gram):
         return np.inf

@@ -13,7 +13,7 @@ from ....linalg.least_squares.choice import cheapest
 from ....linalg.least_squares.dense_qr import DenseQR
 from ....linalg.least_squares.rows import LeastSquares, Rows
 from ....storage.columns import dense
-from .blocks import Balls, Block, Kinks, Matrices, Norms, Smooth
+from .blocks import Balls, Block, Kinks, Logarithms, Matrices, Norms, Smooth
 
 _WIDEST_QR, _LARGEST_QR = 2000, 20_000_000  # unknowns, and entries
 _SMALL_QR = 3e6  # a step that costs no more than the Python around it
@@ -23,7 +23,8 @@ _LARGEST_DESIGN = 50_000_000  # entries, over all the outputs
 class Assembly:
     """The terms' arguments lie end to end: x, each coupling's, then the predictions.
 
-    `rows` are those of the kinks, the norms, the other cones and the smooth losses, with each block's in its `span`.
+    `rows` are those of the kinks, the norms, the logarithms, the other cones and the smooth losses, with each block's
+    in its `span`.
     """
 
     def __init__(self, form: Form) -> None:
@@ -34,7 +35,7 @@ class Assembly:
         for place, function in enumerate([*form.penalties, form.loss]):
             function.write(program, program.arguments[self.starts[place] : self.starts[place + 1]])  # type: ignore[attr-defined]
         singles = program.cones + program.matrices + program.smooth
-        kinds: list[Any] = [program.kinks, program.norms, *([own] for own in singles)]
+        kinds: list[Any] = [program.kinks, program.norms, program.logarithms, *([own] for own in singles)]
         if not (parts := [own[0] for kind in kinds for own in kind]):
             raise NotWritable
         ends = offsets([sum(own[0].shape[0] for own in kind) for kind in kinds if kind]).tolist()
@@ -123,6 +124,8 @@ class Assembly:
             _, counts, weights = zip(*program.norms, strict=True)
             blocks.append(Norms(np.concatenate(counts), np.concatenate(weights), level))
             next(spans)
+        if program.logarithms:
+            blocks.append(Logarithms(np.hstack([table for _, table in program.logarithms]), sizes[next(spans)], level))
         blocks += [Balls(counts, sizes[next(spans)], level) for _, counts in program.cones]
         blocks += [Matrices(order, sizes[next(spans)], level) for _, order in program.matrices]
         matrix = None if self.is_diagonal else self.rows.toarray()

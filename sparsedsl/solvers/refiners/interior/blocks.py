@@ -19,6 +19,7 @@ class Block(ABC):
     """`gap` is the sum of `degree` products of a slack and a dual, which the central path keeps equal."""
 
     dual: Array
+    roots: Array
     degree, gap = 0, 0.0
 
     @abstractmethod
@@ -27,6 +28,9 @@ class Block(ABC):
 
     def scaled(self, matrix: Array) -> Array:
         return matrix
+
+    def dual_change(self, pushed: Array) -> Array:
+        return self.roots * pushed
 
     @abstractmethod
     def shift(self, aim: float, share: float) -> Array:
@@ -96,6 +100,9 @@ class _Cones(Block):
     def shift(self, aim: float, share: float) -> Array:
         self.wanted = self._over_middle(aim * self.identity - share * self.second) - self.middle
         return self._shift()
+
+    def dual_change(self, pushed: Array) -> Array:
+        return self._transposed(pushed)
 
     def _shift(self) -> Array:
         return self.scaled(self.residual[:, None])[:, 0] - self.wanted
@@ -192,6 +199,9 @@ class Norms(Balls):
     def scaled(self, matrix: Array) -> Array:
         return matrix
 
+    def dual_change(self, pushed: Array) -> Array:
+        return self.roots * self.is_tail * pushed
+
     def _unscaled(self, vector: Array) -> Array:
         return self._boosted(self.back, vector[:, None])[:, 0] / self.factor
 
@@ -199,7 +209,7 @@ class Norms(Balls):
         return self.roots * self.is_tail * (self.residual - self._unscaled(self.wanted))
 
     def move(self, change: Array, pushed: Array) -> float:
-        dual = self.roots * self.is_tail * pushed
+        dual = self.dual_change(pushed)
         pushed = self._unscaled(dual)
         slack = np.where(
             self.is_tail, change + self.residual - self.softness * dual, self._unscaled(pushed + self.wanted)
@@ -273,6 +283,9 @@ class Smooth(Block):
     def scaled(self, matrix: Array) -> Array:
         return matrix if self.basis is None else self.root @ (self.basis.T @ matrix)
 
+    def dual_change(self, pushed: Array) -> Array:
+        return self.root * pushed if self.basis is None else self.basis @ (pushed @ self.root)
+
     def shift(self, aim: float, share: float) -> Array:
         self.cooling = self.heat - max(1.0, min(aim / self.weight, self.heat))
         if self.basis is None:
@@ -295,3 +308,38 @@ class Smooth(Block):
 
     def take(self, length: float) -> None:
         self.heat -= length * self.cooling
+
+
+class Logarithms(Block):
+    """Positive rows s, with the slopes `linear - counts / s + entropies * log(s)`.
+
+    The barrier adds to the counts, so a logarithm is a kink at 0 whose product of `room` and `slack` stays above them.
+    """
+
+    def __init__(self, table: Array, sizes: Array, level: float) -> None:
+        (self.linear, self.counts, self.entropies), self.slack = table, sizes.copy()
+        self.room, self.is_barrier, self.second = (level + self.counts) / sizes, self.counts == 0, np.zeros(len(sizes))
+        self.degree = int(self.is_barrier.sum())
+        self._settle()
+
+    def _settle(self) -> None:
+        self.dual = self.linear + self.entropies * np.log(self.slack) - self.room
+        self.gap = inner(self.slack * self.is_barrier, self.room)
+
+    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
+        self.residual, self.roots, self.softness = values - self.slack, roots, self.slack / (self.entropies + self.room)
+        roots[:] = (self.softness + least_softness) ** -0.5
+
+    def shift(self, aim: float, share: float) -> Array:
+        self.wanted = (aim + self.counts - share * self.second) / self.slack - self.room
+        return self.roots * (self.residual - self.wanted * self.softness)
+
+    def move(self, change: Array, pushed: Array) -> float:
+        slack = (self.roots * pushed + self.wanted) * self.softness
+        room = self.wanted - self.room * slack / self.slack
+        self.changes, self.second = (slack, room), slack * room
+        return -float(np.min([slack / self.slack, room / self.room]))
+
+    def take(self, length: float) -> None:
+        self.slack, self.room = self.slack + length * self.changes[0], self.room + length * self.changes[1]
+        self._settle()

@@ -1,5 +1,6 @@
 """Mehrotra's predictor and corrector. The number of steps hardly depends on the scales of the columns and weights."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from .blocks import Norms
 _MOST_STEPS = 120
 _REACH = 3.0  # of the leash, in the unknowns' own sizes
 _TO_BOUNDARY = 0.98
+_BALANCINGS = 2
 _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end the run
 # Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and a border
 # needs a larger one. Normal equations would lose that curvature beside a row that is stiffer than the last.
@@ -66,6 +68,8 @@ class CentralPath:
             slopes = np.abs(np.where(np.isfinite(table[:2]), table[:2], 0.0)).max(axis=0)
             squares = np.minimum(own, 1.0) / np.where(table[2] > 0, table[2], np.inf)
             least = max(least, float(np.max(own * (slopes + squares))))
+        for _, table in program.logarithms:
+            least = max(least, float(np.abs(table).max()))
         for (_, loss), span in zip(program.smooth[::-1], self.spans[::-1], strict=False):
             least = max(least, sizes[span].max() * loss.curvature(np.zeros(loss.shape)).diagonal.max())
         return (10 * least or 1.0) * min(max(linked, 1), 1e5) ** 2
@@ -81,6 +85,21 @@ class CentralPath:
     def duals(self) -> tuple[Array, Duals]:
         return self.assembly.duals(np.concatenate([block.dual for block in self.blocks]))
 
+    def balanced_duals(self) -> tuple[Array, Duals]:
+        """Without the pull of the leash. The change is in the barriers' own metric, so it keeps within their limits."""
+        dual = np.concatenate([block.dual for block in self.blocks])
+        with contextlib.suppress(np.linalg.LinAlgError):
+            self._factor()
+            for _ in range(_BALANCINGS):
+                gradient = self.assembly.cost + self.rows.transposed_times(dual)
+                pushed = self.method.solve(gradient, np.zeros(self.cuts[-1].stop), 0.0)[1]
+                change = np.concatenate(
+                    [b.dual_change(pushed[cut]) for b, cut in zip(self.blocks, self.cuts, strict=True)]
+                )
+                dual = dual + change if np.isfinite(change.sum()) else dual
+        direct, duals = self.assembly.duals(dual)
+        return direct, replace(duals, is_balanced=True)
+
     def steps(self) -> Iterator[None]:
         """It ends when rounding error or an infeasible model blocks the way."""
         short = 0
@@ -94,6 +113,7 @@ class CentralPath:
             yield
 
     def _prepare(self) -> None:
+        self._is_factored = False
         for block, span in zip(self.blocks, self.spans, strict=True):
             block.prepare(self.values[span], self.level, self.roots[span], self.least_softness[span])
 
@@ -104,6 +124,7 @@ class CentralPath:
         direction, _, haste = self._solve(gradient, 0.0, 0.0)
         self.leap, reached = self.point + direction, 1 / max(1.0, haste)
         is_curved = not all(loss.is_quadratic for _, loss in self.assembly.program.smooth)
+        is_curved |= bool(self.assembly.program.logarithms)
         aim = self.level * max((1 - reached) ** 3, 0.05 if is_curved else 1e-3)
         # After a short predictor the second-order terms are those of a step that cannot be taken.
         direction, change, haste = self._solve(gradient + aim * self.leash * self.point, aim, reached)
@@ -138,6 +159,8 @@ class CentralPath:
         return length
 
     def _factor(self) -> None:
+        if self._is_factored:
+            return
         rows, sparse = self.rows, self.rows.sparse
         values = np.repeat(self.roots, self.counts)
         values *= sparse.data
@@ -156,6 +179,7 @@ class CentralPath:
         self.method.factor(
             scaled, self.level * self.leash + share * (self.method is not self.assembly.safest) * self.squares
         )
+        self._is_factored = True
 
     def _solve(self, gradient: Array, aim: float, share: float) -> tuple[Array, Array, float]:
         """The direction, the change of the rows, and one over the longest step that stays inside."""

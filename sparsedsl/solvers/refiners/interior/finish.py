@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from typing import Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ....arrays import Array
 from ....atoms.program import NotWritable
-from ....certificate.gap import Duals, Evaluation
+from ....certificate.gap import Certificate, Duals, Evaluation
 from ....form.form import Form
 from ....kernels.threads import serial_blas
 from ...monitor import Monitor
@@ -26,6 +27,7 @@ _STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
 
 class Host(Protocol):
     monitor: Monitor
+    certificate: Certificate
 
     @property
     def split(self) -> Split: ...
@@ -87,7 +89,7 @@ class Finish:
             if number % 4 and path.gap > 1e3 * target:
                 continue
             before, objective = objective, form.objective(x, form.predictions(x))
-            target = monitor.target(Evaluation.of(x, x, objective, -np.inf))
+            target = self._target(x, objective, monitor)
             if (
                 path.gap <= min(min(_FIRST_CHECK * path.caution, 0.3) * target, checked_at / 5)
                 and abs(objective - before) <= 1e3 * target < np.inf
@@ -98,9 +100,14 @@ class Finish:
                     return
         self._cross_over(path, host)
 
+    def _target(self, x: Array, objective: float, monitor: Monitor) -> float:
+        size = self.form.penalty_size(x) if self.form.is_tilted else 0.0
+        return monitor.target(replace(Evaluation.of(x, x, objective, -np.inf), size=size))
+
     def _cross_over(self, path: CentralPath, host: Host) -> None:
         """A prox from the point along its dual shows the zeros. The softest one that keeps the gap shows them all."""
-        form, term, (direct, duals) = self.form, host.split.direct, path.duals()
+        form, term = self.form, host.split.direct
+        direct, duals = path.balanced_duals() if host.certificate.tilt.is_strict else path.duals()
         points = [x for x in map(path.x_of, (path.leap, path.point)) if np.isfinite(x.sum())]
         if not points or not np.isfinite(sum(own.sum() for own in (direct, *duals.couplings))):
             return
@@ -116,7 +123,7 @@ class Finish:
                 return term.multiplier(x, dual, rho)[1]
 
             stiffest = value(near(1e30))
-            allowed = stiffest + 0.2 * host.monitor.target(Evaluation.of(x, x, stiffest, -np.inf))
+            allowed = stiffest + 0.2 * self._target(x, stiffest, host.monitor)
             first = bisect_left(
                 _STIFFNESSES, True, key=lambda rho: value(host.snapped(near(rho), duals, rho)[0]) <= allowed
             )

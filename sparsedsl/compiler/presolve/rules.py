@@ -1,0 +1,41 @@
+"""The order of the rewrites."""
+
+from collections.abc import Callable, Sequence
+
+from ...atoms.entrywise import Slopes
+from ...language.expressions import Variable
+from ..model import Model, Piece
+from .budgets import budgets_as_cones, unslack_budget, unslack_cones
+from .definitions import eliminate, halve
+from .residuals import find_loss, square_budgets
+from .rewriting import Rewriting
+from .slacks import unslack
+
+
+def presolved(model: Model) -> Rewriting:
+    rewriting = Rewriting(model)
+    for variable in model.variables:
+        if variable._is_symmetric:
+            halve(rewriting, variable)
+    is_linear = any(isinstance(piece.function, Slopes) for piece in model.pieces)
+    if is_linear:
+        rewriting.collect_slopes()
+    if model.counts or model.nonconvex:
+        return rewriting
+    if len(model.variables) > 1 and (model.constraints or is_linear):
+        _apply_to_each(rewriting, eliminate, unslack_budget)
+    if rewriting.budgets:
+        square_budgets(rewriting)
+        budgets_as_cones(rewriting)
+    if len(model.variables) > 1 and (model.constraints or is_linear):
+        _apply_to_each(rewriting, unslack_cones, unslack)
+    find_loss(rewriting)
+    return rewriting
+
+
+def _apply_to_each(rewriting: Rewriting, *rules: Callable[[Rewriting, Variable, Sequence[Piece]], None]) -> None:
+    """A rule takes a variable that it may remove, with the pieces that use it."""
+    for rule in rules:
+        for variable in list(rewriting.variables)[::-1]:
+            if len(rewriting.variables) > 1 and variable._scale is None:
+                rule(rewriting, variable, rewriting.uses(variable))

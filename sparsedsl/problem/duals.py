@@ -1,0 +1,44 @@
+"""The multipliers of a fit's constraints."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..compiler.compiled import Compiled
+from ..compiler.multipliers import DualPoint, Multipliers
+from ..language.scalars import Values
+from ..solvers.monitor import Monitor
+
+Found = dict[int, Array]  # by the constraints' ids
+
+_LOOSEST = 10.0  # the gap of a dual point that still serves, over the tolerance
+
+
+def multipliers_of(compiled: Compiled, values: Values, monitor: Monitor) -> Callable[[], Multipliers] | None:
+    """None if the solver kept no dual point that proves its answer."""
+    prices, best = monitor.priced or (np.zeros(0), monitor.best)
+    has_couplings, x = bool(compiled.links or compiled.graphs or compiled.stencils), monitor.best.x
+    proof, offered = best.proof, best.duals
+    if len(prices) < len(compiled.budgets):
+        return None
+    if proof is not None and best.objective - proof.bound <= _LOOSEST * monitor.target(monitor.best):
+        couplings, theta, factor = proof.couplings, proof.loss, proof.shrink
+    elif not all(uses[0].function.has("gradient") for uses in compiled.losses):
+        return None
+    elif not has_couplings or (proof is None and offered is not None and offered.couplings):
+        couplings, theta, factor = offered.couplings if offered else (), None, 1.0
+    else:
+        return None
+
+    def multipliers() -> Multipliers:
+        dual = DualPoint([factor * own for own in couplings], None if theta is None else factor * theta, prices)
+        return Multipliers(compiled, values, x, dual)
+
+    return multipliers
+
+
+def by_id(multipliers: Any) -> Found:
+    with np.errstate(all="ignore"):
+        return {constraint._id or id(constraint): own for constraint, own in multipliers.of_constraints().items()}
