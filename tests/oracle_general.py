@@ -276,7 +276,7 @@ def faults(model, by_bridge=False):
             value, fit = reference.solve(method="sparsedsl"), reference.solution.attr.get("fit")
             if fit is None:
                 raise sd.SolveError(reference.status)
-            duals = [np.reshape(theirs.dual_value, theirs.shape) for _, theirs in model.pairs]
+            duals = [theirs.dual_value for _, theirs in model.pairs]
         else:
             fit = sd.solve(model.objective, model.constraints)
             value, duals = fit.objective, [fit.dual(ours) for ours in model.constraints]

@@ -14,10 +14,12 @@ from .program import NotWritable, Program, Rows
 
 class Opaque(Atom):
     is_cone = False  # whether it is a set that holds all multiples of its points
+    is_nuclear = False
 
     def __init__(self, penalty: Any, name: str | None = None) -> None:
         self.penalty, self.name, self.is_set = penalty, name or type(penalty).__name__, penalty.is_set
         self.is_cone = getattr(penalty, "_is_cone", False)
+        self.is_nuclear = vars(type(penalty)).get("_is_nuclear", False)  # a subclass may mean something else
 
     def has(self, method: str) -> bool:
         if method == "dual_norm" and self.penalty.is_norm and self.has("prox"):

@@ -8,7 +8,6 @@ import numpy as np
 from ..arrays import Array
 from ..language.constraints import Between, Constraint
 from ..language.expressions import Variable
-from ..language.linear_maps import Gather, Mix
 from ..language.terms import Term
 from ..penalties.cone import NormCone
 from ..penalties.semidefinite import Semidefinite
@@ -28,14 +27,13 @@ _MOST_BUDGETS = 20  # from one constraint; each has a price to search for
 
 
 class Constraints:
-    """`sets` are cones, which join the objective. `nonnegative` flags the entries that a bound keeps so."""
+    """`sets` are cones, which join the objective."""
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self.constraints: list[Constraint] = []
         self.sets: list[Term] = []
         self.semidefinite: list[tuple[Variable | None, Term]] = []  # from attributes, which a logarithm may imply
-        self.nonnegative: dict[Variable, Array] = {}
 
     def add_attributes(self, variable: Any) -> None:
         own = Affine(variable.shape, (Part(ours := self.reader.variables[variable.id]),))
@@ -58,9 +56,7 @@ class Constraints:
                 raise unknown(variable, f"It has the attribute {name}. {remedy}")
 
     def add_all(self, constraints: Sequence[Any]) -> dict[int, DualOf]:
-        """The budgets come last, since their linear terms may be 1-norms under the others' bounds."""
-        found = {constraint.id: self._add_set(constraint) for constraint in constraints}
-        return {c.id: found[c.id] or self._add_budgets(c) for c in constraints}
+        return {own.id: self._add_set(own) or self._add_budgets(own) for own in constraints}
 
     def _add_set(self, constraint: Any) -> DualOf | None:
         """None if it bounds some function that is no norm of rows or entries."""
@@ -179,11 +175,6 @@ class Constraints:
                 relation.replace("<", ">"),
                 -1.0 if relation == "==" else 1.0,
             )
-        start, last = lead.split()
-        if relation == ">=" and len(x.parts) == 1 and not start and not isinstance(last, Mix):
-            flags = self.nonnegative.setdefault(lead.variable, np.zeros(lead.variable.size, bool))
-            entries = last.positions if isinstance(last, Gather) else np.arange(x.size)
-            flags[entries[np.broadcast_to(limit >= 0, x.size)]] = True
         self.constraints.append(
             own := x.expression()._compared(relation, limit.reshape(x.shape) if limit.ndim else limit)
         )
@@ -201,7 +192,7 @@ class Constraints:
                 if side is not None:
                     place = np.broadcast_to(np.arange(side.size).reshape(side.shape), constraint.shape).flat[entry]
                     roots.append((side, sign * (np.arange(side.size) == place).reshape(side.shape)))
-            term, constant = terms_of(ball or summands_of(self.reader, roots), self.nonnegative)
+            term, constant = terms_of(ball or summands_of(self.reader, roots))
             if term is None:
                 raise unknown(constraint, "Its variables cancel. Leave it out")
             budgets.append(term <= -constant)

@@ -140,7 +140,9 @@ def _exp(item: Entrywise, as_loss: bool) -> Pieces:
 
 
 def _log(item: Entrywise, as_loss: bool) -> Pieces:
+    """cvxpy takes 0 * log(0) for NaN, so a count of 0 becomes a trace, which keeps its mean off 0."""
     counts = item.heights / item.slopes
+    counts = np.where(counts > 0, counts, _ROUNDING * counts.max())
     yield inner(item.slopes, counts - negative_entropy(counts))
     yield _loss(PoissonLoss, item.z.shifted(-item.centre), counts, item.slopes, link="identity")
 

@@ -13,8 +13,7 @@ from ..language.linear_maps import Product, through
 from ..language.scalars import Scalar
 from ..language.terms import Linear, Term
 from ..losses.precision import PrecisionLoss
-from ..penalties.entrywise import L1
-from .affine import FEW, Affine, Part, joined
+from .affine import FEW, Affine, joined
 from .losses import labelling_slopes, pieces_of, quantile_of
 from .slopes import ROUNDING
 from .summands import Entrywise, Summands
@@ -23,10 +22,10 @@ _SMALL = 32  # entries of a piece that a loop wrote
 _MOST_SOLVED = 25_000_000  # entries of a matrix through which a square is completed
 
 
-def terms_of(sums: list[Summands], nonnegative: Mapping[Variable, Array]) -> tuple[Term | None, Scalar | float]:
-    """The sum of the terms, and the constant that they leave out. `nonnegative` flags variables' entries."""
+def terms_of(sums: list[Summands]) -> tuple[Term | None, Scalar | float]:
+    """The sum of the terms, and the constant that they leave out."""
     for total in sums:
-        _place_linear_terms(total, nonnegative)
+        _place_linear_terms(total)
     items = [(total, item) for total in sums for item in _batched(total.entrywise)]
     losses = _losses_among([item for _, item in items])
     found: list[tuple[Summands, Term]] = []
@@ -42,14 +41,14 @@ def terms_of(sums: list[Summands], nonnegative: Mapping[Variable, Array]) -> tup
     return sum(terms[1:], terms[0]) if terms else None, sum(constants[1:], constants[0]) if constants else 0.0
 
 
-def _place_linear_terms(total: Summands, nonnegative: Mapping[Variable, Array]) -> None:
-    """As a loss's labels, the 1-norm of entries that cannot be negative or a shift of some squares, if they can be."""
+def _place_linear_terms(total: Summands) -> None:
+    """As a loss's labels or a shift of some squares, if they can be."""
     for x, weight in total.log_dets:
         covariance = total.slopes.claim(x, np.ones(x.size, bool))
         total.constant -= float(np.sum(covariance * x.constant))
         total.terms.append(weight * PrecisionLoss.from_covariance(covariance.reshape(x.shape) / weight, _as_written(x)))
     if total.has_slopes:
-        _claim_all(total, nonnegative)
+        _claim_all(total)
     for item in total.entrywise:
         if (change := labelling_slopes(item) - item.slopes).any():
             total.slopes.add(item.z, -change * (np.abs(change) > ROUNDING * item.heights))
@@ -64,17 +63,14 @@ def _as_written(x: Affine) -> Expression:
     return part.variable if is_plain and not (others or part.chain) and (part.factor == 1).all() else x.expression()
 
 
-def _claim_all(total: Summands, nonnegative: Mapping[Variable, Array]) -> None:
+def _claim_all(total: Summands) -> None:
     items = total.entrywise
     labelled = [i for i in items if i.function in ("logistic", "exp", "log", "log_sum_exp") or _is_kink_in_data(i)]
     squares = [item for item in items if item.function == "square"]
     for item in labelled + squares:
         if item.z.lead.has_product:
             _claim(total, item)
-    for variable, gradient in total.slopes.on_variables().items():
-        if variable in nonnegative and np.where(nonnegative[variable], gradient >= 0, gradient == 0).all():
-            total.slopes.add(Affine(variable.shape, (Part(variable),)), -gradient)
-            total.terms.append(gradient.max() * L1(variable, weights=gradient.reshape(variable.shape) / gradient.max()))
+    total.slopes.on_variables()
     for item in labelled + sorted(squares, key=lambda own: not own.z.lead.has_product):
         if not item.z.lead.has_product:
             _claim(total, item)
@@ -108,7 +104,9 @@ def _solved_for(item: Entrywise, gradients: Mapping[Variable, Array]) -> Array |
     """Weights on z that give these gradients for its variables, if there are any."""
     z, used = item.z, np.flatnonzero(item.heights > 0)
     variables = list(dict.fromkeys(part.variable for part in z.parts))
-    if not any(v in gradients for v in variables) or z.size * sum(v.size for v in variables) > _MOST_SOLVED:
+    width = sum(variable.size for variable in variables)
+    is_likely = len(used) >= width or not item.centre.any()  # a quadratic form's factor may be short, and still serve
+    if not (is_likely and any(v in gradients for v in variables)) or z.size * width > _MOST_SOLVED:
         return None
     blocks: dict[Variable, Any] = dict.fromkeys(variables, 0)
     for part in z.parts:

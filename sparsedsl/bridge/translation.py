@@ -28,7 +28,7 @@ class Translation:
         self.duals = found.add_all(constraints)
         sign = -1.0 if kind(objective) == "maximize" else 1.0
         roots = [(objective.expr, np.full(objective.expr.shape, sign))]
-        total, self.constant = terms_of(summands_of(reader, roots), found.nonnegative)
+        total, self.constant = terms_of(summands_of(reader, roots))
         while reader.pending:
             pending, reader.pending = reader.pending, []
             found.add_all(pending)

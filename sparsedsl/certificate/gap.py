@@ -144,6 +144,7 @@ class Certificate:
             evaluation.violation = self._violation(evaluation, duals.couplings)
         if (
             proves
+            and objective < np.inf
             and evaluation.bound == -np.inf
             and all(o.atom.has("prox") for p in self.parts for o in p.penalty.opaque)
         ):
@@ -203,8 +204,6 @@ class Certificate:
             pinned = pinned | stray
         else:
             return True
-        if self.floor > -np.inf:
-            evaluation.proof = Proof(duals, theta, 0.0, self.floor)
         if not any(part.stray(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
             can_absorb = any(part.can_absorb for part in self.parts)
             for absorbing in (True,) if tilt is not None else (False, True) if can_absorb else (False,):

@@ -97,11 +97,21 @@ class Orthogonaliser:
         self.is_uneven = _is_uneven(self.columns)[self.places[0]] if self.columns is not None else np.zeros(0, bool)
         self.magnitudes = abs(self.columns) if self.columns is not None and self.is_uneven.any() else None
         self.is_linked = any(link.lengths.any() for link in self.links)
-        self.is_thin = sp.issparse(self.columns) and self._is_sparse_system()
-        self.factorises = self.is_thin and not is_close
-        # Moving theta costs the bound a second-order amount, and moving the other duals a first-order one.
-        self.tries_alone = not self.is_linked or (len(self.rows) <= self.design.shape[0] and self._is_cheap_alone())
+        self.is_close = is_close
         self._moves: dict[bool, _Move] = {}
+
+    @cached_property
+    def is_thin(self) -> bool:
+        return sp.issparse(self.columns) and self._is_sparse_system()
+
+    @property
+    def factorises(self) -> bool:
+        return not self.is_close and self.is_thin
+
+    @cached_property
+    def tries_alone(self) -> bool:
+        """Moving theta costs the bound a second-order amount, and moving the other duals a first-order one."""
+        return not self.is_linked or (len(self.rows) <= self.design.shape[0] and self._is_cheap_alone())
 
     def _may_hold(self) -> bool:
         design = self.form.design
@@ -113,13 +123,11 @@ class Orthogonaliser:
         if products >= MOST_SPARSE_FILL or is_better_dense:
             return False
         is_diagonal = products == self.columns.nnz * self.form.shape[1]
-        return (
-            count <= _MANY or is_diagonal or factor_size(abs(self.columns).T @ abs(self.columns))[1] < MOST_SPARSE_FLOPS
-        )
+        return count <= _MANY or is_diagonal or factor_size(self.columns)[1] < MOST_SPARSE_FLOPS
 
     def _is_cheap_alone(self) -> bool:
         return self.form.loss.has("curvature") and (
-            self.factorises or len(self.places[0]) <= _FEW or len(self.rows) <= _FEW
+            len(self.places[0]) <= _FEW or len(self.rows) <= _FEW or self.factorises
         )
 
     def __call__(

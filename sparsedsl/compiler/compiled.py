@@ -43,8 +43,11 @@ class Compiled:
     other values of the parameters that stand for data, whose matrices serve again.
     """
 
-    def __init__(self, model: Model, earlier: "Compiled | None" = None, *, presolves: bool = True) -> None:
-        self.model, self.rewriting = model, presolved(model) if presolves else Rewriting(model)
+    def __init__(
+        self, model: Model, earlier: "Compiled | None" = None, *, presolves: bool = True, prefers_cones: bool = False
+    ) -> None:
+        self.prefers_cones: bool = prefers_cones or (earlier is not None and earlier.prefers_cones)
+        self.model, self.rewriting = model, presolved(model, self.prefers_cones) if presolves else Rewriting(model)
         self.solved = solved = self.rewriting.model()
         self.budgets, self.variables = solved.budgets, dict.fromkeys(model.variables)
         self._unit = Parameter("unit") if solved.budgets else None

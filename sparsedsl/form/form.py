@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from ..arrays import EPS, Array, offsets
 from ..language.data_term import DataTerm
@@ -35,7 +34,7 @@ class Coupling:
 
     def pulled(self, dual: Array) -> Array:
         """The adjoint of `times`."""
-        return self.transposed @ dual
+        return self._transposed_view @ dual
 
     def row_squares(self, weights: Array) -> Array:
         """Each row's sum of squares, with a weight for each entry of x."""
@@ -43,17 +42,21 @@ class Coupling:
 
     def slopes(self) -> Array:
         """As the regulariser's, for each flat entry of x."""
-        return abs(self.transposed) @ self.penalty.slopes()
+        return self.magnitudes.T @ self.penalty.slopes()
 
     @cached_property
     def column_lengths(self) -> Array:
         """Roughly, for a coupling that has no matrix."""
-        return np.sqrt(self.matrix.power(2).sum(axis=0))
+        return np.sqrt(np.bincount(self.matrix.indices, np.square(self.matrix.data), self.matrix.shape[1]))
 
     @property
     def reached(self) -> Array:
         """The flat entries of x on which it depends. They may repeat."""
         return self.matrix.indices
+
+    @cached_property
+    def is_reached(self) -> Array:
+        return np.bincount(self.reached, minlength=self.matrix.shape[1]) > 0
 
     def pairs(self) -> tuple[Array, Array, Array, Array]:
         """As `pairs_of`. A row with one entry ties it to minus itself."""
@@ -74,19 +77,25 @@ class Coupling:
         return Coupling(self.matrix[:, entries], self.offset, self.penalty, self.reason)
 
     @cached_property
+    def _transposed_view(self) -> Any:
+        return self.matrix.T
+
+    @cached_property
     def transposed(self) -> Any:
         return self.matrix.T.tocsr()
 
     @cached_property
-    def _magnitudes(self) -> Any:
-        """Of the rows that add numbers up. The others are exact."""
-        return sp.diags_array(1.0 * (np.diff(self.matrix.indptr) + (self.offset != 0) > 1)) @ abs(self.matrix)
+    def magnitudes(self) -> Any:
+        return abs(self.matrix)
 
     def rounding(self, x: Array) -> float:
         """Of the value. Under a large weight it matters that a sum which should be zero is not quite."""
-        if not self._magnitudes.nnz or not all(o.atom.is_set or o.atom.has("dual_norm") for o in self.penalty.opaque):
+        adds_up = np.diff(self.matrix.indptr) + (self.offset != 0) > 1  # the other rows are exact
+        if self.is_constraint or not adds_up.any():
             return 0.0
-        return EPS * self.penalty.value(self._magnitudes @ np.abs(x).reshape(-1, 1), ridge=False)
+        if not all(o.atom.is_set or o.atom.has("dual_norm") for o in self.penalty.opaque):
+            return 0.0
+        return EPS * self.penalty.value((adds_up * (self.magnitudes @ np.abs(x).ravel()))[:, None], ridge=False)
 
     @property
     def is_void(self) -> bool:

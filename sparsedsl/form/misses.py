@@ -1,12 +1,13 @@
 """By how much a point misses its constraints, as a share that does not depend on the data's units."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import EPS, Array, inner
 from .applied import Applied
 from .form import Coupling, Form
-from .regulariser import Regulariser
 
 _LEAST_SIDE = 1e-2  # of a row's terms, which cannot cancel to any number of digits
 _LEAST_SPREAD = 1e-6  # of a row's terms, for entries that are all but equal
@@ -36,13 +37,13 @@ class Misses:
             return 0.0
         held = np.flatnonzero(~np.broadcast_to(penalty.sets_alone().free, self.x.shape))
         matrix = sp.csr_array((np.ones(len(held)), (held, held)), (self.x.size, self.x.size))
-        return self._of(matrix, np.zeros(self.x.size), penalty, self.x)[0]
+        return self._of(Coupling(matrix, np.zeros(self.x.size), penalty, ""), self.x)[0]
 
     def of_rows(self, coupling: Coupling) -> tuple[float, Array]:
         """The worst share, and each row's miss beyond its rounding error."""
         if isinstance(coupling, Applied):
             return self._of_applied(coupling)
-        return self._of(coupling.matrix, coupling.offset, coupling.penalty, coupling.argument(self.x))
+        return self._of(coupling, coupling.argument(self.x))
 
     def _of_applied(self, coupling: Applied) -> tuple[float, Array]:
         """The rows' sizes are estimates. They come from x less its median, so that a constant excuses nothing."""
@@ -58,8 +59,11 @@ class Misses:
         sizes = np.where(sides > 16 * EPS * sizes, np.maximum(sides, _LEAST_SIDE * terms), sizes)
         return float(np.max(missed[missed != 0] / sizes[missed != 0])), missed
 
-    def _of(self, matrix: sp.csr_array, offset: Array, penalty: Regulariser, argument: Array) -> tuple[float, Array]:
-        nearest, magnitudes = penalty.project(argument).ravel(), abs(matrix)
+    def _of(self, coupling: Coupling, argument: Array) -> tuple[float, Array]:
+        matrix, offset, penalty = coupling.matrix, coupling.offset, coupling.penalty
+        if np.array_equal(nearest := penalty.project(argument).ravel(), argument.ravel()):
+            return 0.0, np.zeros(len(nearest))
+        magnitudes = coupling.magnitudes
         terms = magnitudes @ np.abs(self.x).ravel()
         missed = np.maximum(np.abs(argument.ravel() - nearest) - 16 * EPS * terms, 0.0)
         if not np.isfinite(missed).all():
@@ -69,16 +73,21 @@ class Misses:
         sides = np.abs(np.where(nearest == 0, offset, nearest))
         # An x that reaches some right side is not noise, however little it moves the predictions.
         is_real = bool(np.any((sides > 0) & (sides < 2 * terms) & (terms < 2 * sides)))
-        sizes = self._sizes(matrix, magnitudes, terms, is_real)
+        rows = np.arange(len(missed)) if penalty.opaque else np.flatnonzero(missed)
+        if 2 * len(rows) > len(missed):
+            sizes = self._sizes(coupling, matrix, magnitudes, terms, is_real)
+        else:
+            sizes = np.ones(len(missed))
+            sizes[rows] = self._sizes(coupling, own := matrix[rows], abs(own), terms[rows], is_real)
         has_side = sides > 16 * EPS * sizes
         sizes = np.where(has_side, np.maximum(sides, _LEAST_SIDE * np.minimum(sizes, terms)), sizes)
         for placed in penalty.opaque:  # such a set has no right side
             sizes[placed.positions] = max(sizes[placed.positions].max(), np.abs(nearest[placed.positions]).max())
         return float(np.max(missed[missed > 0] / sizes[missed > 0])), missed
 
-    def _sizes(self, matrix: sp.csr_array, magnitudes: sp.csr_array, terms: Array, is_real: bool) -> Array:
-        x, form = self.x.ravel(), self.form
-        reached = np.bincount(matrix.indices, minlength=len(x)) > 0
+    def _sizes(self, coupling: Coupling, matrix: Any, magnitudes: Any, terms: Array, is_real: bool) -> Array:
+        """Of some of its rows."""
+        x, form, reached = self.x.ravel(), self.form, coupling.is_reached
         if not reached.any():
             return np.zeros(matrix.shape[0])
         effects = np.repeat(form.effects, form.shape[1])
@@ -90,19 +99,22 @@ class Misses:
             least[seen] = self.residual / np.sqrt(form.shape[0]) / effects[seen]
         if unseen.any():
             usual[unseen], least[unseen] = np.abs(x[unseen]).mean(), _centres(form)
-        terms = np.maximum(terms, _by_least_term(magnitudes, usual))
+        totals = magnitudes @ (ones := np.ones(len(x)))
+        terms = np.maximum(terms, totals * _least_in_rows(matrix, usual))
         # A difference is as large as the entries' spread, whatever constant they share.
-        spread = np.ptp(x[reached]) * magnitudes.sum(axis=1) + np.abs(matrix.sum(axis=1)) * np.abs(x[reached]).max()
+        spread = np.ptp(x[reached]) * totals + np.abs(matrix @ ones) * np.abs(x[reached]).max()
         sizes = np.clip(spread, _LEAST_SPREAD * terms, terms)
-        return sizes if is_real else np.maximum(sizes, _by_least_term(magnitudes, least))
+        return sizes if is_real else np.maximum(sizes, totals * _least_in_rows(matrix, least))
 
 
-def _by_least_term(magnitudes: sp.csr_array, sizes: Array) -> Array:
-    """Each row's sum, were its entries as small as the least of them. One in large units must not hide the others."""
-    out, filled = np.zeros(magnitudes.shape[0]), np.flatnonzero(np.diff(magnitudes.indptr))
-    own = np.where(sizes > 0, sizes, np.inf)[magnitudes.indices]
-    out[filled] = np.minimum.reduceat(own, magnitudes.indptr[filled])
-    return np.where(out < np.inf, out, 0.0) * magnitudes.sum(axis=1)
+def _least_in_rows(matrix: Any, sizes: Array) -> Array:
+    """Of the positive sizes of each row's entries. One in large units must not hide the others."""
+    positive, is_filled = np.where(sizes > 0, sizes, np.inf), np.diff(matrix.indptr) > 0
+    out = np.zeros(matrix.shape[0])
+    if sizes.min() == sizes.max():
+        return is_filled * sizes[0]
+    out[is_filled] = np.minimum.reduceat(positive[matrix.indices], matrix.indptr[:-1][is_filled])
+    return np.where(out < np.inf, out, 0.0)
 
 
 def _centres(form: Form) -> float:

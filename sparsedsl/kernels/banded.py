@@ -60,7 +60,7 @@ def factor_banded(self: Banded, starts: Array, columns: Array, values: Array, ri
             work[index(column - first if column < core else band + column - core)] = values[index(at)]
         for step in range(width):
             cosine, sine = 1.0, 0.0
-            if work[step] != 0.0:
+            if work[step] != 0.0 and _pivot(self, first, step) >= 0:  # NaN spreads past the last column
                 j, shift = index(_pivot(self, first, step)), step if step < band else 0
                 old = upper[j, index(step - shift)]
                 inverse = 1 / np.sqrt(old * old + work[step] ** 2)
@@ -131,12 +131,12 @@ def divide_banded(self: Banded, matrix: Array, is_whole: bool) -> None:
             matrix[j, c] *= upper[j, _diagonal(self, j)]
         for t in range(_diagonal(self, j) + 1, upper.shape[1]):
             other, factor = index(j + t if t < band else core + t - band), upper[j, t]
-            for c in range(matrix.shape[1] if factor else 0):
+            for c in range(matrix.shape[1] if factor and (t >= band or j + t < core) else 0):
                 matrix[other, c] -= factor * matrix[j, c]
     for j in range(len(upper) - 1 if is_whole else -1, -1, -1):
         for t in range(_diagonal(self, j) + 1, upper.shape[1]):
             other, factor = index(j + t if t < band else core + t - band), upper[j, t]
-            for c in range(matrix.shape[1] if factor else 0):
+            for c in range(matrix.shape[1] if factor and (t >= band or j + t < core) else 0):
                 matrix[index(j), c] -= factor * matrix[other, c]
         for c in range(matrix.shape[1]):
             matrix[index(j), c] *= upper[index(j), _diagonal(self, j)]

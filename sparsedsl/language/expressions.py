@@ -39,6 +39,10 @@ class Expression(Printable):
     _labels: tuple[Labels, ...] = ()  # along the first axes
     _claims: Claims = MappingProxyType({})
 
+    def __new__(cls, *_: Any, **__: Any) -> "Expression":
+        """Python swaps the sides of `a == b` if b's class derives from a's, which would turn a multiplier's sign."""
+        return super().__new__(_Affine if cls is Expression else cls)
+
     def __init__(self, shape: Shape, parts: Parts, constant: Array | None, text: Formula) -> None:
         self._shape, self._parts, self._constant, self._text = shape, parts, constant, formula.abridged(text)
 
@@ -312,6 +316,10 @@ class Expression(Printable):
 
     __gt__ = __lt__
     __hash__ = object.__hash__
+
+
+class _Affine(Expression):
+    pass
 
 
 class Variable(Expression):

@@ -17,6 +17,9 @@ from .scalars import Parameter, checked_name
 class ArrayParameter(Expression, Parameter):  # type: ignore[misc]
     """What `Parameter(name, shape=...)` makes. It is an affine expression that holds no variable."""
 
+    def __new__(cls, *_: Any, **__: Any) -> "ArrayParameter":
+        return object.__new__(cls)
+
     def __init__(self, name: str, value: Any = None, *, shape: int | Sequence[int] = ()) -> None:
         sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         if not all(is_position(size) and size > 0 for size in sizes):

@@ -127,7 +127,7 @@ class ShortRows:
             abs(sp.vstack([m[flags] for m, flags in zip(self.matrices, self.short, strict=True)])) if matrices else None
         )
         is_small = pattern is not None and 0 < pattern.nnz < _MOST_PRECONDITIONED
-        self.factorises = is_small and factor_size(pattern.T @ pattern)[1] < 20 * _MOST_PRECONDITIONED  # type: ignore[union-attr]
+        self.factorises = is_small and factor_size(pattern)[1] < 20 * _MOST_PRECONDITIONED
 
     def __call__(self, diagonal: Array, weights: Sequence[Array]) -> Solve:
         """For right sides of any shape, which are taken flat."""

@@ -1,46 +1,52 @@
 """How much of a sparse matrix's Cholesky factor fills in, found without the factor."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..kernels.normal_equations import count_columns
+from ..kernels.minimum_degree import eliminate
 
 MOST_SPARSE_FILL = 20_000_000
 MOST_SPARSE_FLOPS = 1e9  # about a second, which nothing can interrupt
 _HUBS = 2000
 
 
-def factor_size(matrix: Any, hubs: Array | None = None) -> tuple[float, float]:
-    """About its entries and its arithmetic, or inf past `MOST_SPARSE_FILL` entries.
+class Elimination(NamedTuple):
+    """The fronts of B' B's factor, each after its children. The last holds the columns with very many entries."""
 
-    The order is COLAMD's. Minimum degree gives about half the arithmetic, but takes seconds on a random graph.
-    The `hubs`, such as an intercept, have very many neighbours. They would slow the ordering, and go last anyway.
-    """
-    from scipy.sparse.linalg import spilu
+    of_rows: Array  # each one's front
+    of_columns: Array
+    parents: Array
+    own: Array  # how many columns each front eliminates
+    others: Array  # and how many later ones they reach, without those of the last
+    entries: float
+    flops: float
 
-    matrix, size = sp.csr_array(matrix), matrix.shape[0]
-    hubs = np.flatnonzero(np.diff(matrix.indptr) > 30 + 10 * np.sqrt(size)) if hubs is None else hubs
-    order = np.delete(np.arange(size), hubs)
-    if len(order):
-        part = matrix[order][:, order] if len(hubs) else matrix
-        # Under so large a diagonal an incomplete factor drops everything, and only its ordering costs anything.
-        faint = sp.csc_array((np.full(part.nnz, 1e-30), part.indices, part.indptr), part.shape) + sp.eye_array(
-            len(order)
-        )
-        faint.indices, faint.indptr = faint.indices.astype(np.int32), faint.indptr.astype(np.int32)
-        found = spilu(
-            faint.tocsc(), 0.5, 1, permc_spec="COLAMD", relax=1, panel_size=1, options={"SymmetricMode": True}
-        )
-        order = order[np.argsort(found.perm_c)]
-    order = np.r_[order, hubs]
-    ordered, (counts, parents, marks) = matrix[order][:, order], np.zeros((3, size), np.int64)
-    starts, columns = ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64)
-    if not count_columns(starts, columns, counts, parents, marks, MOST_SPARSE_FILL):
-        return np.inf, np.inf
-    return float(counts.sum() / 1.5 + size), float(np.square(counts, dtype=float).sum() / 2)
+
+def elimination(matrix: Any) -> Elimination | None:
+    """For the pattern of a sparse B. None past `MOST_SPARSE_FILL` entries."""
+    matrix, (height, width) = sp.csr_array(matrix), matrix.shape
+    by_columns = sp.csr_array((np.ones(len(matrix.indices), bool), matrix.indices, matrix.indptr), matrix.shape).tocsc()
+    arrays = [own.astype(np.int64) for own in (matrix.indptr, matrix.indices, by_columns.indptr, by_columns.indices)]
+    is_hub, out = np.diff(by_columns.indptr) > 100 + 10 * np.sqrt(height), np.full((4, height + width), -1)
+    if (count := eliminate(arrays[0], arrays[1], arrays[2], arrays[3], 1 - is_hub, float(MOST_SPARSE_FILL), out)) < 0:
+        return None
+    absorbers, of_columns = np.where(out[:2] < 0, count, out[:2])
+    own, others = np.r_[out[2, :count], hubs := np.count_nonzero(is_hub)], np.r_[out[3, :count], 0]
+    reach = 1.0 * others + hubs * (np.arange(count + 1) < count)
+    if (entries := float(own @ (reach + (own + 1) / 2))) > MOST_SPARSE_FILL:
+        return None
+    flops = float(np.sum((reach + own) ** 3 - reach**3) / 3)
+    parents = np.r_[absorbers[height : height + count], count]
+    return Elimination(absorbers[:height], of_columns[:width], parents, own, others, entries, flops)
+
+
+def factor_size(matrix: Any) -> tuple[float, float]:
+    """The entries and the arithmetic of B' B's factor, or inf past `MOST_SPARSE_FILL` entries."""
+    found = elimination(matrix)
+    return (np.inf, np.inf) if found is None else (found.entries, found.flops)
 
 
 def dense_core(matrix: Any) -> int:

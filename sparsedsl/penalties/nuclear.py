@@ -11,6 +11,7 @@ from ..atoms.base import Atom
 from ..atoms.program import Program, Rows
 from ..errors import ModelError
 from ..language.penalty import Penalty
+from ..linalg.spectrum import largest_value, sum_of_values, thresholded
 from ..structure.axis import Domain
 
 
@@ -18,6 +19,7 @@ class NuclearNorm(Penalty):
     """The sum of a matrix's singular values, which lowers its rank."""
 
     notation = "|<x>|_*", r"\left\|<x>\right\|_*"
+    _is_nuclear = True
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         if len(domain.shape) != 2:
@@ -27,17 +29,16 @@ class NuclearNorm(Penalty):
         return super().atoms(domain)
 
     def value(self, x: Array) -> float:
-        return float(np.linalg.norm(x, "nuc"))
+        return sum_of_values(np.asarray(x, float))
 
     def prox(self, v: Array, step: float) -> Array:
-        left, values, right = np.linalg.svd(v, full_matrices=False)
-        rank = np.count_nonzero(values > step)
-        x = (left[:, :rank] * (values[:rank] - step)) @ right[:rank]
-        x[~v.any(axis=1)] = x[:, ~v.any(axis=0)] = 0.0  # the factors leave rounding there
+        x = thresholded(v, step)
+        if not v.all():
+            x[~v.any(axis=1)] = x[:, ~v.any(axis=0)] = 0.0  # the factors leave rounding there
         return x
 
     def dual_norm(self, v: Array) -> float:
-        return float(np.linalg.norm(v, 2))
+        return largest_value(v)
 
     def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         """Twice the norm is the least trace(V) + sum(t), where [[V, row], [row', t]] is semidefinite for each row."""

@@ -1,11 +1,13 @@
 """The multipliers of a fit's constraints."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..certificate.gap import Certificate
 from ..compiler.compiled import Compiled
 from ..compiler.multipliers import DualPoint, Multipliers
 from ..language.scalars import Values
@@ -20,10 +22,16 @@ def multipliers_of(compiled: Compiled, values: Values, monitor: Monitor) -> Call
     """None if the solver kept no dual point that proves its answer."""
     prices, best = monitor.priced or (np.zeros(0), monitor.best)
     has_couplings, x = bool(compiled.links or compiled.graphs or compiled.stencils), monitor.best.x
-    proof, offered = best.proof, best.duals
+    proof, offered, allowed = best.proof, best.duals, _LOOSEST * monitor.target(monitor.best)
+    if abs(monitor.best.objective) <= allowed and not compiled.merged.tilt:
+        form = compiled.form(values, [0.0] * len(compiled.budgets))
+        if Certificate(form).floor == 0:  # nothing is left to gain, so no constraint has a price
+            zeros = [np.zeros((len(coupling.offset), 1)) for coupling in form.couplings]
+            nothing = DualPoint(zeros, np.zeros(form.loss.shape), np.zeros(len(compiled.budgets)))
+            return partial(Multipliers, compiled, values, x, nothing)
     if len(prices) < len(compiled.budgets):
         return None
-    if proof is not None and best.objective - proof.bound <= _LOOSEST * monitor.target(monitor.best):
+    if proof is not None and best.objective - proof.bound <= allowed:
         couplings, theta, factor = proof.couplings, proof.loss, proof.shrink
     elif not all(uses[0].function.has("gradient") for uses in compiled.losses):
         return None

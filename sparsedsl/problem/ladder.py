@@ -10,6 +10,7 @@ from ..solvers.direct import Direct
 from ..solvers.graphical import Graphical
 from ..solvers.greedy import GREEDY
 from ..solvers.interior import Interior
+from ..solvers.low_rank.solver import LowRank
 from ..solvers.primal_dual import PrimalDual
 from ..solvers.proximal import Proximal
 from ..solvers.smoothing import Smoothing
@@ -22,6 +23,7 @@ _RUNGS = (
     Workers(),
     Direct(),
     Graphical(),
+    LowRank(),
     Batch(),
     Coordinate(),
     Proximal(),

@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Array
 from ..atoms.convexity import is_users, require_convex, require_convex_atom
 from ..atoms.opaque import Opaque
-from ..compiler.compiled import Compiled, Instance
+from ..compiler.compiled import Instance
 from ..compiler.model import Model
 from ..compiler.violation import violation
 from ..errors import ConvergenceWarning, ModelError, check_version, counted, warn
@@ -31,7 +31,7 @@ from .ladder import checked_name
 from .plan import Plan
 from .points import point_of_fit, read_point
 from .progress import ProgressLine
-from .routes import AnyRoute, Route, route_for
+from .routes import AnyRoute, Route, compiled_for, route_for
 from .settings import Settings
 from .unlocks import unlocks
 
@@ -72,7 +72,7 @@ class Problem(Printable):
         self, objective: Term | Expression, constraints: Iterable[Constraint] = (), *, solver: str = "auto"
     ) -> None:
         self._solver = checked_name(solver)
-        self._compiled = Compiled(Model(objective, constraints))
+        self._compiled = compiled_for(Model(objective, constraints), solver)
         _check_own_terms(self._compiled.model)
         if solver != "auto" and not self._compiled.model.parameters:
             route_for(self._compiled, {}, solver)  # so that its refusal comes at once
@@ -85,7 +85,7 @@ class Problem(Printable):
         check_version(self, state.get("version", 0), _STATE_VERSION)
         if "version" not in state:  # the first release stored what it had compiled
             state["model"] = state["_compiled"].model.objective, state["_compiled"].model.constraints
-        self._solver, self._compiled = state["_solver"], Compiled(Model(*state["model"]))
+        self._solver, self._compiled = state["_solver"], compiled_for(Model(*state["model"]), state["_solver"])
 
     def __copy__(self) -> "Problem":
         """It shares what was compiled."""

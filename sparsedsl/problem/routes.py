@@ -12,15 +12,17 @@ from ..certificate.gap import Evaluation
 from ..certificate.separation import warn_if_unattained
 from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
+from ..compiler.model import Model
 from ..compiler.multipliers import Multipliers, OfBlocks
 from ..compiler.violation import violation
 from ..errors import ModelError, SolveError, Unbounded, warn
 from ..form.form import Form
 from ..language.expressions import Point
 from ..language.scalars import Values
-from ..losses.length import Length
 from ..size_limits import why_too_large
+from ..solvers.interior import Interior
 from ..solvers.monitor import Monitor
+from ..solvers.splitting import Splitting
 from ..solvers.start import null_fit
 from ..solvers.workers.remote import fits_client
 from .conic.solver import solve_conic
@@ -35,6 +37,8 @@ from .reductions.scale_search import Run, search_scale, with_squares
 from .settings import solver_options
 
 Options = Mapping[str, Any]
+
+_MOST_CONIC = 1_000_000  # entries, past which other methods may lead, and they prefer prices
 
 
 class Route:
@@ -51,6 +55,8 @@ class Route:
             raise ModelError(f"Only cvxpy could solve this model: {self._crowded}.")
         self._seen = with_squares(self.form)  # by the solver
         self.solver = choose(self._seen, "cvxpy" if self._crowded else asked)
+        if isinstance(self.solver, Splitting) or self.solver.name == "cvxpy":  # one solve will do
+            self._seen = self.form
         self.name = self.solver.name
         if compiled.budgets and not self.solver.is_precise:
             raise ModelError(
@@ -74,7 +80,7 @@ class Route:
 
     def plan(self, formula: str) -> Plan:
         compiled, method = self.compiled, self.solver.method(self._seen)
-        if self._seen is not self.form and self.name != "cvxpy":
+        if self._seen is not self.form:
             method += "; inside a search on the residual's length"
         if compiled.budgets and self.name != "cvxpy":
             method += "; inside a search on the budgets' prices"
@@ -130,7 +136,7 @@ class Route:
         if form.is_tilted:
             recession, on_record = Recession(form, monitor), monitor.on_record
             monitor.on_record = lambda _: recession.look() or on_record(monitor)  # type: ignore[func-returns-value]
-        if isinstance(form.loss, Length):
+        if self._seen is not self.form:
             search_scale(form, x, monitor, run)
             if monitor.status == "running":
                 choose(form, "auto").run(form, monitor.best.x, monitor)
@@ -219,6 +225,22 @@ class SplitRoute:
             residual=np.inf if is_bounded else sum(min(inner.gap, inner.best.residual) for inner in inners),
             violation=max(best.violation for best in bests),
         )
+
+
+def compiled_for(model: Model, asked: str) -> Compiled:
+    """The interior-point method takes a budget as a cone in one solve, where a search on its price takes several."""
+    compiled = Compiled(model)
+    if (
+        asked != "auto"
+        or not compiled.budgets
+        or model.nonconvex
+        or any(own.bound.symbol for own in model.budgets.values())
+    ):
+        return compiled
+    form = compiled.form(None)
+    if not isinstance(choose(form, asked), Interior) or form.design.entries + len(form.penalty.free) > _MOST_CONIC:
+        return compiled
+    return Compiled(model, compiled, prefers_cones=True)
 
 
 AnyRoute = Route | SplitRoute | MajorisedRoute

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..atoms import Differences, GroupNorms, Magnitudes
+from ..atoms.entrywise import Slopes
 from ..atoms.latent import LatentNorms
 from ..atoms.opaque import Opaque
 from ..compiler.model import Model, Piece
@@ -85,7 +86,9 @@ def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tup
         return np.array([piece.multiplier.evaluate({**values, lam: level}) for level in _LEVELS])
 
     scaled = [piece for piece in model.pieces if is_scaled(piece, lam) and growth(piece).any()]
-    norms = [piece for piece in scaled if piece.price is None and _is_norm(piece)]
+    norms = [
+        piece for piece in scaled if piece.price is None and _is_norm(piece, bool(problem._compiled.merged.folded))
+    ]
     if not norms:
         raise NoLambdaMax(f"{lam.name!r} scales no norm in the objective")
     if any((np.diff(growth(piece)) <= 0).any() for piece in norms):
@@ -105,8 +108,10 @@ def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tup
     return float(found.level * (1 + found.margin)), found.fit
 
 
-def _is_norm(piece: Piece) -> bool:
+def _is_norm(piece: Piece, are_slopes_norms: bool) -> bool:
     function = piece.function
+    if isinstance(function, Slopes):
+        return are_slopes_norms
     return isinstance(function, Magnitudes | GroupNorms | Differences | LatentNorms) or (
         isinstance(function, Opaque) and function.vanishes(piece.expression.shape)
     )

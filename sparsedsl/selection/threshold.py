@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import EPS, Array, inner
 from ..atoms import Bounds, Differences, Squares
+from ..atoms.entrywise import Slopes
 from ..certificate.gap import Certificate
 from ..compiler.model import Piece
 from ..errors import ModelError
@@ -108,7 +109,8 @@ class Search:
         form, penalty = self.form, self.form.penalty
         if form.couplings or self.compiled.budgets or not (form.loss.shape[0] and form.loss.has("gradient")):
             return False
-        direct = all(only_picks(p.expression) and not isinstance(p.function, Differences) for p in self.norms)
+        curved = [piece for piece in self.norms if not isinstance(piece.function, Slopes)]  # those are weights of L1
+        direct = all(only_picks(p.expression) and not isinstance(p.function, Differences) for p in curved)
         smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
         return direct and smooth and all(o.atom.has("prox") for o in penalty.opaque)
 

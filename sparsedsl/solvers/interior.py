@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..form.form import Form
+from ..language.log_det import LogDet
 from . import tuning
 from .base import atoms_without, needs_columns
 from .driver import drive
@@ -29,7 +30,7 @@ class Interior(Splitting):
                 if not (placed.atom.is_set or getattr(placed.atom.penalty, "_is_entrywise", False)):
                     return f"{placed.atom.name} takes many more unknowns than its prox does"
         loss = form.loss
-        if any(own.is_one_block for own in loss.tasks or [loss]) or (
+        if any(isinstance(own, LogDet) for own in loss.tasks or [loss]) or (
             loss.has("curvature") and not loss.curvature(np.zeros(loss.shape)).is_diagonal
         ):
             return f"{loss.name} has a dense Hessian"

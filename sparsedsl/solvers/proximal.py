@@ -5,6 +5,9 @@ from typing import Any, ClassVar
 
 from ..arrays import Array
 from ..form.form import Form
+from ..form.fusion import Fusion
+from ..storage.design import Identity
+from . import tuning
 from .base import Solver, missing_any_prox, missing_loss_method
 from .driver import can_spare_passes, drive
 from .methods.coupled_prox import has_sweeps, is_copy, order_of_proxes
@@ -42,6 +45,13 @@ class Proximal(Solver):
     def drawback(self, form: Form) -> str | None:
         if copies := [coupling for coupling in form.couplings if is_copy(coupling)]:
             return f"{copies[0].reason}, so each step would call both proxes many times"
+        joint = [own for own in form.couplings if isinstance(own, Fusion) and own.graph.joint]
+        if (
+            joint
+            and isinstance(form.design, Identity)
+            and sum(len(own.offset) for own in joint) <= tuning.MOST_FACTORED_GRID
+        ):
+            return "a joint graph has no exact prox, and a factorisation is affordable"
         can_split = form.loss.is_quadratic or form.loss.has("prox")
         if form.couplings and can_split and can_spare_passes(form) and not fits_gram(form, form.shape[0]):
             return "with coupled terms it has no working set, so each step would read all of X"

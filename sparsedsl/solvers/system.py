@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
+from ..form.form import Form
 from ..language.data_term import Curvature
 from ..linalg.factors import ShortRows, Solve, conjugate_gradients, factorised, fill, sparse_hessian
 from ..linalg.fill import MOST_SPARSE_FILL, MOST_SPARSE_FLOPS, factor_size
@@ -39,6 +40,9 @@ class System:
         is_diagonal = not loss.has("curvature") or loss.curvature(np.zeros(loss.shape)).is_diagonal
         is_thin = own + coupled < min(MOST_SPARSE_FILL, 0.1 * size**2) and is_diagonal
         # Costs are in the solvers' unit of work, which is about a nanosecond.
+        if not n and size > _LEAST_SPARSE and _has_disjoint_rows(self.form):
+            self.kind, self.factor_cost, self.solve_cost = "sparse", 3e6 + 200 * coupled, 8.0 * size
+            return
         entries, flops = self._factor_size() if is_thin and _LEAST_SPARSE < size <= MOST_SPARSE else (np.inf, np.inf)
         if flops < (size**3 / 30 if size <= MOST_DENSE else MOST_SPARSE_FLOPS):
             self.kind, self.factor_cost, self.solve_cost = "sparse", 3e6 + 200 * (own + coupled) + flops, 5 * entries
@@ -57,8 +61,7 @@ class System:
         parts = [c.matrix for c in form.couplings]
         if form.design.shape[0]:
             parts.append(sp.kron(self.working.columns, sp.eye_array(form.shape[1])))
-        pattern = abs(sp.vstack(parts, format="csr"))
-        return factor_size(pattern.T @ pattern)
+        return factor_size(sp.vstack(parts, format="csr"))
 
     @cached_property
     def _short_rows(self) -> ShortRows:
@@ -79,6 +82,9 @@ class System:
             loss = Curvature(loss.reshape(form.loss.shape))
         if self.kind == "iterative":
             return self._iterative(loss, direct, coupled)
+        is_plain = self.kind == "sparse" and not form.design.shape[0] and not any(map(sp.issparse, (direct, *coupled)))
+        if is_plain and _has_disjoint_rows(form) and direct.min() > 0:
+            return _by_disjoint_rows(sp.vstack(self._maps, format="csr"), direct, np.concatenate(coupled))
         parts = [m.T @ _weighted(w, m) for m, w in zip(self._maps, coupled, strict=True)]
         if self.kind == "sparse":
             parts.append(direct if sp.issparse(direct) else sp.diags_array(direct))
@@ -141,6 +147,22 @@ class System:
                 direct + np.repeat(column_squares(form.design, weights), form.shape[1]), coupled
             )
         return conjugate_gradients(apply, precondition, *((1e-10, 1000) if self.is_final else (0.05, 50)))
+
+
+def _has_disjoint_rows(form: Form) -> bool:
+    """Whether the couplings hold no entry of x twice, as in `L + S == M`."""
+    return (
+        bool(form.couplings)
+        and np.bincount(np.concatenate([own.reached for own in form.couplings]), minlength=1).max() <= 1
+    )
+
+
+def _by_disjoint_rows(matrix: Any, diagonal: Array, weights: Array) -> Solve:
+    """Woodbury's identity, whose inner matrix is diagonal."""
+    inverse = 1 / diagonal
+    pushed = sp.csr_array(matrix.multiply(inverse))
+    gains, pulled = weights / (1 + weights * (matrix.power(2) @ inverse)), pushed.T.tocsr()
+    return lambda right: (inverse * right.ravel() - pulled @ (gains * (pushed @ right.ravel()))).reshape(right.shape)
 
 
 def _weighted(weight: Any, matrix: Any) -> Any:

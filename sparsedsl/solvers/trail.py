@@ -7,3 +7,4 @@ class Trail:
     """`state` is whatever the solver keeps between forms of one structure."""
 
     state: Any = None
+    low_rank: Any = None  # that solver's own, since it hands over to another

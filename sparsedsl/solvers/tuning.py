@@ -40,7 +40,7 @@ MOST_CONSTRAINED_SUPPORT = 500
 CONSTRAINT_STIFFNESS = 10.0
 # The work up to which the interior-point solver does not try ADMM first.
 CHEAP_INTERIOR = 1e10
-# The most differences of a grid that are factorised, where first-order steps could be taken.
+# The most differences of a grid, or a joint graph, that are factorised, where first-order steps could be taken.
 MOST_FACTORED_GRID = 20_000
 # The error that a grid's prox may have in FISTA, over the last step's squared length.
 PIXEL_ERROR = 1.0

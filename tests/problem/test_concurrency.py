@@ -134,7 +134,7 @@ def test_time_limit_and_ctrl_c_stop_every_solver(solver):
         stopped = problem.solve(time_limit=0)
     with pytest.raises(KeyboardInterrupt):
         problem.solve(callback=lambda _: signal.raise_signal(signal.SIGINT))
-    again = problem.solve(tol=0.1 if solver == "mp" else 0.3)
+    again = problem.solve(tol={"mp": 0.1, "graphical": 0.01}.get(solver, 0.3))
     assert stopped.status == "time_limit" and stopped.objective - stopped.gap <= again.objective < stopped.objective
 
 

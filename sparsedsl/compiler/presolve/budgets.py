@@ -1,4 +1,4 @@
-"""Budgets beside linear terms, whose priced models could be unbounded: they become penalties, or cones."""
+"""Budgets without a search on their prices: as penalties where a slack is all that they bound, or else as cones."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -150,20 +150,12 @@ def _as_norms(piece: Piece) -> _Norms | None:
 
 
 def budgets_as_cones(rewriting: Rewriting) -> None:
-    """Sums of squares with a constant bound keep their prices, at which a model is bounded if it is at all."""
-    if not any(isinstance(piece.function, Slopes) and piece.expression._parts for piece in rewriting.pieces):
-        return
     cones: dict[float, list[_Cone]] = {}
     for price, pieces in pieces_by_budget(rewriting).items():
         linear = [piece for piece in pieces if isinstance(piece.function, Slopes)]
         found = [_as_norms(piece) for piece in pieces if piece not in linear]
         bound, source, norms = rewriting.budgets[price].bound, rewriting.budgets[price], list(filter(None, found))
-        is_quadratic = not linear and all(own.is_squared for own in norms)
-        if (
-            len(norms) < len(found)
-            or is_quadratic
-            or any(own.symbol for own in (bound, *(p.multiplier for p in linear)))
-        ):
+        if len(norms) < len(found) or any(own.symbol for own in (bound, *(p.multiplier for p in linear))):
             continue
         room = constant_expression(np.array([bound.factor]), ())
         rows = (flat(-piece.function.weights, piece.expression.shape) @ flattened(piece.expression) for piece in linear)
@@ -179,7 +171,7 @@ def budgets_as_cones(rewriting: Rewriting) -> None:
         if not is_single:
             rewriting.swap([], [row := Piece(Bounds(0.0, np.inf), room, source, Multiplier())])
             rewriting.recipes[price] = lambda known, row=row: -known.of(row).item()  # type: ignore[misc]
-        rewriting.note("bound by cones", f"beside a linear term, {source} is a set")
+        rewriting.note("bound by cones", f"{source} is a set, with no price to search for")
     for ord, own_cones in cones.items():
         _join(rewriting, ord, own_cones)
 

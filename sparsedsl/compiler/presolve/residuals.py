@@ -7,7 +7,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...atoms import GroupNorms, Magnitudes, Squares
-from ...atoms.entrywise import Slopes, flat
+from ...atoms.entrywise import flat
 from ...language.data_term import DataTerm, RowSum
 from ...language.expressions import Expression
 from ...language.scalars import Multiplier
@@ -87,13 +87,14 @@ def hinge_of(x: Expression, weights: Array, is_squared: bool) -> tuple[DataTerm,
 
 
 def square_budgets(rewriting: Rewriting) -> None:
-    """A bound on a residual's 2-norm is one on its squares; and so is any such bound beside a linear term."""
-    is_linear, has_loss = any(isinstance(piece.function, Slopes) for piece in rewriting.pieces), rewriting.has_loss
+    """A bound on a residual's 2-norm is one on its squares."""
+    if rewriting.has_loss:
+        return
     for price, pieces in pieces_by_budget(rewriting).items():
         (piece, *others), budget = pieces, rewriting.budgets[price]
         if others or not (weight := length_weight(piece)) or piece.multiplier.symbol or not budget.bound.factor > 0:
             continue
-        if not piece.multiplier.factor or not (is_linear or (not has_loss and _rank(replace(piece, price=None)))):
+        if not piece.multiplier.factor or not _rank(replace(piece, price=None)):
             continue
         weight *= piece.multiplier.factor
         new = replace(piece, function=Squares(weight**2), multiplier=Multiplier())

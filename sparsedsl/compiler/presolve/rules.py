@@ -12,7 +12,8 @@ from .rewriting import Rewriting
 from .slacks import unslack
 
 
-def presolved(model: Model) -> Rewriting:
+def presolved(model: Model, prefers_cones: bool) -> Rewriting:
+    """Budgets become cones beside a linear term, or where that is preferred."""
     rewriting = Rewriting(model)
     for variable in model.variables:
         if variable._is_symmetric:
@@ -25,8 +26,8 @@ def presolved(model: Model) -> Rewriting:
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, eliminate, unslack_budget)
     if rewriting.budgets:
-        square_budgets(rewriting)
-        budgets_as_cones(rewriting)
+        is_tilted = any(isinstance(piece.function, Slopes) and piece.expression._parts for piece in rewriting.pieces)
+        (budgets_as_cones if is_tilted or prefers_cones else square_budgets)(rewriting)
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, unslack_cones, unslack)
     find_loss(rewriting)

@@ -7,8 +7,9 @@ import scipy.sparse as sp
 
 from ...arrays import Array, inner
 from .banded import BandedQR
-from .normal import SparseCholesky, factor_in_place, solve_factored
+from .normal import factor_in_place, solve_factored
 from .rows import LeastSquares, Rows, gram_of_columns
+from .sparse import SparseCholesky
 
 _MOST_REFINEMENTS = 5
 _PANEL = 32  # columns, which stay in the cache
@@ -27,7 +28,7 @@ class Bordered(LeastSquares):
         self.cost = (
             2 * core.cost + count * (core.solve_cost * (1 + sp.issparse(rows.dense)) + 3 * width) + border_cost(rows)
         )
-        self.transposed: Any = None
+        self.source: Any = None
 
     def _products(self, rows: Rows) -> Array:
         """The lower half of the dense rows' Gram matrix in the metric of the core's inverse."""
@@ -42,7 +43,8 @@ class Bordered(LeastSquares):
                 solved = self.core.divided(scaled[top : top + _PANEL].T.toarray(order="C"), True)
                 products[top:, top : top + _PANEL] = scaled[top:] @ solved
             return products
-        if self.transposed is None:
+        if rows.dense is not self.source:
+            self.source = rows.dense
             self.columns, self.transposed = np.empty((width, count)), np.ascontiguousarray(rows.dense.T)
         self.columns[used:] = 0.0
         np.multiply(self.transposed, rows.roots, out=self.columns[:used])
@@ -65,7 +67,7 @@ class Bordered(LeastSquares):
         """
         rows, own, last = self.rows, np.zeros(len(self.rows.at_dense)), np.inf
         direction, residual = self.core.solve(gradient, shift, error)
-        for _ in range(_MOST_REFINEMENTS):
+        for _ in range(_MOST_REFINEMENTS if error < np.inf else 1):
             miss = shift[rows.at_dense] + rows.dense_times(direction) - own
             if not error < (size := inner(miss, miss)) < last and last < np.inf:
                 break

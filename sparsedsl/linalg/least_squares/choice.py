@@ -7,16 +7,18 @@ import scipy.sparse as sp
 
 from ...arrays import Array
 from ..factors import DENSE_LIMIT, Solve
+from ..fill import elimination
 from .banded import BandedQR
 from .bordered import Bordered, border_cost
-from .normal import DenseCholesky, SparseCholesky
+from .normal import DenseCholesky
 from .rows import LeastSquares, Rows
+from .sparse import SparseCholesky
 
 _MOST_DENSE_ENTRIES = 50_000_000
 _THIN = 0.02  # the share of entries below which a border stays sparse
 _NARROW = 12  # a band for which no other order or factor is worth a look
 _MOST_FULL = 40  # columns beside a band
-_MOST_PRODUCTS, _MOST_SPARSE = 50_000_000, 400_000  # past these, finding a sparse factor's pattern takes seconds
+_MOST_PRODUCTS, _MOST_SPARSE = 500_000_000, 1_000_000  # past these, finding a sparse factor's pattern takes seconds
 
 
 def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[Rows, LeastSquares] | None:
@@ -39,6 +41,11 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
         if count <= DENSE_LIMIT and border_cost(own) < best:
             for core in _cores(own, best):
                 found.append((own, Bordered(core, own) if count else core))
+    best, (count, used) = min((method.cost for _, method in found), default=np.inf), rows.dense.shape
+    # Where the dense rows reach only some of the columns, the others can go first and leave one dense front.
+    if count and 2 * used < width and used**2 * (used / 40 + count / 20) < best and movable[rows.at_dense].all():
+        whole = rows.made_sparse()
+        found += [(whole, core) for core in _cores(whole, np.inf)]
     # A method that keeps its digits is worth twice the time.
     return min(found, key=lambda pair: pair[1].cost / (1 + pair[1].is_orthogonal), default=None)
 
@@ -71,13 +78,13 @@ def _cores(rows: Rows, best: float) -> list[BandedQR | SparseCholesky]:
         cores.append(BandedQR(rows, np.r_[others, hubs] if len(hubs) else None, len(hubs)))
         if cores[0].band <= _NARROW:
             return cores
-    if (products := np.square(np.diff(starts), dtype=float).sum()) > min(_MOST_PRODUCTS, best / 3):
+    if (products := np.square(np.diff(starts), dtype=float).sum()) > min(_MOST_PRODUCTS, 4 * best):
         return []
-    ones = sp.csr_array((np.ones(len(columns), np.float32), columns, starts), rows.sparse.shape)
-    pattern = sp.csr_array(ones.T @ ones)
-    if cores and products < _NARROW**2 * len(starts):
+    found = elimination(rows.sparse) if width <= _MOST_SPARSE else None
+    if cores and products < _NARROW**2 * len(starts) and (found is None or found.others.max() <= _NARROW):
+        ones = sp.csr_array((np.ones(len(columns), np.float32), columns, starts), rows.sparse.shape)
+        pattern = sp.csr_array(ones.T @ ones)
         order = others[reverse_cuthill_mckee(pattern[others][:, others] if len(hubs) else pattern, True)]
         if (banded := BandedQR(rows, np.r_[order, hubs], len(hubs))).band <= _NARROW:
             return [banded]
-    sparse = SparseCholesky(rows, pattern, hubs) if width <= _MOST_SPARSE else None
-    return [sparse] if sparse is not None and sparse.cost < np.inf else []
+    return [] if found is None else [SparseCholesky(rows, found)]

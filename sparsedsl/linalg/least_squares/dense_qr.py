@@ -17,7 +17,7 @@ class DenseQR(LeastSquares):
     is_orthogonal = True
 
     def __init__(self, height: int, width: int) -> None:
-        self.cost, self.moving = height * width * (30 + width / 8), None
+        self.cost, self.moving = height * width * (30 + width / 5), None
 
     def factor(self, rows: Rows, ridge: Array) -> None:
         self.matrix, self.ridge = (matrix := rows.toarray()), ridge

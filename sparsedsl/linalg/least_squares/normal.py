@@ -1,23 +1,21 @@
-"""Cholesky factors of the normal equations, dense or sparse, whose answers are refined."""
+"""A dense Cholesky factor of the normal equations, and the refining of any such factor's answers."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from ...arrays import Array, inner
-from ...kernels.normal_equations import add_to_dense, add_to_sparse, divide_sparse
-from ..fill import factor_size
+from ...kernels.normal_equations import add_to_dense
 from .rows import LeastSquares, Rows, gram_of_columns
 
 _MOST_REFINEMENTS = 12
-_DAMPING = 2e-15  # of the diagonal: about what rounding may take from a pivot
+DAMPINGS = 2e-15 * 100.0 ** np.arange(8)  # of the diagonal. The first is about what rounding may take from a pivot
 
 
 class Refined(LeastSquares):
     rows: Rows
     ridge: Array
+    _is_trusted = False  # after a check that found next to nothing, one solve goes without
 
     @abstractmethod
     def inverse(self, right: Array) -> Array: ...
@@ -25,7 +23,9 @@ class Refined(LeastSquares):
     def solve(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
         """Conjugate gradients, with the factor for their preconditioner."""
         (direction, step), residual, last, gain = np.zeros((2, len(gradient))), shift.copy(), np.inf, np.inf
-        for _ in range(_MOST_REFINEMENTS):
+        if self._is_trusted and error < np.inf:
+            error, self._is_trusted = np.inf, False
+        for number in range(_MOST_REFINEMENTS):
             right = -(gradient + self.rows.transposed_times(residual) + self.ridge * direction)
             solved = self.inverse(right)
             if not (gain := inner(right, solved)) > 0:
@@ -36,6 +36,7 @@ class Refined(LeastSquares):
             direction += length * step
             residual += length * image
             if gain <= error:
+                self._is_trusted |= number == 1 and gain <= 1e-7 * error
                 break
         self.is_lost = not abs(gain) <= 1e3 * error
         return direction, residual
@@ -59,14 +60,15 @@ class DenseCholesky(Refined):
         roots = np.broadcast_to(rows.roots, fixed.shape)[:, None]
         if self.gram is None:
             self.gram = gram_of_columns(rows.dense[fixed] * roots[fixed]) if fixed.any() else 0.0
-            self.matrix, self.changing = np.empty((len(ridge),) * 2), rows.dense[~fixed]
-        for damping in _DAMPING * 100.0 ** np.arange(8):
+            self.matrix = np.empty((len(ridge),) * 2)
+        changing = (rows.dense[~fixed] * roots[~fixed]) if fixed.any() else rows.dense * roots
+        for damping in DAMPINGS:
             matrix = self.matrix
             matrix[count:], matrix[:count, :count] = 0.0, self.gram
-            if len(self.changing):
-                matrix[:count, :count] = gram_of_columns(
-                    self.changing * roots[~fixed], np.ascontiguousarray(matrix[:count, :count])
-                )
+            if len(changing) and count == len(matrix):
+                gram_of_columns(changing, matrix)
+            elif len(changing):
+                matrix[:count, :count] = gram_of_columns(changing, np.ascontiguousarray(matrix[:count, :count]))
             add_to_dense(*rows.pattern, rows.sparse.data, matrix)
             if factor_in_place(matrix, ridge + damping * matrix.diagonal()):
                 return
@@ -88,47 +90,3 @@ def solve_factored(lower: Array, right: Array) -> Array:
     from scipy.linalg.blas import dtrsv
 
     return dtrsv(lower.T, dtrsv(lower.T, right, trans=1), overwrite_x=True)
-
-
-class SparseCholesky(Refined):
-    """Of the sparse rows alone. `pattern` is that of their B' B, and its `hubs` have very many entries."""
-
-    def __init__(self, rows: Rows, pattern: Any, hubs: Array) -> None:
-        self.pattern, self.solver = pattern, None
-        entries, flops = factor_size(pattern, hubs)
-        products = np.square(np.diff(rows.sparse.indptr), dtype=float).sum()
-        self.solve_cost = entries / 3 + 2 * pattern.shape[0]
-        self.cost = 3e5 + flops / 2 + 10 * entries + 3 * products + 20 * pattern.nnz + 40 * self.solve_cost
-
-    def factor(self, rows: Rows, ridge: Array) -> None:
-        import qdldl
-
-        if self.solver is None:
-            lower = sp.tril(self.pattern + sp.eye_array(len(ridge)), format="csr").sorted_indices()
-            self.lower = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
-        self.factors: Any = None
-        self.rows, self.ridge, (starts, places) = rows, ridge, self.lower
-        add_to_sparse(*rows.pattern, rows.sparse.data, starts, places, values := np.zeros(len(places)))
-        values[starts[1:] - 1] = values[starts[1:] - 1] * (1 + _DAMPING) + ridge
-        upper: Any = sp.csc_matrix((values, places, starts), (len(ridge),) * 2)
-        try:
-            if self.solver is None:
-                self.solver = qdldl.Solver(upper, upper=True)
-            else:
-                self.solver.update(upper, upper=True)
-        except RuntimeError as error:
-            raise np.linalg.LinAlgError from error
-
-    def inverse(self, right: Array) -> Array:
-        assert self.solver is not None
-        return self.solver.solve(right)
-
-    def divided(self, columns: Array, is_whole: bool) -> Array:
-        """As `BandedQR.divided`."""
-        assert self.solver is not None
-        lower, pivots, order = self.factors = self.factors or self.solver.factors()
-        factors = 1 / pivots if is_whole else 1 / np.sqrt(np.abs(pivots))
-        divide_sparse(lower.indptr, lower.indices, lower.data, factors, ordered := columns[order], is_whole)
-        if is_whole:
-            columns[order] = ordered
-        return columns if is_whole else ordered

@@ -35,11 +35,11 @@ class Rows:
         """In the one type that kernels take."""
         return self.sparse.indptr.astype(np.int64, copy=False), self.sparse.indices.astype(np.int64, copy=False)
 
-    def with_values(self, values: Array, roots: Array) -> "Rows":
-        """For the sparse entries, and other roots."""
+    def with_values(self, values: Array, dense: Any, roots: Array) -> "Rows":
+        """For the sparse entries and the dense ones, and other roots."""
         sparse = copy.copy(self.sparse)
         sparse.data = values
-        return self._twin(sparse, self.dense, self.at_dense, roots)
+        return self._twin(sparse, dense, self.at_dense, roots)
 
     def without_dense(self) -> "Rows":
         return self._twin(self.sparse, self.dense[:0], self.at_dense[:0])
@@ -69,12 +69,18 @@ class Rows:
         out[self.at_dense, : self.dense.shape[1]] = as_dense(self.dense) * np.reshape(self.roots, (-1, 1))
         return out
 
+    def made_sparse(self) -> "Rows":
+        """With no dense rows."""
+        own, moved = self.sparse.tocoo(), sp.coo_array(self.dense)
+        parts = np.r_[own.data, moved.data], (np.r_[own.row, self.at_dense[moved.row]], np.r_[own.col, moved.col])
+        return Rows(sp.csr_array(parts, own.shape).sorted_indices(), np.zeros((0, 0)), self.at_dense[:0])
+
     def made_dense(self, flags: Array, is_thin: bool) -> "Rows":
         """With these rows among the dense ones."""
-        if not len(new := np.flatnonzero(flags & (np.diff(self.sparse.indptr) > 0))):
+        if not len(new := np.setdiff1d(np.flatnonzero(flags), self.at_dense)):
             return self
         moved, kept = self.sparse[new], np.repeat(~flags, np.diff(self.sparse.indptr))
-        width = max(self.dense.shape[1], moved.indices.max() + 1)
+        width = max(self.dense.shape[1], moved.indices.max(initial=0) + 1)
         dense = np.pad(self.dense, [(0, 0), (0, width - self.dense.shape[1])])
         dense = (
             sp.vstack([sp.csr_array(dense), moved[:, :width]], "csr")

@@ -26,6 +26,7 @@ class Admm:
     """The state is every term's argument plus its scaled dual, in units in which the iteration contracts."""
 
     predictions = None
+    _read: Array | None = None  # the state that `near` and `duals` are of
 
     def __init__(self, split: Split, system: System, x: Array, duals: Duals, monitor: Monitor) -> None:
         self.split, self.system, self.monitor, self.x = split, system, monitor, x
@@ -71,6 +72,9 @@ class Admm:
         return self.near[0], self.split.offered(self.near[0], self.duals)
 
     def _read_state(self) -> None:
+        if self._read is self.state:
+            return
+        self._read = self.state
         for i, (term, root, stiffness) in enumerate(zip(self.terms, self.roots, self.stiffness, strict=True)):
             ahead = self.state[self.starts[i] : self.starts[i + 1]].reshape(self.near[i].shape) / root
             self.near[i] = term.prox(ahead, 1 / stiffness)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ....arrays import EPS, Array, inner, offsets
-from ....kernels import kinks
+from ....kernels import cones, kinks
 from ....language.data_term import DataTerm
 
 
@@ -74,159 +74,61 @@ class Kinks(Block):
         self.gap = kinks.take_step(self.table, float(length))
 
 
-class _Cones(Block):
-    """The rows approach `slack`, which stays in the cone, as minus the dual does. Scaling takes both to `middle`."""
+class Balls(Block):
+    """Second-order cones: runs of rows, in which the first, the *head*, bounds the length of the others.
 
-    middle: Array
-    second: Any = 0.0
+    The rows approach `slack`, which stays in the cone, as minus the dual does. With the head minimised out, the
+    curvature on the others is f^2 inv(I + 2 a a'), with a the scaling's axis. That is the least of
+    f^2 (|r - sqrt(2) a s|^2 + s^2) over s, so with one more unknown for each cone the root is diagonal.
 
-    def __init__(self, identity: Array, sizes: Array, level: float) -> None:
-        self.identity, self.slack, self.dual = identity, sizes * identity, -level / sizes * identity
-        self.degree = int(identity.sum())
-        self.gap = level * self.degree
-
-    @abstractmethod
-    def _transposed(self, vector: Array) -> Array: ...
-
-    @abstractmethod
-    def _product(self, first: Array, second: Array) -> Array: ...
-
-    @abstractmethod
-    def _over_middle(self, vector: Array) -> Array: ...
-
-    @abstractmethod
-    def _haste(self, change: Array) -> float: ...
-
-    def shift(self, aim: float, share: float) -> Array:
-        self.wanted = self._over_middle(aim * self.identity - share * self.second) - self.middle
-        return self._shift()
-
-    def dual_change(self, pushed: Array) -> Array:
-        return self._transposed(pushed)
-
-    def _shift(self) -> Array:
-        return self.scaled(self.residual[:, None])[:, 0] - self.wanted
-
-    def move(self, change: Array, pushed: Array) -> float:
-        return self._moved(change + self.residual, self._transposed(pushed), pushed)
-
-    def _moved(self, slack: Array, dual: Array, pushed: Array) -> float:
-        primal, self.changes = pushed + self.wanted, (slack, dual)
-        self.second = self._product(primal, -pushed)
-        return float(np.max([self._haste(primal), self._haste(-pushed)]))
-
-    def take(self, length: float) -> None:
-        self.slack, self.dual = self.slack + length * self.changes[0], self.dual + length * self.changes[1]
-        self.gap = -inner(self.slack, self.dual)
-
-    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
-        self.residual = values - self.slack
-
-
-class Balls(_Cones):
-    """Runs of rows, in which the first bounds the length of the others."""
-
-    def __init__(self, counts: Array, sizes: Array, level: float) -> None:
-        self.heads, self.of = offsets(counts)[:-1], np.repeat(np.arange(len(counts)), counts)
-        identity = np.zeros(len(self.of))
-        identity[self.heads] = 1.0
-        self.is_tail, self.first = 1 - identity, self.heads[self.of]
-        super().__init__(identity, np.maximum.reduceat(sizes, self.heads)[self.of], level)
-
-    def _tails(self, first: Array, second: Array) -> Array:
-        """Each run's inner product without its head, on all its rows."""
-        return np.add.reduceat(first * second * self.is_tail, self.heads)[self.of]
-
-    def _depth(self, vector: Array) -> Array:
-        head, tail = vector[self.first], np.sqrt(self._tails(vector, vector))
-        return np.sqrt((head - tail) * (head + tail))
-
-    def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
-        super().prepare(values, level, roots, least_softness)
-        primal, dual = self._depth(self.slack), self._depth(self.dual)
-        s, z = self.slack / primal, -self.dual / dual
-        cosine = s[self.first] * z[self.first] + self._tails(s, z)
-        self.axis = (s + (self.identity - self.is_tail) * z) / np.sqrt(2 + 2 * cosine)
-        self.factor, self.depth = np.sqrt(dual / primal), np.sqrt(dual * primal)
-        self.middle = self._transposed(self.slack)
-
-    def _boosted(self, axis: Array, matrix: Array) -> Array:
-        """Under the hyperbolic rotation that takes `axis` to the identity."""
-        top, head, axis = axis[self.heads, None], matrix[self.heads], axis[:, None]
-        along = np.add.reduceat(axis * self.is_tail[:, None] * matrix, self.heads)
-        out = matrix + axis * (along / (1 + top) - head)[self.of]
-        out[self.heads] = top * head - along
-        return out
-
-    def scaled(self, matrix: Array) -> Array:
-        return self.factor[:, None] * self._boosted(self.axis, matrix)
-
-    def _transposed(self, vector: Array) -> Array:
-        return self.factor * self._boosted(self.axis, vector[:, None])[:, 0]
-
-    def _product(self, first: Array, second: Array) -> Array:
-        others = np.where(self.is_tail, second[self.first] * first, self._tails(first, second))
-        return first[self.first] * second + others
-
-    def _over_middle(self, vector: Array) -> Array:
-        top = self.middle[self.first]
-        head = (top * vector[self.first] - self._tails(self.middle, vector)) / self.depth**2
-        return np.where(self.is_tail, (vector - head * self.middle) / top, head)
-
-    def _haste(self, change: Array) -> float:
-        seen = self._boosted(self.middle / self.depth, change[:, None])[:, 0] / self.depth
-        return float(np.max(np.sqrt(self._tails(seen, seen)) - seen[self.first]))
-
-
-class Norms(Balls):
-    """Balls whose first rows are unknowns that have a cost, and are used nowhere else.
-
-    Those are eliminated, and leave the curvature f^2 inv(I + 2 a a') on the other rows, with a the axis. That is the
-    least of f^2 (|r - sqrt(2) a s|^2 + s^2) over s, so the first row's column serves for s and the root is diagonal.
-    `bends` are that column's entries.
+    A head that has a cost and no other use serves for s itself. One that `is_bound` adds the square of a mix of its
+    cone's rows, and then s has a row of its own, after all the cones'.
     """
 
-    def __init__(self, counts: Array, weights: Array, level: float) -> None:
-        super().__init__(counts, np.repeat(level / weights, counts), level)
+    def __init__(self, counts: Array, sizes: Array, level: float, is_bound: bool) -> None:
+        """`sizes` are those of the heads' slacks."""
+        self.starts, self.is_bound, self.degree = offsets(counts), is_bound, len(counts)
+        self.table = table = np.zeros((cones.HEIGHT, self.starts[-1] + is_bound * len(counts)))
+        table[cones.SLACK, self.starts[:-1]], table[cones.DUAL, self.starts[:-1]] = sizes, -level / sizes
+        self.dual, self.bends, self.mixes = table[cones.DUAL], table[cones.BEND], table[cones.MIX]
+        self.gap, self.shifts = level * self.degree, np.zeros(table.shape[1])
 
     def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
-        super().prepare(values, level, roots, least_softness)
-        self.roots, self.softness = roots, least_softness * self.is_tail
-        self.back = self.axis * (self.identity - self.is_tail)
-        roots[:] = (self.factor**-2 + self.softness) ** -0.5
-        self.bends = roots * np.where(self.is_tail, -np.sqrt(2) * self.axis, 1.0)
-
-    def scaled(self, matrix: Array) -> Array:
-        return matrix
+        self.roots, self.softness = roots, least_softness
+        cones.scale_cones(self.table, self.starts, self.is_bound, values, least_softness, roots)
 
     def dual_change(self, pushed: Array) -> Array:
-        return self.roots * self.is_tail * pushed
+        self.move(np.zeros(len(pushed)), pushed)
+        return self.table[cones.DUAL_CHANGE].copy()
 
-    def _unscaled(self, vector: Array) -> Array:
-        return self._boosted(self.back, vector[:, None])[:, 0] / self.factor
-
-    def _shift(self) -> Array:
-        return self.roots * self.is_tail * (self.residual - self._unscaled(self.wanted))
+    def shift(self, aim: float, share: float) -> Array:
+        cones.shift_cones(self.table, self.starts, self.is_bound, self.roots, float(aim), float(share), self.shifts)
+        return self.shifts
 
     def move(self, change: Array, pushed: Array) -> float:
-        dual = self.dual_change(pushed)
-        pushed = self._unscaled(dual)
-        slack = np.where(
-            self.is_tail, change + self.residual - self.softness * dual, self._unscaled(pushed + self.wanted)
-        )
-        return self._moved(slack, dual, pushed)
+        return cones.move_cones(self.table, self.starts, self.is_bound, self.roots, self.softness, change, pushed)
+
+    def take(self, length: float) -> None:
+        self.table[cones.SLACK : cones.DUAL + 1] += length * self.table[cones.SLACK_CHANGE : cones.DUAL_CHANGE + 1]
+        self.gap = -inner(self.table[cones.SLACK], self.dual)
 
 
-class Matrices(_Cones):
-    """Symmetric matrices of one order that are positive semidefinite. `middle` is diagonal."""
+class Matrices(Block):
+    """Symmetric matrices of one order that are positive semidefinite.
+
+    Scaling takes both `slack` and minus the dual to `middle`, which is diagonal.
+    """
+
+    second: Any = 0.0
 
     def __init__(self, order: int, sizes: Array, level: float) -> None:
         self.shape = (len(sizes) // order**2, order, order)
         largest = sizes.reshape(-1, order**2).max(axis=1).repeat(order**2)
-        super().__init__(np.broadcast_to(np.eye(order), self.shape).ravel(), largest, level)
+        self.identity, self.degree = np.broadcast_to(np.eye(order), self.shape).ravel(), len(sizes) // order
+        self.slack, self.dual, self.gap = largest * self.identity, -level / largest * self.identity, level * self.degree
 
     def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
-        super().prepare(values, level, roots, least_softness)
+        self.residual = values - self.slack
         primal, dual = (np.linalg.cholesky(side.reshape(self.shape)) for side in (self.slack, -self.dual))
         left, self.spectrum, _ = np.linalg.svd(dual.mT @ primal)
         self.root = (dual @ left).mT / np.sqrt(self.spectrum)[:, :, None]
@@ -235,18 +137,24 @@ class Matrices(_Cones):
     def scaled(self, matrix: Array) -> Array:
         return (self.root @ matrix.T.reshape(-1, *self.shape) @ self.root.mT).reshape(matrix.shape[::-1]).T
 
-    def _transposed(self, vector: Array) -> Array:
-        return _symmetric(self.root.mT @ vector.reshape(self.shape) @ self.root)
+    def dual_change(self, pushed: Array) -> Array:
+        return _symmetric(self.root.mT @ pushed.reshape(self.shape) @ self.root)
 
-    def _product(self, first: Array, second: Array) -> Array:
-        return _symmetric(first.reshape(self.shape) @ second.reshape(self.shape))
+    def shift(self, aim: float, share: float) -> Array:
+        sums = (self.spectrum[:, :, None] + self.spectrum[:, None]).ravel()
+        self.wanted = 2 * (aim * self.identity - share * self.second) / sums - self.middle
+        return self.scaled(self.residual[:, None])[:, 0] - self.wanted
 
-    def _over_middle(self, vector: Array) -> Array:
-        return 2 * vector / (self.spectrum[:, :, None] + self.spectrum[:, None]).ravel()
-
-    def _haste(self, change: Array) -> float:
+    def move(self, change: Array, pushed: Array) -> float:
+        primal, self.changes = pushed + self.wanted, (change + self.residual, self.dual_change(pushed))
+        self.second = _symmetric(primal.reshape(self.shape) @ -pushed.reshape(self.shape))
         roots = np.sqrt(self.spectrum)
-        return float(-np.linalg.eigvalsh(change.reshape(self.shape) / roots[:, :, None] / roots[:, None]).min())
+        moves = np.reshape([primal, -pushed], (2, *self.shape)) / roots[:, :, None] / roots[:, None]
+        return float(-np.linalg.eigvalsh(moves).min())
+
+    def take(self, length: float) -> None:
+        self.slack, self.dual = self.slack + length * self.changes[0], self.dual + length * self.changes[1]
+        self.gap = -inner(self.slack, self.dual)
 
 
 def _symmetric(matrices: Array) -> Array:
@@ -318,7 +226,11 @@ class Logarithms(Block):
 
     def __init__(self, table: Array, sizes: Array, level: float) -> None:
         (self.linear, self.counts, self.entropies), self.slack = table, sizes.copy()
-        self.room, self.is_barrier, self.second = (level + self.counts) / sizes, self.counts == 0, np.zeros(len(sizes))
+        self.room, self.is_barrier, self.second = (
+            (level + self.counts) / sizes,
+            self.counts <= 1e-9 * self.counts.max(),
+            np.zeros(len(sizes)),
+        )
         self.degree = int(self.is_barrier.sum())
         self._settle()
 

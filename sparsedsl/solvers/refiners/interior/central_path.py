@@ -12,11 +12,10 @@ from ....certificate.gap import Duals
 from ....linalg.least_squares.bordered import Bordered
 from ....linalg.least_squares.rows import Rows
 from .assembly import Assembly
-from .blocks import Norms
 
 _MOST_STEPS = 120
 _REACH = 3.0  # of the leash, in the unknowns' own sizes
-_TO_BOUNDARY = 0.98
+_TO_BOUNDARY = 0.98, 0.998  # the least and the greatest share of the way
 _BALANCINGS = 2
 _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end the run
 # Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and a border
@@ -61,10 +60,13 @@ class CentralPath:
         Along a chain of constraints the multipliers add up, and the path creeps if it starts below them.
         """
         program, top, linked = self.assembly.program, 0, 0
+        starts, columns = self.rows.pattern
+        is_link = self.counts > 1
+        is_link[is_link] = columns[starts[1:][is_link] - 1] < self.assembly.size  # and no bound by an extra unknown
         for _, table in program.kinks:
             own, top = sizes[top : top + table.shape[1]], top + table.shape[1]
-            is_constraint = np.isinf(table[:2]).any(axis=0) & (table[2] == 0)
-            linked += int(np.count_nonzero(is_constraint & (self.counts[top - len(own) : top] > 1)))
+            is_inequality = (np.isinf(table[0]) != np.isinf(table[1])) & (table[2] == 0)
+            linked += int(np.count_nonzero(is_inequality & is_link[top - len(own) : top]))
             slopes = np.abs(np.where(np.isfinite(table[:2]), table[:2], 0.0)).max(axis=0)
             squares = np.minimum(own, 1.0) / np.where(table[2] > 0, table[2], np.inf)
             least = max(least, float(np.max(own * (slopes + squares))))
@@ -75,7 +77,8 @@ class CentralPath:
         return (10 * least or 1.0) * min(max(linked, 1), 1e5) ** 2
 
     def x_of(self, point: Array) -> Array:
-        return point[: self.assembly.size].reshape(self.assembly.form.shape).copy()
+        own = self.assembly
+        return np.where(own.is_fixed, own.fixed, point[: own.size]).reshape(own.form.shape)
 
     @property
     def gap(self) -> float:
@@ -139,7 +142,8 @@ class CentralPath:
             return _SHORT  # it stays where it is, so that this point can be tried
         if not np.isfinite(haste):
             return 0.0
-        length = _TO_BOUNDARY / max(_TO_BOUNDARY, haste)
+        share = float(np.clip(1 - aim / self.level, *_TO_BOUNDARY))
+        length = share / max(share, haste)
         self.point = self.point + length * direction
         self.values += length * change
         if self.method is safest:
@@ -161,13 +165,12 @@ class CentralPath:
     def _factor(self) -> None:
         if self._is_factored:
             return
-        rows, sparse = self.rows, self.rows.sparse
-        values = np.repeat(self.roots, self.counts)
-        values *= sparse.data
-        for block in self.blocks:
-            if isinstance(block, Norms):
-                values[self.assembly.bends] = block.bends
-        scaled = rows.with_values(values, self.roots[rows.at_dense])
+        rows, bends = self.rows, self.assembly.bends
+        values = rows.sparse.data.copy() if bends else rows.sparse.data
+        dense = rows.dense.copy() if any(own.changes_dense for own in bends.values()) else rows.dense
+        for number, own in bends.items():
+            own.write(rows, self.blocks[number].bends, self.blocks[number].mixes, values, dense)  # type: ignore[attr-defined]
+        scaled = rows.with_values(np.repeat(self.roots, self.counts) * values, dense, self.roots[rows.at_dense])
         self.cuts = self.spans
         if not self.assembly.is_diagonal:
             matrix = scaled.toarray()
@@ -184,7 +187,7 @@ class CentralPath:
     def _solve(self, gradient: Array, aim: float, share: float) -> tuple[Array, Array, float]:
         """The direction, the change of the rows, and one over the longest step that stays inside."""
         shifts = np.concatenate([block.shift(aim, share) for block in self.blocks])
-        direction, pushed = self.method.solve(gradient, shifts, 1e-4 * self.level if aim else self.level)
+        direction, pushed = self.method.solve(gradient, shifts, 1e-4 * self.level if aim else np.inf)
         if not np.isfinite(direction.sum()):
             raise np.linalg.LinAlgError
         change = self.rows.times(direction)

@@ -21,7 +21,7 @@ from .central_path import CentralPath
 _USUAL_STEPS = 30
 _LEAST_WAIT = 3e7
 _THREADED_STEP = 4e7  # for less, BLAS's threads cost more than they gain
-_FIRST_CHECK, _LAST_CHECK = 1e-2, 1e-8  # the path's own gap, over the one that is asked for
+_FIRST_CHECK, _LAST_CHECK = 5e-2, 1e-8  # the path's own gap, over the one that is asked for
 _STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
 
 
@@ -79,25 +79,26 @@ class Finish:
 
     def _follow(self, path: CentralPath, host: Host) -> None:
         form, monitor = self.form, host.monitor
-        objective = target = checked_at = np.inf
+        objective = target = checked_at = gap = np.inf
         for number, _ in enumerate(path.steps()):
             monitor.iterations += 1
             x = path.x_of(path.point)
             if not monitor.steps_left or ((monitor.is_due or monitor.is_watched) and host.shows(x, path.duals()[1])):
                 self._consider(host.evaluated(form.penalty.project(x), path.duals()[1], 1e30), monitor)
                 return
-            if number % 4 and path.gap > 1e3 * target:
+            if number % 6 and path.gap > 30 * target:
                 continue
             before, objective = objective, form.objective(x, form.predictions(x))
             target = self._target(x, objective, monitor)
             if (
                 path.gap <= min(min(_FIRST_CHECK * path.caution, 0.3) * target, checked_at / 5)
-                and abs(objective - before) <= 1e3 * target < np.inf
+                and abs(objective - before) <= 1e3 * target + gap < np.inf
             ):
                 checked_at = path.gap
                 self._cross_over(path, host)
                 if self.has_succeeded or path.gap <= _LAST_CHECK * target:
                     return
+            gap = path.gap
         self._cross_over(path, host)
 
     def _target(self, x: Array, objective: float, monitor: Monitor) -> float:
@@ -107,7 +108,9 @@ class Finish:
     def _cross_over(self, path: CentralPath, host: Host) -> None:
         """A prox from the point along its dual shows the zeros. The softest one that keeps the gap shows them all."""
         form, term = self.form, host.split.direct
-        direct, duals = path.balanced_duals() if host.certificate.tilt.is_strict else path.duals()
+        direct, duals = (
+            path.balanced_duals() if host.certificate.tilt.is_strict or form.penalty.bounds else path.duals()
+        )
         points = [x for x in map(path.x_of, (path.leap, path.point)) if np.isfinite(x.sum())]
         if not points or not np.isfinite(sum(own.sum() for own in (direct, *duals.couplings))):
             return
