@@ -13,6 +13,7 @@ SCRIPTS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.py")
 # For each script that takes some of this one's options, its flag for each.
 PASSED_ON = {
     "cross_validation": {"--data": "data", "--numpy1-python": "numpy1_python"},
+    "matrices": {"--data": "data"},
     "ladder": {"--data": "data"},
     "peers": {"--data": "data", "--peer-python": "peer_python", "--numpy1-python": "numpy1_python"},
     "start_up": {"--skglm-python": "peer_python"},

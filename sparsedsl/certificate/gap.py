@@ -124,7 +124,8 @@ class Certificate:
         z = form.predictions(x) if z is None else z
         theta, loss = duals.loss, form.loss.value(z)
         if theta is None:
-            theta = form.loss.gradient(z) if form.loss.has("gradient") else np.zeros(z.shape)
+            has_slope = form.loss.has("gradient") or (form.loss.is_differentiable and loss < np.inf)
+            theta = form.loss.gradient(z) if has_slope else np.zeros(z.shape)
         reach, largest = _reach(form.loss, z, theta)
         if reach < largest and not is_own:  # centred columns spread the errors of huge predictions over all the rows
             return self.evaluate(x, None, duals, proves)

@@ -255,7 +255,7 @@ class Model:
         """Names follow a variable through indexing and transposing."""
         if (labels := expression._labels_on(axis)) is None and len(expression._parts) == 1:
             variable, chain = expression._parts[0]
-            own = self._labels[variable][: variable.ndim]
+            own = self._labels.get(variable, ())[: variable.ndim]  # a rewrite's variable has none
             if not chain and expression.shape == variable.shape:
                 labels = own[axis] if axis < len(own) else None
             elif len(chain) == 1 and isinstance(chain[0], Gather) and any(names is not None for names in own):

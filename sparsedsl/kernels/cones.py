@@ -101,10 +101,8 @@ def shift_cones(
 
 
 @kernel
-def move_cones(
-    table: Array, starts: Array, is_bound: bool, roots: Array, softness: Array, change: Array, pushed: Array
-) -> float:
-    """Return the haste."""
+def move_cones(table: Array, starts: Array, is_bound: bool, roots: Array, pushed: Array) -> float:
+    """Return the haste. The slack's change comes from the dual's, so that no error of the solve takes it outside."""
     haste = total = 0.0
     for cone in range(len(starts) - 1):
         head, stop = starts[cone], starts[cone + 1]
@@ -117,11 +115,9 @@ def move_cones(
             table[SPARE, index(i)] = table[SCALED, index(i)] + table[WANTED, index(i)]
         primal, dual = table[SPARE, head], table[SCALED, head]
         table[SECOND, head] = -primal * dual - _tails(table, SPARE, SCALED, head, stop)
-        table[SLACK_CHANGE, head] = (table[AXIS, head] * primal + _tails(table, AXIS, SPARE, head, stop)) * inverse
+        _rotate(table, SPARE, SLACK_CHANGE, head, stop, -1.0, inverse)
         for i in range(head + 1, stop):
             table[SECOND, index(i)] = -primal * table[SCALED, index(i)] - dual * table[SPARE, index(i)]
-            give = softness[index(i)] * roots[index(i)] * pushed[index(i)]
-            table[SLACK_CHANGE, index(i)] = change[index(i)] + table[RESIDUAL, index(i)] - give
         own = max(_haste(table, SPARE, head, stop, 1.0), _haste(table, SCALED, head, stop, -1.0))
         haste, total = max(haste, own), total + table[SECOND, head]
     return haste + 0 * total  # NaN if any change is

@@ -35,6 +35,11 @@ class DataTerm(ABC):
     @abstractmethod
     def has(self, method: str) -> bool: ...
 
+    @property
+    def is_differentiable(self) -> bool:
+        """Within its domain. Solvers that step along the gradient need more: `has("gradient")`."""
+        return all(task.is_differentiable for task in self.tasks) if self.tasks else self.has("gradient")
+
     tasks: Sequence["DataTerm"] = ()  # the losses that were stacked to make it
 
     @abstractmethod

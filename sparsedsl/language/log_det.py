@@ -25,7 +25,7 @@ def log_det(matrix: Array) -> float:
 class LogDet(DataTerm):
     """`weight * (<S, Z> - logdet(Z))`, of the flat Z. The determinant is that of Z's symmetric part."""
 
-    name, is_one_block = "PrecisionLoss", True
+    name, is_one_block, is_differentiable = "PrecisionLoss", True, True
 
     def __init__(self, S: Array, weight: float = 1.0) -> None:
         self.S, self.weight, self.shape = S, weight, (S.size, 1)

@@ -69,6 +69,7 @@ class Loss(Term):
     classes: Array | None = None
 
     # The order of the rows and of the outputs, for labelled inputs that come later.
+    _predicts_rows = True  # whether z has a part for each row of the data
     _row_labels: Labels = None
     _output_labels: Labels = None
     _y: Expression | None = None  # where parameters stand for it

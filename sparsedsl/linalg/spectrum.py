@@ -57,6 +57,8 @@ def largest_value(matrix: Array) -> float:
 def sum_of_values(matrix: Array) -> float:
     """A random sketch spans a matrix of low rank, and what it leaves shows that it does."""
     count, size = _FIRST_SKETCH, inner(matrix, matrix)
+    if not size and not matrix.any():
+        return 0.0
     while 4 * count <= min(matrix.shape) and 1e-200 < size < 1e200:
         basis = np.linalg.qr(matrix @ np.random.default_rng(0).standard_normal((matrix.shape[1], count))).Q
         values = np.linalg.svd(core := basis.T @ matrix, compute_uv=False)

@@ -33,6 +33,7 @@ class Reach:
         self.shape, self.ones = compiled.layout.shape, compiled.layout.ones
         # A regression with an intercept has a prediction for any row, also where a fold empties a column.
         self.is_whole = self.ones is not None and all(data_matrix(loss) is not None for loss in self.losses)
+        self.is_whole |= not all(loss._predicts_rows for loss in self.losses)
         if self.is_whole:
             return
         form, size = compiled.form(None), math.prod(self.shape)

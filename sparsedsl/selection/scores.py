@@ -66,7 +66,11 @@ def _mean_loss(loss: Loss, split: Split) -> Score:
         with np.errstate(all="ignore"):
             return term.values_on(rows, points.predictions(rows)) / weight
 
-    return Score(lambda fit: at(np.reshape(fit[loss._z], loss._targets.shape)), weight, of_many)
+    return Score(
+        lambda fit: at(np.reshape(fit[loss._z], loss._targets.shape if loss._predicts_rows else (-1, 1))),
+        weight,
+        of_many,
+    )
 
 
 def held_out_metric(metric: Callable[..., Any], losses: Sequence[Loss], splits: Sequence[Split]) -> Score:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,9 @@ def stability(
         if is_inexact:
             least = 1e-6 * max(np.abs(array).max() for array in point.values())
             point = {variable: array * (np.abs(array) > max(least, 1e-9)) for variable, array in point.items()}
-        arrays = [np.atleast_1d(point[variable]) for variable in variables]
+        arrays = [
+            point[v][np.triu_indices(v.shape[0], 1)] if v._is_precision else np.atleast_1d(point[v]) for v in variables
+        ]
         is_used = np.concatenate([array.reshape(len(array), -1).any(axis=1) for array in arrays])
         yield np.flatnonzero(is_used), set(active_groups(own._compiled.model, point)), fit.status
 
@@ -108,11 +111,13 @@ def _counted_variables(model: Model) -> list[Variable]:
 
 def _row_names(model: Model, variables: Sequence[Variable]) -> list[Any]:
     axes = [Axis(v.shape[0], model.domain(v).names(0)) if v.ndim else Axis(1) for v in variables]
+    rows = [[axis.name(row) for row in range(axis.size)] for axis in axes]
+    rows = [list(combinations(own, 2)) if v._is_precision else own for v, own in zip(variables, rows, strict=True)]
     if model.main is not None:
-        return [axes[0].name(row) for row in range(axes[0].size)]
+        return rows[0]
     titles = [variable.name or "x" for variable in variables]
     titles = [title if titles.count(title) == 1 else f"{title}{i}" for i, title in enumerate(titles)]
-    return [f"{title}[{axis.name(row)}]" for title, axis in zip(titles, axes, strict=True) for row in range(axis.size)]
+    return [f"{title}[{name}]" for title, own in zip(titles, rows, strict=True) for name in own]
 
 
 def _draw(codes: Array, share: float, rng: np.random.Generator) -> Array:
@@ -129,6 +134,7 @@ class Stability(Tabular):
     """The share of the resamples that selected each row of `coef`, and each group by its name.
 
     With several variables and no `coef`, it has the rows of each penalised one in turn, named like "w[3]".
+    The features of a `PrecisionLoss` are its pairs of variables.
     `feature_names` follows `features`, and `unconverged` lists the resamples whose solve stopped early. The shares
     leave those out, and are NaN if none is left.
     """

@@ -12,7 +12,7 @@ from ..certificate.gap import Certificate
 from ..compiler.model import Piece
 from ..errors import ModelError
 from ..language.data_term import DataTerm
-from ..language.expressions import Expression, Point, only_picks
+from ..language.expressions import Expression, Point
 from ..language.scalars import Parameter, Values
 from ..linalg.least_squares.choice import has_own_columns, least_squares_with
 from ..problem.fit import Fit
@@ -107,12 +107,12 @@ class Search:
     def _has_dual_norm(self) -> bool:
         """Whether the norms act on the variables themselves, and all else is smooth or a bound."""
         form, penalty = self.form, self.form.penalty
-        if form.couplings or self.compiled.budgets or not (form.loss.shape[0] and form.loss.has("gradient")):
+        if form.couplings or self.compiled.budgets or not (form.loss.shape[0] and form.loss.is_differentiable):
             return False
         curved = [piece for piece in self.norms if not isinstance(piece.function, Slopes)]  # those are weights of L1
-        direct = all(only_picks(p.expression) and not isinstance(p.function, Differences) for p in curved)
+        direct = all(p.expression._constant is None and not isinstance(p.function, Differences) for p in curved)
         smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
-        return direct and smooth and all(o.atom.has("prox") for o in penalty.opaque)
+        return direct and smooth and not form.is_tilted and all(o.atom.has("prox") for o in penalty.opaque)
 
     def _by_dual_norm(self) -> Threshold:
         form, penalty = self.form, self.form.penalty

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import EPS, Array, inner
 from ..certificate.gap import Evaluation
+from ..errors import Unbounded
 from ..form.form import Form
 from ..kernels.covariance import sweep_columns
 from ..kernels.forests import connect
@@ -64,6 +65,14 @@ def _weights(form: Form) -> Array:
     return weights
 
 
+def _inverse(matrix: Array) -> Array:
+    """By SciPy's BLAS, as `log_det` is: NumPy's threads would wait for its."""
+    from scipy.linalg.lapack import dpotrf, dpotri
+
+    upper = dpotri(dpotrf(matrix.T)[0], overwrite_c=True)[0]
+    return upper + np.triu(upper, 1).T
+
+
 class _Blocks:
     """Variables are in one block if a chain of covariances above their weights joins them."""
 
@@ -92,6 +101,7 @@ class _Blocks:
             target, found.size = monitor.target(found), size
             if gap <= target or monitor.is_due or monitor.is_watched or not monitor.steps_left or idle == _PATIENCE - 1:
                 found.x = found.gradient = self._point()
+                found.z = found.theta = self.form.predictions(found.x)
                 if monitor.record(found):
                     return
             monitor.iterations += max(
@@ -113,20 +123,27 @@ class _Block:
 
     def __init__(self, S: Array, weights: Array, T: Array, table: Any, units: Array) -> None:
         self.S, self.weights, self.table, self.units = S, weights, table, units
+        if not (weights - np.diag(weights.diagonal())).any() and np.linalg.eigvalsh(self._within(S))[
+            0
+        ] < 10 * EPS * len(S):
+            raise Unbounded(
+                "The model is unbounded: the covariance matrix is singular, as it is with more variables than rows. "
+                "Add a penalty, such as lam * L1() with lam above 0."
+            )
         self._finite, self.change, self._gap_per_change = np.where(np.isfinite(weights), weights, 0.0), 1.0, 0.0
         self.objective, self.size, self.bound = np.inf, 0.0, -np.inf
         self._consider(np.eye(len(S)))
         self._consider(T * np.isfinite(weights))
         self.B = np.diag(np.ones(len(S))) - self.T / self.T.diagonal()[:, None]
         for start in (self.T, np.eye(len(S))):
-            self.W = self._towards(np.linalg.inv(start))
+            self.W = self._towards(_inverse(start))
             if (bound := log_det(self.W) + len(S)) > -np.inf:
                 self.bound = bound
                 break
 
     def _towards(self, covariance: Array) -> Array:
         """As far from S as the weights allow. Between two matrices that are semidefinite, it is so too."""
-        away = (covariance + covariance.T) / 2 - self.S
+        away = covariance - self.S
         np.fill_diagonal(away, 0.0)
         ratios = np.divide(np.abs(away), self.weights, out=np.zeros(away.shape), where=self.weights > 0)
         return self._within(self.S + away / max(ratios.max(), 1.0))

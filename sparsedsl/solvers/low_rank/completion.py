@@ -1,5 +1,7 @@
 """Matrix completion by alternating least squares, on factors whose rank grows and shrinks (Hastie et al. 2015)."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -91,7 +93,9 @@ class Completion:
         if not (rank := left.shape[1]):
             return
         left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
-        total = sum(in_parallel(value_system, [(self.rows, left, right, *share) for share in _shares(self.rows, rank)]))
+        total: Any = sum(
+            in_parallel(value_system, [(self.rows, left, right, *share) for share in _shares(self.rows, rank)])
+        )
         root = np.linalg.cholesky(total[:-1].T + (1e-13 * total[:-1].trace() + 1e-300) * np.eye(rank))
         values = nnls(root.T, solve_triangular(root, total[-1] - lam, lower=True), maxiter=100 * rank)[0]
         self.left, self.values, self.right = left[:, values > 0], values[values > 0], right[:, values > 0]

@@ -52,7 +52,7 @@ class Regression:
     def _on_columns(self, Z: Array) -> Array:
         if self.is_wide:
             return self.X.T @ (self.vectors @ (Z / np.sqrt(self.squares)))
-        return self.X.any(axis=0)[:, None] * (self.vectors @ Z)
+        return np.c_[self.X.any(axis=0)] * (self.vectors @ Z)
 
     def answer(self) -> tuple[Array, Array]:
         """W, and the residuals of a point nearby, which are dual feasible."""

@@ -21,7 +21,7 @@ from .regression import Regression
 _PATIENCE = 60  # the cost, in proximal steps, after which those take over
 _LEAST_COMPLETED = 80  # rows and columns of a matrix whose decomposition costs more than alternation
 _SIDE_PER_OUTPUT = 60  # past this, decomposing X costs more than the proximal steps that it saves
-_THREADED = 1e9
+_THREADED = 1e8  # multiply-adds
 
 
 def _is_completion(form: Form) -> bool:
@@ -74,14 +74,14 @@ class LowRank(Solver):
         certificate, placed = Certificate(form, earlier, is_close=True), form.penalty.opaque[0]
         if monitor.record(certificate.evaluate(x, proves=not monitor.steps_left)):
             return
-        is_large = form.design.entries * min(form.design.shape) > _THREADED and not _is_completion(form)
         if 0 < placed.weight < np.inf:
+            is_large = max(form.design.entries, x.size) * min(*form.design.shape, *placed.positions.shape) > _THREADED
             with nullcontext() if is_large else serial_blas():
                 own = kept if kept and kept.is_of(form) else (_Entries if _is_completion(form) else _Columns)(form)
-            if monitor.trail is not None:
-                monitor.trail.low_rank = certificate, own
-            if own.is_usable:
-                _iterate(own, placed.weight, certificate, monitor)
+                if monitor.trail is not None:
+                    monitor.trail.low_rank = certificate, own
+                if own.is_usable:
+                    _iterate(own, placed.weight, certificate, monitor)
         if monitor.status == "running":
             Proximal().run(form, monitor.best.x, monitor, **Proximal.defaults)
 

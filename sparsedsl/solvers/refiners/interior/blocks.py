@@ -94,7 +94,7 @@ class Balls(Block):
         self.gap, self.shifts = level * self.degree, np.zeros(table.shape[1])
 
     def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
-        self.roots, self.softness = roots, least_softness
+        self.roots = roots
         cones.scale_cones(self.table, self.starts, self.is_bound, values, least_softness, roots)
 
     def dual_change(self, pushed: Array) -> Array:
@@ -106,7 +106,7 @@ class Balls(Block):
         return self.shifts
 
     def move(self, change: Array, pushed: Array) -> float:
-        return cones.move_cones(self.table, self.starts, self.is_bound, self.roots, self.softness, change, pushed)
+        return cones.move_cones(self.table, self.starts, self.is_bound, self.roots, pushed)
 
     def take(self, length: float) -> None:
         self.table[cones.SLACK : cones.DUAL + 1] += length * self.table[cones.SLACK_CHANGE : cones.DUAL_CHANGE + 1]

@@ -142,7 +142,7 @@ class CentralPath:
             return _SHORT  # it stays where it is, so that this point can be tried
         if not np.isfinite(haste):
             return 0.0
-        share = float(np.clip(1 - aim / self.level, *_TO_BOUNDARY))
+        share = _TO_BOUNDARY[0] if is_curved else float(np.clip(1 - aim / self.level, *_TO_BOUNDARY))
         length = share / max(share, haste)
         self.point = self.point + length * direction
         self.values += length * change

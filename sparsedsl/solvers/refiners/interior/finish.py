@@ -21,7 +21,7 @@ from .central_path import CentralPath
 _USUAL_STEPS = 30
 _LEAST_WAIT = 3e7
 _THREADED_STEP = 4e7  # for less, BLAS's threads cost more than they gain
-_FIRST_CHECK, _LAST_CHECK = 5e-2, 1e-8  # the path's own gap, over the one that is asked for
+_FIRST_CHECK, _LAST_CHECK = 1e-2, 1e-8  # the path's own gap, over the one that is asked for
 _STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
 
 
