@@ -16,6 +16,8 @@ from .regulariser import Placed, Regulariser
 from .stacked import Stacked
 from .ties import pairs_of
 
+_SHORT_ROW = 60
+
 
 class Coupling:
     """A penalty or a set on a linear map of the flat x. `reason` says why it is no part of the direct prox."""
@@ -26,8 +28,14 @@ class Coupling:
     def __init__(self, matrix: Any, offset: Array, penalty: Regulariser, reason: str) -> None:
         self.matrix, self.offset, self.penalty, self.reason = matrix, offset, penalty, reason
 
+    @cached_property
+    def held(self) -> Any:
+        """The matrix: dense, if it is mostly full and its rows are long."""
+        height, width = self.matrix.shape
+        return self.matrix.toarray() if 2 * self.matrix.nnz > height * width and width > _SHORT_ROW else self.matrix
+
     def times(self, x: Array) -> Array:
-        return self.matrix @ x.reshape(-1, 1)
+        return self.held @ x.reshape(-1, 1)
 
     def argument(self, x: Array) -> Array:
         return self.times(x) + self.offset[:, None]
@@ -78,7 +86,7 @@ class Coupling:
 
     @cached_property
     def _transposed_view(self) -> Any:
-        return self.matrix.T
+        return self.held.T
 
     @cached_property
     def transposed(self) -> Any:
@@ -86,7 +94,7 @@ class Coupling:
 
     @cached_property
     def magnitudes(self) -> Any:
-        return abs(self.matrix)
+        return abs(self.held)
 
     def rounding(self, x: Array) -> float:
         """Of the value. Under a large weight it matters that a sum which should be zero is not quite."""

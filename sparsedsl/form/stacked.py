@@ -39,6 +39,9 @@ class Stacked(DataTerm):
     def has(self, method: str) -> bool:
         return all(term.has(method) for term in self.terms)
 
+    def kinks(self) -> Array:
+        return np.hstack([term.kinks() for term in self.terms])
+
     def scaled(self, factor: float) -> "Stacked":
         return Stacked([term.scaled(factor) for term in self.terms])
 

@@ -106,6 +106,10 @@ class DataTerm(ABC):
         size = self.shape[0] * self.shape[1]
         return sp.csr_array((0, size)), sp.eye_array(size, format="csr")
 
+    def kinks(self) -> Array:
+        """Where each flat entry bends, and its slopes below and above, if it `has` them: it is linear elsewhere."""
+        raise NotImplementedError
+
     def usual_curvature(self) -> Array | None:
         """For each row, near a good fit, if it can say."""
         return None
@@ -143,6 +147,8 @@ class RowSum(DataTerm):
     def has(self, method: str) -> bool:
         if self._defines(method):
             return True
+        if method == "kinks":  # a subclass may have another value
+            return "_kinks" in vars(type(self.loss)) and not self.loss.couples_outputs
         if method == "prox":
             return self._defines("gradient") and self._defines("curvature")
         return method == "to_cvxpy" and self.is_quadratic
@@ -350,6 +356,10 @@ class RowSum(DataTerm):
         if not self.loss.couples_outputs:
             return Curvature(freedom)
         return Curvature(freedom, freedom / np.maximum(row_sums(freedom), 1e-300))
+
+    def kinks(self) -> Array:
+        below, above = (self.weights * own for own in self.loss.slopes(self.targets))
+        return np.reshape(np.broadcast_arrays(self.loss._kinks(self.targets), below, above), (3, -1))
 
     def write(self, program: Program, z: Rows) -> None:
         if self._defines("_write"):

@@ -98,6 +98,9 @@ class HingeLoss(_MarginLoss):
 
     _power, _most_pull = 1, 1.0
 
+    def _kinks(self, y: Array) -> Array:
+        return y
+
     def prox(self, v: Array, step: Array, y: Array) -> Array:
         shortfalls = self._shortfalls(v, y)
         if self.couples_outputs:

@@ -45,6 +45,9 @@ class QuantileLoss(Loss):
     def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
         return lowest_kink(y - z, weights, *self.slopes(y))
 
+    def _kinks(self, y: Array) -> Array:
+        return y
+
     def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
         program.add_kinks(z - program.constants(y), *np.outer(self.slopes(y), weights))
 

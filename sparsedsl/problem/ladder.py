@@ -13,6 +13,7 @@ from ..solvers.interior import Interior
 from ..solvers.low_rank.solver import LowRank
 from ..solvers.primal_dual import PrimalDual
 from ..solvers.proximal import Proximal
+from ..solvers.simplex.solver import Simplex
 from ..solvers.smoothing import Smoothing
 from ..solvers.splitting import Splitting
 from ..solvers.workers.remote import why_not_on_client
@@ -28,6 +29,7 @@ _RUNGS = (
     Coordinate(),
     Proximal(),
     PrimalDual(),
+    Simplex(),
     Interior(),
     Splitting(),
     Smoothing(),

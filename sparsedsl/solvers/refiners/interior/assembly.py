@@ -20,7 +20,6 @@ from .bends import Bends
 from .blocks import Balls, Block, Kinks, Logarithms, Matrices, Smooth
 
 _WIDEST_QR, _LARGEST_QR = 2000, 20_000_000  # unknowns, and entries
-_SHORT_ROW = 60
 _SMALL_QR = 5e5  # a step that costs no more than the Python around it
 _LARGEST_DESIGN = 50_000_000  # entries, over all the outputs
 
@@ -78,7 +77,7 @@ class Assembly:
             design = np.kron(columns, np.eye(k)) if is_dense else sp.kron(columns, sp.eye_array(k), format="csr")
         else:
             design = columns if is_dense else sp.csr_array(columns)
-        maps = [sp.eye_array(size, format="csr"), *(_held(own.matrix) for own in form.couplings), design]
+        maps = [sp.eye_array(size, format="csr"), *(own.held for own in form.couplings), design]
         start = self.fixed.reshape(form.shape)
         constants = [[1.0], self.fixed, *(own.argument(start) for own in form.couplings), form.predictions(start)]
         self.constants = self.written @ np.concatenate([*constants, np.zeros(extras)], axis=None)
@@ -174,12 +173,6 @@ class Assembly:
         direct, *coupled, theta = np.split(pulls[1 : 1 + self.starts[-1], None], self.starts[1:-1])
         loss = self.form.loss
         return direct.reshape(self.form.shape), Duals(coupled, loss.admitted(theta.reshape(loss.shape)))
-
-
-def _held(matrix: Any) -> Any:
-    """Dense, if it is mostly full and its rows are long."""
-    is_full = 2 * matrix.nnz > matrix.shape[0] * matrix.shape[1] and matrix.shape[1] > _SHORT_ROW
-    return matrix.toarray() if is_full else matrix
 
 
 def _widened(matrix: Any, width: int) -> Any:
