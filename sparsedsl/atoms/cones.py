@@ -23,6 +23,7 @@ class Cones(Opaque):
 
     def __init__(self, sizes: Array, ord: float) -> None:
         self.sizes, self.ord, self.name, self.penalty = sizes, ord, "NormCone", self
+        self.adds_unknowns = ord == 1
 
     @cached_property
     def _starts(self) -> Array:

@@ -15,6 +15,7 @@ from .program import NotWritable, Program, Rows
 class Opaque(Atom):
     is_cone = False  # whether it is a set that holds all multiples of its points
     is_nuclear = False
+    adds_unknowns = False  # whether it is a set that `write` gives one for each entry
 
     def __init__(self, penalty: Any, name: str | None = None) -> None:
         self.penalty, self.name, self.is_set = penalty, name or type(penalty).__name__, penalty.is_set

@@ -323,9 +323,13 @@ class Engine:
         triples = zip(self.form.couplings, self.duals.couplings, earlier.couplings, strict=True)
         growth = [now - before for coupling, now, before in triples if coupling.has_sets]
         sets = self.form.sets_alone()
+        pulls = [own.pulled(dual).reshape(self.x.shape) for own, dual in zip(sets.couplings, growth, strict=True)]
+        reach = sum(own.magnitudes.T @ np.abs(dual) for own, dual in zip(sets.couplings, growth, strict=True))
+        if pulls and np.abs(sum(pulls) * sets.penalty.free).sum() > 0.5 * np.sum(reach):
+            return  # in a proof, the pulls on the free entries cancel
         bound = Certificate(sets).evaluate(self.x, duals=Duals(growth, np.zeros((0, self.x.shape[1])))).bound
         sizes = [
-            abs(c.matrix) @ np.abs(self.x).reshape(-1, 1)
+            c.magnitudes @ np.abs(self.x).reshape(-1, 1)
             + np.abs(c.penalty.project(c.argument(self.x)))
             + np.abs(c.offset)[:, None]
             for c in sets.couplings

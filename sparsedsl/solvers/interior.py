@@ -23,11 +23,14 @@ class Interior(Splitting):
         return super().refusal(form) or needs_columns(form) or next(unwritten, None)
 
     def drawback(self, form: Form) -> str | None:
+        # ADMM factorises such a loss once, and converges fast on it.
+        has_gram = form.loss.is_quadratic and bool(form.design.shape[0]) and not form.design.is_sparse
         for penalty in form.penalties:
             if any(layer.ord not in (2, np.inf) for layer in penalty.layers):
                 return "the cones of a p-norm would be dense"
             for placed in penalty.opaque:
-                if not (placed.atom.is_set or getattr(placed.atom.penalty, "_is_entrywise", False)):
+                is_plain = placed.atom.is_set and not (has_gram and placed.atom.adds_unknowns)
+                if not (is_plain or getattr(placed.atom.penalty, "_is_entrywise", False)):
                     return f"{placed.atom.name} takes many more unknowns than its prox does"
         loss = form.loss
         if any(isinstance(own, LogDet) for own in loss.tasks or [loss]) or (

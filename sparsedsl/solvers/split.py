@@ -42,7 +42,7 @@ class Term:
         """The size of the numbers that add up to the argument, and so of its rounding error."""
         if self.coupling is None:
             return np.abs(self.linear(x)) + np.abs(self.offset)
-        return abs(self.coupling.matrix) @ np.abs(x).reshape(-1, 1) + np.abs(self.offset)
+        return self.coupling.magnitudes @ np.abs(x).reshape(-1, 1) + np.abs(self.offset)
 
     def multiplier(self, argument: Array, dual: Array, rho: float) -> tuple[Array, Array]:
         """The augmented Lagrangian's next dual, and the prox at which that is a subgradient."""

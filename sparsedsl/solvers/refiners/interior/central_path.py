@@ -41,6 +41,7 @@ class CentralPath:
         self.counts = np.diff(self.rows.sparse.indptr)
         self.level = self._first_level(sizes, np.abs(assembly.cost).max())
         self.blocks = assembly.blocks(sizes, self.level)
+        self.is_smooth = not all(loss.is_quadratic for _, loss in assembly.program.smooth)
         self.degree = sum(block.degree for block in self.blocks)
         self.leash, self.squares = np.zeros((2, assembly.width))
         self.leash[: x.size] = (_REACH * np.maximum(assembly.natural_sizes(), np.abs(x).ravel())) ** -2.0
@@ -126,8 +127,7 @@ class CentralPath:
         gradient = self.assembly.cost + self.rows.transposed_times(np.concatenate([b.dual for b in self.blocks]))
         direction, _, haste = self._solve(gradient, 0.0, 0.0)
         self.leap, reached = self.point + direction, 1 / max(1.0, haste)
-        is_curved = not all(loss.is_quadratic for _, loss in self.assembly.program.smooth)
-        is_curved |= bool(self.assembly.program.logarithms)
+        is_curved = self.is_smooth or bool(self.assembly.program.logarithms)
         aim = self.level * max((1 - reached) ** 3, 0.05 if is_curved else 1e-3)
         # After a short predictor the second-order terms are those of a step that cannot be taken.
         direction, change, haste = self._solve(gradient + aim * self.leash * self.point, aim, reached)
@@ -190,6 +190,7 @@ class CentralPath:
         direction, pushed = self.method.solve(gradient, shifts, 1e-4 * self.level if aim else np.inf)
         if not np.isfinite(direction.sum()):
             raise np.linalg.LinAlgError
-        change = self.rows.times(direction)
+        # In a predictor, the other blocks need only what was pushed.
+        change = self.rows.times(direction) if aim or self.is_smooth or self.assembly.program.matrices else pushed
         triples = zip(self.blocks, self.spans, self.cuts, strict=True)
         return direction, change, float(np.max([block.move(change[span], pushed[cut]) for block, span, cut in triples]))
