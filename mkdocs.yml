@@ -52,6 +52,7 @@ nav:
       - Penalties: penalties.md
       - Groups and graphs: structures.md
       - Constraints: constraints.md
+      - Graphical models: graphical.md
       - Data frames: frames.md
       - Solving: solving.md
       - Plots: plots.md
@@ -65,7 +66,7 @@ nav:
       - Cross-checks: cross-checks.md
   - Other packages:
       - scikit-learn: scikit-learn.md
-      - cvxpy: cvxpy.md
+      - Coming from cvxpy: cvxpy.md
       - Converting lam and weights: conversions.md
   - Applications:
       - Sparse coding: coding.md

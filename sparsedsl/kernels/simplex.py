@@ -1,8 +1,8 @@
 """The simplex method for a sum of piecewise linear functions, of x and of A x (Fourer 1985).
 
 Variable v has the `slopes[v]` between its `knots[v]`. The *basic* variables are linear in the others, and row j of the
-tableau is their change for a unit of the j-th of those. A step goes along the steepest edge, past as many knots as still
-lowers the objective (Barrodale and Roberts 1973).
+tableau is their change for a unit of the j-th of those. A step goes along the steepest edge, past as many knots as
+still lowers the objective (Barrodale and Roberts 1973).
 """
 
 from typing import NamedTuple

@@ -17,7 +17,7 @@ def targets(loss: Loss) -> Array:
     """y as it was given: labels for a classifier, NaN where it is masked, and for survival columns time and event."""
     if (flags := events(loss)) is not None:
         return np.column_stack([loss._targets, flags])
-    y = loss._targets.reshape(loss._z.shape or 1)
+    y = loss._targets.reshape(loss._z.shape or 1) if loss._predicts_rows else loss._targets
     if has_labels(loss):
         return loss.predict(y - 0.5, loss.classes)
     mask = getattr(loss, "_mask", None)

@@ -78,7 +78,7 @@ class Monitor:
     @property
     def is_blurred(self) -> bool:
         """Whether the gap is met only because rounding error covers the objective's leading digits."""
-        nothing = _NOTHING * (1e12 * self.least_atol <= self.gap or not self.best.objective)
+        nothing = _NOTHING * (1e12 * self.least_atol <= self.gap or abs(self.best.objective) <= self.best.rounding)
         usual = max(self.tol, _FEW_DIGITS) * abs(self.best.objective) + max(
             1e6 * self.least_atol, 1e-6 * self.best.size, nothing
         )

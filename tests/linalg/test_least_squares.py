@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from sparsedsl.linalg.fill import elimination
+from sparsedsl.linalg.least_squares.banded import BandedQR
 from sparsedsl.linalg.least_squares.choice import cheapest
 from sparsedsl.linalg.least_squares.rows import Rows
+from sparsedsl.linalg.least_squares.sparse import SparseCholesky
 
 WIDTH = 400
 BAND = sp.diags_array([1.0, -2.0, 1.0], offsets=[0, 1, 2], shape=(WIDTH - 2, WIDTH))
@@ -35,3 +38,30 @@ def test_the_cheapest_method_finds_the_minimum(pattern, dense_rows):
     expected = np.linalg.lstsq(whole, right)[0]
     np.testing.assert_allclose(step, expected, atol=1e-6 * np.abs(expected).max())
     np.testing.assert_allclose(residual, given.toarray() @ expected + shift, atol=1e-4)
+
+
+def sparse_rows(matrix):
+    return Rows(sp.csr_array(matrix).sorted_indices(), np.zeros((0, 0)), np.zeros(0, np.int64))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_factor_by_fronts_inverts_any_pattern(seed):
+    """With empty rows and columns, repeated columns, long rows and a full column."""
+    rng = np.random.default_rng(seed)
+    height, width = rng.choice([1, 30, 700]), rng.choice([2, 25, 150])
+    B = rng.standard_normal((height, width)) * (
+        rng.random((height, width)) < rng.choice([0.01, 0.05, 0.6], (height, 1))
+    )
+    B[:, 0], B[:, -1] = B[:, width // 2], seed % 2
+    rows, ridge, right = sparse_rows(B), rng.uniform(0.1, 1, width), rng.standard_normal(width)
+    (method := SparseCholesky(rows, elimination(rows.sparse))).factor(rows, ridge)
+    np.testing.assert_allclose(method.inverse(right), np.linalg.solve(B.T @ B + np.diag(ridge), right), atol=1e-9)
+
+
+def test_nan_in_a_band_stays_within_the_factor():
+    rows = sparse_rows(BAND)
+    rows.sparse.data[-9] = np.nan
+    (method := BandedQR(rows, None, 0)).factor(rows, np.ones(WIDTH))
+    divided = method.divided(np.ones((WIDTH, 2)), False)
+    lower = np.linalg.cholesky((BAND.T @ BAND).toarray() + np.eye(WIDTH))
+    assert np.allclose(divided[:50, 0], np.linalg.solve(lower, np.ones(WIDTH))[:50]) and np.isnan(divided[-1]).all()

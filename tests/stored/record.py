@@ -131,6 +131,23 @@ def with_orders_and_positions():
     yield "Problem with channels", sd.Problem(image + 0.1 * sd.TotalVariation(isotropic=True, channel_axis=-1))
 
 
+def with_linear_terms_and_cones():
+    w, T, y = sd.Variable(6, "w"), sd.Variable((2, 2), "T", symmetric=True), sd.Parameter("y", Y, shape=(30,))
+    loss, weights = sd.SquaredLoss(X, Y), sd.Parameter("weights", np.ones(6), shape=(6,))
+    yield "Fit with multipliers", sd.solve(loss, [loss.coef.sum() == 0, sd.L1() <= 2])
+    yield "Fit with the identity link", sd.solve(sd.PoissonLoss(X, COUNTS[:, 0], link="identity") + 0.1 * sd.L1())
+    yield "Stability of edges", sd.stability(sd.PrecisionLoss(X) + 0.1 * sd.L1(), resamples=3, seed=0)
+    yield "Problem with a linear term", sd.Problem(Y[:6] @ w, [sd.Norm(2, w) <= 1 + w[0] / 2])
+    yield "Problem with arrays", sd.Problem(sd.SquaredLoss(X, y) + 0.1 * sd.L1(weights=weights))
+    yield "Problem with a given constant", sd.Problem(sd.L1(X @ w - y) + weights @ w, [sd.L1(w) <= 3])
+    yield "Problem with cones", sd.Problem(sd.SquaredLoss(X @ w, Y) + sd.NormCone(w[:4].reshape(2, 2), w[4:], ord=1))
+    yield "Problem with a semidefinite matrix", sd.Problem(sd.Ridge(T - X[:2, :2]) + sd.Semidefinite(T))
+    yield "Problem with an entropy", sd.Problem(sd.RelativeEntropy(w, reference=2), [w.sum() == 1])
+    yield "Problem with the identity link", sd.Problem(sd.PoissonLoss(X, COUNTS[:, 0], link="identity") + sd.L1())
+    yield "Problem with a precision matrix", sd.Problem(sd.PrecisionLoss(X) + 0.1 * sd.L1())
+    yield "Problem with a covariance", sd.Problem(sd.PrecisionLoss.from_covariance(X.T @ X) + sd.L1())
+
+
 def answers(thing):
     """What it tells through its public interface, as plain values. A stored file lacks those added after it."""
     if isinstance(thing, list):

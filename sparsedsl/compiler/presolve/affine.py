@@ -25,9 +25,13 @@ class Solved(NamedTuple):
 def solved_for(x: Expression, variable: Variable) -> Solved | None:
     """None unless each row holds exactly one entry of the variable."""
     own = [chain for other, chain in x._parts if other._id == variable._id]
-    if len(own) != 1 or not is_simple(own[0]) or any(isinstance(step, Stencilled) for step in own[0]):
+    if variable.size == 1:
+        rows, factors = np.arange(x.size), sum((through(chain, "apply", np.ones(1)) for chain in own), np.zeros(x.size))
+        entries = np.zeros(x.size)
+    elif len(own) != 1 or not is_simple(own[0]) or any(isinstance(step, Stencilled) for step in own[0]):
         return None
-    rows, entries, factors = entries_of(own[0], variable.size)
+    else:
+        rows, entries, factors = entries_of(own[0], variable.size)
     if len(rows) != x.size or not factors.all() or np.bincount(rows).max() > 1:
         return None
     order, parts = np.argsort(rows), tuple(part for part in x._parts if part[0]._id != variable._id)

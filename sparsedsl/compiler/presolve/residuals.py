@@ -18,7 +18,7 @@ from ...losses.squared import SquaredLoss
 from ..layout import constant_of
 from ..model import Piece
 from .affine import factored, flattened, linear_part, products_in, shifted
-from .rewriting import Rewriting
+from .rewriting import Rewriting, is_bare
 
 
 def length_weight(piece: Piece) -> float | None:
@@ -33,7 +33,7 @@ def length_weight(piece: Piece) -> float | None:
 def find_loss(rewriting: Rewriting) -> None:
     if rewriting.has_loss:
         return
-    ranked = [(rank, piece) for piece in rewriting.pieces if (rank := _rank(piece))]
+    ranked = [(rank, piece) for piece in rewriting.pieces if (rank := _rank(piece, rewriting.is_tilted))]
     if not ranked:
         return
     piece = max(ranked, key=lambda pair: (pair[0], pair[1].expression.size))[1]
@@ -53,7 +53,7 @@ def find_loss(rewriting: Rewriting) -> None:
     rewriting.recipes[piece] = lambda known: known.of(new) / factors
 
 
-def _rank(piece: Piece) -> int:
+def _rank(piece: Piece, is_tilted: bool) -> int:
     """Squares are the best loss, and 0 is none."""
     atom, x = piece.function, piece.expression
     if not isinstance(atom, Squares | Magnitudes | GroupNorms) or not np.any(atom.weights) or not x._parts:
@@ -61,7 +61,7 @@ def _rank(piece: Piece) -> int:
     products, is_shifted = products_in(x), x._constant is not None and bool(x._constant.any())
     is_dense = any(not step.design.is_sparse for step in products)
     if isinstance(atom, Squares):
-        return 3 * (is_dense or is_shifted)
+        return 3 if is_dense or is_shifted else 1 * (is_tilted and is_bare(x))
     if piece.price is not None or not is_shifted:
         return 0
     return 2 * bool(length_weight(piece)) if isinstance(atom, GroupNorms) else 1 * is_dense
@@ -94,7 +94,7 @@ def square_budgets(rewriting: Rewriting) -> None:
         (piece, *others), budget = pieces, rewriting.budgets[price]
         if others or not (weight := length_weight(piece)) or piece.multiplier.symbol or not budget.bound.factor > 0:
             continue
-        if not piece.multiplier.factor or not _rank(replace(piece, price=None)):
+        if not piece.multiplier.factor or not _rank(replace(piece, price=None), False):
             continue
         weight *= piece.multiplier.factor
         new = replace(piece, function=Squares(weight**2), multiplier=Multiplier())

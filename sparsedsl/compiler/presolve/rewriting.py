@@ -72,6 +72,10 @@ class Rewriting:
         del self.variables[variable]
         self._removed.append((variable, value_at))
 
+    @property
+    def is_tilted(self) -> bool:
+        return any(isinstance(piece.function, Slopes) and piece.expression._parts for piece in self.pieces)
+
     def note(self, rule: str, outcome: str) -> None:
         self.notes.setdefault(rule, []).append(outcome)
 

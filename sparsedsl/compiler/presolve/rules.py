@@ -26,8 +26,7 @@ def presolved(model: Model, prefers_cones: bool) -> Rewriting:
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, eliminate, unslack_budget)
     if rewriting.budgets:
-        is_tilted = any(isinstance(piece.function, Slopes) and piece.expression._parts for piece in rewriting.pieces)
-        (budgets_as_cones if is_tilted or prefers_cones else square_budgets)(rewriting)
+        (budgets_as_cones if rewriting.is_tilted or prefers_cones else square_budgets)(rewriting)
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, unslack_cones, unslack)
     find_loss(rewriting)

@@ -9,6 +9,7 @@ import numpy as np
 from ...arrays import Array, offsets
 from ...atoms import Bounds, GroupNorms, IndexSets, Magnitudes, Squares
 from ...atoms.entrywise import Slopes, flat
+from ...language.data_term import DataTerm
 from ...language.expressions import Expression, Point, Variable, added
 from ...language.functions import hstack
 from ..layout import constant_of
@@ -74,8 +75,16 @@ def unslack(rewriting: Rewriting, slack: Variable, uses: Sequence[Piece]) -> Non
             is_linear = isinstance(cost.function, Slopes)  # the other costs are least at zero, a floor by itself
             if len(floors) == 2 if is_linear else all(floor.is_zero for floor in floors[1:]):
                 _as_kink(rewriting, slack, cost, floors)
-    elif slack.size == 1 and not is_squared:
+    elif slack.size == 1 and not is_squared and not all(map(_is_linear, rewriting.pieces)):
         _as_maximum_norm(rewriting, slack, cost, floors)
+
+
+def _is_linear(piece: Piece) -> bool:
+    """A linear program keeps the bound on its largest entry, which the simplex method takes as it is."""
+    function = piece.function
+    return (
+        function.has("kinks") if isinstance(function, DataTerm) else isinstance(function, Bounds | Magnitudes | Slopes)
+    )
 
 
 def _are_mirrored(first: Expression, second: Expression) -> bool:

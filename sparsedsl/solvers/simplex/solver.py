@@ -72,7 +72,7 @@ def _of_loss(loss: DataTerm) -> Array:
 
 
 class _LinearProgram:
-    """In units in which the matrix has rows and columns of like lengths."""
+    """In units in which the matrix has rows and columns of like lengths. They are powers of 2, which round nothing."""
 
     def __init__(self, form: Form, x: Array) -> None:
         self.form, (height, self.width) = form, _shape(form)
@@ -80,15 +80,15 @@ class _LinearProgram:
         table = np.hstack([*map(_of_penalty, form.penalties), _of_loss(form.loss)])
         shifts = [np.zeros(self.width), *(own.offset for own in form.couplings), np.zeros(form.loss.shape)]
         shifts[-1] += 0.0 if form.offset is None else form.offset
-        self.knots, far = (table[:3] - np.concatenate(shifts, axis=None)).T, np.full(table.shape[1], np.inf)
+        knots, far = (table[:3] - np.concatenate(shifts, axis=None)).T, np.full(table.shape[1], np.inf)
         squares = np.square(A)
         columns = _inverse(np.ones(height) @ squares)
         rows = _inverse(squares @ columns)
-        columns, rows = np.sqrt(_inverse(rows @ squares)), np.sqrt(rows)
+        columns, rows = (2 ** np.round(np.log2(own) / 2) for own in (_inverse(rows @ squares), rows))
         A *= columns
         A *= rows[:, None]
         self.units = np.r_[columns, 1 / rows]
-        self.polygons = polygons = Polygons(self.knots, np.c_[-far, table[3:].T, far]).in_units(self.units)
+        self.polygons = polygons = Polygons(knots, np.c_[-far, table[3:].T, far]).in_units(self.units)
         # It starts best where it meets the constraints, and long steps pay where the rows have kinks.
         start, (lower, _, upper) = x[:, 0] / columns, polygons.knots[self.width :].T
         missed = np.count_nonzero(np.clip(values := A @ start, lower, upper) != values)
@@ -114,9 +114,7 @@ class _LinearProgram:
             values, slopes = np.roll(slopes, self.width), np.roll(values, self.width)
         if not np.isfinite(values.sum() + slopes.sum()):
             return
-        rounded = on_knots(values, self.polygons.knots, np.abs(values[: self.width]).max())
-        at = rounded[:, None] == self.polygons.knots
-        values = np.where(at.any(axis=1), self.knots[np.arange(len(at)), at.argmax(axis=1)], values * self.units)
+        values = on_knots(values, self.polygons.knots, np.abs(values[: self.width]).max()) * self.units
         ends = offsets([len(own.offset) for own in form.couplings]) + self.width
         x, *images, _ = np.split(values[:, None], ends)
         _, *coupled, theta = np.split((slopes / self.units)[:, None], ends)
