@@ -207,7 +207,7 @@ class Constraints:
         if not (right.is_constant() and reader.is_affine(left.args[0])):
             return [], 1.0
         x, total = reader.affine(left.args[0]), Summands(None)
-        if not (x.parts and x.lead.has_product and x.constant.any()) or (radius := reader.array(right).item()) < 0:
+        if not (x.parts and x.lead.has_product and x.constant.any()) or (radius := reader.array(right).item()) <= 0:
             return [], 1.0
         total.add_square(x, np.ones(x.size), left)
         total.constant -= radius**2

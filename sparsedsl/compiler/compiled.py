@@ -87,7 +87,7 @@ class Compiled:
                 isinstance(atom, Opaque) and piece.is_set and any(v._scale is not None for v, _ in expression._parts)
             )
             if placement is not None and not rescaled:
-                direct.append(Direct(weight, atom, placement))
+                direct.append(Direct(weight, atom, placement, piece))
             elif (operator := layout.operator(expression, piece.sees_scale)) is not None:
                 applied.append(Mapped(weight, atom, expression.shape, operator, constant_of(expression), piece))
             else:
@@ -96,7 +96,7 @@ class Compiled:
         slopes, level = self._linear_terms()
         self.merged = Merged(layout.shape, direct + slopes, layout.scale, level)
         self._recognised: list[str] = []
-        self.links = loose_links(self.merged) + mapped_links(self._unrecognised(mapped, size), self.places)
+        self.links = loose_links(self.merged, self.places) + mapped_links(self._unrecognised(mapped, size), self.places)
         self.links += [link for term in applied for link in mapped_links([term], self.places)]
         if len(self.losses) > 1:
             self._join_designs()

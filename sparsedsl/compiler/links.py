@@ -82,7 +82,7 @@ def stacked_links(terms: Sequence[Mapped], reason: str, places: Places) -> list[
     ]
     matrix = terms[0].matrix if len(terms) == 1 else sp.vstack([term.matrix for term in terms], format="csr")
     link = Link(matrix, np.concatenate([term.offset for term in terms]), Merged((starts[-1], 1), placed), reason)
-    inner = loose_links(link.merged)
+    inner = loose_links(link.merged, {})
     outer = [Link(_product(i.matrix, matrix), i.matrix @ link.offset, i.merged, reason) for i in inner]
     for term, span in zip(terms, map(slice, starts, starts[1:]), strict=True):
         if term.piece is not None:
@@ -97,7 +97,7 @@ def _product(first: Any, second: Any) -> Any:
     return first @ second if sp.issparse(second) else aslinearoperator(first) @ second
 
 
-def loose_links(merged: Merged) -> list[Link]:
+def loose_links(merged: Merged, places: Places) -> list[Link]:
     """Links for what a merge set aside, on copies of the entries."""
     size = merged.shape[0] * merged.shape[1]
     links = [_on_copies(family, merged.shape, reason) for family, reason in merged.loose_groups]
@@ -107,10 +107,10 @@ def loose_links(merged: Merged) -> list[Link]:
         matrix = Gather(positions.ravel(), size).matrix
         key = (term.atom.name, term.atom.is_set) if len(merged.loose_atoms) > MOST_APART else number
         alike.setdefault(key, []).append(
-            Mapped(term.multiplier, term.atom, positions.shape, matrix, np.zeros(positions.size))
+            Mapped(term.multiplier, term.atom, positions.shape, matrix, np.zeros(positions.size), term.piece)
         )
     for copies in alike.values():
-        links += stacked_links(copies, f"{copies[0].atom.name} shares entries with another penalty or set", {})
+        links += stacked_links(copies, f"{copies[0].atom.name} shares entries with another penalty or set", places)
     return links
 
 

@@ -24,6 +24,7 @@ class Direct:
     multiplier: Multiplier
     atom: Any
     placement: Placement
+    piece: Any = None  # whose multiplier is wanted
 
 
 class Merged:

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array, offsets
 from ..atoms import Bounds, Magnitudes, Squares
 from ..atoms.entrywise import Slopes, flat
-from ..language.constraints import AffineConstraint
+from ..language.constraints import AffineConstraint, Budget
 from ..language.data_term import DataTerm
 from ..language.expressions import Point, Variable
 from ..language.scalars import Parameter, Values
@@ -57,6 +57,7 @@ class Multipliers:
                 found[source] = sign * own + 0.0 if source.relation == "==" else np.maximum(sign * own, 0.0)
             elif hasattr(source, "_multiplier"):
                 found[source] = self.of(piece).reshape(piece.expression.shape)
+        found |= {own: np.array(np.inf) for own in model.constraints if isinstance(own, Budget)}  # squares bounded by 0
         return found | {budget: np.array(max(self.price(price), 0.0)) for price, budget in model.budgets.items()}
 
     def price(self, price: Parameter) -> float:

@@ -79,7 +79,8 @@ class Expression(Printable):
             return np.resize(fill, self._shape)
         if isinstance(self, Parameter):
             return next(iter(found.values()))
-        return self._evaluate({own: as_finite(value, f"The parameter {own}") for own, value in found.items()})
+        with np.errstate(invalid="ignore"):  # what the value stands for refuses NaN, and may take inf
+            return self._evaluate({own: 1.0 * as_real(value, f"The parameter {own}") for own, value in found.items()})
 
     def _as_term(self, weights: "Expression | None" = None) -> Any:
         from .terms import Linear

@@ -77,6 +77,16 @@ class Term(Printable):
             )
         return -self <= -bound
 
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, Expression) or as_number(other) is not None:
+            raise ModelError(
+                "A term cannot be held equal to something. Bound it with <=. If it is linear, as a parameter times a "
+                "variable is, add a second constraint with >=."
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def __lt__(self, _: Any) -> Budget:
         raise ModelError("A loss or a penalty can only be bounded from above, with <=. Anything else is not convex.")
 

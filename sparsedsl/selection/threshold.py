@@ -10,7 +10,7 @@ from ..atoms import Bounds, Differences, Squares
 from ..atoms.entrywise import Slopes
 from ..certificate.gap import Certificate
 from ..compiler.model import Piece
-from ..errors import ModelError
+from ..errors import ModelError, Unbounded
 from ..language.data_term import DataTerm
 from ..language.expressions import Expression, Point
 from ..language.scalars import Parameter, Values
@@ -59,6 +59,7 @@ class Search:
         self.values = {**values, boost: 1.0}
         self.form = within_reach(self.compiled.form(self.values, [0.0] * len(self.compiled.budgets)))
         live = [piece for piece in self.compiled.model.pieces if piece.is_set or piece.multiplier.evaluate(self.values)]
+        self._is_nonnegative = self.form.loss.floor == 0 and not self.form.is_tilted
         self.norms = [piece for piece in live if is_scaled(piece, boost)]
         self.others = [piece for piece in live if not is_scaled(piece, boost)]
 
@@ -111,8 +112,9 @@ class Search:
             return False
         curved = [piece for piece in self.norms if not isinstance(piece.function, Slopes)]  # those are weights of L1
         direct = all(p.expression._constant is None and not isinstance(p.function, Differences) for p in curved)
-        smooth = all(isinstance(piece.function, DataTerm | Squares | Bounds) for piece in self.others)
-        return direct and smooth and not form.is_tilted and all(o.atom.has("prox") for o in penalty.opaque)
+        kinds = (DataTerm, Squares, Bounds, *[Slopes] * (not self.compiled.merged.folded))
+        smooth = all(isinstance(piece.function, kinds) for piece in self.others)
+        return direct and smooth and all(o.atom.has("prox") for o in penalty.opaque)
 
     def _by_dual_norm(self) -> Threshold:
         form, penalty = self.form, self.form.penalty
@@ -125,7 +127,11 @@ class Search:
         if self._fits_exactly(top):
             return Threshold(0.0, top.fit)
         with np.errstate(all="ignore"):
-            pull = -Certificate(form).evaluate(self.compiled.pack(_point(top.fit))).gradient
+            x = self.compiled.pack(_point(top.fit))
+            if penalty.tilt is None:
+                pull = -Certificate(form).evaluate(x).gradient
+            else:
+                pull = -form.design.transposed_times(form.loss.gradient(form.predictions(x))) - penalty.tilt
         pull *= penalty.covered & ~np.where(pull > 0, upper == 0, lower == 0)
         duals = [o.atom.zero_level(np.take(pull, o.positions)) / o.weight for o in penalty.opaque]
         level = penalty.dual_norm(pull * ~penalty.opaque_entries, max(duals, default=0.0))
@@ -143,7 +149,7 @@ class Search:
             x, rounding = null_fit(self.form)
             z = self.form.predictions(x)
             guess, null, model = self._guess(z), abs(self.form.loss.value(z)), self.compiled.model
-        is_exact = self.form.loss.floor == 0 and self.form.objective(x, z) <= rounding
+        is_exact = self._is_nonnegative and self.form.objective(x, z) <= rounding
         if is_exact and not model.violation(self.compiled.point(x), self.values):
             return Threshold(0.0, self._solve(1.0, _LOOSE, None).fit)
         top, below = self._climb(8 * guess, null)
@@ -213,7 +219,10 @@ class Search:
     def _solve(self, level: float, tol: float, start: Fit | None) -> _Probe:
         values, point = {**self.values, self.boost: level}, start and _point(start)
         atol = None if start is None else self._rounding(start)
-        fit = self.problem.solve(params=values, tol=tol, atol=atol, warm_start=point, progress=False)
+        try:
+            fit = self.problem.solve(params=values, tol=tol, atol=atol, warm_start=point, progress=False)
+        except Unbounded:
+            raise NoLambdaMax(f"the model is unbounded at the level {level:.3g}") from None
         noise = min(fit.gap, max(_tolerance(fit), 1e-8 * abs(fit.objective))) if fit.gap < np.inf else _tolerance(fit)
         return _Probe(level, fit, self._norm(_point(fit), self.norms), noise)
 
@@ -232,7 +241,7 @@ class Search:
 
     def _fits_exactly(self, top: _Probe) -> bool:
         """As with a constant response, where only rounding pulls at the coefficients."""
-        return self.form.loss.floor == 0 and abs(top.fit.objective) <= _tolerance(top.fit)
+        return self._is_nonnegative and abs(top.fit.objective) <= _tolerance(top.fit)
 
 
 def is_scaled(piece: Piece, parameter: Parameter) -> bool:

@@ -35,7 +35,7 @@ class System:
         self.size = size = count * k
         # A long row, as of a sum, makes the system dense, and a long column makes its factor so.
         coupled = sum(max(fill(c.transposed), fill(c.matrix)) for c in self.form.couplings)
-        own = fill(columns.T) * k if sp.issparse(columns) or not n else np.inf
+        own = fill(columns.T) * k if sp.issparse(columns) else np.inf if n else 0
         loss = self.form.loss
         is_diagonal = not loss.has("curvature") or loss.curvature(np.zeros(loss.shape)).is_diagonal
         is_thin = own + coupled < min(MOST_SPARSE_FILL, 0.1 * size**2) and is_diagonal

@@ -104,3 +104,47 @@ def test_a_linear_term_is_unbounded_just_past_the_dual_norm(norm):
     assert not sd.solve(c @ w + 1.001 * level * norm(w))[w].any()
     with pytest.raises(sd.SolveError, match="unbounded"):
         sd.solve(c @ w + 0.999 * level * norm(w))
+
+
+def test_lambda_max_sees_a_linear_term():
+    w, lam = sd.Variable(8), sd.Parameter("lam")
+    assert sd.lambda_max(sd.Ridge(X @ w) - y @ X @ w + lam * sd.L1(w), lam) == pytest.approx(np.abs(y @ X).max(), 1e-3)
+    assert sd.lambda_max(sd.Ridge(w) + c @ w + lam * sd.L1(w), lam) == pytest.approx(np.abs(c).max(), 1e-3)
+    assert sd.lambda_max(c @ w + lam * sd.L1(w), lam, [w <= 1, w >= -1]) == pytest.approx(np.abs(c).max(), 1e-3)
+
+
+def test_an_eliminated_variable_keeps_its_small_entries():
+    z, u = sd.Variable(2), sd.Variable(2)
+    fit = sd.solve(sd.Ridge(u - 5) + sd.L1(z, weights=[1e-11, 1]), [z == np.array([[1e11, 1], [1, 1]]) @ u])
+    assert np.allclose(fit[z], [3e11, 7], rtol=1e-3)
+
+
+def test_other_unbounded_models():
+    w, v = sd.Variable(8), sd.Variable(8)
+    for model in (
+        (sd.SquaredLoss(X @ w, y) + c @ v, [v >= w, v >= -w]),
+        (sd.Norm(2, X @ w - y) + 30 * c @ w, []),
+        (sd.L1(w - 1) + 1.00001 * w[1], []),
+    ):
+        with pytest.raises(sd.SolveError, match="unbounded"):
+            sd.solve(*model)
+
+
+@pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning")
+@pytest.mark.parametrize("small", [1e-6, 1e-11])
+def test_a_nearly_singular_quadratic_is_not_called_unbounded(small):
+    u = sd.Variable(2)
+    fit = sd.solve(sd.Ridge(np.array([[1, 1], [1, 1 + small]]) @ u) + u[0], max_iter=400)
+    assert fit.objective - fit.gap <= -0.99 / small**2 and fit.objective >= -1.01 / small**2
+
+
+def test_the_multiplier_of_a_cone_that_shares_entries_with_bounds():
+    C, Z, V = X[:3, :3] + X[:3, :3].T - 2, sd.Variable((3, 3)), cp.Variable((3, 3))
+    fit = sd.solve(sd.Ridge(Z - C) + (cone := sd.Semidefinite(Z)), [Z <= 0.1], tol=1e-10)
+    cp.Problem(cp.Minimize(cp.sum_squares(V - C) / 2), [theirs := V >> 0, V <= 0.1]).solve(cp.CLARABEL)
+    assert np.allclose(fit.dual(cone), theirs.dual_value, atol=1e-3) and theirs.dual_value.max() > 1
+
+
+def test_squares_that_are_bounded_by_zero_have_no_finite_price():
+    w = sd.Variable(8)
+    assert sd.solve(sd.L1(w), [exact := sd.SquaredLoss(X[:2] @ w, y[:2]) <= 0]).dual(exact) == np.inf

@@ -64,3 +64,14 @@ def test_a_bad_value_is_named(value, message):
     y = sd.Parameter("y", shape=(40,))
     with pytest.raises(sd.ModelError, match=message):
         sd.solve(sd.SquaredLoss(X, y), params={y: value})
+
+
+def test_an_infinite_value_may_be_scaled():
+    loss, weights = sd.SquaredLoss(X, RESPONSES[0]), sd.Parameter("weights", [np.inf, *np.ones(5)], shape=6)
+    fit = sd.solve(loss + sd.L1(weights=0.1 * weights), tol=1e-12)
+    assert np.allclose(fit.coef, np.r_[0, lasso(X[:, 1:], RESPONSES[0], 0.1)], atol=1e-6)
+
+
+def test_a_parameters_product_with_a_variable_is_no_equality():
+    with pytest.raises(sd.ModelError, match="second constraint"):
+        _ = sd.Parameter("p", shape=6) @ sd.Variable(6) == 1

@@ -16,7 +16,7 @@ from ..picks import picks_of
 from .affine import is_permutation, is_standardised, picked, pull, solved_for, substituted
 from .rewriting import Multipliers, Rewriting, is_bare
 
-_SPECK = 1e-10  # of the largest entry: what rounding leaves of a zero that is now a sum
+_SPECK = 1e-10  # of a row's terms: what rounding leaves of a zero that is now a sum
 
 
 def halve(rewriting: Rewriting, matrix: Variable) -> None:
@@ -50,7 +50,7 @@ def eliminate(rewriting: Rewriting, variable: Variable, uses: Sequence[Piece]) -
 
     def value_at(point: Point) -> Array:
         own = value._evaluate(point)
-        own[np.abs(own) <= gives_zeros * _SPECK * np.abs(own).max()] = 0.0
+        own[np.abs(own) <= (_SPECK * _size_of_terms(value, point) if gives_zeros else 0.0)] = 0.0
         for piece in bounds:
             own = np.clip(own.reshape(piece.expression.shape), piece.function.lower, piece.function.upper)
         return own
@@ -64,6 +64,13 @@ def eliminate(rewriting: Rewriting, variable: Variable, uses: Sequence[Piece]) -
     rewriting.remove(variable, value_at)
     rewriting.recipes[equality] = multiplier
     rewriting.note("eliminate defined variables", f"an equality gives {variable} in terms of the others")
+
+
+def _size_of_terms(x: Expression, point: Point) -> Array:
+    """In each row, roughly: with random factors they do not cancel."""
+    rng = np.random.default_rng(0)
+    draws = ({own: point[own] * rng.standard_normal(own.shape) for own in x._variables()} for _ in range(3))
+    return np.max([np.abs(x._evaluate(draw)) for draw in draws], axis=0)
 
 
 def _is_equality(piece: Piece) -> bool:

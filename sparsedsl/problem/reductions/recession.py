@@ -9,16 +9,19 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from ...arrays import Array
+from ...arrays import Array, inner
 from ...errors import Unbounded
 from ...form.form import Coupling, Form
 from ...form.regulariser import Regulariser
 from ...language.linear_maps import Product
+from ...losses.length import Length
 from ...solvers.interior import Interior
 from ...solvers.monitor import Monitor
 
 _FIRST_LOOK = 40  # iterations without a bound
 _ACCURACY = 1e-9
+_LEAST_FALL = 1e-7  # of the terms' slopes
+_MOST_CHECKED = 4_000_000  # entries
 
 
 class Recession:
@@ -34,24 +37,54 @@ class Recession:
         self.due = 4 * monitor.iterations
         if form.has_operator or form.design.why_not_copied() or Interior().refusal(far := _at_infinity(form)):
             return
-        found = self._solved(far)
-        if found.status == "optimal" and found.best.objective < -10 * _ACCURACY:
-            if form.couplings and self._solved(form.sets_alone()).best.violation > _ACCURACY:
+        found = self._solved(far, _ACCURACY**2)
+        if found.best.violation <= _ACCURACY and _falls_along(far, found.best.x):
+            if form.couplings and self._solved(form.sets_alone(), _ACCURACY).best.violation > _ACCURACY:
                 return
             raise Unbounded
         self.due = np.inf if found.status == "optimal" else self.due
 
-    def _solved(self, form: Form) -> Monitor:
-        monitor = Monitor(_ACCURACY, _ACCURACY, max(500, self.monitor.iterations), self.monitor.deadline)
+    def _solved(self, form: Form, atol: float) -> Monitor:
+        monitor = Monitor(_ACCURACY, atol, max(500, self.monitor.iterations), self.monitor.deadline)
         Interior().run(form, form.penalty.project(np.zeros(form.shape)), monitor)
         return monitor
+
+
+def _falls_along(far: Form, direction: Array) -> bool:
+    """A matrix that is only nearly singular gives a direction that meets its rows to a tolerance, and no better."""
+    ridged, far = far, replace(far, penalty=replace(far.penalty, ridge=None))
+    if not -ridged.objective(direction, z := far.predictions(direction)) > _ACCURACY**2:
+        return False
+    if not far.objective(direction, z) < -_LEAST_FALL * far.penalty_size(direction):
+        return False
+    moves = direction.ravel()
+    held = [own.matrix[_active_rows(own, direction)] for own in far.couplings if own.penalty.bounds]
+    rows = sp.vstack([sp.csr_array((0, len(moves))), *held], format="csr")[:, np.flatnonzero(moves)]
+    if not 0 < np.prod(rows.shape) <= _MOST_CHECKED:
+        return True
+    terms = rows.toarray() * moves[moves != 0]
+    terms /= np.abs(terms).max(axis=1, keepdims=True) + 1e-300
+    shares = np.linalg.lstsq(terms, terms.sum(axis=1), rcond=1e-14)[0]
+    return inner(shares * np.square(moves[moves != 0]), shares) < 0.01 * inner(moves, moves)
+
+
+def _active_rows(constraint: Coupling, direction: Array) -> Array:
+    lower, upper = constraint.penalty.bounds  # type: ignore[misc]
+    values, noise = (
+        constraint.times(direction),
+        10 * _ACCURACY * (constraint.magnitudes @ np.abs(direction).reshape(-1, 1)),
+    )
+    return np.flatnonzero((values <= lower + noise) | (values >= upper - noise))
 
 
 def _at_infinity(form: Form) -> Form:
     couplings = [Coupling(c.matrix, np.zeros(len(c.offset)), _far(c.penalty), c.reason) for c in form.couplings]
     tilt = form.penalty.tilt
     assert tilt is not None
-    if form.loss.shape[0]:
+    base = form.sets_alone()
+    if isinstance(form.loss, Length):
+        base = replace(base, design=form.design, loss=Length(np.zeros(form.loss.shape), form.loss.weight))
+    elif form.loss.shape[0]:
         lower, upper = (limit.reshape(-1, 1) for limit in form.loss.slope_limits())
         rises, falls = np.isinf(upper), np.isinf(lower)
         lower, upper = (
@@ -65,7 +98,7 @@ def _at_infinity(form: Form) -> Form:
         tilt = tilt + (matrix.T @ (upper + lower) / 2).reshape(tilt.shape)
     usual = np.median(np.abs(tilt[tilt != 0])) if tilt.any() else 1.0
     ridge: Array = np.square(np.where(tilt != 0, tilt, usual / 100))
-    return replace(form.sets_alone(), penalty=replace(_far(form.penalty), ridge=ridge, tilt=tilt), couplings=couplings)
+    return replace(base, penalty=replace(_far(form.penalty), ridge=ridge, tilt=tilt), couplings=couplings)
 
 
 def _far(penalty: Regulariser) -> Regulariser:
