@@ -25,6 +25,7 @@ from .orthogonal import Orthogonaliser
 from .tilt import Tilt
 
 _ORDINARY = 100.0  # times the usual prediction
+_MOST_DROPPED = 1e-6  # of the terms' magnitudes
 _Prox = Callable[[Array, Any], Array]
 
 
@@ -194,6 +195,8 @@ class Certificate:
                 flags = np.broadcast_to(pinned, V.shape)
                 own = 0.0 if held is None else held[flags]
                 dropped, V[flags] = abs(inner(V[flags] - own, x[flags])), own
+                if tilt is not None and dropped > _MOST_DROPPED * evaluation.size:
+                    return True  # that is no rounding error, and x may be running off along a ray
             stray = self.direct.stray(V) if self.form.penalty.bounds is not None else np.zeros(1, bool)
             if held is not None and (repair := self.tilt.repair(theta, [V, *duals], [x, *arguments])):
                 theta, duals, stray = repair.theta, repair.couplings, stray | repair.moved

@@ -165,7 +165,7 @@ class Orthogonaliser:
                 terms = (self.magnitudes.T @ np.abs(theta))[self.places]
                 allowed = np.where(self.is_uneven, np.minimum(allowed, _UNEVEN * terms), allowed)
             for link, dual in zip(self.links, duals, strict=True):
-                allowed += link.lengths * np.sqrt(inner(dual, dual))
+                allowed += link.reach(dual)
             if not np.isfinite(allowed).all():  # a length that has overflowed would excuse any residual
                 break
             if (np.abs(residual) <= _ORTHOGONAL * allowed).all():

@@ -106,6 +106,14 @@ class Coupling:
         return EPS * self.penalty.value((adds_up * (self.magnitudes @ np.abs(x).ravel()))[:, None], ridge=False)
 
     @property
+    def has_impossible_row(self) -> bool:
+        if not self.has_matrix or self.penalty.bounds is None:
+            return False
+        (lower, upper), offset = self.penalty.bounds, self.offset[:, None]
+        is_missed = np.maximum(lower - offset, offset - upper) > 16 * EPS * np.abs(offset)
+        return bool(is_missed.any() and is_missed[self.magnitudes @ np.ones(self.matrix.shape[1]) == 0].any())
+
+    @property
     def is_void(self) -> bool:
         """Whether its multipliers are all zero."""
         return not self.penalty.has_prox_part and self.penalty.ridge is None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, inner
+from ..arrays import EPS, Array, inner
 from ..atoms.base import Conic
 from .curvature import Curvature
 from .data_term import DataTerm
@@ -13,12 +13,14 @@ from .data_term import DataTerm
 _ROUNDING = 1e-11
 
 
-def log_det(matrix: Array) -> float:
+def log_det(matrix: Array, least_pivot: float = 0.0) -> float:
     """Of a symmetric matrix; -inf unless it is positive definite."""
     from scipy.linalg.lapack import dpotrf
 
     factor, failure = dpotrf(matrix.T, clean=False)
-    value = -np.inf if failure else 2 * float(np.log(factor.diagonal()).sum())
+    value = (
+        -np.inf if failure or factor.diagonal().min() ** 2 < least_pivot else 2 * float(np.log(factor.diagonal()).sum())
+    )
     return value if np.isfinite(value) else -np.inf
 
 
@@ -72,7 +74,10 @@ class LogDet(DataTerm):
         W = self.S - theta.reshape(self.S.shape) / self.weight
         if not (np.abs(W - W.T) <= _ROUNDING * np.sqrt(np.outer(self.variances, self.variances))).all():
             return np.inf
-        return -self.weight * (log_det((W + W.T) / 2) + len(W))
+        if not W.diagonal().min() > 0:
+            return np.inf
+        units = np.outer(roots := np.sqrt(W.diagonal()), roots)  # in which a pivot shows whether W is singular
+        return -self.weight * (log_det((W + W.T) / 2 / units, 10 * EPS * len(W)) + 2 * np.log(roots).sum() + len(W))
 
     def admitted(self, theta: Array) -> Array:
         W = self.weight * self.S - theta.reshape(self.S.shape)

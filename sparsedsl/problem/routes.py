@@ -89,6 +89,8 @@ class Route:
     def start(self, given: Point, monitor: Monitor) -> Array:
         compiled, form = self.compiled, self.instance.form
         compiled.check_bounds()
+        if any(coupling.has_impossible_row for coupling in form.couplings):
+            raise SolveError("The model is infeasible: a constraint fails in a row that no variable enters. Loosen it.")
         x, monitor.least_atol = null_fit(form)
         own = {variable: value for variable, value in given.items() if variable in compiled.variables}
         if starts := {v: value for loss in compiled.model.losses for v, value in loss._start().items()} | own:

@@ -216,6 +216,7 @@ class Engine:
         if is_lean := self.is_lean and self.newton is None:
             budget = min(max(self.check_cost, 0.05 * method.work), _MOST_WORK)
         self.x, self.duals = (self.newton or method).advance(budget)
+        self.monitor.iterations = max(self.monitor.iterations, before + 1)  # so that max_iter ends idle rounds too
         if is_lean and self._glances():
             return self.latest, self.duals
         evaluation = self.latest = self.evaluated(self.x, self.duals, None if self.newton else method.rho)

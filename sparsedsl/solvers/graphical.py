@@ -1,5 +1,6 @@
 """The graphical lasso, on each of its independent blocks (Witten, Friedman and Simon 2011)."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from .monitor import Monitor
 from .splitting import Splitting
 
 _PATIENCE = 10  # checks without a smaller gap
+_SINGULAR = 10 * EPS  # an eigenvalue of a correlation matrix, over its order
+_MOST_CLIQUES = 1000
 _STEP_WORK = 2e7  # entries that are read between looks at the clock
 
 
@@ -45,6 +48,8 @@ class Graphical(Solver):
         if loss.weight and variances.min() > 0 and variances.max() < np.inf:
             _Blocks(form, numbers, weights, variances, x).solve(monitor)
         if monitor.status == "running":
+            on_record = monitor.on_record
+            monitor.on_record = lambda _: _refuse_ray(form, monitor.best.x) or on_record(monitor)  # type: ignore[func-returns-value]
             Splitting().run(form, x if monitor.least_objective == np.inf else monitor.best.x, monitor)
 
 
@@ -73,6 +78,37 @@ def _inverse(matrix: Array) -> Array:
     return upper + np.triu(upper, 1).T
 
 
+def _refuse_singular_cliques(S: Array, weights: Array) -> None:
+    """Where no weight lies among some variables, the likelihood grows without end along a null vector of theirs."""
+    import networkx as nx
+
+    if not (is_free := np.triu(weights == 0, 1)).any():
+        return
+    is_complete = np.count_nonzero(is_free) == len(S) * (len(S) - 1) // 2
+    for clique in [range(len(S))] if is_complete else islice(nx.find_cliques(nx.Graph(is_free)), _MOST_CLIQUES):
+        if np.linalg.eigvalsh(S[np.ix_(clique, clique)])[0] < _SINGULAR * len(clique):
+            raise Unbounded(
+                "The model is unbounded: the covariance matrix of some variables with no penalty among them is "
+                "singular, as it is with more variables than rows. Add a penalty, such as lam * L1() with lam above 0."
+            )
+
+
+def _refuse_ray(form: Form, x: Array) -> None:
+    """If the linear terms of a positive definite point are negative, its multiples fall without end."""
+    loss, z = form.loss, form.predictions(x)
+    assert isinstance(loss, LogDet)
+    if loss.value(z) < np.inf and loss.weight * inner(loss.S, z) < -1.001 * form.penalty.value(x):
+        raise Unbounded(
+            "The model is unbounded: S is not positive semidefinite, and the penalty is too small to make up for that. "
+            "Raise lam, or use the nearest semidefinite matrix."
+        )
+
+
+def _dual_value(W: Array) -> float:
+    """The factor of a singular matrix may exist by rounding."""
+    return log_det(W, _SINGULAR * len(W)) + len(W)
+
+
 class _Blocks:
     """Variables are in one block if a chain of covariances above their weights joins them."""
 
@@ -98,7 +134,8 @@ class _Blocks:
             gap = weight * sum(block.objective - block.bound for block in self.blocks)
             size = weight * (float(np.abs(np.log(self.variances)).sum()) + sum(own.size for own in self.blocks) + order)
             found = Evaluation.of(np.zeros(0), np.zeros(0), objective, objective - gap, 16 * EPS * size)
-            target, found.size = monitor.target(found), size
+            found.size = abs(objective) + weight * order
+            target = monitor.target(found)
             if gap <= target or monitor.is_due or monitor.is_watched or not monitor.steps_left or idle == _PATIENCE - 1:
                 found.x = found.gradient = self._point()
                 found.z = found.theta = self.form.predictions(found.x)
@@ -123,13 +160,7 @@ class _Block:
 
     def __init__(self, S: Array, weights: Array, T: Array, table: Any, units: Array) -> None:
         self.S, self.weights, self.table, self.units = S, weights, table, units
-        if not (weights - np.diag(weights.diagonal())).any() and np.linalg.eigvalsh(self._within(S))[
-            0
-        ] < 10 * EPS * len(S):
-            raise Unbounded(
-                "The model is unbounded: the covariance matrix is singular, as it is with more variables than rows. "
-                "Add a penalty, such as lam * L1() with lam above 0."
-            )
+        _refuse_singular_cliques(self._within(S), weights)
         self._finite, self.change, self._gap_per_change = np.where(np.isfinite(weights), weights, 0.0), 1.0, 0.0
         self.objective, self.size, self.bound = np.inf, 0.0, -np.inf
         self._consider(np.eye(len(S)))
@@ -137,7 +168,7 @@ class _Block:
         self.B = np.diag(np.ones(len(S))) - self.T / self.T.diagonal()[:, None]
         for start in (self.T, np.eye(len(S))):
             self.W = self._towards(_inverse(start))
-            if (bound := log_det(self.W) + len(S)) > -np.inf:
+            if (bound := _dual_value(self.W)) > -np.inf:
                 self.bound = bound
                 break
 
@@ -176,7 +207,7 @@ class _Block:
         T = np.diag(np.ones(size)) - self.B
         T /= np.einsum("ij,ij->i", T, self.W)[:, None]
         self._consider(np.where(T * T.T, (T + T.T) / 2, 0.0))
-        self.bound = max(self.bound, log_det(self._within(self.W)) + size)
+        self.bound = max(self.bound, _dual_value(self._within(self.W)))
         gap = self.objective - self.bound
         self._gap_per_change = gap / self.change**2 if self.change and gap > 0 else 0.0
         return count

@@ -124,3 +124,13 @@ def test_sparse_less_low_rank():
 def test_mistakes(make, message):
     with pytest.raises(sd.ModelError, match=message):
         make()
+
+
+def test_unbounded_likelihoods_are_errors():
+    weights = np.ones((3, 3))
+    weights[0, 1] = weights[1, 0] = 0
+    with pytest.raises(sd.SolveError, match="singular"):
+        sd.solve(sd.PrecisionLoss(X[:, [0, 0, 1]]) + 0.05 * sd.L1(weights=weights))
+    indefinite = np.array([[1, 0.9, -0.9], [0.9, 1, 0.9], [-0.9, 0.9, 1]])
+    with pytest.raises(sd.SolveError, match="not positive semidefinite"):
+        sd.solve(sd.PrecisionLoss.from_covariance(indefinite) + 0.05 * sd.L1())

@@ -121,6 +121,10 @@ def model_for(solver):
         return sd.LogisticLoss(X, np.median(Y) < Y) + 0.01 * sd.Ridge(), [sd.L0() <= 6] * (solver == "omp")
     if solver == "graphical":
         return sd.PrecisionLoss(10 * X[:, :20]) + 5 * sd.L1(), []
+    if solver == "low_rank":
+        return sd.SquaredLoss(X, np.c_[Y, -Y]) + 0.01 * sd.NuclearNorm(), []
+    if solver == "simplex":
+        return sd.QuantileLoss(X, Y) + 0.01 * sd.L1(), []
     if solver == "batch":
         return sd.SquaredLoss(X, np.c_[Y, -Y]) + 0.01 * sd.L1(), []
     return LOSS + 0.01 * (sd.Fused() if solver == "smoothing" else sd.L1()), []

@@ -59,7 +59,7 @@ def test_the_steps_do_not_depend_on_the_columns_scales(outcomes):
     costs = np.r_[np.tile(0.01 / scales, 2), 0, np.full(2 * n, 0.5 / n)]
     equalities = np.c_[X, -X, np.ones(n), np.eye(n), -np.eye(n)]
     peer = linprog(costs, A_eq=equalities, b_eq=Y, bounds=[(0, None)] * 2 * p + [(None, None)] + [(0, None)] * 2 * n)
-    fit = sd.solve(sd.QuantileLoss(X * scales, Y) + 0.01 * sd.L1())
+    fit = sd.solve(sd.QuantileLoss(X * scales, Y) + 0.01 * sd.L1(), solver="interior")
     assert outcomes == [True] and fit.iterations < 40
     assert fit.objective == pytest.approx(peer.fun, rel=1e-6)
     np.testing.assert_array_equal(fit.coef == 0, peer.x[:p] == peer.x[p : 2 * p])
@@ -68,7 +68,7 @@ def test_the_steps_do_not_depend_on_the_columns_scales(outcomes):
 def test_it_keeps_to_max_iter_with_a_true_gap(outcomes):
     objective = sd.QuantileLoss(X, Y) + 0.01 * sd.L1()
     with pytest.warns(sd.ConvergenceWarning):
-        early = sd.solve(objective, max_iter=3)
+        early = sd.solve(objective, max_iter=3, solver="interior")
     assert outcomes == [False] and early.iterations == 3
     assert early.objective - early.gap <= sd.solve(objective).objective
 

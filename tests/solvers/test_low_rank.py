@@ -63,3 +63,22 @@ def test_partial_spectra_agree_with_the_full_one(shape, unit, rank):
     assert spectrum.sum_of_values(unit * matrix) / unit == pytest.approx(values.sum(), 1e-13)
     for level in values[0] * np.array([1e-9, 0.3, 2]):
         assert np.allclose(spectrum.thresholded(unit * matrix, unit * level) / unit, shrunk(matrix, level), atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_zero_is_exact_at_lambda_max(seed):
+    rng = np.random.default_rng(seed)
+    X, Y = rng.standard_normal((25, 30)), rng.standard_normal((25, 4))
+    level = np.linalg.norm(X.T @ Y, 2) / 25 * (1 + 1e-9)
+    assert not sd.solve(sd.SquaredLoss(X, Y, intercept=False) + level * sd.NuclearNorm()).coef.any()
+
+
+@pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning")
+@pytest.mark.parametrize("shape", [(2, 10), (10, 2)])
+def test_the_rank_stops_at_the_smaller_side(shape):
+    rng = np.random.default_rng(1)
+    Y, seen = rng.standard_normal(shape), rng.random(shape) < 0.8
+    fit = sd.solve(
+        sd.SquaredLoss(None, Y, mask=seen) + 1e-16 * sd.NuclearNorm(), solver="low_rank", max_iter=40, atol=0
+    )
+    assert np.allclose(fit.coef[seen], Y[seen])

@@ -74,3 +74,20 @@ def test_infeasible_and_unbounded_programs_are_errors():
         sd.solve(sd.L1(w), [w.sum() >= 2, 2 * w.sum() <= 1], solver="simplex")
     with pytest.raises(sd.SolveError, match="unbounded"):
         sd.solve(w[0] - 2 * w[1], [w.sum() == 1], solver="simplex")
+
+
+@pytest.mark.parametrize("solver", ["auto", "interior"])
+def test_an_empty_row_neither_hides_a_ray_nor_hangs(solver):
+    w = sd.Variable(5)
+    A = np.array([[0, 1, -1, 1, 1], [1, 0, 1, -1, -1], [-1, 0, -1, 0, 0], [0] * 5, [1, -1, 1, 0, -1], [-1, 0, 0, 0, 0]])
+    objective = np.array([-2, 1, 2, 1, -2]) @ w + 0.5 * sd.L1(w)
+    with pytest.raises(sd.SolveError, match="unbounded"):
+        sd.solve(objective, [A @ w <= [-1, 2, 0, 0, -1, 2]], solver=solver)
+    with pytest.raises(sd.SolveError, match="infeasible"):
+        sd.solve(objective, [A @ w <= [-1, 2, 0, -1, -1, 2]], solver=solver)
+
+
+def test_a_ray_does_not_make_an_infeasible_program_unbounded():
+    w = sd.Variable(3)
+    with pytest.raises(sd.SolveError, match="infeasible"):
+        sd.solve(-w.sum(), [w[0] - w[1] + 0.5 * w[2] <= -1, w[1] - w[0] <= 0, w >= 0])

@@ -39,7 +39,9 @@ class Recession:
             return
         found = self._solved(far, _ACCURACY**2)
         if found.best.violation <= _ACCURACY and _falls_along(far, found.best.x):
-            if form.couplings and self._solved(form.sets_alone(), _ACCURACY).best.violation > _ACCURACY:
+            sets = form.sets_alone()  # with a ridge, since far along a ray any miss would look like rounding
+            sets = replace(sets, penalty=replace(sets.penalty, ridge=np.ones(form.shape)))
+            if form.couplings and self._solved(sets, _ACCURACY).best.violation > _ACCURACY:
                 return
             raise Unbounded
         self.due = np.inf if found.status == "optimal" else self.due

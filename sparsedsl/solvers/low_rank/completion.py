@@ -66,7 +66,7 @@ class Completion:
         shrink = lam / max(lam, values[0], np.sqrt(np.linalg.eigvalsh(inside.T @ inside).max(initial=0.0)))
         bound = shrink * inner(self.pull.data, self.rows.targets) - shrink**2 * loss
         # What stands far below the top is often noise from sampling, which goes when the top has been fitted.
-        count = np.count_nonzero(values - lam > max(values[0] - lam, 0.0) / 2)
+        count = min(int(np.sum(values - lam > max(values[0] - lam, 0.0) / 2)), min(self.shape) - len(self.values))
         self._next = np.hstack([self.left, left[:, :count]]), np.hstack([self.right, self.spare[:, :count]])
         self.spare = self.spare[:, count:]
         return objective, objective - bound

@@ -26,8 +26,10 @@ class Regression:
 
     def _begin(self, lam: float) -> None:
         """The stiffness is the curvature of the loss along the directions that carry the answer."""
-        if not self.Z.any():
-            self.Z = thresholded(self.pull, lam) / (self.squares + self.squares.mean())
+        if not (rough := thresholded(self.pull, lam)).any():  # the answer is zero, and the steps will keep it
+            self.Z, self.dual, self.lam = rough, self.pull, lam
+        elif not self.Z.any():
+            self.Z = rough / (self.squares + self.squares.mean())
         shares = np.square(self.Z).sum(axis=1, keepdims=True) + 1e-300
         self.rho = float(np.exp(inner(shares, np.log(self.squares)) / shares.sum()))
         self.state, self.lam = self.Z + self.dual * (lam / (self.lam or lam) / self.rho), lam

@@ -20,6 +20,7 @@ from .central_path import CentralPath
 
 _USUAL_STEPS = 30
 _LEAST_WAIT = 3e7
+_CHEAP_RETRY = 5e6  # a step's cost
 _THREADED_STEP = 4e7  # for less, BLAS's threads cost more than they gain
 _FIRST_CHECK, _LAST_CHECK = 1e-2, 1e-8  # the path's own gap, over the one that is asked for
 _STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
@@ -73,8 +74,12 @@ class Finish:
         assert self.assembly is not None
         assembly, self.assembly, self.wait = self.assembly, None, np.inf
         with serial_blas() if assembly.step_cost < _THREADED_STEP else nullcontext():
-            if host.monitor.steps_left:
-                self._follow(CentralPath(assembly, x, host.split.squares[:, 0]), host)
+            while host.monitor.steps_left and host.monitor.status == "running":
+                self._follow(path := CentralPath(assembly, x, host.split.squares[:, 0]), host)
+                safest = assembly.safest
+                if self.has_succeeded or safest is None or path.method is safest or safest.cost > _CHEAP_RETRY:
+                    break
+                assembly.method = safest  # the others' regularisation may have held it back
         return self._best
 
     def _follow(self, path: CentralPath, host: Host) -> None:
