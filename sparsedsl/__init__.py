@@ -5,6 +5,7 @@ from .bridge.problem import from_cvxpy
 from .checks.losses import check_loss
 from .checks.penalties import check_penalty
 from .errors import ConvergenceWarning, ModelError, SolveError
+from .language.concave import Concave
 from .language.expressions import Variable, matmul
 from .language.functions import diff, hstack, vstack
 from .language.loss import Loss
@@ -20,6 +21,7 @@ from .losses.poisson import PoissonLoss
 from .losses.precision import PrecisionLoss
 from .losses.quantile import QuantileLoss
 from .losses.squared import SquaredLoss
+from .penalties.concave import MCP, SCAD, LogSum, Power
 from .penalties.cone import NormCone
 from .penalties.counts import L0, GraphL0, GroupL0
 from .penalties.differences import Fused, Laplacian, TotalVariation, TrendFilter
@@ -43,9 +45,11 @@ from .problem.problem import Problem
 from .selection.comparison import cross_check
 from .selection.cross_validation import CrossValidation, cross_validate
 from .selection.each import solve_each
+from .selection.inference import Inference, infer
 from .selection.largest import lambda_max
 from .selection.paths import Path, path
 from .selection.subsampling import Stability, stability
+from .selection.tuning import Tuning, tune
 from .size_limits import limits
 from .storage.files import OnDisk
 from .structure.builders import chain_graph, contiguous_groups, correlation_graph
@@ -58,8 +62,11 @@ __all__ = [
     "L0",
     "L1",
     "L21",
+    "MCP",
+    "SCAD",
     "AugmentedMultinomialLoss",
     "Box",
+    "Concave",
     "ConvergenceWarning",
     "CoxLoss",
     "CrossValidation",
@@ -73,8 +80,10 @@ __all__ = [
     "GroupPenalty",
     "HingeLoss",
     "HuberLoss",
+    "Inference",
     "Laplacian",
     "LatentGroupNorm",
+    "LogSum",
     "LogisticLoss",
     "Loss",
     "MaxPenalty",
@@ -91,6 +100,7 @@ __all__ = [
     "Penalty",
     "Plan",
     "PoissonLoss",
+    "Power",
     "PrecisionLoss",
     "Problem",
     "QuantileLoss",
@@ -105,6 +115,7 @@ __all__ = [
     "Stability",
     "TotalVariation",
     "TrendFilter",
+    "Tuning",
     "Variable",
     "certify",
     "chain_graph",
@@ -119,6 +130,7 @@ __all__ = [
     "explain",
     "from_cvxpy",
     "hstack",
+    "infer",
     "lambda_max",
     "limits",
     "linkage_tree",
@@ -131,6 +143,7 @@ __all__ = [
     "solve_each",
     "stability",
     "taxonomy_tree",
+    "tune",
     "value",
     "vstack",
 ]

@@ -45,6 +45,8 @@ def check_penalty(
         raise ModelError("check_penalty needs the argument's shape, as in check_penalty(penalty, shape=(8,)).")
     spare = None if shape is None else Variable(shape)
     model = Model(penalty, spare=spare)
+    if model.concave:
+        raise ModelError(f"check_penalty tests convex penalties, and {model.concave_name} is not. Pass what it wraps.")
     if spare is not None and len(model.variables) == 1 and model.variables[0].shape != spare.shape:
         raise ModelError(f"The penalty's variable has shape {model.variables[0].shape}, not {spare.shape}.")
     opaque = [piece for piece in model.pieces if isinstance(piece.function, Opaque)]

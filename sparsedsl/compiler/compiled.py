@@ -168,6 +168,15 @@ class Compiled:
         twin.losses = _uses_of_losses(model.pieces)
         return twin
 
+    @property
+    def unwrapped(self) -> "Compiled":
+        """The convex model in which no concave function wraps the norms. It is what was compiled."""
+        if not self.model.concave:
+            return self
+        twin, model = copy.copy(self), copy.copy(self.model)
+        twin.model, twin.solved, model.is_unwrapped = model, model if self.solved is self.model else self.solved, True
+        return twin
+
     def with_losses(self, functions: Mapping[Piece, DataTerm]) -> "Compiled":
         """With other functions of the same predictions in some losses' places. Nothing is compiled again."""
         twin, model = copy.copy(self), copy.copy(self.model)

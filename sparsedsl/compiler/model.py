@@ -15,9 +15,11 @@ from ..atoms import Bounds, Composed, Squares
 from ..atoms.base import Atom
 from ..atoms.counts import Count
 from ..atoms.entrywise import Slopes
+from ..atoms.sums import Norms, is_sum_of_norms
 from ..errors import ModelError, some
 from ..language.binding import Binding, data_parameters, holds_parameters
 from ..language.claims import firm_claims
+from ..language.concave import Wrap, opened
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.data_term import DataTerm, RowSum
 from ..language.expressions import Expression, Point, Variable, labels_along
@@ -40,6 +42,7 @@ class Piece:
     source: Term | Constraint
     multiplier: Multiplier
     price: Parameter | None = None
+    wrap: Wrap | None = None  # the concave function of its norms. `multiplier` is that of the unwrapped term
 
     @property
     def is_set(self) -> bool:
@@ -99,6 +102,8 @@ class Model:
     The parameters in `data` stand for data, and have the values that are `given`, or else stand-ins.
     """
 
+    is_unwrapped = False  # whether its concave wrappers are ignored
+
     def __init__(
         self,
         objective: Term | Expression,
@@ -119,7 +124,8 @@ class Model:
             )
         self.budgets = {Parameter("price"): c for c in self.constraints if isinstance(c, Budget)}
         sums = [(None, self.objective), *((price, budget.term) for price, budget in self.budgets.items())]
-        terms = [(price, multiplier, term) for price, total in sums for multiplier, term in leaves(total)]
+        found = [(price, *own) for price, total in sums for own in opened(total)]
+        terms, wraps = [own[:3] for own in found], [own[3] for own in found]
         affine = [(*c.as_bounds(), c) for c in self.constraints if isinstance(c, AffineConstraint)]
         self.losses = list({id(term): term for _, _, term in terms if isinstance(term, Loss)}.values())
         arguments = [term._z if isinstance(term, Loss) else getattr(term, "x", None) for _, _, term in terms]
@@ -131,14 +137,15 @@ class Model:
         self.main = coefs[0] if len(coefs) == 1 else self.variables[0] if len(self.variables) == 1 else None
         self._labels = _names_of(self.variables, self.losses, expressions)
         self._claims = firm_claims(self._labels) if any(e._claims for e in expressions) else {}
-        self.pieces = [piece for term in terms for piece in self._pieces_of(*term)]
+        self.pieces = [_wrapped(piece, own[3]) for own in found for piece in self._pieces_of(*own[:3])]
         self.pieces += [Piece(bounds, self._settled(x), source, Multiplier()) for x, bounds, source in affine]
         # A bound on a count has no price. Its key only tells its piece from the objective's.
         self.counts = {p.price: self.budgets.pop(p.price) for p in self.pieces if p.price and self._is_bounded_count(p)}
         self._equate_zero_budgets()
         if not self.variables:
             raise ModelError("The model has no variable. Give a loss some data, or a penalty a Variable.")
-        self.multipliers = list({(m.key, m.factor > 0): m for _, m, _ in terms}.values())
+        written = [m for _, m, _ in terms] + [m for wrap in wraps if wrap for m in (wrap.outer, wrap.inner)]
+        self.multipliers = list({(m.key, m.factor > 0): m for m in written}.values())
         multipliers = self.multipliers + [c.bound for c in self.constraints if isinstance(c, Budget)]
         scaling = [p for m in multipliers if m.symbol is not None for p in m.symbol.parameters]
         self.parameters = list(dict.fromkeys(scaling + self.data))
@@ -162,7 +169,7 @@ class Model:
     @cached_property
     def _only_responses_vary(self) -> bool:
         objective, constraints = self.written
-        others = [term._z if isinstance(term, Loss) else term for _, term in leaves(objective)]
+        others = [term._z if isinstance(term, Loss) else term for _, term, _ in opened(objective)]
         bounded = [term for own in constraints if isinstance(own, Budget) for _, term in leaves(own.term)]
         if any(isinstance(term, Loss | Linear) for term in (*others, *bounded)):
             return False
@@ -232,6 +239,15 @@ class Model:
         """The losses that are not convex."""
         return [piece for piece in self.pieces if isinstance(piece.function, DataTerm) and not piece.function.is_convex]
 
+    @property
+    def concave(self) -> list[Piece]:
+        """The wrapped penalties."""
+        return [] if self.is_unwrapped else [piece for piece in self.pieces if piece.wrap]
+
+    @property
+    def concave_name(self) -> str:
+        return next((type(piece.wrap.function).__name__ for piece in self.concave if piece.wrap), "")
+
     def require_convex(self, what: str, remedy: str) -> None:
         self.require_convex_loss(what, remedy)
         for budget in self.counts.values():
@@ -239,8 +255,8 @@ class Model:
 
     def require_convex_loss(self, what: str, remedy: str) -> None:
         """Bounds on counts may stay."""
-        for piece in self.nonconvex:
-            raise _not_convex(what, piece.function.name, remedy)
+        for name in filter(None, [self.concave_name, *(piece.function.name for piece in self.nonconvex)]):
+            raise _not_convex(what, name, remedy)
 
     def default(self, problem: str) -> Variable:
         """The variable that `fit.coef` and a penalty with no expression mean."""
@@ -262,6 +278,18 @@ class Model:
                 labels = labels_along(own, variable.shape, chain[0].positions.reshape(expression.shape), axis)
         return labels if labels is None or isinstance(labels, list) else list(labels)
 
+    def parameter(self, key: Any, what: str) -> Parameter:
+        """From the parameter or its name."""
+        if not isinstance(key, Parameter | str):
+            raise ModelError(f"{what} must be a Parameter of the model, not {key!r}. Make one with Parameter('lam').")
+        matches = [p for p in self.parameters if key == (p.name if isinstance(key, str) else p)]
+        if len(matches) != 1:
+            raise ModelError(
+                f"{what} is {key!r}, which is not exactly one of the model's parameters: "
+                f"{some(self.parameters) or 'it has none'}. Pass the same Parameter that scales a term."
+            )
+        return matches[0]
+
     def values(self, params: Mapping[Any, Any] | None) -> dict[Parameter, Any]:
         values = parameter_values(self.parameters, params)
         for multiplier in self.multipliers:
@@ -279,7 +307,14 @@ class Model:
         """The objective, or with a price that budget's left side. Sets are left out."""
         pieces = [piece for piece in self.pieces if piece.price is price and not piece.is_set]
         weighted = [(weight, piece) for piece in pieces if (weight := piece.multiplier.evaluate(values))]
-        return math.fsum(weight * piece.function.value(piece.argument(point)) for weight, piece in weighted)
+
+        def value(weight: float, piece: Piece) -> float:
+            if piece.wrap is None or self.is_unwrapped:
+                return weight * piece.function.value(piece.argument(point))
+            norms = Norms(piece.function, piece.expression.shape)
+            return piece.wrap.value(norms.sizes(piece.argument(point)), norms.weights, values)
+
+        return math.fsum(value(*own) for own in weighted)
 
     def violation(self, point: Point, values: Values) -> float:
         """The largest amount by which a constraint or a set is missed, in its own units."""
@@ -312,6 +347,18 @@ def _names_of(
         return given[leading(given) or 0]
 
     return {variable: tuple(chosen(variable, axis) for axis in range(variable.ndim)) for variable in variables}
+
+
+def _wrapped(piece: Piece, wrap: Wrap | None) -> Piece:
+    """The bounds that infinite weights give stay outside."""
+    if wrap is None or piece.is_set:
+        return piece
+    if not is_sum_of_norms(piece.function):
+        raise wrap.function._refusal(piece.source)  # type: ignore[arg-type]
+    if piece.price is not None:
+        name = type(wrap.function).__name__
+        raise ModelError(f"{name} is not convex, so it cannot be bounded. Put it in the objective.")
+    return replace(piece, wrap=wrap)
 
 
 def _not_convex(what: str, name: str, remedy: str) -> ModelError:

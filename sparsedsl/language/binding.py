@@ -39,8 +39,8 @@ def _parameters_in(holder: Any) -> Iterator[Parameter]:
             yield from () if own.source is None else own.source._data_parameters()
         elif isinstance(own, Expression):
             yield from own._data_parameters()
-        elif isinstance(own, Penalty):
-            yield from _parameters_in(own)
+        elif isinstance(own, Term):
+            yield from (parameter for _, term in leaves(own) for parameter in _parameters_in(term))
 
 
 def _attributes(holder: Any) -> dict[str, Any]:
@@ -104,6 +104,8 @@ class Binding:
                 setattr(twin, name, own.at(self.values))
             elif isinstance(own, Expression | Penalty):
                 setattr(twin, name, self._copy(own) if isinstance(own, Penalty) else self._expression(own))
+            elif isinstance(own, Sum):
+                setattr(twin, name, self.total(own))
         twin._written = penalty
         return twin
 

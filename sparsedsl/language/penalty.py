@@ -14,6 +14,7 @@ from ..options import as_number
 from ..storage.reading import as_finite
 from ..structure.axis import Domain
 from . import formula
+from .concave import Concave, opened
 from .expressions import Expression
 from .formula import PRODUCT, TIGHT, Formula
 from .terms import Sum, Term, leaves
@@ -96,7 +97,7 @@ def refuse_expression(structure: Any, call: str) -> None:
 
 
 def checked_unapplied(penalty: Any) -> Term:
-    if not isinstance(penalty, Term) or not all(isinstance(t, Penalty) and t.x is None for _, t in leaves(penalty)):
+    if not isinstance(penalty, Term) or not all(isinstance(t, Penalty) and t.x is None for _, t, _ in opened(penalty)):
         raise ModelError(
             "penalty must be a sum of sparsedsl penalties without an expression, such as "
             f"L1() + 0.5 * GroupNorm(groups), not {penalty!r}."
@@ -108,5 +109,16 @@ def applied_to(penalty: Any, x: Expression) -> Term:
     """A sum of penalties without an expression, with x as their expression."""
     copies: list[Any] = [(multiplier, copy.copy(term)) for multiplier, term in leaves(checked_unapplied(penalty))]
     for _, term in copies:
-        term._x = x
+        if isinstance(term, Concave):
+            term._term = applied_to(term._term, x)
+        else:
+            term._x = x
     return Sum(copies)
+
+
+def at_level(penalty: Term, level: Any) -> Term:
+    """The level times a sum of penalties. It goes inside concave wrappers."""
+    terms = [
+        (m, own._around(level * own._term) if isinstance(own, Concave) else level * own) for m, own in leaves(penalty)
+    ]
+    return Sum(terms)

@@ -99,12 +99,12 @@ class Term(Printable):
     def _own_coef(self) -> Expression | None:
         return None
 
-    def _formula(self) -> Formula:
+    def _formula(self, default: Expression | None = None) -> Formula:
         terms = list(leaves(self))
         coefs = [coef for _, term in terms if (coef := term._own_coef()) is not None]
         pieces = []
         for multiplier, term in terms[:_MOST_PRINTED]:
-            piece = term._formula_of(coefs[0] if len(coefs) == 1 else None)
+            piece = term._formula_of(coefs[0] if len(coefs) == 1 else default)
             is_one = multiplier.symbol is None and multiplier.factor == 1
             pieces.append(piece if is_one else formula.binary(multiplier.formula(), "*", piece))
         if (rest := len(terms) - _MOST_PRINTED) > 0:

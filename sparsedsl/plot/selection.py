@@ -1,4 +1,4 @@
-"""Paths, cross-validation curves and selection frequencies."""
+"""Paths, cross-validation curves, selection frequencies and intervals."""
 
 from __future__ import annotations
 
@@ -27,8 +27,10 @@ from .structures import Groups, Table, has_groups, structured_pieces, table_of
 
 if TYPE_CHECKING:
     from ..selection.cross_validation import CrossValidation
+    from ..selection.inference import Inference
     from ..selection.paths import Path
     from ..selection.subsampling import Stability
+    from ..selection.tuning import Tuning
 
 _MOST_BARS = 30
 
@@ -134,4 +136,36 @@ def plot_stability(result: Stability, ax: Any = None, *, groups: bool = False) -
     ax.set(xlim=(0, 1), ylim=(len(top) - 0.5, -0.5), xlabel=f"share of {result.resamples:,} resamples that selected it")
     noun = "groups" if groups else "features"
     ax.set_ylabel(noun if len(top) == len(names) else f"the top {len(top)} of {len(names):,} {noun}")
+    return ax
+
+
+def plot_tuning(result: Tuning, ax: Any = None) -> Any:
+    """The held-out loss of each trial, and the least so far."""
+    expect(result, "Tuning", "plot_tuning")
+    ax, trials = axes(ax), np.arange(1, len(result.losses) + 1)
+    dots, line = {"color": GREY, "marker": "o", "markersize": 3, "linestyle": ""}, {"color": COLOURS[0]}
+    ax.plot(trials, result.losses, **dots)
+    ax.plot(trials, np.minimum.accumulate(result.losses), drawstyle="steps-post", **line)
+    legend(ax, [("trial", dots), ("best so far", line)])
+    ax.set(xlabel="trials", ylabel="held-out loss")
+    return ax
+
+
+def plot_inference(result: Inference, ax: Any = None) -> Any:
+    """Each selected coefficient's estimate and interval. A long vector is drawn as a band along its positions."""
+    expect(result, "Inference", "plot_inference")
+    ax, places = axes(ax), np.flatnonzero(~np.isnan(result.estimate))
+    what = f"estimate, with its {100 * result.level:g}% interval"
+    if len(places) > _MOST_BARS and result.estimate.ndim == 1:
+        ax.fill_between(np.arange(len(result.lower)), result.lower, result.upper, step="mid", color=GREY, linewidth=0)
+        ax.plot(result.estimate, drawstyle="steps-mid", color=COLOURS[0], marker=".", markersize=2)
+        ax.set(xlabel="position", ylabel=what)
+        return ax
+    top = np.sort(places[np.argsort(result.p_value.flat[places], kind="stable")[:_MOST_BARS]])
+    estimate, lower, upper = (own.flat[top] for own in (result.estimate, result.lower, result.upper))
+    ax.errorbar(estimate, np.arange(len(top)), xerr=[estimate - lower, upper - estimate], fmt="o", color=COLOURS[0])
+    ax.axvline(0, color="black", linewidth=0.5)
+    name_ticks(ax.yaxis, [", ".join(map(str, result._name(place))) for place in top])
+    ax.set(xlabel=what, ylim=(max(len(top), 1) - 0.5, -0.5))
+    ax.set_ylabel("" if len(top) == len(places) else f"the {len(top)} clearest of {len(places):,}")
     return ax

@@ -13,7 +13,7 @@ from ..compiler.model import no_default
 from ..errors import ModelError, check_version, counted, needing, some, warn
 from ..language.constraints import Constraint
 from ..language.expressions import Expression, Point
-from ..language.scalars import Values
+from ..language.scalars import Parameter, Values
 from ..language.terms import Term
 from ..structure.axis import Axis
 from .duals import by_id
@@ -21,6 +21,7 @@ from .knots import Knots, Stretch, knots_of
 from .plan import Plan
 from .predictor import Predictor, predictor_of
 from .refit import unpenalised
+from .sensitivity.derivative import derivative
 from .summaries import active_groups, group_table, segments
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Origin:
     point: Point
     tolerance: float  # the gap that counted as optimal
     multipliers: Callable[[], Any] | None = None  # from the solver's own dual point
+    sizes: list[Array] | None = None  # of the norms under concave penalties, where the point does not give them
 
 
 class Fit:
@@ -144,6 +146,13 @@ class Fit:
             return {}
         origin.problem._compiled.model.require_convex("dual()", "Call it on a convex model.")
         return by_id((origin.multipliers or origin.problem._multipliers(origin.values, origin.point))())
+
+    def derivative(self, parameter: Parameter | str) -> Array:
+        """Of `coef` in a parameter, with the zeros, ties and active constraints held.
+
+        Its shape is `coef.shape + parameter.shape`. Where it is not unique, that is a `ModelError`.
+        """
+        return derivative(self, self._solved("derivative()").problem._compiled.model.parameter(parameter, "parameter"))
 
     @property
     def support(self) -> list[Any]:

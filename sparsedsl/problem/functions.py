@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.model import Model
 from ..errors import ModelError
+from ..language.concave import opened
 from ..language.constraints import Constraint
 from ..language.expressions import Expression, Variable
 from ..language.loss import Loss
@@ -88,6 +89,8 @@ def prox(penalty: Term, v: Any, step: float = 1.0, *, params: Params = None) -> 
     """The minimiser of `step * penalty(x) + |x - v|^2 / 2`, for any sum of convex penalties."""
     if not isinstance(penalty, Term) or any(isinstance(term, Loss) for _, term in leaves(penalty)):
         raise ModelError(f"prox takes a sum of penalties, not {penalty!r}. To minimise a loss, use solve.")
+    if any(wrap for _, _, wrap in opened(penalty)):
+        raise ModelError("prox takes convex penalties. For a stationary point, use solve with SquaredLoss(None, v).")
     given = {v for _, term in leaves(penalty) if term.x is not None for v in term.x._variables()}  # type: ignore[attr-defined]
     if len(given) > 1:
         raise ModelError("prox takes penalties of one variable. For several, use solve with a SquaredLoss on each.")

@@ -1,6 +1,7 @@
 """A model, compiled once and solved at any parameters."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 from ..arrays import Array
 from ..atoms.convexity import is_users, require_convex, require_convex_atom
 from ..atoms.opaque import Opaque
-from ..compiler.compiled import Instance
+from ..compiler.compiled import Compiled, Instance
 from ..compiler.model import Model
 from ..compiler.violation import violation
 from ..errors import ConvergenceWarning, ModelError, check_version, counted, warn
@@ -31,6 +32,7 @@ from .ladder import checked_name
 from .plan import Plan
 from .points import point_of_fit, read_point
 from .progress import ProgressLine
+from .reductions.reweighted import ReweightedRoute
 from .routes import AnyRoute, Route, compiled_for, route_for
 from .settings import Settings
 from .unlocks import unlocks
@@ -92,6 +94,16 @@ class Problem(Printable):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+    def _with(self, compiled: Compiled) -> "Problem":
+        twin = copy.copy(self)
+        twin._compiled = compiled
+        vars(twin).pop("plan", None)
+        return twin
+
+    def _unwrapped(self) -> "Problem":
+        """Without its concave wrappers."""
+        return self._with(self._compiled.unwrapped)
 
     def _at(self, params: Params, varied: Mapping[Parameter, float] | None = None) -> "Problem":
         """With the values of the parameters that stand for data. `varied` has stand-ins for some others."""
@@ -226,6 +238,7 @@ class Problem(Printable):
                 point,
                 monitor.target(best),
                 route.multipliers(monitor) if compiled.model.has_multipliers and not compiled.limits else None,
+                route.position.sizes if isinstance(route, ReweightedRoute) and route.reweighting.has_parts else None,  # type: ignore[union-attr]
             ),
             partial(self._plan, route),
             objective=float(best.objective),

@@ -33,6 +33,7 @@ from .reductions.budgets import BudgetSearch
 from .reductions.free_columns import FreeColumns
 from .reductions.majorisation import MajorisedRoute
 from .reductions.recession import Recession
+from .reductions.reweighted import ReweightedRoute
 from .reductions.scale_search import Run, search_scale, with_squares
 from .settings import solver_options
 
@@ -245,10 +246,12 @@ def compiled_for(model: Model, asked: str) -> Compiled:
     return Compiled(model, compiled, prefers_cones=True)
 
 
-AnyRoute = Route | SplitRoute | MajorisedRoute
+AnyRoute = Route | SplitRoute | MajorisedRoute | ReweightedRoute
 
 
 def route_for(compiled: Compiled, values: Values | None, asked: str) -> AnyRoute:
+    if compiled.model.concave:
+        return ReweightedRoute(compiled, values, partial(route_for, asked=asked))
     if compiled.model.nonconvex:
         return MajorisedRoute(compiled, values, partial(route_for, asked=asked))
     is_split = asked == "auto" and independent_blocks(compiled)

@@ -27,6 +27,7 @@ from .problem import Problem
 from .reductions.budget_path import BudgetPath, has_priced_path
 from .reductions.compression import compressed, compression_pays
 from .reductions.majorisation import MajorisedRoute
+from .reductions.reweighted import ReweightedRoute
 from .routes import AnyRoute, Options, Route, route_for
 from .settings import Settings, solver_options
 
@@ -80,6 +81,9 @@ def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[
         for place in range(len(sweep)):
             yield (start := problem.solve(params=sweep[place], warm_start=start, progress=False, **options))
         return
+    if problem._compiled.model.concave:
+        yield from _reweighted(problem, sweep, start, settings, options)
+        return
     for route, count in _routes_along(problem, sweep, settings):
         if isinstance(route, Proven):
             yield (start := route)
@@ -92,6 +96,18 @@ def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[
             start = found or problem._solve(route, given, settings, started)
             yield start
             count, started = count - len(found or [start]), time.perf_counter()
+
+
+def _reweighted(
+    problem: Problem, sweep: Sweep, start: Any, settings: Settings, options: Mapping[str, Any]
+) -> Iterator[Fit]:
+    """Each point starts from the last, or from the unwrapped model's path where that is better."""
+    route, places, convex_route = None, iter(range(len(sweep))), partial(route_for, asked=problem._solver)
+    for found in solve_sequence(problem._unwrapped(), sweep, None, {**options, "callback": None}):
+        for fit in map(found.fit, range(len(found))) if isinstance(found, Proven) else [found]:
+            solved = fit._solved("A path").point if fit.violation <= settings.tol else None
+            route = ReweightedRoute(problem._compiled, sweep[next(places)], convex_route, solved, route)
+            yield (start := problem._solve(route, start, settings, time.perf_counter()))
 
 
 def _proven(problem: Problem, route: "StretchRoute", given: Any, settings: Settings, started: float) -> Proven | None:

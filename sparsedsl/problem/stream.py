@@ -77,6 +77,8 @@ class Stream:
         if standardize:
             loss.coef._scale = scale_from(stream.deviations, stream.means, as_design(X).precision)
         compiled = Compiled(Model(loss + penalty))
+        if name := compiled.model.concave_name:
+            raise ModelError(f"Learning from a stream needs convex penalties, and {name} is not. Use fit.")
         compiled.check_bounds()
         form = compiled.form(compiled.model.values(None))
         if reason := _refusal(loss, form):

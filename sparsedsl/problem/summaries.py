@@ -11,10 +11,11 @@ from ..atoms.latent import LatentNorms
 from ..atoms.opaque import Opaque
 from ..compiler.model import Model, Piece
 from ..errors import ModelError, plain, some
+from ..language.concave import opened
 from ..language.expressions import Point
 from ..language.penalty import Penalty
 from ..language.scalars import Multiplier
-from ..language.terms import Term, leaves
+from ..language.terms import Term
 from ..penalties.differences import Fused, TotalVariation
 from ..penalties.separable import GroupPenalty
 from ..structure.ties import classes
@@ -24,7 +25,7 @@ GroupTable = dict[str, Any]
 
 def _terms(model: Model) -> list[Term]:
     sums = [model.objective, *(budget.term for budget in (model.budgets | model.counts).values())]
-    return [term for total in sums for _, term in leaves(total)]
+    return [term for total in sums for _, term, _ in opened(total)]
 
 
 def _penalties(model: Model, given: Any) -> list[Penalty]:
@@ -33,7 +34,7 @@ def _penalties(model: Model, given: Any) -> list[Penalty]:
     if given is None:
         return list(own.values())
     own = {id(term._written or term): term for term in own.values()}
-    wanted = dict.fromkeys(id(term) for _, term in leaves(given)) if isinstance(given, Term) else {id(given): None}
+    wanted = dict.fromkeys(id(term) for _, term, _ in opened(given)) if isinstance(given, Term) else {id(given): None}
     if not wanted.keys() <= own.keys():
         raise ModelError(f"{given!r} is not a penalty of this model. Pass the very object that the model holds.")
     return [own[key] for key in wanted]

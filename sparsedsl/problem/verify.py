@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..certificate.gap import Certificate
+from ..compiler.reweighting import Position, Reweighting
 from ..compiler.violation import violation
 from ..errors import SolveError
 from ..size_limits import check_size
@@ -41,14 +42,21 @@ class Verification:
 
 
 def verify(fit: Fit, origin: Origin) -> Verification:
-    started, problem = time.perf_counter(), origin.problem
+    started, problem, objective = time.perf_counter(), origin.problem, fit.objective
+    if problem._compiled.model.concave:  # the fit is to solve the convex model that touches there
+        reweighting = Reweighting(problem._compiled)
+        position = Position(origin.point, origin.sizes) if origin.sizes else reweighting.at(origin.point)
+        problem = problem._with(
+            reweighting.convex(position, reweighting.slopes(position, origin.values), origin.values)
+        )
+        objective = problem._compiled.model.total(origin.point, origin.values)
     problem._compiled.model.require_convex("verify()", "Compare the objectives of other solvers or starts.")
     problem._compiled.layout.design.check_copy("verify()")
     check_size("memory", least_bytes(problem._compiled.form(None)), "verify()", _WITHOUT_CVXPY)
     route = Route(problem._compiled, origin.values, "cvxpy")
     compiled, instance = route.compiled, route.instance
     written, variables = as_cvxpy(compiled.model, origin.values)
-    size = abs(fit.objective) if origin.tolerance < abs(fit.objective) < 1 else 1.0
+    size = abs(objective) if origin.tolerance < abs(objective) < 1 else 1.0
     check_size("memory", conic_bytes(written), "verify()", _WITHOUT_CVXPY)
     monitor = Monitor(_REFERENCE_ACCURACY, None, DEFAULT_MAX_ITER, np.inf)
     try:
@@ -65,7 +73,7 @@ def verify(fit: Fit, origin: Origin) -> Verification:
     evaluation.residual = 0.0 if solved else np.inf
     monitor.record(evaluation)
     reference = problem._fit(route, monitor, started, [])
-    difference, slack = fit.objective - reference.objective, _REFERENCE_ACCURACY * abs(reference.objective)
+    difference, slack = objective - reference.objective, _REFERENCE_ACCURACY * abs(reference.objective)
     solved = solved and bool(np.isfinite(difference))
     agrees = solved and -10 * slack - origin.tolerance - 1e-9 * size <= difference <= origin.tolerance + slack
     compared = list(origin.point) if compiled.model.main is None else [compiled.model.main]

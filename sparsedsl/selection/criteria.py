@@ -22,8 +22,8 @@ _RARE = 1e-3  # the tail of a chi-squared distribution that is not put down to c
 
 
 def checked_criterion(name: str) -> str:
-    if not isinstance(name, str) or name.lower() not in ("aic", "bic"):
-        raise ModelError(f"The criterion is 'aic' or 'bic', not {name!r}.")
+    if not isinstance(name, str) or name.lower() not in ("aic", "bic", "loo"):
+        raise ModelError(f"The criterion is 'aic', 'bic' or 'loo', not {name!r}.")
     return name.lower()
 
 

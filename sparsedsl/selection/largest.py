@@ -1,6 +1,5 @@
 """lambda_max: the level at which a path starts."""
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -77,7 +76,7 @@ def _default_ratio(model: Model) -> float:
 
 
 def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tuple[float, Fit]:
-    problem, model = copy.copy(problem), problem._compiled.model
+    model = (problem := problem._unwrapped())._compiled.model
     model.require_convex("lambda_max", "Pass values= to path or cross_validate.")
     problem._solver = "cvxpy" if problem._solver == "cvxpy" else "auto"  # it takes more digits than some solvers give
     values = model.values({**params, lam: 1.0})

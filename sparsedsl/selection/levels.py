@@ -7,26 +7,19 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import Model
-from ..errors import ModelError, some
+from ..errors import ModelError
 from ..language.data_term import DataTerm
 from ..language.scalars import Parameter
 from ..storage.reading import as_finite
 
 
 def find_parameter(model: Model, key: Any, what: str, may_be_data: bool = False) -> Parameter:
-    """From the parameter or its name."""
-    if not isinstance(key, Parameter | str):
-        raise ModelError(f"{what} must be a Parameter of the model, not {key!r}. Make one with Parameter('lam').")
-    matches = [p for p in model.parameters if key == (p.name if isinstance(key, str) else p)]
-    if len(matches) != 1:
-        raise ModelError(
-            f"{what} is {key!r}, which is not exactly one of the model's parameters: "
-            f"{some(model.parameters) or 'it has none'}. Pass the same Parameter that scales a term."
-        )
-    if matches[0].shape or (matches[0] in model.data and not may_be_data):
-        remedy = "Give its values to Problem.solve in a loop" if matches[0].shape else "Use path with values="
+    """One that can be varied along a path."""
+    parameter = model.parameter(key, what)
+    if parameter.shape or (parameter in model.data and not may_be_data):
+        remedy = "Give its values to Problem.solve in a loop" if parameter.shape else "Use path with values="
         raise ModelError(f"{what} is {key!r}, which stands for data and so cannot be varied here. {remedy}.")
-    return matches[0]
+    return parameter
 
 
 def fixed_values(model: Model, params: Any, varied: Sequence[Parameter]) -> dict[Any, Any]:

@@ -19,11 +19,13 @@ from ..options import checked_threads
 from ..problem.fit import Fit, Origin
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
+from ..problem.sensitivity.faces import Purpose
+from ..problem.sensitivity.linearised import Linearised
 from ..problem.sequence import Proven, solve_sequence
 from ..size_limits import check_size
 from .criteria import checked_criterion, criterion
-from .freedom import Freedom
 from .largest import default_values
+from .leave_one_out import leave_one_out
 from .levels import checked_values, descending, find_parameter, fixed_values
 from .notices import UNFINISHED, WarningOnce, unfinished
 from .parallel import run_jobs
@@ -32,6 +34,9 @@ from .reports import Tabular
 _STATE_VERSION = 1
 _REPORTED = ("objective", "gap", "violation", "status", "iterations", "seconds", "history")
 _MOST_PRINTED = 6
+_FREEDOM = Purpose(
+    "Counting degrees of freedom", "The degrees of freedom are not known", "Choose the level with cross_validate"
+)
 
 # An array's shape, the flat positions of its non-zeros (None for all), and their values.
 Packed = tuple[Shape, Array | None, Array]
@@ -185,16 +190,19 @@ class Path(Tabular, Sequence[Fit]):
     @cached_property
     def degrees_of_freedom(self) -> Array:
         """For each fit, the trace of the Jacobian of its predictions in the data. An intercept counts."""
-        freedom = Freedom(self._problem())
+        linearised = Linearised(self._problem(), _FREEDOM)
         with WarningOnce(), np.errstate(all="ignore"):  # its solves only sharpen points whose status is known
-            return read_only(np.array([freedom.of(fit) for fit in self]))
+            return read_only(np.array([linearised.at(fit).freedom() for fit in self]))
 
     def criterion(self, name: str) -> Array:
-        """Each fit's "aic" or "bic", up to a constant."""
+        """Each fit's "aic" or "bic", up to a constant; or "loo", its approximate leave-one-out mean loss."""
+        if checked_criterion(name) == "loo":
+            with WarningOnce(), np.errstate(all="ignore"):
+                return leave_one_out(self._problem(), self)
         return criterion(checked_criterion(name), self._problem(), self, self.degrees_of_freedom)
 
     def select(self, criterion: str) -> Fit:
-        """The fit with the least "aic" or "bic"."""
+        """The fit with the least "aic", "bic" or "loo"."""
         order = descending(self.values)
         return self[int(order[np.argmin(self.criterion(criterion)[order])])]
 

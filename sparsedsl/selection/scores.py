@@ -16,6 +16,7 @@ from ..options import as_number
 from ..problem.fit import Fit
 from ..problem.predictor import has_offset
 from ..problem.sequence import Proven
+from ..solvers.split import subgradient
 from .folds import Split
 from .strata import events, targets, unit_weights
 from .variants import data_matrix, total_over
@@ -28,6 +29,7 @@ class Score:
     of: Callable[[Fit], float]
     weight: float
     of_many: Callable[[Proven], Array] | None = None
+    slope: Callable[[Fit], Array] | None = None  # its gradient in the flat, stacked predictions
 
     def along(self, points: Proven) -> Any:
         return self.of_many(points) if self.of_many else [self.of(points.fit(i)) for i in range(len(points))]
@@ -38,8 +40,12 @@ def held_out_loss(losses: Sequence[Loss], splits: Sequence[Split]) -> Score:
     scores = [_mean_loss(loss, split) for loss, split in zip(losses, splits, strict=True)]
     if len(scores) == 1:
         return scores[0]
-    scores = [score for score in scores if score.weight]
-    return Score(lambda fit: sum(score.of(fit) for score in scores), sum(score.weight for score in scores))
+    used = [score for score in scores if score.weight]
+
+    def slope(fit: Fit) -> Array:
+        return np.concatenate([score.slope(fit) for score in scores])  # type: ignore[misc]
+
+    return Score(lambda fit: sum(score.of(fit) for score in used), sum(score.weight for score in used), None, slope)
 
 
 def _mean_loss(loss: Loss, split: Split) -> Score:
@@ -66,11 +72,14 @@ def _mean_loss(loss: Loss, split: Split) -> Score:
         with np.errstate(all="ignore"):
             return term.values_on(rows, points.predictions(rows)) / weight
 
-    return Score(
-        lambda fit: at(np.reshape(fit[loss._z], loss._targets.shape if loss._predicts_rows else (-1, 1))),
-        weight,
-        of_many,
-    )
+    def predictions(fit: Fit) -> Array:
+        return np.reshape(fit[loss._z], loss._targets.shape if loss._predicts_rows else (-1, 1))
+
+    def slope(fit: Fit) -> Array:
+        z = predictions(fit)
+        return sum((sign / weight * subgradient(term, z) for sign, term in terms), np.zeros(z.shape)).ravel()
+
+    return Score(lambda fit: at(predictions(fit)), weight, of_many, slope)
 
 
 def held_out_metric(metric: Callable[..., Any], losses: Sequence[Loss], splits: Sequence[Split]) -> Score:

@@ -16,7 +16,7 @@ from ..language.constraints import Constraint
 from ..language.expressions import Variable
 from ..language.loss import Loss
 from ..language.terms import Term
-from ..options import as_number, checked_threads, generator, positive_count
+from ..options import as_number, checked_threads, generator, positive, positive_count
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
 from ..problem.summaries import active_groups, group_names
@@ -28,7 +28,7 @@ from .reports import Tabular
 from .strata import strata
 from .variants import on_rows
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 _MOST_PRINTED = 5
 
 
@@ -98,6 +98,7 @@ def stability(
         groups={name: chosen[name] / total for name in group_names(model)},
         resamples=count,
         unconverged=stopped,
+        fraction=share,
     )
 
 
@@ -144,6 +145,34 @@ class Stability(Tabular):
     groups: dict[Any, float]
     resamples: int
     unconverged: list[int]
+    fraction: float | None
+
+    def selected(self, false_positives: float = 1.0) -> list[Any]:
+        """The features that are so often selected that the expected count of false ones is within `false_positives`.
+
+        The bound is that of Meinshausen and Bühlmann (2010). It takes the noise features to be exchangeable.
+        """
+        return self._above_threshold(self.feature_names, self.features, false_positives)
+
+    def selected_groups(self, false_positives: float = 1.0) -> list[Any]:
+        """As `selected`, for the groups."""
+        if not self.groups:
+            raise ModelError("The model has no groups. For its features, use selected().")
+        return self._above_threshold(list(self.groups), np.array(list(self.groups.values())), false_positives)
+
+    def _above_threshold(self, names: list[Any], shares: Array, false_positives: float) -> list[Any]:
+        if self.fraction != 0.5:
+            known = "was not stored" if self.fraction is None else f"is {self.fraction:g}"
+            raise ModelError(f"The bound holds for halves of the rows, and fraction {known}. Run with fraction=0.5.")
+        if np.isnan(shares).any():
+            raise ModelError("No resample finished, so there are no shares. Raise max_iter.")
+        least = shares.sum() ** 2 / len(shares)
+        if (threshold := (1 + least / positive("false_positives", false_positives)) / 2) > 1:
+            raise ModelError(
+                f"A resample selects {shares.sum():.3g} of {len(shares):,}, so no share bounds the false ones by "
+                f"{false_positives:g}. Raise the penalty, or allow false_positives={np.ceil(least):g}."
+            )
+        return [name for name, share in zip(names, shares, strict=True) if share >= threshold]
 
     def plot(self, ax: Any = None) -> Any:
         """The shares, from the largest down. It returns the axes."""
@@ -165,4 +194,5 @@ class Stability(Tabular):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(self, state["version"], _STATE_VERSION)
+        state = {"fraction": None} | state  # version 1 has none
         vars(self).update({field.name: state[field.name] for field in fields(self)})

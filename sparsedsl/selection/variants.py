@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.compiled import Compiled
-from ..compiler.model import Model, Piece
+from ..compiler.model import Piece
 from ..language.data_term import DataTerm, RowSum
 from ..language.expressions import Expression, Variable
 from ..language.linear_maps import Product
@@ -23,7 +23,7 @@ def boosted(problem: Problem, pieces: Sequence[Piece], boost: Parameter) -> Prob
     model, chosen, extra = copy.copy(problem._compiled.model), set(pieces), Multiplier(1.0, boost)
     model.pieces = [replace(p, multiplier=p.multiplier * extra) if p in chosen else p for p in model.pieces]
     model.parameters = [*model.parameters, boost]
-    return _with_model(problem, model)
+    return problem._with(Compiled(model))
 
 
 def on_rows(problem: Problem, counts: Sequence[Array]) -> Problem:
@@ -31,13 +31,13 @@ def on_rows(problem: Problem, counts: Sequence[Array]) -> Problem:
     model = copy.copy(problem._compiled.model)
     pairs = list(zip(model.losses, counts, strict=True))
     terms = {id(loss): _term_over(loss, own) for loss, own in pairs}
-    rescaled = {loss.coef: _rescaled(_reweighted(loss, own)) for loss, own in pairs if loss._standardize}
+    rescaled = {loss.coef: _rescaled(reweighted(loss, own)) for loss, own in pairs if loss._standardize}
     pieces = []
     for piece in model.pieces:
         function = terms.get(id(piece.source), piece.function)
         pieces.append(replace(piece, function=function, expression=_renamed(piece.expression, rescaled)))
     model.pieces, model.variables = pieces, [rescaled.get(variable, variable) for variable in model.variables]
-    return _with_model(problem, model)
+    return problem._with(Compiled(model))
 
 
 def total_over(loss: Loss, counts: Array) -> DataTerm:
@@ -49,7 +49,7 @@ def total_over(loss: Loss, counts: Array) -> DataTerm:
 
 def _term_over(loss: Loss, counts: Array) -> DataTerm:
     if counts.ndim == 1:
-        return _reweighted(loss, counts)._data_term()
+        return reweighted(loss, counts)._data_term()
     term = loss._data_term()
     assert isinstance(term, RowSum)
     weights = np.broadcast_to(term.weights, term.shape)
@@ -57,7 +57,7 @@ def _term_over(loss: Loss, counts: Array) -> DataTerm:
     return RowSum(term.loss, term.targets, kept * (weights.sum() / kept.sum()) if loss._is_mean else kept)
 
 
-def _reweighted(loss: Loss, counts: Array) -> Loss:
+def reweighted(loss: Loss, counts: Array) -> Loss:
     twin = copy.copy(loss)
     twin._sample_weight = counts * sample_weights(loss)
     return twin
@@ -83,10 +83,3 @@ def _renamed(expression: Expression, variables: Mapping[Variable, Variable]) -> 
         return expression
     parts = tuple((variables.get(variable, variable), chain) for variable, chain in expression._parts)
     return Expression(expression.shape, parts, expression._constant, expression._formula())
-
-
-def _with_model(problem: Problem, model: Model) -> Problem:
-    twin = copy.copy(problem)
-    twin._compiled = Compiled(model)
-    vars(twin).pop("plan", None)
-    return twin

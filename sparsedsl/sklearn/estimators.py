@@ -7,6 +7,7 @@ from sklearn.base import clone
 
 from .. import Loss, ModelError, Parameter, cross_validate, lambda_max, solve
 from ..errors import diverted
+from ..language.penalty import at_level
 from ..language.terms import Term
 from ..options import as_number, is_position, non_negative, positive_count
 from ..selection.levels import checked_values
@@ -25,7 +26,7 @@ class _AtAlpha(Streaming):
         """Minimise the mean loss plus `alpha * penalty`."""
         penalty, loss = self._checked_penalty(), self._loss_of(X, y, sample_weight)
         alpha = self._level(loss)
-        self._keep(solve(loss + alpha * penalty, solver=self.solver, tol=self.tol), loss)
+        self._keep(solve(loss + at_level(penalty, alpha), solver=self.solver, tol=self.tol), loss)
         self._start_stream(loss)
         self.alpha_ = alpha
         return self
@@ -65,7 +66,7 @@ class _CrossValidated(LinearModel):
             cv, groups = cv.split(X, y, groups), None  # the loss has only the frame's numbers
         try:
             result = cross_validate(
-                loss + alpha * penalty,
+                loss + at_level(penalty, alpha),
                 alpha,
                 cv=cv,
                 groups=groups,
@@ -165,7 +166,7 @@ class SparseClassifier(_AtAlpha, StreamingLabels, Classifier):
         level = Parameter("alpha")
         try:
             with diverted(lambda *_: None):  # a rough value serves, and the fit gives its own warnings
-                return _DEFAULT_SHARE * (lambda_max(loss + level * self._checked_penalty(), level) or 1.0)
+                return _DEFAULT_SHARE * (lambda_max(loss + at_level(self._checked_penalty(), level), level) or 1.0)
         except ModelError:  # there is none, or the loss is not convex
             return _DEFAULT_SHARE
 

@@ -21,7 +21,7 @@ def presolved(model: Model, prefers_cones: bool) -> Rewriting:
     is_linear = any(isinstance(piece.function, Slopes) for piece in model.pieces)
     if is_linear:
         rewriting.collect_slopes()
-    if model.counts or model.nonconvex:
+    if model.counts or model.nonconvex or any(piece.wrap for piece in model.pieces):
         return rewriting
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, eliminate, unslack_budget)

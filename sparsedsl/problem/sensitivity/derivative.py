@@ -1,0 +1,53 @@
+"""The derivative of a fit's coefficients in a parameter."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...arrays import Array
+from ...compiler.compiled import Compiled
+from ...language.scalars import Parameter
+from ...size_limits import check_size
+from .faces import Purpose
+from .linearised import Linearised, Local
+from .shifts import Shift, shifts_of
+
+if TYPE_CHECKING:
+    from ..fit import Fit
+
+_PURPOSE = Purpose("Finding a derivative", "The derivative is not known", "Compare fits at nearby values instead")
+
+
+def coef_change(compiled: Compiled, x: Array) -> Callable[[Array], Array]:
+    """From a move of the flat x to that of the flat `coef`."""
+    main = compiled.model.default("This is about fit.coef, which is ambiguous")
+    centre = x if compiled.solved is not compiled.model else np.zeros(x.shape)  # a removed variable may bend elsewhere
+    base, size = compiled.point(centre)[main], 1e-6 * np.abs(centre).max()
+
+    def change(move: Array) -> Array:
+        length = size / (np.abs(move).max() or 1.0) or 1.0
+        return np.ravel(compiled.point(centre + length * move.reshape(x.shape))[main] - base) / length
+
+    return change
+
+
+def derivative(fit: "Fit", parameter: Parameter) -> Array:
+    origin, shape = fit._solved("derivative()"), (*fit.coef.shape, *parameter.shape)
+    compiled, linearised = origin.problem._compiled, Linearised(origin.problem, _PURPOSE)
+    check_size("memory", 40 * int(np.prod(shape)), f"A derivative of shape {shape}", "Use a smaller parameter")
+    shifts = list(shifts_of(compiled, origin.values, [parameter]))
+    with np.errstate(all="ignore"):
+        local = linearised.at(fit, shifts)
+        if not local.form.loss.has("curvature") and not _has_same_kinks(local, shifts):
+            raise _PURPOSE.refusal(f"{parameter} moves the kinks of {local.form.loss.name}")
+        moves, system = local.moves(linearised.smooth_pulls(local.x, origin.values, shifts))
+        if not system.is_determined(change := coef_change(compiled, local.x)):
+            raise _PURPOSE._replace(remedy="Add a small Ridge()").refusal("the fit is not unique on its zeros and ties")
+    return np.column_stack([change(move) for move in moves.T]).reshape(shape) + 0.0
+
+
+def _has_same_kinks(local: Local, shifts: list[Shift]) -> bool:
+    forms = (own.compiled.form(own.values, [0.0] * len(own.compiled.budgets)) for own in shifts)
+    places = [own.loss.kinks()[0] - own.predictions(local.x).ravel() for own in (local.form, *forms)]
+    return all(np.array_equal(own, places[0]) for own in places)

@@ -1,0 +1,58 @@
+"""The model at nudged values of its parameters. Most parts are linear in them, so differences are exact."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from ...compiler.compiled import Compiled
+from ...errors import ModelError
+from ...form.form import Form
+from ...language.scalars import Parameter, Values
+from .parts import Part, parts_of
+
+_NUDGE = 1e-7
+
+
+class Shift(NamedTuple):
+    """One entry of a parameter has grown by `length`."""
+
+    compiled: Compiled
+    values: Values
+    parts: list[Part]
+    length: float
+
+
+def shifts_of(compiled: Compiled, values: Values, parameters: Sequence[Parameter]) -> Iterator[Shift]:
+    parts = parts_of(compiled)
+    for parameter in parameters:
+        sizes = np.nan_to_num(np.abs(np.asarray(values[parameter], float)), posinf=0.0)
+        for place, size in enumerate(sizes.flat):
+            nudge = np.zeros(sizes.shape)
+            nudge.flat[place] = length = _NUDGE * (max(size, 1e-3 * sizes.max()) or 1.0)
+            nudged = {**values, parameter: values[parameter] + (nudge if nudge.ndim else length)}
+            own = compiled.given(nudged) if parameter in compiled.model.data else compiled
+            others = parts if own is compiled else parts_of(own)
+            if own.layout.shape != compiled.layout.shape or [p.shape for p in others] != [p.shape for p in parts]:
+                raise ModelError(f"The model's structure changes with {parameter} here, so it has no derivative.")
+            yield Shift(own, nudged, others, length)
+
+
+def smooth_gradient(compiled: Compiled, values: Values, x: Array) -> Array:
+    """Of the losses and the linear terms."""
+    prices = [0.0] * len(compiled.budgets)
+    form = compiled.form(values, prices)
+    gradient = np.zeros(x.shape) + compiled.folded_slopes(values, prices)
+    if form.loss.shape[0]:
+        z = form.predictions(x)
+        # Between its kinks, a loss that has no gradient has its slopes' limits.
+        gradient += form.design.transposed_times(
+            form.loss.gradient(z) if form.loss.has("gradient") else _slopes(form, z)
+        )
+    return (gradient if form.penalty.tilt is None else gradient + form.penalty.tilt).ravel()
+
+
+def _slopes(form: Form, z: Array) -> Array:
+    kinks, below, above = form.loss.kinks().reshape(3, *z.shape)
+    return np.where(z < kinks, below, above)

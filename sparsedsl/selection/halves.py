@@ -1,0 +1,171 @@
+"""A loss's information in two independent halves: one selects, and the other estimates on what was selected."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..arrays import Array, inner
+from ..atoms import Differences
+from ..compiler.model import Model
+from ..errors import ModelError, diverted
+from ..language.curvature import Curvature
+from ..language.data_term import RowSum
+from ..language.expressions import Variable
+from ..language.loss import Loss, sample_weights
+from ..options import positive
+from ..problem.functions import solve
+from ..problem.sensitivity.faces import Purpose
+from ..problem.sensitivity.linearised import Local
+from ..problem.sensitivity.system import System
+from .leave_one_out import deleted_pulls
+from .strata import dealt, events, has_labels, strata
+from .variants import reweighted
+
+PURPOSE = Purpose("Finding intervals", "No valid intervals are known", "Use stability to see what is reliably selected")
+_SPARE_ROWS, _ROWS_PER_UNKNOWN = 10, 2  # that the second half needs
+_OUTCOMES_PER_UNKNOWN = 3  # of the rarest class, or events
+_RESAMPLES = 200
+_NO_JUMP = 4.0  # standard deviations, within which a difference counts as noise
+
+
+class Estimate(NamedTuple):
+    """In a system's coordinates: the step from the selecting fit, and a root of its covariance."""
+
+    step: Array
+    root: Array
+    freedom: float  # of Student's t
+
+
+class Halves(ABC):
+    first: Loss
+    method: str
+
+    @abstractmethod
+    def weights(self, local: Local) -> Curvature:
+        """A metric on the predictions, in which the second half sees the face."""
+
+    @abstractmethod
+    def estimate(self, system: System, z: Array) -> Estimate: ...
+
+
+class RowHalves(Halves):
+    def __init__(self, loss: Loss, rng: np.random.Generator) -> None:
+        codes = strata([loss], (len(loss._targets),))
+        is_first = dealt(codes, 2, rng) == 0
+        self.loss, self.rng, self.codes = loss, rng, np.where(is_first, -1, codes)
+        self.first, self.rows = reweighted(loss, 1.0 * is_first), np.flatnonzero(self.codes >= 0)
+        self.second = reweighted(loss, 1.0 * ~is_first)
+        self.method = (
+            f"selected on {np.sum(is_first & (codes >= 0)):,} rows and estimated on the other {len(self.rows):,}"
+        )
+        self._require_rows(0)
+
+    def _require_rows(self, unknowns: float) -> None:
+        """Past these, intervals from the normal limit cover too seldom."""
+        rarest, flags = np.inf, events(self.loss)
+        if flags is not None:
+            rarest = np.count_nonzero(flags[self.rows])
+        elif has_labels(self.loss):
+            rarest = np.unique(self.codes[self.rows], return_counts=True)[1].min(initial=len(self.rows))
+        if len(self.rows) < _SPARE_ROWS + _ROWS_PER_UNKNOWN * unknowns or rarest < _OUTCOMES_PER_UNKNOWN * unknowns:
+            outcomes = f", of which {rarest:,} have the rarest outcome," if rarest < np.inf else ""
+            raise ModelError(
+                f"Too few rows are left for intervals: {len(self.rows):,}{outcomes} for {np.ceil(unknowns):g} free "
+                "coefficients. Raise the penalty, so that it selects fewer, or use stability."
+            )
+
+    def weights(self, local: Local) -> Curvature:
+        term = self.second._data_term()
+        if term.has("curvature") and not self.loss.is_piecewise and term.shape == local.z.shape:
+            return term.curvature(np.zeros(term.shape))
+        weights = np.broadcast_to(sample_weights(self.second)[:, None], term.shape)
+        return Curvature(weights.reshape(local.z.shape) if local.z.shape[1] == 1 else weights[:, :1])
+
+    def estimate(self, system: System, z: Array) -> Estimate:
+        shape, rank = self.loss._targets.shape, system.rank
+        self._require_rows(rank / shape[1])
+        images, step, twin = system.images().reshape(*shape, rank), Variable(rank), copy.copy(self.second)
+        twin._z = (images.reshape(-1, rank) @ step + z.ravel()).reshape(self.loss._z.shape)
+        twin._coef, twin._intercept, twin._standardize, twin._labels = None, None, False, {}
+        found, term = _minimiser(twin), twin._data_term()
+        if not (isinstance(term, RowSum) and term.has("curvature")):
+            return Estimate(found, self._by_resampling(twin, found), len(self.rows) - rank / shape[1])
+        z = z.reshape(shape) + images @ found
+        curvature = term.curvature(z)
+        hessian = np.tensordot(
+            images, np.stack([curvature.times(own) for own in np.moveaxis(images, 2, 0)], 2), ([0, 1], [0, 1])
+        )
+        stiffness, directions = np.linalg.eigh(hessian)
+        root = directions / np.sqrt(np.maximum(stiffness, 1e-300))
+        if (
+            stiffness[0] <= 1e-12 * stiffness[-1]
+            or (pulls := deleted_pulls(own := images @ root, curvature, term.gradient(z))) is None
+        ):
+            raise PURPOSE.refusal("some selected coefficient rests on a single row of the second half")
+        influences = np.einsum("ikr,ik->ir", own, pulls)  # the jackknife's, by one Newton step each
+        return Estimate(found, root @ np.linalg.qr(influences, "r").T, len(self.rows) - rank / shape[1])
+
+    def _by_resampling(self, loss: Loss, start: Array) -> Array:
+        """Random weights on the rows, with the mean and the variance of a bootstrap's counts."""
+        draws = (reweighted(loss, self.rng.exponential(size=len(self.codes))) for _ in range(_RESAMPLES))
+        moves = np.array([_minimiser(own, start, 1e-6) - start for own in draws])
+        return np.linalg.qr(moves, "r").T / np.sqrt(_RESAMPLES)
+
+
+def _minimiser(loss: Loss, start: Array | None = None, tol: float = 1e-10) -> Array:
+    def refuse(message: str, category: type[Warning]) -> None:
+        is_separated = "no minimiser" in message
+        reason = "the selected columns separate the outcomes" if is_separated else "the refit does not converge"
+        raise PURPOSE._replace(remedy="Raise the penalty, or use stability").refusal(f"on the second half, {reason}")
+
+    with diverted(refuse):
+        return solve(loss, tol=tol, warm_start=start, progress=False).coef
+
+
+class Fission(Halves):
+    """y plus noise selects, and y less that noise estimates (Rasines and Young 2023).
+
+    The two are independent if y's own noise is Gaussian, and as large.
+    """
+
+    def __init__(self, loss: Loss, model: Model, sigma: float | None, rng: np.random.Generator) -> None:
+        term = loss._data_term()
+        assert isinstance(term, RowSum)
+        weights = np.broadcast_to(sample_weights(loss)[:, None] * (term.weights > 0), term.shape)
+        self.sigma = _noise(loss, model, weights) if sigma is None else positive("sigma", sigma)
+        noise = self.sigma * rng.standard_normal(term.shape) / np.sqrt(np.where(weights > 0, weights, np.inf))
+        self.first, self.targets, self.precisions = copy.copy(loss), loss._targets - noise, weights
+        self.first._targets = loss._targets + noise
+        self.method = f"selected on y plus noise and estimated on y less that noise, with sigma = {self.sigma:.3g}"
+
+    def weights(self, local: Local) -> Curvature:
+        return Curvature(self.precisions.reshape(local.z.shape))
+
+    def estimate(self, system: System, z: Array) -> Estimate:
+        pulls = self.precisions.reshape(z.shape) * (self.targets.reshape(z.shape) - z)
+        step = np.tensordot(pulls, system.images(), 2)
+        return Estimate(step, np.sqrt(2) * self.sigma * np.eye(len(step)), np.inf)
+
+
+def _noise(loss: Loss, model: Model, weights: Array) -> float:
+    """From the differences of neighbours, without those that are jumps. A graph on y itself says who they are."""
+    y, size = loss._targets.ravel(), loss._targets.size
+    graphs = [p.function for p in model.pieces if isinstance(p.function, Differences) and p.expression is loss._z]
+    if graphs:
+        matrix = sp.csr_array(graphs[0].composed(loss._z.shape).matrix)
+    else:
+        stride = loss._targets.shape[1] if len(loss._targets) > 1 else 1
+        matrix = (
+            sp.diags_array([1.0, -1.0], offsets=[0, stride], shape=(max(size - stride, 0), size), format="csr")
+            if size > stride
+            else sp.csr_array((0, size))
+        )
+    variances = abs(matrix) @ (1 / np.where(weights > 0, weights, 1e-300).ravel())
+    differences = np.abs((matrix @ y) / np.sqrt(variances))[variances < 1e200]
+    if len(differences) < 2 * _SPARE_ROWS or not (rough := 1.4826 * np.median(differences)) > 0:
+        raise ModelError("y has too few distinct differences to show its noise. Pass its standard deviation as sigma=.")
+    kept = differences[differences < _NO_JUMP * rough]
+    return float(np.sqrt(inner(kept, kept) / len(kept)))

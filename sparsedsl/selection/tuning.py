@@ -1,0 +1,223 @@
+"""Choosing many parameters at once, by the gradient of the cross-validated loss (Bertrand and others 2022)."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, offsets
+from ..errors import ModelError, check_version, counted
+from ..language.constraints import Constraint
+from ..language.scalars import Parameter, Values
+from ..language.terms import Term
+from ..options import positive_count
+from ..problem.fit import Fit
+from ..problem.problem import Params, Problem
+from ..problem.sensitivity.faces import Purpose
+from ..problem.sensitivity.linearised import Linearised
+from ..problem.sensitivity.shifts import Shift, shifts_of
+from .cross_validation import ByParameter
+from .folds import Split, make_folds, scored_part
+from .notices import UNFINISHED, WarningOnce, located, unfinished
+from .reach import Reach
+from .reports import Tabular
+from .scores import held_out_loss
+from .variants import on_rows
+
+_STATE_VERSION = 1
+_PURPOSE = Purpose("Tuning by gradients", "The held-out loss has no known gradient", "Use cross_validate with grid=")
+_REACH = np.log(1e4)  # how far a parameter may move from its start
+_SCAN = np.log(3.0)  # the step of the first search, which scales all the parameters alike
+_LEAST_GAIN = 1e-4
+_MOST_PRINTED = 8
+
+
+def tune(
+    objective: Term,
+    parameters: Sequence[Parameter | str],
+    constraints: Iterable[Constraint] = (),
+    *,
+    cv: Any = 5,
+    seed: Any = 0,
+    groups: Any = None,
+    trials: int = 50,
+    params: Params = None,
+    solver: str = "auto",
+    **as_solve: Any,
+) -> "Tuning":
+    """Minimise the cross-validated loss over positive parameters, by quasi-Newton steps on their logarithms.
+
+    Args:
+        parameters: numbers or arrays that scale penalties, weigh them or bound them. They start from their defaults.
+        cv: with `seed` and `groups`, as in `cross_validate`.
+        trials: about how many values are tried at most, each with one solve a fold.
+        params: the values of the other parameters, or other starts.
+        as_solve: the options of `solve`.
+    """
+    problem, most = Problem(objective, constraints, solver=solver), positive_count("trials", trials)
+    model, keys = problem._compiled.model, [parameters] if isinstance(parameters, Parameter | str) else parameters
+    chosen = list(dict.fromkeys(model.parameter(key, "An item of parameters") for key in keys))
+    with WarningOnce("fold") as notices, np.errstate(all="ignore"):
+        search = _Search(problem, chosen, model.values(params), as_solve)
+        search.split(cv, groups, seed)
+        search.run(most)
+        if stopped := [status for status in search.statuses if status in UNFINISHED]:
+            notices.summaries.append(unfinished(stopped, len(search.statuses), "in the folds"))
+    best_loss, logs = min(search.trials, key=lambda trial: trial[0])
+    values = search.values_at(logs)
+    return Tuning(
+        parameters=[parameter.name for parameter in chosen],
+        best_params=ByParameter(values),
+        best_loss=best_loss,
+        losses=np.array([loss for loss, _ in search.trials]),
+        best=problem.solve(params=values, **as_solve),
+    )
+
+
+class _Fold:
+    def __init__(self, problem: Problem, splits: Sequence[Split], reach: Reach, number: int) -> None:
+        losses = problem._compiled.model.losses
+        splits = [scored_part(loss, split, number)[0] for loss, split in zip(losses, splits, strict=True)]
+        self.score, self.number = held_out_loss(losses, reach.determined(splits)), number
+        self.counts = [split.counts(split.train) for split in splits]
+        self.whole: Problem | None = None
+        self.fit: Fit | None = None
+
+    def solve(self, whole: Problem, values: Values, options: dict[str, Any]) -> float:
+        if whole is not self.whole:
+            self.whole, self.linearised = whole, Linearised(on_rows(whole, self.counts), _PURPOSE)
+        with located("fold", self.number):
+            self.fit = self.linearised.problem.solve(params=values, warm_start=self.fit, progress=False, **options)
+        return self.score.of(self.fit)
+
+    def gradient(self, shifts: Sequence[Shift]) -> Array:
+        assert self.fit is not None and self.score.slope is not None
+        local = self.linearised.at(self.fit, shifts)
+        return (
+            local.form.design.transposed_times(self.score.slope(self.fit).reshape(local.z.shape)).ravel()
+            @ local.moves()[0]
+        )
+
+
+class _Search:
+    def __init__(self, problem: Problem, chosen: list[Parameter], values: Values, options: dict[str, Any]) -> None:
+        self.problem, self.chosen, self.start, self.options = problem, chosen, values, options
+        self.trials: list[tuple[float, Array]] = []
+        self.statuses: list[str] = []
+        if not chosen:
+            raise ModelError("tune needs at least one parameter. Pass a list, such as [lam, weights].")
+        self.sizes = np.concatenate([np.asarray(values[own], float).ravel() for own in chosen])
+        if not ((self.sizes > 0) & (self.sizes < np.inf)).all():
+            raise ModelError(
+                "tune moves logarithms, so each parameter must start positive and finite. Give it a value."
+            )
+        whole = problem._given(values)
+        x, shifts = np.random.default_rng(0).standard_normal(whole._compiled.layout.shape), self._shifts(whole, values)
+        if (Linearised(whole, _PURPOSE).smooth_pulls(1e-6 * x, values, shifts) != 0).any():
+            raise _PURPOSE.refusal("a parameter changes a loss or a linear term, and not only the penalties")
+
+    def split(self, cv: Any, groups: Any, seed: Any) -> None:
+        whole = self.problem._given(self.start)
+        folds, reach = make_folds(whole._compiled.model.losses, cv, groups, seed), Reach(whole._compiled)
+        reach.require_prediction(folds)
+        self.folds = [
+            own for number, splits in enumerate(folds) if (own := _Fold(whole, splits, reach, number)).score.weight
+        ]
+        self.shares = np.array([fold.score.weight for fold in self.folds]) / sum(own.score.weight for own in self.folds)
+
+    def _shifts(self, whole: Problem, values: Values) -> list[Shift]:
+        return list(shifts_of(whole._compiled, values, self.chosen))
+
+    def values_at(self, logs: Array) -> Values:
+        """Over the starts, so that an array keeps its labels."""
+        parts = np.split(np.exp(logs), offsets([int(np.prod(own.shape)) for own in self.chosen])[1:-1])
+        factors = {
+            own: part.reshape(own.shape) if own.shape else part.item()
+            for own, part in zip(self.chosen, parts, strict=True)
+        }
+        return {key: value * factors[key] if key in factors else value for key, value in self.start.items()}
+
+    def loss(self, logs: Array) -> float:
+        self.whole = self.problem._given(values := self.values_at(logs))
+        loss = float(self.shares @ [fold.solve(self.whole, values, self.options) for fold in self.folds])
+        self.trials.append((loss, logs.copy()))
+        self.statuses += [fold.fit.status for fold in self.folds if fold.fit]
+        return loss
+
+    def run(self, most: int) -> None:
+        from scipy.optimize import minimize
+
+        logs, least = self._scanned()
+        unit = abs(least) or 1.0
+
+        def with_gradient(logs: Array) -> tuple[float, Array]:
+            loss, shifts = self.loss(logs), self._shifts(self.whole, self.values_at(logs))
+            gradient = self.shares @ np.array([fold.gradient(shifts) for fold in self.folds])
+            return loss / unit, np.nan_to_num(gradient * self.sizes * np.exp(logs) / unit)
+
+        # The loss has a kink wherever a face changes, so a search that stops at one is begun again.
+        while len(self.trials) < most:
+            options = {"maxfun": most - len(self.trials), "ftol": _LEAST_GAIN, "gtol": _LEAST_GAIN, "maxls": 4}
+            minimize(
+                with_gradient,
+                logs,
+                method="L-BFGS-B",
+                jac=True,
+                bounds=[(-_REACH, _REACH)] * len(logs),
+                options=options,
+            )
+            before, (least, logs) = least, min(self.trials, key=lambda trial: trial[0])
+            if before - least <= 10 * _LEAST_GAIN * unit:
+                return
+
+    def _scanned(self) -> tuple[Array, float]:
+        """Where every coefficient is zero the gradient is too, so the common scale is found without it."""
+        logs, least = (zeros := np.zeros(len(self.sizes))), self.loss(zeros)
+        for sign in (-1, 1):
+            for steps in range(1, int(_REACH / _SCAN) + 1):
+                if (loss := self.loss(trial := zeros + sign * steps * _SCAN)) > least + 1e-6 * abs(least):
+                    break
+                logs, least = (trial, loss) if loss < least else (logs, least)
+            if logs.any():
+                break
+        return logs, least
+
+
+@dataclass(repr=False, eq=False)
+class Tuning(Tabular):
+    """`best_params` holds every parameter's value at the least held-out loss, and `best` is the fit there on all rows.
+
+    `losses` has the loss of each trial. `best_loss` flatters the model, the more so the more parameters were tuned.
+    """
+
+    parameters: list[str]
+    best_params: dict[Any, Any]
+    best_loss: float
+    losses: Array
+    best: Fit
+
+    def plot(self, ax: Any = None) -> Any:
+        """The held-out loss by trial. It returns the axes."""
+        from ..plot import plot_tuning
+
+        return plot_tuning(self, ax)
+
+    def _table(self) -> tuple[str, list[Sequence[str]]]:
+        rows: list[Sequence[str]] = [("parameter", "best")]
+        for key, value in self.best_params.items():
+            entries = [f"{own:.3g}" for own in np.ravel(value)] if key.name in self.parameters else []
+            rows += [(key.name, " ".join(entries[:_MOST_PRINTED] + ["..."] * (len(entries) > _MOST_PRINTED)))] * bool(
+                entries
+            )
+        change = f"from {self.losses[0]:.5g} to {self.best_loss:.5g}"
+        return f"Tuning took the held-out loss {change} in {counted(len(self.losses), 'trial')}", rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"version": _STATE_VERSION, **state, "best_params": dict(self.best_params)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(self, state["version"], _STATE_VERSION)
+        vars(self).update({field.name: state[field.name] for field in fields(self)})
+        self.best_params = ByParameter(self.best_params)
