@@ -12,6 +12,7 @@ SCRIPTS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.py")
 
 # For each script that takes some of this one's options, its flag for each.
 PASSED_ON = {
+    "concave": {"--data": "data"},
     "cross_validation": {"--data": "data", "--numpy1-python": "numpy1_python"},
     "matrices": {"--data": "data"},
     "ladder": {"--data": "data"},
@@ -34,8 +35,8 @@ def main() -> None:
     parser.add_argument("--skip", nargs="+", choices=SCRIPTS, default=[], metavar="NAME", help=", ".join(SCRIPTS))
     options = parser.parse_args()
     if options.data is None:
-        print("Left out: cross_validation.py and ladder.py, which need --data.")
-        options.skip += ["cross_validation", "ladder"]
+        print("Left out: concave.py, cross_validation.py and ladder.py, which need --data.")
+        options.skip += ["concave", "cross_validation", "ladder"]
     if failed := [f"{name}.py" for name in SCRIPTS if name not in options.skip and not succeeds(name, options)]:
         sys.exit(f"\nThese failed: {', '.join(failed)}. README.md in this folder says what each needs.")
 

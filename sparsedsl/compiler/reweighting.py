@@ -31,6 +31,7 @@ class Reweighting:
     def __init__(self, compiled: Compiled) -> None:
         self.compiled, self.model, self.pieces = compiled, compiled.model, compiled.model.concave
         self.norms = [Norms(piece.function, piece.expression.shape) for piece in self.pieces]
+        self.wraps = [piece.wrap for piece in self.pieces if piece.wrap]
         self.has_parts = any(isinstance(own.atom, LatentNorms) for own in self.norms)
         self._others = copy.copy(self.model)
         self._others.pieces = [piece for piece in self.model.pieces if piece.wrap is None]
@@ -38,7 +39,8 @@ class Reweighting:
     def at(self, point: Point, slopes: list[Array] | None = None) -> Position:
         """`slopes` are the weights of the model that the point solves."""
         found = []
-        for piece, norms, own in zip(self.pieces, self.norms, slopes or [None] * len(self.pieces), strict=True):
+        for number, (piece, norms) in enumerate(zip(self.pieces, self.norms, strict=True)):
+            own = None if slopes is None else slopes[number]
             sizes = norms.sizes(piece.argument(point), own)
             if not (only_picks(piece.expression) or norms.is_fusion or is_nuclear(piece.function)):
                 sizes = np.where(sizes > _OF_LARGEST * sizes.max(), sizes, 0.0)
@@ -47,13 +49,13 @@ class Reweighting:
         return Position(point, found)
 
     def objective(self, position: Position, values: Values) -> float:
-        triples = zip(self.pieces, self.norms, position.sizes, strict=True)
-        concave = sum(piece.wrap.value(sizes, norms.weights, values) for piece, norms, sizes in triples)  # type: ignore[union-attr]
+        triples = zip(self.wraps, self.norms, position.sizes, strict=True)
+        concave = sum(wrap.value(sizes, norms.weights, values) for wrap, norms, sizes in triples)
         return self._others.total(position.point, values) + concave
 
     def slopes(self, position: Position, values: Values) -> list[Array]:
-        triples = zip(self.pieces, self.norms, position.sizes, strict=True)
-        return [piece.wrap.slopes(sizes, norms.weights, values) for piece, norms, sizes in triples]  # type: ignore[union-attr]
+        triples = zip(self.wraps, self.norms, position.sizes, strict=True)
+        return [wrap.slopes(sizes, norms.weights, values) for wrap, norms, sizes in triples]
 
     def convex(self, position: Position, slopes: list[Array], values: Values) -> Compiled:
         model, new = copy.copy(self.model), dict[Piece, list[Piece]]()

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
+from ..kernels import concave
 from ..language.concave import Concave
 from ..language.terms import Term
 from ..options import as_number, positive
@@ -15,6 +16,9 @@ class MCP(Concave):
     def __init__(self, term: Term, gamma: float = 3.0) -> None:
         super().__init__(term)
         self._gamma = positive("MCP's gamma", gamma)
+
+    def _kind(self) -> tuple[int, float]:
+        return concave.MCP, self._gamma
 
     def f(self, t: Array, a: Array) -> Array:
         t = np.minimum(t, self._gamma * a)
@@ -32,6 +36,9 @@ class SCAD(Concave):
         self._gamma = positive("SCAD's gamma", gamma)
         if self._gamma <= 1:
             raise ModelError(f"SCAD's gamma must be above 1, not {gamma!r}. The usual choice is 3.7.")
+
+    def _kind(self) -> tuple[int, float]:
+        return concave.SCAD, self._gamma
 
     def f(self, t: Array, a: Array) -> Array:
         t = np.minimum(t, self._gamma * a)
@@ -63,6 +70,9 @@ class LogSum(Concave):
     def __init__(self, term: Term, eps: float) -> None:
         super().__init__(term)
         self._eps = positive("LogSum's eps", eps)
+
+    def _kind(self) -> tuple[int, float]:
+        return concave.LOG_SUM, self._eps
 
     def f(self, t: Array, a: Array) -> Array:
         return a * self._eps * np.log1p(t / self._eps)

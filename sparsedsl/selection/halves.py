@@ -67,7 +67,7 @@ class RowHalves(Halves):
         """Past these, intervals from the normal limit cover too seldom."""
         rarest, flags = np.inf, events(self.loss)
         if flags is not None:
-            rarest = np.count_nonzero(flags[self.rows])
+            rarest = int(np.count_nonzero(flags[self.rows]))
         elif has_labels(self.loss):
             rarest = np.unique(self.codes[self.rows], return_counts=True)[1].min(initial=len(self.rows))
         if len(self.rows) < _SPARE_ROWS + _ROWS_PER_UNKNOWN * unknowns or rarest < _OUTCOMES_PER_UNKNOWN * unknowns:
@@ -106,13 +106,18 @@ class RowHalves(Halves):
         ):
             raise PURPOSE.refusal("some selected coefficient rests on a single row of the second half")
         influences = np.einsum("ikr,ik->ir", own, pulls)  # the jackknife's, by one Newton step each
-        return Estimate(found, root @ np.linalg.qr(influences, "r").T, len(self.rows) - rank / shape[1])
+        return Estimate(found, root @ _root_of(influences), len(self.rows) - rank / shape[1])
 
     def _by_resampling(self, loss: Loss, start: Array) -> Array:
         """Random weights on the rows, with the mean and the variance of a bootstrap's counts."""
         draws = (reweighted(loss, self.rng.exponential(size=len(self.codes))) for _ in range(_RESAMPLES))
         moves = np.array([_minimiser(own, start, 1e-6) - start for own in draws])
-        return np.linalg.qr(moves, "r").T / np.sqrt(_RESAMPLES)
+        return _root_of(moves) / np.sqrt(_RESAMPLES)
+
+
+def _root_of(rows: Array) -> Array:
+    """Of the sum of their outer products."""
+    return np.asarray(np.linalg.qr(rows, "r")).T
 
 
 def _minimiser(loss: Loss, start: Array | None = None, tol: float = 1e-10) -> Array:

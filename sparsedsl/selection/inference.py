@@ -146,12 +146,12 @@ class Inference(Tabular):
 
     def _name(self, place: int) -> tuple[Any, ...]:
         pairs = zip(np.unravel_index(place, self.estimate.shape), self.fit._labels, strict=True)
-        return tuple(int(index) if labels is None else labels[index] for index, labels in pairs)
+        return tuple(int(index) if labels is None else labels[int(index)] for index, labels in pairs)
 
     def to_pandas(self) -> Any:
         """A DataFrame with one row for each selected coefficient."""
         pandas, places = import_pandas(), np.flatnonzero(~np.isnan(self.estimate))
-        names = [own[0] if len(own) == 1 else own for own in map(self._name, places)]
+        names = [own[0] if len(own) == 1 else own for own in map(self._name, places.tolist())]
         columns = {name: getattr(self, name).flat[places] for name in ("estimate", "lower", "upper", "p_value")}
         return pandas.DataFrame(columns, pandas.Index(names))
 

@@ -36,7 +36,7 @@ class ReweightedRoute:
     ) -> None:
         self.compiled, self.values, self.convex_route, self.solved = compiled, values, convex_route, solved
         self.reweighting: Reweighting = earlier.reweighting if earlier else Reweighting(compiled)
-        self.position: Position | None = earlier and earlier.position
+        self.position: Position | None = earlier.position if earlier else None
         self.first = convex_route(compiled.unwrapped, values)
         self.name = self.first.name
 
@@ -82,7 +82,7 @@ class ReweightedRoute:
             start, violation = self.compiled.point(inner.best.x), inner.best.violation
         self._consider(self.reweighting.at(start), 0.0 if self.solved else violation, is_forced=True)
         if given and self.monitor.steps_left:  # it may miss the constraints, or have no exact zeros
-            position = last or self.reweighting.at(start | dict(given))
+            position = last or self.reweighting.at({**start, **given})
             model = self.compiled.model
             is_feasible = not any(piece.is_set for piece in model.pieces) and not model.budgets
             if is_feasible and self._consider(position, 0.0):

@@ -141,8 +141,8 @@ class Linearised:
                 normal = _add(local, part, values, price, typical, others)
                 if part.piece.price in normals:
                     normals[part.piece.price] += normal
-        for price, normal in normals.items():
-            bound = compiled.budgets[price].bound
+        for key, normal in normals.items():
+            bound = compiled.budgets[key].bound
             normal[x.size :] -= [(bound.evaluate(own.values) - bound.evaluate(values)) / own.length for own in shifts]
             local.tangents.append(sp.csr_array(normal[None] / (np.abs(normal[: x.size]).max() or 1.0)))
         return local

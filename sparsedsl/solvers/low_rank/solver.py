@@ -72,21 +72,19 @@ class LowRank(Solver):
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         earlier, kept = (monitor.trail and monitor.trail.low_rank) or (None, None)
         certificate, placed = Certificate(form, earlier, is_close=True), form.penalty.opaque[0]
-        if monitor.record(certificate.evaluate(x, proves=not monitor.steps_left)):
-            return
-        if 0 < placed.weight < np.inf:
+        if monitor.steps_left and 0 < placed.weight < np.inf:
             is_large = max(form.design.entries, x.size) * min(*form.design.shape, *placed.positions.shape) > _THREADED
             with nullcontext() if is_large else serial_blas():
                 own = kept if kept and kept.is_of(form) else (_Entries if _is_completion(form) else _Columns)(form)
                 if monitor.trail is not None:
                     monitor.trail.low_rank = certificate, own
                 if own.is_usable:
-                    _iterate(own, placed.weight, certificate, monitor)
+                    x = _iterate(own, placed.weight, certificate, monitor)
         if monitor.status == "running":
-            Proximal().run(form, monitor.best.x, monitor, **Proximal.defaults)
+            Proximal().run(form, x, monitor, **Proximal.defaults)
 
 
-def _iterate(own: "_Entries | _Columns", lam: float, certificate: Certificate, monitor: Monitor) -> None:
+def _iterate(own: "_Entries | _Columns", lam: float, certificate: Certificate, monitor: Monitor) -> Array:
     method, spent, strictness = own.method, 0.0, 0.7
     while spent < _PATIENCE:
         with serial_blas():
@@ -96,10 +94,11 @@ def _iterate(own: "_Entries | _Columns", lam: float, certificate: Certificate, m
         if is_near or spent >= _PATIENCE or monitor.is_watched or not monitor.steps_left:
             x, theta = own.answer()
             if monitor.record(certificate.evaluate(x, duals=Duals((), theta))):
-                return
+                break
             strictness, spent = strictness * (0.1 if is_near else 1), spent + is_near * _PATIENCE / 5
         with serial_blas():
             method.reweigh(lam)
+    return monitor.best.x
 
 
 class _LeastSquares:
