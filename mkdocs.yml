@@ -46,10 +46,12 @@ nav:
   - A first model: index.md
   - Gallery of structures: structure-gallery.md
   - Choosing lam: selection.md
+  - Derivatives and intervals: inference.md
   - Writing models:
       - The language: language.md
       - Losses: losses.md
       - Penalties: penalties.md
+      - Concave penalties: concave.md
       - Groups and graphs: structures.md
       - Constraints: constraints.md
       - Graphical models: graphical.md

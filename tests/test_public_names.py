@@ -18,6 +18,7 @@ PUBLIC = {
         Penalty EntryPenalty GroupPenalty MaxPenalty check_penalty check_loss
         L1 Ridge Norm L21 GroupNorm LatentGroupNorm ExclusiveLasso Fused Laplacian TotalVariation TrendFilter Monotone
         RelativeEntropy NormCone Semidefinite NuclearNorm SortedL1 NonNegative Box Simplex L0 GroupL0 GraphL0
+        Concave MCP SCAD Power LogSum tune Tuning infer Inference
         linkage_tree cluster_tree taxonomy_tree correlation_graph chain_graph contiguous_groups semantic_relatedness
         solve solve_each Problem Fit explain Plan value prox certify cross_check
         lambda_max path Path cross_validate CrossValidation stability Stability
@@ -30,7 +31,7 @@ PUBLIC = {
     """,
     "sparsedsl.metrics": "top_k_error hierarchical_error",
     "sparsedsl.multitask": "MTFLRegressor MTFLClassifier GOMTLRegressor GOMTLClassifier",
-    "sparsedsl.plot": "plot_fit plot_path plot_cross_validation plot_stability",
+    "sparsedsl.plot": "plot_fit plot_path plot_cross_validation plot_stability plot_tuning plot_inference",
     "sparsedsl.sklearn": "SparseRegressor SparseClassifier SparseRegressorCV SparseClassifierCV",
 }
 

@@ -17,7 +17,8 @@ from ..language.scalars import Multiplier, Values
 from .compiled import Compiled
 from .model import Piece, as_seen, unwrapped
 
-_OF_LARGEST = 1e-7  # below this share a linear map's entry counts as 0, since it is never exactly so
+# A linear map has no exact zeros. An entry counts as one below these shares of the largest, or of what cancels.
+_OF_LARGEST, _OF_CANCELLED = 1e-7, 1e-9
 
 
 class Position(NamedTuple):
@@ -43,7 +44,10 @@ class Reweighting:
             own = None if slopes is None else slopes[number]
             sizes = norms.sizes(piece.argument(point), own)
             if not (only_picks(piece.expression) or norms.is_fusion or is_nuclear(piece.function)):
-                sizes = np.where(sizes > _OF_LARGEST * sizes.max(), sizes, 0.0)
+                rng = np.random.default_rng(0)
+                flipped = {key: value * rng.choice([-1, 1], value.shape) for key, value in point.items()}
+                noise = max(_OF_LARGEST * sizes.max(), _OF_CANCELLED * np.abs(piece.argument(flipped)).max())
+                sizes = np.where(sizes > noise, sizes, 0.0)
                 sizes = sizes if own is None else np.where(own < np.inf, sizes, 0.0)
             found.append(sizes)
         return Position(point, found)

@@ -62,7 +62,7 @@ def declared(piece: Piece, multiplier: Multiplier, layout: Layout) -> Image | Ch
     )
     if placement is None:
         return None
-    if isinstance(stencil, Gradient) and isinstance(atom, GroupNorms):
+    if isinstance(stencil, Gradient) and isinstance(atom, GroupNorms) and not np.ptp(atom.weights):
         return Image(Grid(stencil, _entries(placement), size, float(atom.weights[0])), multiplier)
     if not (isinstance(stencil, Rises) and isinstance(atom, Bounds)) or variable._scale is not None:
         return None

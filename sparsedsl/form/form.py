@@ -222,7 +222,7 @@ class Form:
             Coupling(c.matrix, c.offset, c.penalty.sets_alone(), c.reason) for c in self.couplings if c.has_sets
         ]
         nothing = DenseDesign(np.zeros((0, self.shape[0])))
-        return Form(nothing, None, Stacked([]), self.penalty.sets_alone(), couplings)
+        return Form(nothing, None, Stacked([], self.shape[1]), self.penalty.sets_alone(), couplings)
 
 
 def stacked_bounds(constraints: Sequence[Coupling]) -> tuple[Array, Array]:

@@ -18,9 +18,10 @@ _PANEL = 1 << 20  # entries that are made dense at a time
 
 
 class Stacked(DataTerm):
-    def __init__(self, terms: Sequence[DataTerm]) -> None:
+    def __init__(self, terms: Sequence[DataTerm], outputs: int = 1) -> None:
+        """Only one with no terms has several outputs."""
         self.terms, self.starts = terms, offsets([term.shape[0] * term.shape[1] for term in terms])
-        self.shape = (int(self.starts[-1]), 1)
+        self.shape = (int(self.starts[-1]), outputs)
         self.name = " + ".join(dict.fromkeys(term.name for term in terms))
         self.is_quadratic, self.floor = all(term.is_quadratic for term in terms), sum(term.floor for term in terms)
         self.has_asymptotes = any(term.has_asymptotes for term in terms)
@@ -49,7 +50,7 @@ class Stacked(DataTerm):
         return sum((term.value(piece) for term, piece in self.pieces(z)), 0.0)
 
     def gradient(self, z: Array) -> Array:
-        return _column([term.gradient(piece) for term, piece in self.pieces(z)])
+        return _column([term.gradient(piece) for term, piece in self.pieces(z)]).reshape(self.shape)
 
     def curvature(self, z: Array) -> Curvature:
         return self._joined([term.curvature(piece) for term, piece in self.pieces(z)])
@@ -68,7 +69,7 @@ class Stacked(DataTerm):
         return sum((term.conjugate(piece) for term, piece in self.pieces(theta)), 0.0)
 
     def admitted(self, theta: Array) -> Array:
-        return _column([term.admitted(piece) for term, piece in self.pieces(theta)])
+        return _column([term.admitted(piece) for term, piece in self.pieces(theta)]).reshape(self.shape)
 
     def usual_curvature(self) -> Array | None:
         found: list[Any] = [term.usual_curvature() for term in self.terms]

@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """`columns` has one row a column, group by group. Those in `order[: counts[0]]` are held, with the Hessian `gram`."""
+    """`columns` has X's by row and by group. Those in `order[: counts[0]]` are held, with the Hessian `gram`."""
 
     columns: Array
     starts: Array

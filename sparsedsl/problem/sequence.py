@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,10 +11,8 @@ from ..arrays import Array
 from ..certificate.separation import warn_if_unattained
 from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
-from ..compiler.reweighting import Reweighting
 from ..form.form import Form
-from ..kernels.concave import GAP, OBJECTIVE, ROUNDS
-from ..kernels.threads import limit_threads, serial_blas
+from ..kernels.threads import limit_threads
 from ..language.expressions import Point
 from ..language.scalars import Sweep
 from ..losses.length import Length
@@ -24,57 +21,15 @@ from ..solvers.monitor import Monitor
 from ..solvers.path.answers import Answers, Stretch
 from ..solvers.path.follower import blas_threads_for
 from ..solvers.trail import Trail
-from .fit import Fit, Origin
+from .concave_sequence import reweighted_sequence
+from .fit import Fit
 from .problem import Problem
+from .proven import Proven
 from .reductions.budget_path import BudgetPath, has_priced_path
 from .reductions.compression import compressed, compression_pays
-from .reductions.concave_path import ConcavePath
 from .reductions.majorisation import MajorisedRoute
-from .reductions.reweighted import ReweightedRoute
 from .routes import AnyRoute, Options, Route, route_for
 from .settings import Settings, solver_options
-
-
-@dataclass(frozen=True)
-class Proven:
-    """Consecutive optimal or stationary points of a sweep, as arrays. A `Fit` is built when it is asked for."""
-
-    problem: Problem
-    sweep: Sweep
-    answers: Answers
-    solver: str
-    tolerances: tuple[float, float]
-    seconds: float  # for each
-    status: str = "optimal"
-
-    @property
-    def gaps(self) -> Array:
-        return self.answers.gaps
-
-    def __len__(self) -> int:
-        return len(self.answers.gaps)
-
-    def predictions(self, samples: Array) -> Array:
-        """Of some rows of the stacked losses, by point, row and output."""
-        layout, answers = self.problem._compiled.layout, self.answers
-        count, used, k = answers.x.shape
-        product = layout.design.part(samples, answers.rows) @ answers.x.transpose(1, 0, 2).reshape(used, -1)
-        z = product.reshape(len(samples), count, k).transpose(1, 0, 2)
-        return z if layout.offset is None else z + layout.offset[samples]
-
-    def fit(self, number: int) -> Fit:
-        problem, answers, (tol, atol) = self.problem, self.answers, self.tolerances
-        values, objective = self.sweep[answers.first + number % len(self)], float(answers.objectives[number])
-        origin = Origin(problem, values, problem._point(answers.point(number)), tol * abs(objective) + atol)
-        iterations, gap = int(answers.iterations[number]), float(answers.gaps[number])
-        record = {"iterations": iterations, "seconds": self.seconds, "objective": objective, "gap": gap}
-        report = {
-            "violation": float(answers.violations[number]),
-            "status": self.status,
-            "history": [record],
-            "_solver": self.solver,
-        }
-        return Fit(origin, partial(problem._plan_at, values), **record, **report)
 
 
 def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[str, Any]) -> Iterator[Fit | Proven]:
@@ -85,7 +40,11 @@ def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[
             yield (start := problem.solve(params=sweep[place], warm_start=start, progress=False, **options))
         return
     if problem._compiled.model.concave:
-        yield from _reweighted(problem, sweep, start, settings, options)
+        is_plain = problem._solver == "auto" and all(
+            options.get(own) is None for own in ("callback", "max_iter", "time_limit")
+        )
+        convex = solve_sequence(problem._unwrapped(), sweep, None, {**options, "callback": None})
+        yield from reweighted_sequence(problem, sweep, start, settings, convex, is_plain)
         return
     for route, count in _routes_along(problem, sweep, settings):
         if isinstance(route, Proven):
@@ -99,70 +58,6 @@ def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[
             start = found or problem._solve(route, given, settings, started)
             yield start
             count, started = count - len(found or [start]), time.perf_counter()
-
-
-def _reweighted(
-    problem: Problem, sweep: Sweep, start: Any, settings: Settings, options: Mapping[str, Any]
-) -> Iterator[Fit | Proven]:
-    """Each point starts from the last, or from the unwrapped model's path where that is better."""
-    compiled, route, place, convex_route = problem._compiled, None, 0, partial(route_for, asked=problem._solver)
-    is_plain = problem._solver == "auto" and settings.callback is None and options.get("max_iter") is None
-    path = ConcavePath.of(compiled, sweep) if is_plain and settings.time_limit == np.inf else None
-    if path and start is not None:
-        path.restart(compiled.pack(problem._start(start, settings.monitor(np.inf))))
-    for found in solve_sequence(problem._unwrapped(), sweep, None, {**options, "callback": None}):
-        stop = place + len(found) if isinstance(found, Proven) else place + 1
-        while place < stop:
-            if path and (proven := _descended(problem, path, sweep, found, range(place, stop), settings)):
-                yield proven
-                place += len(proven)
-            if place < stop:
-                fit = found.fit(place - stop) if isinstance(found, Proven) else found
-                solved = fit._solved("A path").point if fit.violation <= settings.tol else None
-                route = ReweightedRoute(compiled, sweep[place], convex_route, solved, None if path else route)
-                start = problem._solve(
-                    route, compiled.point(path.point) if path else start, settings, time.perf_counter()
-                )
-                if path:
-                    path.restart(compiled.pack(start._solved("A path").point))
-                yield start
-                place += 1
-
-
-def _descended(
-    problem: Problem, path: ConcavePath, sweep: Sweep, convex: Fit | Proven, places: range, settings: Settings
-) -> Proven | None:
-    """The leading points that the kernel proves stationary. `convex` ends with the unwrapped solutions at the places."""
-    started, points, reports, compiled = time.perf_counter(), [], [], problem._compiled
-    with limit_threads(settings.threads), serial_blas(), np.errstate(all="ignore"):
-        for place in places:
-            rival = (
-                convex.answers.point(place - places.stop)
-                if isinstance(convex, Proven)
-                else compiled.pack(convex._solved("A path").point)
-            )
-            report = path.advance(sweep[place], rival, settings.tol, settings.atol)
-            if not report[GAP] < np.inf:
-                break
-            points.append(path.point)
-            reports.append(report)
-        if not points:
-            return None
-        if places.start + len(points) == len(sweep):
-            reweighting = Reweighting(compiled)
-            position, values = reweighting.at(compiled.point(points[-1])), sweep[len(sweep) - 1]
-            if path.form.loss.has_asymptotes:
-                warn_if_unattained(
-                    reweighting.convex(position, reweighting.slopes(position, values), values).form(values), points[-1]
-                )
-    x, table, zeros = np.array(points), np.array(reports), np.zeros(len(points))
-    rows, iterations = np.flatnonzero(x.any(axis=(0, 2))), table[:, ROUNDS].astype(np.int64)
-    own = x[:, rows], table[:, OBJECTIVE], zeros + np.inf, zeros, iterations, zeros == 0, zeros, zeros[:, None][:, :0]
-    tolerances = settings.tol, path.least_atol if settings.atol is None else settings.atol
-    seconds = (time.perf_counter() - started) / len(points)
-    return Proven(
-        problem, sweep, Answers(places.start, x.shape[1], rows, *own), "coordinate", tolerances, seconds, "stationary"
-    )
 
 
 def _proven(problem: Problem, route: "StretchRoute", given: Any, settings: Settings, started: float) -> Proven | None:

@@ -12,7 +12,8 @@ from ..errors import ModelError
 from ..language.scalars import Parameter, Sweep, Values
 from ..problem.problem import Problem
 from ..problem.progress import FitCounter
-from ..problem.sequence import Proven, solve_sequence
+from ..problem.proven import Proven
+from ..problem.sequence import solve_sequence
 from .folds import Split, scored_part
 from .notices import UNFINISHED, located
 from .parallel import run_jobs

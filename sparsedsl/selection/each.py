@@ -91,8 +91,6 @@ class _Family:
         self.offset = None if offset is None else offset.reshape(self.data.shape)
         self.first, model = self.model_of(0)
         self.compiled = Compiled(Model(model, self.constraints))
-        if name := self.compiled.model.concave_name:
-            raise ModelError(f"solve_each needs convex penalties, and {name} is not. Call solve for each output.")
         if data := self.compiled.model.data or data_parameters(self.loss, ()):
             raise ModelError(f"solve_each takes no parameter for data, such as {data}. Put its value in the model.")
         self.compiled.check_bounds()

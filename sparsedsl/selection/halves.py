@@ -26,7 +26,8 @@ from .variants import reweighted
 
 PURPOSE = Purpose("Finding intervals", "No valid intervals are known", "Use stability to see what is reliably selected")
 _SPARE_ROWS, _ROWS_PER_UNKNOWN = 10, 2  # that the second half needs
-_OUTCOMES_PER_UNKNOWN = 3  # of the rarest class, or events
+_OUTCOMES_PER_UNKNOWN = 3  # of the rarest class, events, or rows beyond a quantile
+_FEW_OUTPUTS = 20  # more are taken for the columns of an image
 _RESAMPLES = 200
 _NO_JUMP = 4.0  # standard deviations, within which a difference counts as noise
 
@@ -70,7 +71,11 @@ class RowHalves(Halves):
             rarest = int(np.count_nonzero(flags[self.rows]))
         elif has_labels(self.loss):
             rarest = np.unique(self.codes[self.rows], return_counts=True)[1].min(initial=len(self.rows))
-        if len(self.rows) < _SPARE_ROWS + _ROWS_PER_UNKNOWN * unknowns or rarest < _OUTCOMES_PER_UNKNOWN * unknowns:
+        if (quantile := getattr(self.loss, "_quantile", None)) is not None:
+            rarest = int(len(self.rows) * min(quantile, 1 - quantile))  # the rows beyond it
+        if len(self.rows) < _SPARE_ROWS + _ROWS_PER_UNKNOWN * unknowns or rarest < max(
+            _OUTCOMES_PER_UNKNOWN * unknowns, _SPARE_ROWS
+        ):
             outcomes = f", of which {rarest:,} have the rarest outcome," if rarest < np.inf else ""
             raise ModelError(
                 f"Too few rows are left for intervals: {len(self.rows):,}{outcomes} for {np.ceil(unknowns):g} free "
@@ -140,36 +145,47 @@ class Fission(Halves):
         term = loss._data_term()
         assert isinstance(term, RowSum)
         weights = np.broadcast_to(sample_weights(loss)[:, None] * (term.weights > 0), term.shape)
-        self.sigma = _noise(loss, model, weights) if sigma is None else positive("sigma", sigma)
-        noise = self.sigma * rng.standard_normal(term.shape) / np.sqrt(np.where(weights > 0, weights, np.inf))
+        if sigma is None and np.ptp(weights[weights > 0]):
+            raise ModelError(
+                "Fission must know the noise, and sample weights need not describe it. If a row's noise is sigma over "
+                "the root of its weight, pass sigma=."
+            )
+        sigmas = _noise(loss, model, weights) if sigma is None else np.array([positive("sigma", sigma)])
+        self.deviations = sigmas / np.sqrt(np.where(weights > 0, weights, np.inf))
+        noise = self.deviations * rng.standard_normal(term.shape)
         self.first, self.targets, self.precisions = copy.copy(loss), loss._targets - noise, weights
         self.first._targets = loss._targets + noise
-        self.method = f"selected on y plus noise and estimated on y less that noise, with sigma = {self.sigma:.3g}"
+        shown = ", ".join(f"{own:.3g}" for own in sigmas)
+        self.method = f"selected on y plus noise and estimated on y less that noise, with sigma = {shown}"
 
     def weights(self, local: Local) -> Curvature:
         return Curvature(self.precisions.reshape(local.z.shape))
 
     def estimate(self, system: System, z: Array) -> Estimate:
         pulls = self.precisions.reshape(z.shape) * (self.targets.reshape(z.shape) - z)
-        step = np.tensordot(pulls, system.images(), 2)
-        return Estimate(step, np.sqrt(2) * self.sigma * np.eye(len(step)), np.inf)
+        images, spreads = system.images(), np.sqrt(2) * (self.precisions * self.deviations).reshape(*z.shape, 1)
+        return Estimate(np.tensordot(pulls, images, 2), _root_of((spreads * images).reshape(z.size, -1)), np.inf)
 
 
-def _noise(loss: Loss, model: Model, weights: Array) -> float:
-    """From the differences of neighbours, without those that are jumps. A graph on y itself says who they are."""
-    y, size = loss._targets.ravel(), loss._targets.size
+def _noise(loss: Loss, model: Model, weights: Array) -> Array:
+    """From the differences of neighbours, which a graph on y itself names. A few outputs each have their own."""
+    y, (count, outputs) = loss._targets, loss._targets.shape
     graphs = [p.function for p in model.pieces if isinstance(p.function, Differences) and p.expression is loss._z]
     if graphs:
         matrix = sp.csr_array(graphs[0].composed(loss._z.shape).matrix)
     else:
-        stride = loss._targets.shape[1] if len(loss._targets) > 1 else 1
-        matrix = (
-            sp.diags_array([1.0, -1.0], offsets=[0, stride], shape=(max(size - stride, 0), size), format="csr")
-            if size > stride
-            else sp.csr_array((0, size))
-        )
+        entries, stride = sp.eye_array(y.size, format="csr"), outputs if count > 1 else 1
+        matrix = entries[stride:] - entries[:-stride]
     variances = abs(matrix) @ (1 / np.where(weights > 0, weights, 1e-300).ravel())
-    differences = np.abs((matrix @ y) / np.sqrt(variances))[variances < 1e200]
+    ends = np.array([matrix.indices[matrix.indptr[:-1]], matrix.indices[matrix.indptr[1:] - 1]]) % outputs
+    differences, is_seen = np.abs(matrix @ y.ravel()) / np.sqrt(variances), variances < 1e200
+    if outputs > _FEW_OUTPUTS or count <= outputs or (ends[0] != ends[1]).any():
+        return np.array([_spread(differences[is_seen])])
+    return np.array([_spread(differences[is_seen & (ends[0] == output)]) for output in range(outputs)])
+
+
+def _spread(differences: Array) -> float:
+    """Their root mean square, without the jumps."""
     if len(differences) < 2 * _SPARE_ROWS or not (rough := 1.4826 * np.median(differences)) > 0:
         raise ModelError("y has too few distinct differences to show its noise. Pass its standard deviation as sigma=.")
     kept = differences[differences < _NO_JUMP * rough]

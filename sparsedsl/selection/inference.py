@@ -112,7 +112,8 @@ def _intervals(fit: Fit, halves: Halves, level: float) -> "Inference":
     problem = fit._solved("infer").problem
     local = Linearised(problem, PURPOSE).at(fit)
     system = System(local.form, halves.weights(local), sp.vstack(local.face.held, format="csr"), [], PURPOSE)
-    if not system.is_determined(change := coef_change(problem._compiled, local.x)):
+    is_unknown = system.undetermined(change := coef_change(problem._compiled, local.x))
+    if is_unknown.any() and isinstance(halves, RowHalves):  # under a mask, they are entries that were never seen
         raise PURPOSE._replace(remedy="Raise the penalty, or drop columns that repeat others").refusal(
             "the second half of the data does not determine all the selected coefficients"
         )
@@ -121,7 +122,7 @@ def _intervals(fit: Fit, halves: Halves, level: float) -> "Inference":
         step, root, freedom = halves.estimate(system, local.z)
         moves = np.column_stack([change(direction) for direction in system.directions().T])
         estimate, errors = estimate + moves @ step, np.linalg.norm(moves @ root, axis=1)
-    estimate = np.where(fit.coef.ravel() != 0, estimate, np.nan)
+    estimate = np.where((fit.coef.ravel() != 0) & ~is_unknown, estimate, np.nan)
     errors = np.where(errors > 0, errors, np.nan)  # a constraint has fixed the others
     reach, p_value = student.ppf((1 + level) / 2, freedom) * errors, 2 * student.sf(np.abs(estimate) / errors, freedom)
     arrays = (own.reshape(fit.coef.shape) for own in (estimate, estimate - reach, estimate + reach, p_value))

@@ -19,9 +19,10 @@ from ..options import checked_threads
 from ..problem.fit import Fit, Origin
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
+from ..problem.proven import Proven
 from ..problem.sensitivity.faces import Purpose
 from ..problem.sensitivity.linearised import Linearised
-from ..problem.sequence import Proven, solve_sequence
+from ..problem.sequence import solve_sequence
 from ..size_limits import check_size
 from .criteria import checked_criterion, criterion
 from .largest import default_values

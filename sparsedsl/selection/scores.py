@@ -15,7 +15,7 @@ from ..language.loss import Loss
 from ..options import as_number
 from ..problem.fit import Fit
 from ..problem.predictor import has_offset
-from ..problem.sequence import Proven
+from ..problem.proven import Proven
 from ..solvers.split import subgradient
 from .folds import Split
 from .strata import events, targets, unit_weights

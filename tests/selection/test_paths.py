@@ -213,7 +213,7 @@ def test_unknown_degrees_of_freedom():
     for objective, constraints in ((LAM * sd.L1(), [loss <= 1]), (loss + LAM * sd.SortedL1([2, 1]) + sd.Fused(), [])):
         with pytest.raises(sd.ModelError, match="cross_validate"):
             sd.path(objective, LAM, constraints, values=[1]).select("bic")
-    with pytest.raises(sd.ModelError, match="'aic' or 'bic'"):
+    with pytest.raises(sd.ModelError, match="'aic', 'bic' or 'loo'"):
         sd.path(LASSO, LAM, num=2).select("cp")
 
 

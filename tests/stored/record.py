@@ -148,6 +148,16 @@ def with_linear_terms_and_cones():
     yield "Problem with a covariance", sd.Problem(sd.PrecisionLoss.from_covariance(X.T @ X) + sd.L1())
 
 
+def beyond_the_convex_fit():
+    loss, lam = sd.SquaredLoss(X, Y), sd.Parameter("lam", 0.3)
+    for wrapped in (sd.MCP(lam * sd.L1()), sd.SCAD(lam * sd.Fused()), sd.Power(sd.L1(), 0.5), sd.LogSum(sd.L1(), 1)):
+        yield f"Problem with {type(wrapped).__name__}", sd.Problem(loss + wrapped)
+    yield "Path of MCP", sd.path(loss + sd.MCP(lam * sd.L1()), lam, num=3)
+    yield "Tuning", sd.tune(loss + lam * sd.L1(), [lam], cv=2, trials=3)
+    yield "Inference", sd.infer(sd.SquaredLoss(np.tile(X, (3, 1)), np.tile(Y, 3)) + lam * sd.L1())
+    yield "Stability with its fraction", sd.stability(loss + lam * sd.L1(), resamples=3, seed=0)
+
+
 def answers(thing):
     """What it tells through its public interface, as plain values. A stored file lacks those added after it."""
     if isinstance(thing, list):
@@ -170,7 +180,7 @@ _NESTED = ("best", "fit_", "knots", "cross_validation_", "reference")
 _ATTRIBUTES = (
     *("coef", "intercept", "objective", "gap", "status", "support", "active_groups", "classes", "knots", "solver"),
     *("values", "coefs", "gaps", "losses", "best", "best_value", "features", "ok", "statuses"),
-    *("one_se_value", "objectives", "violation", "reference"),
+    *("one_se_value", "objectives", "violation", "reference", "best_loss", "estimate", "p_value", "fraction"),
     *("coef_", "intercept_", "classes_", "alpha_", "components_", "fit_", "cross_validation_"),
 )
 

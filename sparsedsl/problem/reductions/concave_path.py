@@ -19,7 +19,7 @@ _MOST_HELD = 1500
 
 
 def _groups(part: Part, size: int) -> tuple[Array, Array] | None:
-    """Each entry of x's group and the groups' weights, if they are disjoint. An entry in none is its own, of weight 0."""
+    """Each entry's group and the groups' weights, if they are disjoint. An entry in none is its own, of weight 0."""
     atom, positions = part.piece.function, part.matrix.indices
     if isinstance(atom, GroupNorms) and atom.ord == 2:
         sets = atom.flattened(np.arange(len(positions)).reshape(part.shape))[0]

@@ -22,12 +22,18 @@ _PURPOSE = Purpose("Finding a derivative", "The derivative is not known", "Compa
 def coef_change(compiled: Compiled, x: Array) -> Callable[[Array], Array]:
     """From a move of the flat x to that of the flat `coef`."""
     main = compiled.model.default("This is about fit.coef, which is ambiguous")
-    centre = x if compiled.solved is not compiled.model else np.zeros(x.shape)  # a removed variable may bend elsewhere
-    base, size = compiled.point(centre)[main], 1e-6 * np.abs(centre).max()
+    layout, centre = compiled.layout, x if compiled.solved is not compiled.model else np.zeros(x.shape)
+
+    def coef_at(x: Array) -> Array:
+        """`Compiled.point` would clip to the bounds."""
+        x = layout.uncentred(x) / (1.0 if layout.scale is None else layout.scale)
+        return compiled.rewriting.completed(layout.split(x))[main]
+
+    base, size = coef_at(centre), 1e-6 * np.abs(centre).max()  # a removed variable may bend further away
 
     def change(move: Array) -> Array:
         length = size / (np.abs(move).max() or 1.0) or 1.0
-        return np.ravel(compiled.point(centre + length * move.reshape(x.shape))[main] - base) / length
+        return np.ravel(coef_at(centre + length * move.reshape(x.shape)) - base) / length
 
     return change
 
@@ -38,11 +44,11 @@ def derivative(fit: "Fit", parameter: Parameter) -> Array:
     check_size("memory", 40 * int(np.prod(shape)), f"A derivative of shape {shape}", "Use a smaller parameter")
     shifts = list(shifts_of(compiled, origin.values, [parameter]))
     with np.errstate(all="ignore"):
-        local = linearised.at(fit, shifts)
+        local = linearised.at(linearised.sharpened(fit), shifts)
         if not local.form.loss.has("curvature") and not _has_same_kinks(local, shifts):
             raise _PURPOSE.refusal(f"{parameter} moves the kinks of {local.form.loss.name}")
         moves, system = local.moves(linearised.smooth_pulls(local.x, origin.values, shifts))
-        if not system.is_determined(change := coef_change(compiled, local.x)):
+        if system.undetermined(change := coef_change(compiled, local.x)).any():
             raise _PURPOSE._replace(remedy="Add a small Ridge()").refusal("the fit is not unique on its zeros and ties")
     return np.column_stack([change(move) for move in moves.T]).reshape(shape) + 0.0
 

@@ -126,7 +126,7 @@ class Linearised:
         is_plain = not (form.couplings or form.penalty.opaque or compiled.budgets) and form.loss.has("curvature")
         is_exact = is_plain and self.problem._solver in ("auto", "coordinate", "proximal", "direct")
         if not is_exact:  # the zeros of a linear map show only as small numbers, and slopes are read off the fit
-            fit = self._sharpened(fit)
+            fit = self.sharpened(fit)
         prices = self._prices(fit)
         form = compiled.form(values, list(prices.values())) if prices else form
         x = compiled.pack(fit._solved(self.purpose.task).point)
@@ -154,7 +154,7 @@ class Linearised:
             [(smooth_gradient(own.compiled, own.values, x) - gradient) / own.length for own in shifts]
         )
 
-    def _sharpened(self, fit: "Fit") -> "Fit":
+    def sharpened(self, fit: "Fit") -> "Fit":
         origin, steps = fit._solved(self.purpose.task), max(2000, 4 * fit.iterations)
         fit = self.problem.solve(
             params=origin.values, tol=1e-12, max_iter=steps, warm_start=origin.point, progress=False

@@ -104,12 +104,12 @@ class System:
             right = right - self._means[:, None, None] * right[self.form.intercept]
         return self._in_x(directions @ (directions.T @ (self.basis.T @ right.reshape(self.basis.shape[0], -1))))
 
-    def is_determined(self, read: Callable[[Array], Array]) -> bool:
-        """Whether no flat direction changes this linear function of the flat x."""
+    def undetermined(self, read: Callable[[Array], Array]) -> Array:
+        """Flags for the entries of a linear function of the flat x that some flat direction changes."""
         flat = self._spectrum[1]
         if not flat.size:
-            return True
+            return np.zeros(1, bool)
         rng = np.random.default_rng(0)
         probes = np.c_[flat @ rng.standard_normal(flat.shape[1]), np.abs(flat).max() * rng.standard_normal(len(flat))]
-        moved, usual = (np.abs(read(own)).max() for own in self._in_x(probes).T)
-        return bool(moved <= 1e-7 * usual)
+        moved, usual = (np.abs(read(own)) for own in self._in_x(probes).T)
+        return moved > 1e-7 * usual.max()
