@@ -136,7 +136,7 @@ class Route:
             solve_conic(instance, x, monitor)
 
     def _run_form(self, run: Run, form: Form, x: Array, monitor: Monitor) -> None:
-        if form.is_tilted:
+        if may_fall := form.is_tilted and not monitor.is_bounded:
             recession, on_record = Recession(form, monitor), monitor.on_record
             monitor.on_record = lambda _: recession.look() or on_record(monitor)  # type: ignore[func-returns-value]
         if self._seen is not self.form:
@@ -145,7 +145,7 @@ class Route:
                 choose(form, "auto").run(form, monitor.best.x, monitor)
         else:
             run(form, x, monitor)
-        if form.is_tilted and monitor.status in ("running", "converged"):
+        if may_fall and monitor.status in ("running", "converged"):
             recession.look(is_last=True)
 
     def _run_solver(self, form: Form, x: Array, monitor: Monitor, options: Options) -> None:

@@ -1,24 +1,30 @@
 """Leaving each row out, by one Newton step on the fit's face (Rad and Maleki 2020)."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..atoms import Magnitudes
+from ..kernels.threads import serial_blas
 from ..language.curvature import Curvature
 from ..language.data_term import RowSum
 from ..language.loss import sample_weights
 from ..problem.fit import Fit
 from ..problem.problem import Problem
+from ..problem.proven import Proven
 from ..problem.sensitivity.faces import Purpose
 from ..problem.sensitivity.linearised import Linearised
+from ..storage.columns import dense
 from .variants import total_over
 
 _PURPOSE = Purpose("Leaving one row out", "The leave-one-out loss is not known", "Choose the level with cross_validate")
 _ALONE = 1e-9  # a leverage this near 1 is that of a row that alone sets some coefficient
 
 
-def leave_one_out(problem: Problem, fits: Iterable[Fit]) -> Array:
+def leave_one_out(problem: Problem, points: Sequence[tuple[Any, int]]) -> Array:
+    """For a path's points: each is a part, and a number within it."""
     losses, linearised = problem._compiled.model.losses, Linearised(problem, _PURPOSE)
     if len(losses) != 1:
         raise _PURPOSE.refusal("the model has several losses")
@@ -40,7 +46,54 @@ def leave_one_out(problem: Problem, fits: Iterable[Fit]) -> Array:
         moves = np.einsum("ikr,ir->ik", images, np.einsum("ikr,ik->ir", images, pulls))
         return total.value(z.reshape(shape) + moves) / weights.sum()
 
-    return np.array([mean_loss(fit) for fit in fits])
+    is_lasso = all(type(own.piece.function) is Magnitudes and not own.piece.wrap for own in linearised.parts)
+    batches = {id(part): part for part, _ in points if is_lasso and isinstance(part, Proven)}
+    known = {key: _of_a_lasso(part, total) / weights.sum() for key, part in batches.items()}
+    found = [known[id(part)][number] if id(part) in known else np.nan for part, number in points]
+    return np.array(
+        [
+            mean_loss(part.fit(number)) if np.isnan(own) else own
+            for own, (part, number) in zip(found, points, strict=True)
+        ]
+    )
+
+
+def _of_a_lasso(part: Proven, total: RowSum) -> Array:
+    """Its face is its support, so a batch shares its columns. NaN where that does not serve, or they are dependent."""
+    from scipy.linalg.blas import dsyrk, dtrsm
+    from scipy.linalg.lapack import dpotrf
+
+    compiled, answers, out = part.problem._compiled, part.answers, np.full(len(part), np.nan)
+    form, rows = compiled.form(part.sweep[answers.first], [0.0] * len(compiled.budgets)), answers.rows
+    if (
+        form.couplings
+        or compiled.budgets
+        or total.shape != (form.design.shape[0], 1)
+        or not form.design.can_hold(len(rows))
+    ):
+        return out
+    if np.count_nonzero(is_free := form.penalty.free[rows, 0]) < np.count_nonzero(form.penalty.free):
+        return out
+    columns, last = np.asfortranarray(dense(form.design.columns(rows))), None
+    predictions = columns @ answers.x[:, :, 0].T + (0.0 if form.offset is None else form.offset)
+    if form.intercept is not None:
+        columns = columns - columns.mean(axis=0) * (rows != form.intercept)
+    with serial_blas():
+        for number, (x, z) in enumerate(zip(answers.x[:, :, 0], predictions.T[:, :, None], strict=True)):
+            support = np.flatnonzero((x != 0) | is_free)
+            if not (total.is_quadratic and np.array_equal(support, last)):  # type: ignore[arg-type]
+                own, curvature, last = np.asfortranarray(columns[:, support]), total.curvature(z).diagonal, None
+                if not len(support):
+                    continue
+                gram = dsyrk(1.0, own * np.sqrt(curvature), trans=1)
+                factor, failure = dpotrf(gram)
+                if failure or (np.square(factor.diagonal()) < 1e-10 * gram.diagonal()).any():
+                    continue
+                images = dtrsm(1.0, factor, own, side=1, overwrite_b=True)
+                leverages, last = np.einsum("ij,ij->i", images, images)[:, None], support
+                rest = 1 - curvature * leverages
+            out[number] = np.inf if rest.min() < _ALONE else total.value(z + leverages * total.gradient(z) / rest)
+    return out
 
 
 def deleted_pulls(images: Array, curvature: Curvature, slopes: Array) -> Array | None:

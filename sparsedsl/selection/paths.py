@@ -199,7 +199,7 @@ class Path(Tabular, Sequence[Fit]):
         """Each fit's "aic" or "bic", up to a constant; or "loo", its approximate leave-one-out mean loss."""
         if checked_criterion(name) == "loo":
             with WarningOnce(), np.errstate(all="ignore"):
-                return leave_one_out(self._problem(), self)
+                return leave_one_out(self._problem(), self._points)
         return criterion(checked_criterion(name), self._problem(), self, self.degrees_of_freedom)
 
     def select(self, criterion: str) -> Fit:

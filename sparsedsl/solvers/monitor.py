@@ -39,6 +39,7 @@ class Monitor:
     has_default_limit: bool = False  # on iterations
     distortion: float = 0.0  # the share of the objective by which the form that is solved may differ from the model
     constant: float = 0.0  # that the model leaves out of the objective. `tol` holds both with it and without
+    is_bounded: bool = False  # whether the objective is known to be, though it has linear terms
     is_watched: bool = False  # by a user's callback
     best: Evaluation = field(init=False)
     _recorded_at: float = field(default_factory=time.perf_counter)

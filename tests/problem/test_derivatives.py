@@ -91,3 +91,12 @@ def test_tuning_refuses_what_it_cannot_move():
         sd.tune(LOSS + LAM * sd.L1(), [LAM], params={LAM: 0})
     with pytest.raises(sd.ModelError, match="changes a loss"):
         sd.tune(LAM * LOSS + sd.L1(), [LAM])
+
+
+@pytest.mark.parametrize("columns", [range(7), [0, 0, 1, 2]])
+def test_leave_one_out_of_a_lasso_is_the_press_on_its_support(columns):
+    path = sd.path(sd.SquaredLoss(A := X[:, columns], Y) + LAM * sd.L1(), LAM, num=8)
+    for fit, found in zip(path, path.criterion("loo"), strict=True):
+        own = np.c_[A[:, fit.support], np.ones(60)]
+        leverages = np.diag(own @ np.linalg.pinv(own))
+        assert found == pytest.approx(np.mean(((Y - fit.predict(A)) / (1 - leverages)) ** 2) / 2)

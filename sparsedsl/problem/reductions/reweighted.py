@@ -96,6 +96,7 @@ class ReweightedRoute:
         atol = None if monitor.atol is None else _TIGHTER * monitor.atol
         inner = Monitor(_TIGHTER * monitor.tol, atol, monitor.max_iter - monitor.iterations, monitor.deadline)
         inner.trusts_start, inner.prices = False, monitor.prices
+        inner.is_bounded = not self.compiled.rewriting.is_tilted
         route.run(start, inner, self.options)
         monitor.iterations += max(inner.iterations, 1)
         monitor.least_atol, monitor.prices = inner.least_atol, inner.prices
