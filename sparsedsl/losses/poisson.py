@@ -103,6 +103,7 @@ class IdentityPoissonLoss(PoissonLoss):
     has_asymptotes = False
     notation = "<z> - y * log(<z>) - (y - y * log(y))", r"<z> - y \log <z> - \left(y - y \log y\right)"
     gradient = curvature = None  # type: ignore[assignment]
+    predict = staticmethod(Loss.predict)
 
     def value(self, z: Array, y: Array) -> Array:
         from scipy.special import kl_div
@@ -136,7 +137,3 @@ class IdentityPoissonLoss(PoissonLoss):
 
         # Where the count is 0 the logarithm has no weight, and only holds z at or above 0.
         return z - cp.multiply(y, cp.log(z / np.where(y > 0, y, 1.0)) + 1)
-
-    @staticmethod
-    def predict(z: Array, classes: Any) -> Array:
-        return z

@@ -259,7 +259,7 @@ class Fit:
         """Probabilities, whose last axis follows `classes`."""
         z, loss = self.decision_function(X, offset), self._predictor.loss  # type: ignore[union-attr]
         if not hasattr(loss, "predict_proba"):
-            raise ModelError(f"{loss.__name__} gives no probabilities. Use predict or decision_function.")
+            raise ModelError("The model's loss gives no probabilities. Use predict or decision_function.")
         return loss.predict_proba(z)
 
     def verify(self) -> "Verification":

@@ -101,7 +101,9 @@ def predictor_of(model: Model) -> Predictor | None:
     coef, design = others[0]
     columns = model.domain(coef).names(0)
     intercept, takes_matrix = ones[0]._id if ones else None, not isinstance(design, Identity)
-    return Predictor(type(loss), coef._id, intercept, columns, takes_matrix, has_offset(loss))
+    # Where the prediction is z itself the class adds nothing, and a stored fit need not depend on it.
+    kind = Loss if type(loss).predict is Loss.predict and not hasattr(loss, "predict_proba") else type(loss)
+    return Predictor(kind, coef._id, intercept, columns, takes_matrix, has_offset(loss))
 
 
 def has_offset(loss: Loss) -> bool:
