@@ -153,13 +153,20 @@ def _as_maximum_norm(rewriting: Rewriting, slack: Variable, cost: Piece, floors:
     def value_at(point: Point) -> Array:
         return np.abs(x._evaluate(point)).max()
 
+    def side(known: Multipliers, sign: float) -> Array:
+        dual = known.of(new)
+        own, price = np.maximum(sign * dual, 0.0), known.weight(cost) * np.sum(cost.function.weights)
+        # The multipliers sum to the slack's cost. At a norm of zero the dual may not, and both sides share the rest.
+        own[np.abs(dual).argmax()] += max(price - np.abs(dual).sum(), 0.0) / 2
+        return own
+
     rewriting.remove(slack, value_at)
     for floor in floors:
         _recall(rewriting, floor, lambda known, floor=floor: np.zeros(len(floor.entries)))  # type: ignore[misc]
     for pair, start in zip(pairs, offsets([floor.value.size for floor, _ in pairs]), strict=False):
         span = slice(start, start + pair[0].value.size)
         for floor, sign in zip(pair, (1.0, -1.0), strict=True):
-            _recall(rewriting, floor, lambda known, span=span, sign=sign: np.maximum(sign * known.of(new)[span], 0.0))  # type: ignore[misc]
+            _recall(rewriting, floor, lambda known, span=span, sign=sign: side(known, sign)[span])  # type: ignore[misc]
     rewriting.note(_RULE, f"{slack} is a maximum norm")
 
 
