@@ -31,9 +31,12 @@ def multipliers_of(compiled: Compiled, values: Values, monitor: Monitor) -> Call
             return partial(Multipliers, compiled, values, x, nothing)
     if len(prices) < len(compiled.budgets):
         return None
+    is_smooth = all(uses[0].function.has("gradient") for uses in compiled.losses)
+    if proof is None and not is_smooth and monitor.priced is None:
+        proof = monitor.proof
     if proof is not None and best.objective - proof.bound <= allowed:
         couplings, theta, factor = proof.couplings, proof.loss, proof.shrink
-    elif not all(uses[0].function.has("gradient") for uses in compiled.losses):
+    elif not is_smooth:
         return None
     elif not has_couplings or (proof is None and offered is not None and offered.couplings):
         couplings, theta, factor = offered.couplings if offered else (), None, 1.0

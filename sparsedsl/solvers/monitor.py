@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..certificate.gap import Evaluation
+from ..certificate.gap import Evaluation, Proof
 from .trail import Trail
 
 DEFAULT_MAX_ITER = 100_000
@@ -30,6 +30,7 @@ class Monitor:
     trusts_start: bool = True  # a start from elsewhere may be within tolerance and still have no exact zeros
     iterations: int = 0
     bound: float = -np.inf
+    proof: Proof | None = None  # the dual point with the best bound, which need not come with the best point
     status: str = "running"
     prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
     priced: tuple[Array, Evaluation] | None = None  # the prices that gave the bound, and their model's answer
@@ -103,7 +104,8 @@ class Monitor:
 
         A `provisional` record ends the solve as optimal only if no steps are left.
         """
-        self.bound = max(self.bound, evaluation.bound)
+        if evaluation.bound > self.bound:
+            self.bound, self.proof = evaluation.bound, evaluation.proof
         if not self._has_best or self.is_final(evaluation) or self.rank(evaluation) <= self.rank(self.best):
             self.best, self._has_best = evaluation, True
         interrupted, self._recorded_at = self.on_record(self), time.perf_counter()

@@ -5,7 +5,7 @@ import pytest
 
 import sparsedsl as sd
 
-HARD = [180, 192, 241, 252, 259, 296, 815]
+HARD = [180, 192, 241, 252, 259, 296, 815, 998]
 
 
 @pytest.mark.parametrize("seed", [*range(30), *HARD])
