@@ -230,6 +230,10 @@ class Model:
             block.budgets = {p.price: self.budgets[p.price] for p in block.pieces if p.price in self.budgets}
         return blocks
 
+    def starts(self) -> dict[Variable, Array]:
+        """For variables that cannot start at zero."""
+        return {variable: value for loss in self.losses for variable, value in loss._start().items()}
+
     @cached_property
     def has_multipliers(self) -> bool:
         return bool(self.constraints) or any(hasattr(piece.source, "_multiplier") for piece in self.pieces)

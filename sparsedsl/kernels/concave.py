@@ -13,6 +13,7 @@ from .blas import solve_positive
 from .jit import borrowed, helper, kernel, routine
 from .path.losses import evaluate
 from .path.space import CURVATURE, PREDICTION, THETA
+from .pivoting import dot
 
 MCP, SCAD, LOG_SUM = range(3)
 OBJECTIVE, GAP, TARGET, ROUNDS = range(4)
@@ -67,14 +68,6 @@ def _norm(values: Array, first: int, stop: int) -> float:
     return np.sqrt(total)
 
 
-@helper
-def _dot(first: Array, second: Array) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
-
-
 @routine
 def objective_at(self: Descent, loss: Any, state: Any, shape: Shape, a: Array, ridge: Array, x: Array) -> float:
     z, total = self.samples[PREDICTION], 0.0
@@ -105,7 +98,7 @@ def _hold(self: Descent, group: int, weighted: Array) -> bool:
         for i in range(len(weighted)):
             weighted[i] = self.curvature[i] * self.columns[j, i]
         for other in range(place + 1):
-            self.gram[place, other] = self.gram[other, place] = _dot(weighted, self.columns[self.order[other]])
+            self.gram[place, other] = self.gram[other, place] = dot(weighted, self.columns[self.order[other]])
     return True
 
 
@@ -250,7 +243,7 @@ def descend(
                     continue
                 pull, t = 0.0, _norm(x, starts[group], starts[group + 1])
                 for j in range(starts[group], starts[group + 1]):
-                    entry = _dot(self.columns[j], theta) + ridge[j] * x[j]
+                    entry = dot(self.columns[j], theta) + ridge[j] * x[j]
                     pull, linear, smooth = (
                         pull + entry * entry,
                         linear + entry * x[j],

@@ -94,7 +94,7 @@ class Route:
             raise SolveError("The model is infeasible: a constraint fails in a row that no variable enters. Loosen it.")
         x, monitor.least_atol = null_fit(form)
         own = {variable: value for variable, value in given.items() if variable in compiled.variables}
-        if starts := {v: value for loss in compiled.model.losses for v, value in loss._start().items()} | own:
+        if starts := compiled.model.starts() | own:
             x = compiled.pack(compiled.point(x) | starts)
         penalty = form.penalty
         if penalty.opaque and all(placed.atom.has("prox") for placed in penalty.opaque) and penalty.value(x) == np.inf:
@@ -184,8 +184,7 @@ class SplitRoute:
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         atol = None if monitor.atol is None else monitor.atol / len(self.routes)
-        starts = {v: value for loss in self.compiled.model.losses for v, value in loss._start().items()}
-        given = self.compiled.rewriting.reduced({**starts, **given})
+        given = self.compiled.rewriting.reduced({**self.compiled.model.starts(), **given})
         self._inners = inners = [Monitor(monitor.tol, atol, monitor.max_iter, monitor.deadline) for _ in self.routes]
         takers = {name for route in self.routes for name in route.solver.defaults}
 

@@ -197,10 +197,10 @@ class Path(Tabular, Sequence[Fit]):
 
     def criterion(self, name: str) -> Array:
         """Each fit's "aic" or "bic", up to a constant; or "loo", its approximate leave-one-out mean loss."""
-        if checked_criterion(name) == "loo":
+        if (name := checked_criterion(name)) == "loo":
             with WarningOnce(), np.errstate(all="ignore"):
                 return leave_one_out(self._problem(), self._points)
-        return criterion(checked_criterion(name), self._problem(), self, self.degrees_of_freedom)
+        return criterion(name, self._problem(), self, self.degrees_of_freedom)
 
     def select(self, criterion: str) -> Fit:
         """The fit with the least "aic", "bic" or "loo"."""

@@ -10,9 +10,10 @@ from ..atoms import Bounds, Differences, Squares
 from ..atoms.entrywise import Slopes
 from ..certificate.gap import Certificate
 from ..compiler.model import Piece
+from ..compiler.presolve.affine import linear_part
 from ..errors import ModelError, Unbounded
 from ..language.data_term import DataTerm
-from ..language.expressions import Expression, Point
+from ..language.expressions import Point
 from ..language.scalars import Parameter, Values
 from ..linalg.least_squares.choice import has_own_columns, least_squares_with
 from ..problem.fit import Fit
@@ -211,7 +212,7 @@ class Search:
             point = self.compiled.rewriting.completed(
                 layout.split(pull if layout.scale is None else pull / layout.scale)
             )
-            linear = [replace(p, expression=_without_constant(p)) for p in self.norms]
+            linear = [replace(p, expression=linear_part(p.expression)) for p in self.norms]
             if (norm := self._norm(point, linear)) > 0 and pull.any():
                 return inner(pull, pull) / norm
         return 1.0
@@ -247,10 +248,6 @@ class Search:
 def is_scaled(piece: Piece, parameter: Parameter) -> bool:
     symbol = piece.multiplier.symbol
     return not piece.is_set and symbol is not None and parameter in symbol.parameters
-
-
-def _without_constant(piece: Piece) -> Expression:
-    return Expression(piece.expression.shape, piece.expression._parts, None, piece.expression._formula())
 
 
 def _point(fit: Fit) -> Point:

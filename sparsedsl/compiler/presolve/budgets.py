@@ -60,7 +60,8 @@ def unslack_budget(rewriting: Rewriting, slack: Variable, uses: Sequence[Piece])
     unit = cost.multiplier * Multiplier(float(np.sum(cost.function.weights)) / rate)
     new = [replace(piece, multiplier=piece.multiplier * unit, price=None) for piece in pieces]
     level = Piece(Slopes(-bound.factor), constant_expression(np.ones(()), ()), own.source, unit)
-    rewriting.swap([cost, own, *pieces], [*new, level])
+    rewriting.restate(pieces, new)
+    rewriting.swap([cost, own], [level])
     rewriting.collect_slopes([level, *new])
     drop(rewriting, floors)
     del rewriting.budgets[price]  # type: ignore[arg-type]
@@ -70,8 +71,6 @@ def unslack_budget(rewriting: Rewriting, slack: Variable, uses: Sequence[Piece])
 
     rewriting.remove(slack, value_at)
     rewriting.recipes[price] = lambda known: known.weight(level)  # type: ignore[index]
-    for before, after in zip(pieces, new, strict=True):
-        rewriting.recipes[before] = lambda known, after=after: known.of(after)  # type: ignore[misc]
     rewriting.note(_RULE, f"{slack} is what it bounds")
 
 

@@ -89,7 +89,5 @@ def _is_copy(value: Expression) -> bool:
 
 def _substitute(rewriting: Rewriting, variable: Variable, value: Expression, pieces: Sequence[Piece]) -> None:
     new = [replace(piece, expression=substituted(piece.expression, variable, value)) for piece in pieces]
-    rewriting.swap(pieces, new)
-    for before, after in zip(pieces, new, strict=True):
-        rewriting.recipes[before] = lambda known, after=after: known.of(after)  # type: ignore[misc]
+    rewriting.restate(pieces, new)
     rewriting.collect_slopes(new)

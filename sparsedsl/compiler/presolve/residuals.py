@@ -98,9 +98,8 @@ def square_budgets(rewriting: Rewriting) -> None:
             continue
         weight *= piece.multiplier.factor
         new = replace(piece, function=Squares(weight**2), multiplier=Multiplier())
-        rewriting.swap([piece], [new])
+        rewriting.restate([piece], [new])
         rewriting.square_bound(price)
-        rewriting.recipes[piece] = lambda known, new=new: known.of(new)  # type: ignore[misc]
         rewriting.note("square a bounded norm", f"{piece.source} is bounded through its square")
 
 

@@ -68,6 +68,12 @@ class Rewriting:
                 for variable in piece.expression._variables():
                     self._uses.setdefault(variable, {})[piece] = None
 
+    def restate(self, old: Sequence[Piece], new: Sequence[Piece]) -> None:
+        """Swap pieces, one for one, for others that have the same multipliers."""
+        self.swap(old, new)
+        for before, after in zip(old, new, strict=True):
+            self.recipes[before] = lambda known, after=after: known.of(after)  # type: ignore[misc]
+
     def remove(self, variable: Variable, value_at: Callable[[Point], Array]) -> None:
         del self.variables[variable]
         self._removed.append((variable, value_at))
