@@ -13,6 +13,10 @@ from .language.penalty import Penalty
 from .language.scalars import Parameter
 from .losses.augmented import AugmentedMultinomialLoss
 from .losses.cox import CoxLoss
+from .losses.gamma import GammaLoss
+from .losses.negative_binomial import NegativeBinomialLoss
+from .losses.ordinal import OrdinalLoss
+from .losses.tweedie import TweedieLoss
 from .losses.hinge import HingeLoss, SquaredHingeLoss
 from .losses.huber import HuberLoss
 from .losses.logistic import LogisticLoss
@@ -52,7 +56,7 @@ from .selection.subsampling import Stability, stability
 from .selection.tuning import Tuning, tune
 from .size_limits import limits
 from .storage.files import OnDisk
-from .structure.builders import chain_graph, contiguous_groups, correlation_graph
+from .structure.builders import chain_graph, contiguous_groups, correlation_graph, hierarchy_groups
 from .structure.taxonomy import semantic_relatedness
 from .structure.trees import cluster_tree, linkage_tree, taxonomy_tree
 
@@ -74,6 +78,10 @@ __all__ = [
     "ExclusiveLasso",
     "Fit",
     "Fused",
+    "GammaLoss",
+    "NegativeBinomialLoss",
+    "OrdinalLoss",
+    "TweedieLoss",
     "GraphL0",
     "GroupL0",
     "GroupNorm",
@@ -130,6 +138,7 @@ __all__ = [
     "explain",
     "from_cvxpy",
     "hstack",
+    "hierarchy_groups",
     "infer",
     "lambda_max",
     "limits",

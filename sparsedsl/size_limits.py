@@ -11,6 +11,7 @@ class Limits:
     memory: float = 8e9
     factor_rows: float = 5000
     budgets: float = 200
+    term_columns: float = 100_000
 
     def __setattr__(self, name: str, value: float) -> None:
         object.__setattr__(self, name, non_negative(f"limits.{name}", value))
@@ -23,9 +24,10 @@ Attributes:
     memory: the bytes that one step may need, where that grows faster than its input.
     factor_rows: the rows of a dense matrix that is factorised or diagonalised.
     budgets: the constraints `term <= t` whose prices one solve searches for.
+    term_columns: the columns of one interaction in a formula.
 """
 
-_UNITS = {"factor_rows": "rows", "budgets": "budgets"}
+_UNITS = {"factor_rows": "rows", "budgets": "budgets", "term_columns": "columns"}
 
 
 def why_too_large(name: str, need: float, what: str, remedy: str) -> str | None:

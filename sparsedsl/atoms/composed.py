@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape
 from ..structure.edges import Edges
 from ..structure.index_sets import IndexSets
-from ..structure.stencils import Stencil
+from ..structure.stencils import LazyMatrix
 from ..structure.ties import Ties, are_tied
 from .base import Atom, Conic
 from .entrywise import Magnitudes
@@ -33,7 +33,7 @@ class Composed(Atom):
         return self.atom.value((self.matrix @ x.ravel()).reshape(self.shape))
 
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
-        matrix = self.matrix.matrix if isinstance(self.matrix, Stencil) else self.matrix
+        matrix = self.matrix.matrix if isinstance(self.matrix, LazyMatrix) else self.matrix
         return self.atom.to_cvxpy(matrix @ x, self.shape)
 
     def finite_and_fixed(self, shape: Shape) -> list[Atom]:

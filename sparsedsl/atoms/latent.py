@@ -27,7 +27,8 @@ _SETTLED = 1e-13
 class LatentNorms(Atom):
     """The minimum of the sum over `sets` of weight * norm(v[set]), over parts v that add up to x.
 
-    The sets are listed in full, and cover `axis` of a matrix; each slice along the other axis has its own parts.
+    The sets are listed in full, and index `axis` of a matrix; each slice along the other axis has its own parts.
+    An entry in no set costs nothing.
     `names` and `order` say how the user named and listed the sets.
     """
 
@@ -81,7 +82,7 @@ class LatentNorms(Atom):
 
     def finite_and_fixed(self, shape: Shape) -> list[Atom]:
         fixed = np.zeros(shape, bool)
-        self.by_slice(fixed)[~self._in_any(np.isfinite(self.weights))] = True
+        self.by_slice(fixed)[self.sets.members[~self._in_any(np.isfinite(self.weights))[self.sets.members]]] = True
         return [self, Bounds.zero_where(fixed)] if fixed.any() else [self]
 
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:

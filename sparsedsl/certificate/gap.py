@@ -211,7 +211,7 @@ class Certificate:
         if not any(part.stray(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
             can_absorb = any(part.can_absorb for part in self.parts)
             for absorbing in (True,) if tilt is not None else (False, True) if can_absorb else (False,):
-                bound, shrink = self._dual_value(theta, [V, *duals], [x, *arguments], absorbing)
+                bound, shrink = self._dual_value(evaluation.z, theta, [V, *duals], [x, *arguments], absorbing)
                 if bound - dropped > evaluation.bound:
                     evaluation.bound, evaluation.proof = bound - dropped, Proof(duals, theta, shrink, bound - dropped)
         return True
@@ -255,7 +255,7 @@ class Certificate:
         return self.form.loss.metric(z, theta), metrics
 
     def _dual_value(
-        self, theta: Array, duals: Sequence[Array], points: Sequence[Array], absorbing: bool
+        self, z: Array, theta: Array, duals: Sequence[Array], points: Sequence[Array], absorbing: bool
     ) -> tuple[float, float]:
         """With the factor by which the dual point has shrunk."""
         form, triples = self.form, list(zip(self.parts, duals, points, strict=True))
@@ -266,7 +266,8 @@ class Certificate:
             V, missed = self.tilt.before_shrinking(duals[0], points[0], shrink)
             penalties = sum(part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples[1:])
             penalties += self.direct.conjugate(V, points[0], shrink, absorbing)
-            return shrink * linear - form.loss.conjugate(shrink * theta) - penalties + form.penalty.level - missed
+            penalties += form.loss.conjugate_near(theta, shrink, z)
+            return shrink * linear - penalties + form.penalty.level - missed
 
         direct, *others = (part.gauge(dual, point, absorbing) for part, dual, point in triples)
         shrink = min(self.tilt.shrink(direct), 1 / max([form.loss.gauge(theta), *others]))

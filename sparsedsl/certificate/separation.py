@@ -41,14 +41,14 @@ def _is_separated(form: Form, x: Array, budgets: Sequence[Form]) -> bool:
     rows = np.flatnonzero(free.any(axis=1))
     if not len(rows) or (len(rows) == 1 and rows[0] == form.ones and _intercepts_are_held(form)):
         return False
-    rising, level = form.loss.margins()
-    if not (wide := rising @ form.predictions(x).ravel() > _WIDE_MARGIN).any():
+    rising, level = form.loss.margins(z := form.predictions(x))
+    if not (wide := rising @ z.ravel() > _WIDE_MARGIN).any():
         return False
     zero, signed = _limits(form, x, budgets)
     basis, zero = _tied_entries(zero, np.flatnonzero(free))
     bases = [sp.csr_array(basis @ (basis.T @ x.reshape(-1, 1) / abs(basis).sum(axis=0)[:, None]))]
     bases += [basis] * (basis.shape[1] <= min(_MOST_DIRECTIONS, _MOST_TABLE // level.shape[1]))
-    level = sp.vstack([level, rising[~wide], *(part for own in budgets for part in own.loss.margins())])
+    level = sp.vstack([level, rising[~wide], *(part for own in budgets for part in own.loss.margins(z))])
     for units, moves, reach in (_unit_moves(form, basis) for basis in bases if basis.nnz):
         gains, kept = (own @ moves / (abs(own) @ reach).clip(min=1)[:, None] for own in (rising[wide], level))
         if _can_rise(gains, _unit_rows(signed, units), np.vstack([kept, _unit_rows(zero, units)])):

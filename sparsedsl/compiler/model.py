@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..atoms import Bounds, Composed, Squares
+from ..atoms import Bounds, Composed, GroupNorms, Squares
 from ..atoms.base import Atom
 from ..atoms.counts import Count
 from ..atoms.entrywise import Slopes
+from ..atoms.sparing import sparing
 from ..atoms.sums import Norms, is_sum_of_norms
 from ..errors import ModelError, some
 from ..language.binding import Binding, data_parameters, holds_parameters
@@ -22,15 +23,18 @@ from ..language.claims import firm_claims
 from ..language.concave import Wrap, opened
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.data_term import DataTerm, RowSum
-from ..language.expressions import Expression, Point, Variable, labels_along
-from ..language.linear_maps import Gather, Mix, Stencilled
-from ..language.loss import Loss
+from ..language.expressions import Expression, Point, Variable, labels_along, only_picks
+from ..language.linear_maps import Gather, Mix, Product, Stencilled, through
+from ..language.loss import Loss, sample_weights
 from ..language.penalty import Penalty
 from ..language.scalars import Multiplier, Parameter, Sweep, Values, parameter_values
 from ..language.terms import Linear, Sum, Term, as_term, leaves
+from ..storage.design import Design
+from ..storage.views import Subset
+from ..structure.whitening import Whitening
 from ..storage.labels import Labels, is_count, leading
 from ..structure.axis import Domain
-from ..structure.stencils import Stencil
+from ..structure.stencils import LazyMatrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,8 @@ class Piece:
     @property
     def sees_scale(self) -> bool:
         """Penalties see standardised coefficients; losses, linear terms, sets and constraints see the original ones."""
-        return isinstance(self.function, Atom) and not (self.is_set or isinstance(self.function, Slopes))
+        is_penalty = isinstance(self.function, Atom) and not (self.is_set or isinstance(self.function, Slopes))
+        return is_penalty and whitening_of(self) is None
 
     def argument(self, point: Point) -> Array:
         expression = self.expression
@@ -66,6 +71,22 @@ class Piece:
         return value.reshape(self.function.shape) if isinstance(self.function, DataTerm) else value
 
 
+def whitening_of(piece: Piece) -> Whitening | None:
+    """Of a piece on orthonormalised groups, which has no use for standardising."""
+    parts = piece.expression._parts
+    stencil = getattr(parts[0][1][-1], "stencil", None) if parts and parts[0][1] else None
+    return stencil if isinstance(stencil, Whitening) else None
+
+
+def unwhitened(piece: Piece) -> Piece:
+    """With the same groups, of the coefficients themselves."""
+    if (whitening := whitening_of(piece)) is None or not isinstance(piece.function, GroupNorms):
+        return piece
+    ((variable, chain),) = piece.expression._parts
+    x = Expression(whitening.array_shape, ((variable, chain[:-1]),), None, piece.expression._formula())
+    return replace(piece, function=replace(piece.function, sets=whitening.groups), expression=x if chain[:-1] else variable)
+
+
 def unwrapped(atom: Atom, expression: Expression) -> tuple[Atom, Expression]:
     """The same function, with any linear map moved from the atom into the expression."""
     while isinstance(atom, Composed):
@@ -75,7 +96,7 @@ def unwrapped(atom: Atom, expression: Expression) -> tuple[Atom, Expression]:
 
 
 def _step_of(matrix: Any) -> Gather | Mix:
-    if isinstance(matrix, Stencil):
+    if isinstance(matrix, LazyMatrix):
         return Stencilled(matrix)
     matrix = sp.csr_array(matrix)
     picks = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
@@ -103,6 +124,7 @@ class Model:
     """
 
     is_unwrapped = False  # whether its concave wrappers are ignored
+    is_resampled = False  # whether its pieces weigh the rows otherwise than its losses do, as in a fold
 
     def __init__(
         self,
@@ -199,7 +221,11 @@ class Model:
             return [Piece(Slopes(1.0), self._settled(term.x._in_order_of(self._labels)), term, multiplier, price)]
         assert isinstance(term, Penalty)
         expression = self.argument_of(term)
-        declared = term.atoms(self.domain(expression))
+        domain = self.domain_of(term, expression)
+        declared: Iterable[Any] = term.atoms(domain)
+        if domain.unpenalized is not None:
+            spared = np.broadcast_to(domain.unpenalized, domain.shape[::-1]).T
+            declared = filter(None, (sparing(atom, spared) for atom in declared))
         atoms = [piece for atom in declared for piece in atom.finite_and_fixed(expression.shape)]
         return [Piece(*unwrapped(atom, expression), term, multiplier, None if atom.is_set else price) for atom in atoms]
 
@@ -269,7 +295,36 @@ class Model:
         return self.main
 
     def domain(self, expression: Expression) -> Domain:
-        return Domain(expression.shape, partial(self._names, expression))
+        return Domain(expression.shape, partial(self._names, expression), None, partial(self._data, expression))
+
+    def domain_of(self, term: Penalty, argument: Expression) -> Domain:
+        if term.x is not None or term.is_set or self.main is None or self.main._unpenalized is None:
+            return self.domain(argument)
+        return replace(self.domain(argument), unpenalized=self.main._unpenalized)
+
+    def _data(self, expression: Expression) -> tuple[Design, Array] | None:
+        if not only_picks(expression) or not expression.ndim:
+            return None
+        (variable, chain), width = expression._parts[0], expression.size // expression.shape[0]
+        uses = [(loss, own) for loss in self.losses for other, own in loss._z._parts if other._id == variable._id]
+        if len(uses) != 1 or len(uses[0][1]) != 1 or not isinstance(product := uses[0][1][0], Product):
+            return None
+        design, weights = product.design, sample_weights(uses[0][0])
+        rows = through(chain, "apply", np.arange(variable.size)).reshape(-1, width) // product.outputs
+        if design.shape[0] != len(weights) or design.is_operator or np.ptp(rows, axis=1).any():
+            return None
+        return Subset(design, rows[:, 0]) if chain else design, weights
+
+    def with_pieces_of(self, losses: Sequence[Loss], pieces: Sequence[Piece]) -> list[Piece]:
+        """The pieces, with their groups orthonormalised for these losses' sample weights."""
+        twin = copy.copy(self)
+        twin.losses = list(losses)
+
+        def renewed(piece: Piece) -> Piece:
+            new = twin._pieces_of(piece.price, piece.multiplier, piece.source)[0]  # type: ignore[arg-type]
+            return replace(new, wrap=piece.wrap)
+
+        return [piece if whitening_of(piece) is None else renewed(piece) for piece in pieces]
 
     def _names(self, expression: Expression, axis: int) -> Sequence[Any] | None:
         """Names follow a variable through indexing and transposing."""

@@ -68,6 +68,10 @@ class Stacked(DataTerm):
     def conjugate(self, theta: Array) -> float:
         return sum((term.conjugate(piece) for term, piece in self.pieces(theta)), 0.0)
 
+    def conjugate_near(self, theta: Array, shrink: float, z: Array) -> float:
+        pairs = zip(self.pieces(theta), self.pieces(z), strict=True)
+        return sum((term.conjugate_near(dual, shrink, piece) for (term, dual), (_, piece) in pairs), 0.0)
+
     def admitted(self, theta: Array) -> Array:
         return _column([term.admitted(piece) for term, piece in self.pieces(theta)]).reshape(self.shape)
 
@@ -94,8 +98,8 @@ class Stacked(DataTerm):
     def evened(self, steps: Array) -> Array:
         return _column([term.evened(own) for term, own in self.pieces(np.broadcast_to(steps, self.shape))])
 
-    def margins(self) -> tuple[Any, Any]:
-        rising, level = zip(*(term.margins() for term in self.terms), strict=True)
+    def margins(self, z: Array) -> tuple[Any, Any]:
+        rising, level = zip(*(term.margins(piece) for term, piece in self.pieces(z)), strict=True)
         return sp.block_diag(rising, format="csr"), sp.block_diag(level, format="csr")
 
     def write(self, program: Program, z: Rows) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 from ..arrays import Array
 from .jit import helper
 
-CLIPPED_RESIDUAL, LOGISTIC, SOFTMAX, EXPONENTIAL, SHORTFALL, CLASS_SHORTFALLS = range(6)
+CLIPPED_RESIDUAL, LOGISTIC, SOFTMAX, EXPONENTIAL, SHORTFALL, CLASS_SHORTFALLS, TWEEDIE, NEGATIVE_BINOMIAL = range(8)
 
 
 class RowGradient(NamedTuple):
     formula: int
-    limit: float = np.inf  # on a residual, or on an exponent
+    limit: float = np.inf  # on a residual or on an exponent; or Tweedie's power, or the negative binomial's theta
 
 
 @helper
@@ -47,8 +47,13 @@ def row_gradient(loss: RowGradient, z: Array, targets: Array, row: int, k: int) 
 @helper
 def _of_entry(loss: RowGradient, z: float, y: float) -> float:
     if loss.formula == LOGISTIC:
-        sign = 1 - 2 * y
-        return sign / (1 + np.exp(-sign * z))
+        odds = np.exp(-abs(z))
+        return ((1 - y) - y * odds if z > 0 else (1 - y) * odds - y) / (1 + odds)
+    if loss.formula == TWEEDIE:
+        return np.exp(min((2 - loss.limit) * z, 600.0)) - y * np.exp(min((1 - loss.limit) * z, 600.0))
+    if loss.formula == NEGATIVE_BINOMIAL:
+        mean = np.exp(min(z, 600.0))
+        return (mean - y) / (1 + mean / loss.limit)
     if loss.formula == EXPONENTIAL:
         return np.exp(min(z, loss.limit)) - y
     if loss.formula == SHORTFALL:

@@ -9,6 +9,8 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..storage.columns import Columns, cheapest, dense, pick_columns, weighted_gram
 
+_PANEL = 1 << 20  # entries that are made dense at a time
+
 
 def row_sums(values: Array) -> Array:
     """As a column."""
@@ -96,6 +98,17 @@ class ImplicitCurvature(Curvature):
         inverse = sp.diags_array(np.broadcast_to(1 / (1 / steps + self.diagonal), right.shape).ravel())
         matrix = LinearOperator(inverse.shape, apply, dtype=float)
         return cg(matrix, (right / steps).ravel(), rtol=1e-8, maxiter=500, M=inverse)[0].reshape(right.shape)
+
+
+class AcrossRows(ImplicitCurvature):
+    """Of one output, whose rows are coupled. `times` takes any number of columns."""
+
+    def on_entries(self, columns: Columns, rows: Array, outputs: Array) -> Array:
+        block, width = pick_columns(columns, rows), max(1, _PANEL // columns.shape[0])
+        hessian = np.empty((len(rows), len(rows)))
+        for start in range(0, len(rows), width):
+            hessian[:, start : start + width] = block.T @ self.times(dense(block[:, start : start + width]))
+        return (hessian + hessian.T) / 2
 
 
 class ContrastCurvature(ImplicitCurvature):

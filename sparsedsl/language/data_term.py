@@ -58,6 +58,10 @@ class DataTerm(ABC):
     def conjugate(self, theta: Array) -> float:
         """The supremum of <theta, z> - value(z)."""
 
+    def conjugate_near(self, theta: Array, shrink: float, z: Array) -> float:
+        """At least the conjugate of `shrink * theta`, for a theta that is near the gradient at z."""
+        return self.conjugate(shrink * theta)
+
     @abstractmethod
     def admitted(self, theta: Array) -> Array:
         """A dual point nearby that meets the conjugate's equalities and lies within its known limits."""
@@ -100,9 +104,9 @@ class DataTerm(ABC):
         """A guess at the constants, one an output, whose adding to z leaves the least value."""
         return np.zeros(self.shape[1])
 
-    def margins(self) -> tuple[Any, Any]:
+    def margins(self, z: Array) -> tuple[Any, Any]:
         """Two sparse matrices on the flat z. The value falls for ever along any move that raises some rows of the
-        first, lowers none, and leaves the second's as they are."""
+        first, lowers none, and leaves the second's as they are. z suggests the move."""
         size = self.shape[0] * self.shape[1]
         return sp.csr_array((0, size)), sp.eye_array(size, format="csr")
 
@@ -166,14 +170,10 @@ class RowSum(DataTerm):
     def compiled(self) -> Any:
         if self.formula is None or (formula := self.formula.formula) == CLASS_SHORTFALLS:
             return None
-        data: Array = np.zeros((3 + (formula == EXPONENTIAL), *self.shape[::-1]))
-        data[compiled.WEIGHT], data[compiled.TARGET] = self.weights.T, self.targets.T
-        data = data.reshape(len(data), -1)
-        if formula == EXPONENTIAL:
-            np.log(data[compiled.TARGET], out=data[compiled.LOG_TARGET], where=data[compiled.TARGET] > 0)
+        weights, targets = np.broadcast_to(self.weights, self.shape).T.ravel(), self.targets.T.ravel()
         if formula == SOFTMAX:
-            return compiled.Softmax(compiled.AcrossOutputs(), data)
-        return compiled.EntryLoss(compiled.Diagonal(), data, formula, float(self.formula.limit))
+            return compiled.Softmax(compiled.AcrossOutputs(), np.array([weights, targets, np.zeros(len(targets))]))
+        return compiled.entry_loss(self.formula, weights, targets)
 
     def _defines(self, method: str) -> bool:
         return getattr(self.loss, method, None) is not None
@@ -331,7 +331,7 @@ class RowSum(DataTerm):
             return 1.0
         return max(float((theta * inverse).max(initial=1.0)) for inverse in self._inverse_limits)
 
-    def margins(self) -> tuple[Any, Any]:
+    def margins(self, z: Array) -> tuple[Any, Any]:
         counts = np.broadcast_to(self.weights > 0, self.shape)
         entries = sp.eye_array(counts.size, format="csr")
         if not self.has_asymptotes:

@@ -20,6 +20,7 @@ from ..storage.design import Design
 from ..storage.labels import Labels, in_order, labels_of, leading, order_of, picked
 from ..storage.reading import as_design, as_finite, as_real
 from ..storage.tensors import is_on_device
+from ..structure.axis import Axis
 from . import formula
 from .claims import Claim, Claims, claims_of, firm_claims, followed, settle
 from .formula import SUM, TIGHT, Formula, Printable
@@ -173,11 +174,22 @@ class Expression(Printable):
                 return x._retitled(x._text)._knowing((), known)[np.asarray(key)]
             key = np.asarray(in_order(key, "The mask", rows=labels, reference=str(self)))
         try:
-            positions = np.asarray(self._positions[key])
+            positions = np.asarray(self._positions[self._by_position(key)])
         except (IndexError, TypeError, ValueError) as error:
             raise ModelError(f"Cannot index {self}, of shape {self._shape}: {error}.") from None
         text = ", ".join(map(_index_text, key if isinstance(key, tuple) else (key,)))
         return self._gathered(positions, self._suffixed(f"[{text}]", f"_{{{text}}}"))
+
+    def _by_position(self, key: Any) -> Any:
+        """Names and lists of names, along any axis, become positions."""
+        parts = list(key) if isinstance(key, tuple) else [key]
+        for axis, part in enumerate(parts[: self.ndim]):
+            names = [part] if isinstance(part, str) else part if isinstance(part, list) else []
+            if names and all(isinstance(name, str) for name in names):
+                labels = self._labels_on(axis)
+                found = Axis(self._shape[axis], None if labels is None else list(labels)).required(names, str(self))
+                parts[axis] = found[0] if isinstance(part, str) else found
+        return tuple(parts) if isinstance(key, tuple) else parts[0]
 
     def __iter__(self) -> Iterator["Expression"]:
         if not self._shape:
@@ -328,6 +340,7 @@ class Variable(Expression):
 
     # A short-form loss sets this, and the labels, on its own coefficients.
     _scale: Array | None = None
+    _unpenalized: Array | None = None  # flags for the rows that penalties with no expression leave alone
     _is_symmetric = _is_precision = False  # penalties with no expression leave out the diagonal of the latter
 
     def __init__(self, shape: int | Sequence[int], name: str | None = None, *, symmetric: bool = False) -> None:

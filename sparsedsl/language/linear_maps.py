@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..size_limits import check_size
 from ..storage.columns import dense
 from ..storage.design import Design
-from ..structure.stencils import Stencil
+from ..structure.stencils import LazyMatrix
 
 Entries = tuple[Array, Array, Array]  # a sparse matrix's rows, columns and values
 _MOST_DENSE = 10_000_000  # entries
@@ -71,7 +71,7 @@ class Mix:
 class Stencilled(Mix):
     """Its matrix is made only if it is asked for."""
 
-    def __init__(self, stencil: Stencil) -> None:
+    def __init__(self, stencil: LazyMatrix) -> None:
         self.stencil = stencil
 
     @property

@@ -2,17 +2,19 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from ..arrays import EPS, Array, Shape, read_only
-from ..errors import ModelError, plain
+from ..errors import ModelError, needing, plain, some
 from ..storage.columns import are_constant
 from ..storage.design import Design, Ones
 from ..storage.labels import Labels, aligned, column_labels, in_order, leading, row_index
-from ..storage.reading import as_design, as_finite
+from ..storage.reading import as_design, as_finite, as_plain
+from ..structure.axis import Axis
+from ..structure.builders import factors_of
 from . import formula
 from .data_term import DataTerm, RowSum
 from .expressions import Expression, Variable, as_expression, constant_expression, matched, multiplied
@@ -29,7 +31,8 @@ class Loss(Term):
 
     `X` is a data matrix, None for the identity, or an affine expression that is z itself. `sample_weight` has one
     non-negative weight a row, and the intercept is unpenalised. `standardize` lets penalties see `scale * coef`;
-    `reduction` is "mean" or "sum"; and groups may refer to X's columns by `feature_names`.
+    `reduction` is "mean" or "sum"; and groups may refer to X's columns by `feature_names`. Penalties with no
+    expression leave the columns in `unpenalized` alone.
 
     A subclass defines `value(z, y)`, entry by entry on n x k arrays, and may add:
 
@@ -56,6 +59,9 @@ class Loss(Term):
     has_asymptotes = False
     """True if `value` falls for ever towards each limit of `slopes` that is 0, so that there may be no minimiser."""
 
+    has_dispersion = False
+    """True if `value` is half a deviance whose dispersion is unknown, so that AIC and BIC must estimate it."""
+
     couples_outputs = False
     """True if `value` and `conjugate` give one number a row, and do not change when a row of z is shifted.
 
@@ -73,6 +79,10 @@ class Loss(Term):
     _row_labels: Labels = None
     _output_labels: Labels = None
     _y: Expression | None = None  # where parameters stand for it
+    _responses: tuple[str, ...] = ("y",)  # the left side of its formula
+    _encoding: dict[str, Any] | None = None  # how a formula has read the table
+    _stand_ins: Sequence[float] = (0.0, 1.0)  # for their values, until they have some
+    _trials: Array | None = None  # how many observations each row stands for. The sample weights hold them too
 
     def __init__(
         self,
@@ -85,13 +95,14 @@ class Loss(Term):
         standardize: bool = False,
         reduction: str | None = None,
         feature_names: Sequence[str] | None = None,
+        unpenalized: Any = None,
     ) -> None:
         if type(self).value is Loss.value:
             raise ModelError(f"{type(self).__name__} must define value(self, z, y).")
         if isinstance(y, Expression):
             if not y._is_data:
                 raise ModelError("The prediction comes first, then the data: write Loss(X @ w, y).")
-            self._y, y = y, y._data_value({}, [0.0, 1.0])  # any loss takes these
+            self._y, y = y, y._data_value({}, self._stand_ins)
         shift, offset = (as_expression(offset), None) if isinstance(offset, Expression | Scalar) else (None, offset)
         if not isinstance(reduction, str | None) or reduction not in (None, "mean", "sum"):
             raise ModelError(f"reduction is 'mean' or 'sum', not {reduction!r}.")
@@ -122,11 +133,47 @@ class Loss(Term):
         else:
             design = as_design(X, weights=sample_weights(self) if standardize else None)
             z = self._short(design, shape, intercept, feature_names, outputs)
+        if unpenalized is not None:
+            self.coef._unpenalized = _unpenalized_rows(unpenalized, self.coef)
         self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
         if shift is not None:
             if not shift._is_data:
                 raise ModelError("offset is data. To add a variable, write the prediction out: Loss(X @ w + b, y).")
             self._z = z + shift.reshape(as_offset(np.zeros(shift.shape), shape).shape)
+
+    @classmethod
+    def from_formula(cls, formula: str, table: Any, *, context: Mapping[str, Any] | None = None, **options: Any) -> Self:
+        """The loss of a formula such as "y ~ bs(age, df=5) + site * diet" on a pandas, Polars or Arrow table.
+
+        Factors keep all their levels, and `standardize` defaults to True. An option with one value a row may be a
+        column's name, or an expression such as "log(exposure)". `unpenalized` may list terms. `context` has any
+        further names that the formula uses. A formula is Python code, so take none from someone you do not trust.
+        """
+        with needing("formulas"):
+            from ..storage.model_frame import as_one, model_frame
+        if "feature_names" in options:
+            raise ModelError("A formula names its columns itself. Leave feature_names out.")
+        X, responses, has_intercept, options, record = model_frame(formula, table, options, context or {})
+        if len(responses) != len(cls._responses) and not (len(cls._responses) == 1 and responses):
+            wanted = f"{' + '.join(cls._responses)} ~ a + b".strip()
+            raise ModelError(f"{cls.__name__} takes a formula such as {wanted!r}, not {formula!r}.")
+        terms = record["X"]["names"]
+        defaults: dict[str, Any] = {"feature_names": [name for own in terms.values() for name in own]}
+        defaults |= {"standardize": True} if cls._responses else {}
+        defaults |= {"intercept": False} if cls._responses and not has_intercept else {}
+        if options.get("unpenalized") is not None:
+            options["unpenalized"] = [c for key in _listed(options["unpenalized"]) for c in _columns_of(key, terms)]
+        given = [as_one(responses)] if len(cls._responses) == 1 else [values for _, values in responses]
+        loss = cls(X, *given, **defaults | options)
+        loss._encoding = record
+        return loss
+
+    @property
+    def terms(self) -> dict[str, list[str]]:
+        """Each term of the formula, with the names of its columns. It serves as `groups`."""
+        if self._encoding is None:
+            raise ModelError(f"Only a loss from {type(self).__name__}.from_formula has terms. List the groups yourself.")
+        return {term: list(names) for term, names in self._encoding["X"]["names"].items()}
 
     def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
         """The inputs that have one row a sample, y first, in X's order."""
@@ -244,7 +291,7 @@ class Loss(Term):
     def _without_data(self) -> "Loss":
         """The formulas alone, which are small enough to send to a worker."""
         twin = copy.copy(self)
-        labels = "_labels", "_row_labels", "_output_labels"
+        labels = "_labels", "_row_labels", "_output_labels", "_trials", "_encoding"
         for name in ("_z", "_y", "_coef", "_intercept", "_targets", "_sample_weight", "_mask", "_data_term", *labels):
             vars(twin).pop(name, None)
         return twin
@@ -273,6 +320,34 @@ class Loss(Term):
             row = formula.fill(*self.notation, z=z.bracketed(TIGHT))
         word = ("weighted_" if self._sample_weight is not None else "") + ("mean" if self._is_mean else "sum")
         return formula.fill("<f>(<x>)", r"<f>\left[<x>\right]", PRODUCT, f=formula.name(word), x=row)
+
+
+def _listed(keys: Any) -> list[Any]:
+    keys = as_plain(keys, "unpenalized")
+    return [plain(key) for key in keys] if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+
+
+def _columns_of(key: Any, terms: Mapping[str, list[str]]) -> list[Any]:
+    """Of a term, whatever its spaces and the order of its factors. Any other key stands for itself."""
+
+    def spelling(term: str) -> frozenset[str]:
+        return factors_of("".join(term.split()))
+
+    if not isinstance(key, str) or key in terms or any(key in names for names in terms.values()):
+        return terms.get(key, [key])
+    for term, names in terms.items():
+        if spelling(term) == spelling(key):
+            return names
+    raise ModelError(f"unpenalized has {key!r}, which is no term or column. The terms are {some(terms, 10)}.")
+
+
+def _unpenalized_rows(keys: Any, coef: Variable) -> Array | None:
+    keys, labels = _listed(keys), coef._labels_on(0)
+    flags = np.zeros(coef.shape[:1] or 1, bool)
+    if len(keys) == len(flags) and all(isinstance(key, bool) for key in keys):
+        keys = np.flatnonzero(keys).tolist()
+    flags[Axis(len(flags), None if labels is None else list(labels)).required(keys, "unpenalized")] = True
+    return read_only(flags) if flags.any() else None
 
 
 def as_offset(offset: Any, shape: Shape) -> Array:
@@ -315,6 +390,11 @@ def checked_weights(weights: Any, rows: int) -> Array | None:
 
 def sample_weights(loss: Loss) -> Array:
     return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
+
+
+def observations(loss: Loss) -> Array:
+    """How many each row stands for: 0 if it has no weight."""
+    return (sample_weights(loss) > 0) * (1.0 if loss._trials is None else loss._trials)
 
 
 def column_scales(design: Design, weights: Array) -> Array:

@@ -55,6 +55,10 @@ def one_hot(classes: Array, codes: Array) -> Array:
     return (codes.reshape(-1, 1) == np.arange(len(classes))).astype(float)
 
 
+def sigmoid(z: Array) -> Array:
+    return 1 / (1 + np.exp(np.minimum(-z, 700)))
+
+
 def negative_entropy(p: Array) -> Array:
     """p log p, and inf where p is negative by more than rounding."""
     positive = np.maximum(p, 1e-300)

@@ -1,5 +1,6 @@
 """Logistic regression."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,25 +8,56 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError, some
 from ..kernels.row_gradients import LOGISTIC, RowGradient
-from ..language.loss import Loss
-from .labels import negative_entropy, proportions, read_labels
+from ..language.loss import Loss, checked_weights
+from ..storage.reading import as_array, as_finite
+from .labels import negative_entropy, proportions, read_labels, sigmoid
 
 
-def _sigmoid(z: Array) -> Array:
-    return 1 / (1 + np.exp(np.minimum(-z, 700)))
+def _whole_numbers(data: Any, what: str) -> Array:
+    values = as_finite(data, what)
+    if len(wrong := values[(values < 0) | (np.abs(values - values.round()) > 1e-6)]):
+        raise ModelError(
+            f"With trials, {what} holds counts, but it has {some(wrong, 1)}. For proportions, leave trials out and "
+            "pass them as sample_weight."
+        )
+    return values.round()
 
 
 class LogisticLoss(Loss):
     """log(1 + e^z) - y z, for two labels, of which the greater is y = 1. A 2-D y is one task a column.
 
-    y may also hold proportions, from 0 to 1, with the counts of trials as `sample_weight`. The classes are 0 and 1.
+    With `trials`, y counts the successes, each row counts as its trials written out, and a fit predicts a probability.
+    Without, y may hold proportions from 0 to 1, and the classes are then 0 and 1.
     """
 
     is_nonnegative = has_asymptotes = True
     notation = "log(1 + exp(<z>)) - y * <z>", r"\log\left(1 + e^{<z>}\right) - y <z>"
     _has_proportions = False
 
+    def __init__(self, X: Any, y: Any, *, trials: Any = None, **options: Any) -> None:
+        if trials is not None:
+            self._trials = trials
+        super().__init__(X, y, **options)
+
+    def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
+        y, weights, offset, trials = super()._aligned(X, inputs | {"trials": self._trials})
+        if trials is None:
+            return y, weights, offset
+        trials, rows = _whole_numbers(trials, "trials"), len(np.atleast_1d(as_array(y, "y")))
+        if trials.shape not in ((), (rows,), (rows, 1)) or not trials.any():
+            raise ModelError(f"trials must give one count to each of the {rows:,} rows, and some must be positive.")
+        self._trials, weights = np.broadcast_to(trials.ravel(), rows).copy(), checked_weights(weights, rows)
+        return y, self._trials * (1.0 if weights is None else weights), offset
+
     def encode(self, y: Any) -> Array:
+        if self._trials is not None:
+            successes, self._has_proportions = _whole_numbers(y, "y").T, True
+            if (is_over := successes > self._trials).any():
+                raise ModelError(
+                    f"y has more successes than there are trials in row {np.argwhere(is_over)[0, -1]}. "
+                    "The trials are the successes and the failures together."
+                )
+            return (successes / np.maximum(self._trials, 1)).T
         if (shares := proportions(y)) is not None:
             self.classes, self._has_proportions = np.arange(2), True
             return shares
@@ -44,12 +76,12 @@ class LogisticLoss(Loss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         if self._has_proportions:
-            return (1 - y) * _sigmoid(z) - y * _sigmoid(-z)
+            return (1 - y) * sigmoid(z) - y * sigmoid(-z)
         sign = 1 - 2 * y
-        return sign * _sigmoid(sign * z)
+        return sign * sigmoid(sign * z)
 
-    def _row_gradient(self) -> RowGradient | None:
-        return None if self._has_proportions else RowGradient(LOGISTIC)
+    def _row_gradient(self) -> RowGradient:
+        return RowGradient(LOGISTIC)
 
     def curvature(self, z: Array, y: Array) -> Array:
         odds = np.exp(-np.abs(z))
@@ -70,8 +102,8 @@ class LogisticLoss(Loss):
 
     @staticmethod
     def predict(z: Array, classes: Any) -> Array:
-        return classes[(z > 0).astype(int)]
+        return sigmoid(z) if classes is None else classes[(z > 0).astype(int)]
 
     @staticmethod
     def predict_proba(z: Array) -> Array:
-        return np.stack([_sigmoid(-z), _sigmoid(z)], axis=-1)
+        return np.stack([sigmoid(-z), sigmoid(z)], axis=-1)

@@ -1,5 +1,6 @@
-"""Cox's partial likelihood as solvers see it. Risk sets are nested, so every sum over them is cumulative."""
+"""Cox's partial likelihood as solvers see it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,188 +9,151 @@ import scipy.sparse as sp
 
 from ..arrays import Array, inner
 from ..atoms.base import Conic
-from ..kernels.path import losses as compiled
-from ..kernels.recurrence import discounted_sums
-from ..language.curvature import Curvature, ImplicitCurvature
-from ..language.data_term import DataTerm
-from ..storage.columns import Columns, dense, pick_columns
+from ..kernels.path import cox
+from ..language.curvature import AcrossRows, Curvature
+from ..language.profiled import ProfiledTerm
+from .risk_sets import Risks, RiskSets
 
-_PANEL = 1 << 20  # entries
 _ROUNDING = 1e-13  # of a sum over all rows, relative to the events' weight
 
 
-class RiskSets:
-    """`order` lists the rows that are ever at risk, latest first, so that risk set t is its rows up to `ends[t]`.
+class PartialLikelihood(ProfiledTerm):
+    """`strata` are their labels, or None."""
 
-    `weights`, `events` and `first_set` follow that order. `totals` is the weight of each set's own events.
-    """
+    name = "CoxLoss"
 
-    def __init__(self, times: Array, events: Array, weights: Array) -> None:
-        self.rows, self.total_weight = len(times), float(weights.sum())
-        moments = np.unique(-times[events & (weights > 0)])
-        counted = np.flatnonzero((weights > 0) & (-times <= moments.max(initial=-np.inf)))
-        self.order = counted[np.argsort(-times[counted], kind="stable")]
-        self.first_set = np.searchsorted(moments, -times[self.order])
-        self.ends = np.cumsum(np.bincount(self.first_set)) - 1
-        self.weights = weights[self.order, None]
-        self.events = self.weights * events[self.order, None]
-        self.totals = np.bincount(self.first_set, self.events[:, 0])[:, None]
-
-    def at(self, z: Array) -> "Risks":
-        return Risks(self, z[self.order])
-
-    def scattered(self, values: Array) -> Array:
-        """From `order` to the data's rows."""
-        out = np.zeros((self.rows, values.shape[1]))
-        out[self.order] = values
-        return out
-
-
-class Risks:
-    """Each row's share in each risk set. Sums are in units of the greatest e^z so far, so no z is too large."""
-
-    def __init__(self, sets: RiskSets, z: Array) -> None:
-        self.sets, self.z, self.top = sets, z, np.maximum.accumulate(z)
-        self.risks, self.decay = sets.weights * np.exp(z - self.top), np.exp(-np.diff(self.top[:, 0]))
-        self.sizes = self._sums(self.risks.copy())
-
-    def _sums(self, values: Array) -> Array:
-        discounted_sums(self.decay, values, False)
-        return values[self.sets.ends]
-
-    def surprises(self) -> Array:
-        """The loss that each row has if it is an event."""
-        own = self.sets.first_set
-        return np.log(self.sizes)[own] + (self.top[self.sets.ends[own]] - self.z)
-
-    def means(self, values: Array) -> Array:
-        """Over each risk set, by the rows' shares."""
-        return self._sums(np.ascontiguousarray(self.risks * values)) / self.sizes
-
-    def shared_out(self, amounts: Array) -> Array:
-        """What each row gets when each risk set shares out its amount."""
-        values = np.zeros((len(self.z), amounts.shape[1]))
-        values[self.sets.ends] = amounts / self.sizes
-        discounted_sums(self.decay, values, True)
-        return self.risks * values
-
-
-class PartialLikelihood(DataTerm):
-    name, has_asymptotes, ignores_shifts = "CoxLoss", True, True
-
-    def __init__(self, sets: RiskSets, factor: float) -> None:
-        self.sets, self.factor, self.shape = sets, factor, (sets.rows, 1)
-        self.floor = factor * _entropy(sets.totals)  # where each set's own events take all its risk
+    def __init__(self, sets: RiskSets, factor: float, strata: Sequence[Any] | None = None) -> None:
+        self.sets, self.factor, self.strata, self.shape = sets, factor, strata, (len(sets.weights), 1)
+        # Where each draw's own events take all its risk.
+        self.floor = factor * inner(sets.amounts[:, 0], np.log(sets.shares * sets.deaths[sets.slot_of_draws]))
 
     @cached_property
     def rows_in_use(self) -> Array | None:
-        sets = self.sets
-        return None if len(sets.order) == sets.rows else sets.scattered(sets.weights)[:, 0] > 0
-
-    def has(self, method: str) -> bool:
-        return method in ("gradient", "curvature", "prox", "conjugate", "to_cvxpy")
+        return None if len(self.sets.used) == self.shape[0] else self.sets.weights > 0
 
     def scaled(self, factor: float) -> "PartialLikelihood":
-        return PartialLikelihood(self.sets, factor * self.factor)
+        return PartialLikelihood(self.sets, factor * self.factor, self.strata)
 
     def compiled(self) -> Any:
-        sets, data, deaths = self.sets, np.zeros((3, self.sets.rows)), np.zeros(len(self.sets.order))
-        data[compiled.WEIGHT, sets.order], deaths[sets.ends] = sets.weights[:, 0], self.factor * sets.totals[:, 0]
-        data[compiled.TARGET, sets.order] = self.factor * sets.events[:, 0]
-        return compiled.Cox(compiled.RiskSets(sets.order.astype(np.uint64), deaths), data)
+        sets, count = self.sets, len(self.sets.draws)
+        ends = (own.astype(np.uint32) for own in (sets.firsts, sets.stops))
+        scratch = np.zeros((4, count)), np.zeros((2, 3, count))
+        slots = cox.Slots(*ends, sets.draws, self.factor * sets.deaths, sets.has_entry, *scratch)  # type: ignore[call-arg, arg-type]
+        return cox.Cox(slots, np.array([sets.weights, self.factor * sets.events, np.zeros(self.shape[0])]))
 
     def value(self, z: Array) -> float:
         return self.factor * inner(self.sets.events, self.sets.at(z).surprises())
 
     def gradient(self, z: Array) -> Array:
         sets = self.sets
-        return sets.scattered(self.factor * (sets.at(z).shared_out(sets.totals) - sets.events))
+        return self.factor * (sets.at(z).shared_out(sets.amounts) - sets.events[:, None])
 
     def curvature(self, z: Array) -> Curvature:
-        return _RiskCurvature(self.sets.at(z), self.factor * self.sets.totals)
+        return _RiskCurvature(self.sets.at(z), self.factor * self.sets.amounts)
 
     def _surplus(self, u: Array) -> Array:
-        """What each risk set's rows owe to the larger sets. The largest owes nothing."""
-        return np.cumsum(u, axis=0)[self.sets.ends]
+        """What each of nested risk sets' rows owe to the larger sets, by slot. A stratum's largest owes nothing."""
+        return np.cumsum(np.bincount(self.sets.firsts, u, len(self.sets.draws)))
+
+    @cached_property
+    def _is_inner(self) -> Array:
+        """Flags for the slots that have a larger risk set."""
+        return (self.sets.draws > 0) & (np.roll(self.sets.draws, -1) > 0)
+
+    def conjugate_near(self, theta: Array, shrink: float, z: Array) -> float:
+        return self.conjugate(shrink * theta) if self.sets.are_nested else super().conjugate_near(theta, shrink, z)
 
     def conjugate(self, theta: Array) -> float:
         """The least relative entropy of a sharing-out of the events that gives each row `theta + events`.
 
-        From the smallest risk set up, each one draws its events in proportion from the pool that its rows have left.
+        From the smallest of nested risk sets up, each draws its events in proportion from the pool that is left.
         """
-        sets = self.sets
-        if np.count_nonzero(theta) > np.count_nonzero(own := theta[sets.order]):
+        sets, theta_, rows = self.sets, theta[:, 0], self.sets.used
+        if not (sets.are_nested and self.factor and len(rows)):
+            return super().conjugate(theta)
+        expected, surplus = (theta_ / self.factor + sets.events)[rows], self._surplus(theta_ / self.factor)
+        slack, is_inner = _ROUNDING * sets.deaths.sum(), self._is_inner
+        if theta_[sets.weights == 0].any() or (expected < -_ROUNDING * sets.weights[rows]).any():
             return np.inf
-        if not self.factor or not len(own):
-            return np.inf if own.any() else 0.0
-        expected, surplus = own / self.factor + sets.events, self._surplus(own / self.factor)
-        slack = _ROUNDING * sets.totals.sum()
-        if (expected < -_ROUNDING * sets.weights).any() or surplus.min() < -slack or surplus[-1, 0] > slack:
+        if surplus.min() < -slack or surplus[~is_inner].max() > slack:
             return np.inf
-        surplus, totals = np.maximum(surplus[:-1], 0), sets.totals
-        pools = totals + np.r_[surplus, [[0.0]]]
+        surplus, deaths = (np.maximum(surplus, 0) * is_inner)[sets.draws > 0], sets.deaths[sets.draws > 0]
         # surplus log surplus - pool log pool, without the cancellation of two large numbers
-        draws = inner(totals, np.log(pools)) + inner(surplus, np.log1p(totals[:-1] / np.maximum(surplus, 1e-100)))
-        return self.factor * (_entropy(expected) - inner(expected, np.log(sets.weights)) - draws)
+        draws = inner(deaths, np.log(deaths + surplus)) + inner(surplus, np.log1p(deaths / np.maximum(surplus, 1e-100)))
+        shares = np.log(np.maximum(expected, 1e-300) / sets.weights[rows])
+        return self.factor * (inner(np.maximum(expected, 0), shares) - draws)
 
     def admitted(self, theta: Array) -> Array:
         sets = self.sets
-        if not self.factor or not len(sets.order):
+        if not self.factor or not len(sets.used):
             return np.zeros(self.shape)
-        expected = np.maximum(theta[sets.order] / self.factor + sets.events, 1e-100 * sets.weights)
-        u = expected * (sets.totals.sum() / expected.sum()) - sets.events
-        debts = np.maximum(-self._surplus(u)[:-1], 0)
-        if debts.any():  # move towards the gradient at zero, which has a surplus in every set
-            inside = sets.at(np.zeros(self.shape)).shared_out(sets.totals) - sets.events
-            u += (debts / (debts + self._surplus(inside)[:-1])).max() * (inside - u)
-        return sets.scattered(self.factor * u)
+        expected = np.maximum(theta[:, 0] / self.factor + sets.events, 1e-100 * sets.weights) * (sets.weights > 0)
+        deaths, totals = (np.bincount(sets.components, own) for own in (sets.events, expected))
+        u = expected * (deaths / np.where(totals > 0, totals, 1.0))[sets.components] - sets.events
+        if sets.are_nested and (debts := np.maximum(-self._surplus(u)[self._is_inner], 0)).any():
+            inside = self.gradient(np.zeros(self.shape))[:, 0] / self.factor  # it has a surplus in every set
+            u += (debts / (debts + self._surplus(inside)[self._is_inner])).max() * (inside - u)
+        return self.factor * u[:, None]
 
-    def margins(self) -> tuple[Any, Any]:
-        """One event of each risk set must keep level with its ties, and ahead of the set's other rows."""
-        sets, entries = self.sets, sp.eye_array(self.sets.rows, format="csr")
+    def margins(self, z: Array) -> tuple[Any, Any]:
+        """One event of each slot must keep level with its ties, and ahead of the other rows at risk.
+
+        It need only lead the rows that join there, and the last slot's leader; that one stays level if it has left.
+        """
+        sets, entries = self.sets, sp.eye_array(self.shape[0], format="csr")
         if not self.factor:
             return entries[:0], entries[:0]
-        is_event, leaders = sets.events[:, 0] > 0, np.zeros(len(sets.ends), np.int64)
-        leaders[sets.first_set[is_event]] = sets.order[is_event]
-        leads = entries[leaders[sets.first_set]] - entries[sets.order]
-        rising = sp.vstack([leads[~is_event], entries[leaders[1:]] - entries[leaders[:-1]]], format="csr")
-        return rising, leads[is_event]
+        slots, rows, leaders = np.flatnonzero(sets.draws > 0), sets.used, np.zeros(len(sets.draws), np.int64)
+        is_event = sets.events[rows] > 0
+        leaders[sets.firsts[rows[is_event]]] = rows[is_event]
+        leads = entries[leaders[slots[slots.searchsorted(sets.firsts[rows])]]] - entries[rows]
+        last, own, components = leaders[slots[:-1]], leaders[slots[1:]], sets.components
+        links, is_linked, stays = entries[own] - entries[last], components[own] == components[last], sets.stops[last] > slots[1:]
+        rising, level = [leads[~is_event], links[stays]], [leads[is_event], links[is_linked & ~stays]]
+        return sp.vstack(rising, format="csr"), sp.vstack(level, format="csr")
+
+    def nuisance(self, z: Array) -> dict[str, Any]:
+        """The logarithm of Breslow's cumulative hazard after each event, stratum by stratum and in the order of time."""
+        sets, risks = self.sets, self.sets.at(z)
+        is_whole = sets.shares == 1
+        slots = sets.slot_of_draws[is_whole]
+        strata, places = divmod(sets.moments[slots], sets.timeline.period)
+        steps, order = np.log(sets.deaths[slots] / risks.sizes[is_whole, 0]) - risks.tops[is_whole], np.lexsort((-places, strata))
+        starts = strata.searchsorted(np.arange(1 + (1 if self.strata is None else len(self.strata))))
+        logs = np.concatenate([np.logaddexp.accumulate(own) for own in np.split(steps[order], starts[1:-1])])
+        return {"strata": self.strata, "starts": starts, "times": sets.timeline.times[places[order]], "log_hazards": logs}
 
     def to_cvxpy(self, z: Any) -> Conic:
-        """One exponential cone a row and one a risk set: each set's log size bounds its new rows and the set before."""
+        """One exponential cone a link: each node's log size bounds those of its sources."""
         import cvxpy as cp
 
-        sets, count = self.sets, len(self.sets.ends)
-        if not self.factor or not count:
+        sets, (n, _), network = self.sets, self.shape, self.sets.network
+        if not self.factor or not len(sets.amounts):
             return 0, []
-        sizes, z = cp.Variable(count), z[sets.order]
-        joins = sp.csr_array((np.ones(z.size), (sets.first_set, np.arange(z.size))))
-        shares = joins @ cp.exp(z + np.log(sets.weights[:, 0]) - sizes[sets.first_set])
-        if count > 1:
-            shares += sp.eye_array(count, count - 1, k=-1) @ cp.exp(sizes[:-1] - sizes[1:])
-        return self.factor * (sets.totals[:, 0] @ sizes - sets.events[:, 0] @ z), [shares <= 1]
+        counts, alias = np.bincount(network.targets, minlength=network.nodes), np.arange(network.nodes)
+        is_copy = (counts[network.targets] == 1) & (network.factors == 1)
+        alias[network.targets[is_copy]] = network.sources[is_copy]
+        while (alias != alias[alias]).any():
+            alias = alias[alias]
+        sums, targets = np.unique(network.targets[~is_copy], return_inverse=True)
+        places = np.r_[np.arange(n), n + sums.searchsorted(np.arange(n, network.nodes))][alias]
+        sizes, constraints = z + np.log(np.where(sets.weights > 0, sets.weights, 1.0)), []
+        if len(sums):
+            sizes = cp.hstack([sizes, cp.Variable(len(sums))])
+            adding = sp.csr_array((network.factors[~is_copy], (targets, np.arange(len(targets)))))
+            constraints = [adding @ cp.exp(sizes[places[network.sources[~is_copy]]] - sizes[n + targets]) <= 1]
+        return self.factor * (sets.amounts[:, 0] @ sizes[places[-len(sets.amounts) :]] - sets.events @ z), constraints
 
 
-def _entropy(amounts: Array) -> float:
-    """The sum of a log a."""
-    return inner(np.maximum(amounts, 0), np.log(np.maximum(amounts, 1e-300)))
+class _RiskCurvature(AcrossRows):
+    """The sum of the draws' covariances, each times its amount."""
 
-
-class _RiskCurvature(ImplicitCurvature):
-    """The sum of the risk sets' covariances, each times its events. `times` takes any number of columns."""
-
-    def __init__(self, risks: Risks, totals: Array) -> None:
-        self.risks, self.totals, self.expected = risks, totals, risks.shared_out(totals)
-        super().__init__(risks.sets.scattered(self.expected))
+    def __init__(self, risks: Risks, amounts: Array) -> None:
+        self.risks, self.amounts = risks, amounts
+        super().__init__(risks.shared_out(amounts))
 
     def times(self, change: Array) -> Array:
-        risks, change = self.risks, change[self.risks.sets.order]
-        change = change - change[-1:]  # a constant has no effect, and should leave no rounding error
-        return risks.sets.scattered(self.expected * change - risks.shared_out(self.totals * risks.means(change)))
-
-    def on_entries(self, columns: Columns, rows: Array, outputs: Array) -> Array:
-        block, width = pick_columns(columns, rows), max(1, _PANEL // columns.shape[0])
-        hessian = np.empty((len(rows), len(rows)))
-        for start in range(0, len(rows), width):
-            hessian[:, start : start + width] = block.T @ self.times(dense(block[:, start : start + width]))
-        return (hessian + hessian.T) / 2
+        risks, used = self.risks, self.risks.sets.used
+        # A constant has no effect, and should leave no rounding error.
+        change = np.where(risks.sets.weights[:, None] > 0, change - change[used[-1] if len(used) else 0], 0.0)
+        return self.diagonal * change - risks.shared_out(self.amounts * risks.means(change))

@@ -11,16 +11,10 @@ from ..kernels.row_gradients import EXPONENTIAL, RowGradient
 from ..language.loss import Loss
 from ..options import checked_choice
 from ..storage.reading import as_finite
+from .amounts import LARGEST_LOG, capped_exp, log_or_zero, log_weighted, read_amounts
 from .kinks import ROUNDING, within
 
-# Derivatives stop growing here, so that their sums stay finite. The value does not.
-_LARGEST_LOG = 600.0
 _BELOW_ZERO = 1e-10  # of the largest count: how far rounding may take a mean that is held at 0
-
-
-def _log(y: Array) -> Array:
-    """0 for a count of 0."""
-    return np.log(np.where(y > 0, y, 1.0))
 
 
 class PoissonLoss(Loss):
@@ -42,17 +36,11 @@ class PoissonLoss(Loss):
         super().__init__(X, y, **options)
 
     def encode(self, y: Any) -> Array:
-        counts = as_finite(y, "y")
-        for place in np.argwhere(np.atleast_1d(counts) < 0)[:1]:
-            raise ModelError(
-                f"PoissonLoss needs counts, but y holds {np.atleast_1d(counts)[tuple(place)]:g} in row {place[0]}. "
-                "Pass the counts themselves, not centred or logged ones."
-            )
-        return counts
+        return read_amounts(y, "PoissonLoss")
 
     # The value and the conjugate go through the ratio of the mean to the count, so that huge counts lose no digits.
     def value(self, z: Array, y: Array) -> Array:
-        ratio = z - _log(y)
+        ratio = z - log_or_zero(y)
         near = np.minimum(ratio, 1.0)
         with np.errstate(over="ignore"):
             return np.where((y > 0) & (ratio < 1), y * (np.expm1(near) - near), np.exp(z) - y * (1 + ratio))
@@ -61,10 +49,10 @@ class PoissonLoss(Loss):
         return self.curvature(z, y) - y
 
     def _row_gradient(self) -> RowGradient:
-        return RowGradient(EXPONENTIAL, _LARGEST_LOG)
+        return RowGradient(EXPONENTIAL, LARGEST_LOG)
 
     def curvature(self, z: Array, y: Array) -> Array:
-        return np.exp(np.minimum(z, _LARGEST_LOG))
+        return capped_exp(z)
 
     def prox(self, v: Array, step: Array, y: Array) -> Array:
         from scipy.special import wrightomega
@@ -78,18 +66,16 @@ class PoissonLoss(Loss):
 
     def conjugate(self, u: Array, y: Array) -> Array:
         mean, near = u + y, np.abs(u) < y / 2
-        ratio = np.where(near, np.log1p(u * near / np.where(near, y, 1.0)), _log(mean) - _log(y))
-        return np.where(mean < -ROUNDING * y, np.inf, u * _log(y) + (mean * ratio - u))
+        ratio = np.where(near, np.log1p(u * near / np.where(near, y, 1.0)), log_or_zero(mean) - log_or_zero(y))
+        return np.where(mean < -ROUNDING * y, np.inf, u * log_or_zero(y) + (mean * ratio - u))
 
     def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
-        z = np.where(weights > 0, z, -np.inf)
-        top = z.max(axis=0)
-        return _log((weights * y).sum(axis=0) / (weights * np.exp(z - top)).sum(axis=0)) - top
+        return log_weighted(weights * y, 0.0 * z) - log_weighted(weights, z)
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp
 
-        ratio = z - _log(y)  # near 0 in a good fit, where the cone is well scaled
+        ratio = z - log_or_zero(y)  # near 0 in a good fit, where the cone is well scaled
         return cp.multiply(np.where(y > 0, y, 1.0), cp.exp(ratio)) - cp.multiply(y, ratio + 1)
 
     @staticmethod

@@ -26,7 +26,7 @@ class PrecisionLoss(Loss):
     lasso. `T` may instead be any square affine expression, such as a sparse matrix less one of low rank.
     """
 
-    _predicts_rows = False
+    _predicts_rows, _responses = False, ()
     _covariance: Array | None = None  # where it was given, and there are no rows
 
     def __init__(

@@ -14,7 +14,7 @@ from ..language.penalty import Penalty, refuse_expression
 from ..options import is_position
 from ..structure.axis import Domain, axis_of
 from ..structure.graphs import read_graph
-from ..structure.groups import read_groups
+from ..structure.groups import matched, read_groups
 
 
 class L0(Penalty):
@@ -42,7 +42,7 @@ class GroupL0(Penalty):
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         axis = axis_of(domain, 0, "GroupL0")
-        groups = self._groups.match(axis, False)
+        groups = matched(self._groups, axis, False)
         weights = np.ones(len(groups.sets))
         norms = GroupNorms(groups.sets, weights, axis=0, joint=True, names=groups.names, order=groups.source)
         return [GroupCount(norms, axis.size)]

@@ -16,7 +16,7 @@ from ..language.linear_maps import Gather
 from ..language.penalty import Penalty, refuse_expression
 from ..options import checked_choice
 from ..structure.axis import Domain, axis_of
-from ..structure.groups import read_groups
+from ..structure.groups import matched, read_groups
 from .options import checked_axis
 
 
@@ -39,7 +39,7 @@ class ExclusiveLasso(Penalty):
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         axis = axis_of(domain, self._axis, "ExclusiveLasso")
-        groups = self._groups.match(axis, self._drop)
+        groups = matched(self._groups, axis, self._drop)
         if not len(groups.sets):
             return []
         sets = groups.sets.in_full()

@@ -12,7 +12,7 @@ from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
 from ..options import checked_choice
 from ..structure.axis import Domain, axis_of
-from ..structure.groups import read_groups
+from ..structure.groups import matched, read_groups
 from ..structure.weights import GroupWeights
 from .options import checked_axis
 
@@ -39,8 +39,9 @@ class LatentGroupNorm(Penalty):
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         axis = axis_of(domain, self._axis, "LatentGroupNorm")
-        groups = self._groups.match(axis, self._drop)
-        if len(outside := np.flatnonzero(np.bincount(groups.sets.members, minlength=axis.size) == 0)):
+        groups = matched(self._groups, axis, self._drop)
+        uses = np.bincount(groups.sets.members, minlength=axis.size) + (0 if axis.spared is None else axis.spared)
+        if len(outside := np.flatnonzero(uses == 0)):
             raise ModelError(
                 f"LatentGroupNorm needs every variable in a group, and these are in none: "
                 f"{some(map(axis.name, outside))}. Give them groups of their own; a weight of 0 leaves one unpenalised."

@@ -1,11 +1,12 @@
 """Norms over all entries, over rows, and over groups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..atoms import GroupNorms, IndexSets
+from ..atoms import Composed, GroupNorms, IndexSets
 from ..atoms.base import Atom
 from ..errors import ModelError
 from ..language import formula
@@ -13,7 +14,8 @@ from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
 from ..options import as_number, checked_choice
 from ..structure.axis import Domain, axis_of
-from ..structure.groups import read_groups
+from ..structure.groups import Groups, matched, read_groups
+from ..structure.whitening import Whitening
 from ..structure.weights import EntryValues, GroupWeights
 from .options import checked_axis
 
@@ -68,7 +70,11 @@ class GroupNorm(Penalty):
         axis: the axis of a matrix that the groups index: 0 for features, 1 for outputs.
         joint: True takes one norm across the other axis, and False one for each slice.
         missing: "drop" skips unknown names with a warning, where "raise" refuses them.
+        orthonormalize: True penalises the root mean square of each group's centred contribution to the predictions,
+            which does not depend on how its columns are coded. The default weights are then the roots of the ranks.
     """
+
+    _orthonormalize = False
 
     def __init__(
         self,
@@ -80,6 +86,7 @@ class GroupNorm(Penalty):
         axis: int = 0,
         joint: bool | None = None,
         missing: str = "raise",
+        orthonormalize: bool = False,
     ) -> None:
         refuse_expression(groups, "GroupNorm(groups, x)")
         super().__init__(x)
@@ -95,17 +102,49 @@ class GroupNorm(Penalty):
             rf"\sum_{{{over}}} d_g \left\|<x>_{{{index}}}\right\|_{{{order.latex}}}",
         )
 
+        if checked_choice("orthonormalize", orthonormalize, (False, True)):
+            if self._ord != 2 or self._axis:
+                raise ModelError("orthonormalize=True is for 2-norms of groups of features. Leave out ord and axis.")
+            self._orthonormalize = True
+            self.notation = (
+                f"sum_{over} d_g std(X[:,g] @ <x>[{index}])",
+                rf"\sum_{{{over}}} d_g \, \mathrm{{std}}\left(X_g <x>_{{{index}}}\right)",
+            )
+
     def atoms(self, domain: Domain) -> Sequence[Atom]:
-        return [self._matched(domain, "GroupNorm")]
+        groups = self._groups_on(domain, "GroupNorm")
+        return self._orthonormal(groups, domain) if self._orthonormalize and len(groups.sets) else [self._norms(groups)]
 
     def _matched(self, domain: Domain, name: str) -> GroupNorms:
+        return self._norms(self._groups_on(domain, name))
+
+    def _groups_on(self, domain: Domain, name: str) -> Groups:
         axis = axis_of(domain, self._axis, name)
         if self._joint is None and self._axis == 0 and domain.size > axis.size:
             raise ModelError(
                 f"{name} on the features of a matrix needs joint=True (a group is selected for all outputs at "
                 "once) or joint=False (for each output by itself). For groups of outputs, pass axis=1."
             )
-        groups = self._groups.match(axis, self._drop)
+        return matched(self._groups, axis, self._drop)
+
+    def _norms(self, groups: Groups) -> GroupNorms:
         weights, joint = self._weights.match(groups), bool(self._joint)
         options: dict[str, Any] = {"names": groups.names, "order": groups.source}
         return GroupNorms(groups.sets, weights, ord=self._ord, axis=self._axis, joint=joint, **options)
+
+    def _orthonormal(self, groups: Groups, domain: Domain) -> Sequence[Atom]:
+        if (data := domain.data()) is None:
+            raise ModelError(
+                "orthonormalize=True needs the columns that the coefficients multiply. Add it to one loss with a data "
+                "matrix, and apply it to that loss's coefficients."
+            )
+        norms, *fixed = self._norms(groups).finite_and_fixed(domain.shape)
+        assert isinstance(norms, GroupNorms)
+        is_fixed = np.broadcast_to(norms.fixed, len(groups.sets))
+        whitening = Whitening(*data, groups.sets.in_full(), is_fixed, domain.shape)
+        if groups.weights is None:
+            roots = np.ones(len(groups.names))
+            roots[groups.source] = np.sqrt(np.maximum(whitening.ranks, 1))
+            groups = replace(groups, weights=roots.tolist())
+        norms = replace(norms, sets=whitening.sets, weights=np.where(is_fixed, 0.0, self._weights.match(groups)))
+        return [Composed(norms, whitening, whitening.image_shape), *fixed]

@@ -36,8 +36,9 @@ class SortedL1(GroupPenalty):
             )
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
-        if len(self._weights) != domain.size:
-            raise ModelError(f"SortedL1 has {len(self._weights)} weights for {domain.size} entries. Give one for each.")
+        count = domain.size if domain.unpenalized is None else round(domain.size * np.mean(~domain.unpenalized))
+        if len(self._weights) not in (count, domain.size):
+            raise ModelError(f"SortedL1 has {len(self._weights)} weights for {count} entries. Give one for each.")
         if np.isinf(self._weights[0]):  # the largest magnitude is fixed at zero
             return [Bounds(0.0, 0.0)]
         one = np.array([domain.size]), np.ones(1)

@@ -29,6 +29,7 @@ from .drawing import (
 )
 from .graphs import draw_graph
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
+from .terms import draw_term
 from .trees import draw_tree
 
 if TYPE_CHECKING:
@@ -36,13 +37,15 @@ if TYPE_CHECKING:
     from ..problem.fit import Fit
 
 
-def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None) -> Any:
+def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None, term: str | None = None) -> Any:
     """The fit on the first tree, groups or graph of its model; with none, its coefficients in order.
 
     `positions` places a graph's nodes: an x and a y for each variable, in their order, or by name in a frame
-    or a mapping.
+    or a mapping. `term` draws one term of a formula, or all those of one column: a curve, or a factor's levels.
     """
     expect(fit, "Fit", "plot_fit")
+    if term is not None:
+        return draw_term(fit, term, ax)
     piece = next(iter(structured_pieces(fit)), None)
     table = table_of(fit, piece)
     if positions is not None:

@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import Array
 from ..atoms import Differences, IndexSets
 from ..atoms.latent import LatentNorms
+from ..compiler.model import unwhitened
 from ..structure.axis import Axis
 from ..structure.forest import Forest, as_forest
 
@@ -72,7 +73,7 @@ def has_groups(piece: Piece) -> bool:
 def structured_pieces(fit: Fit) -> list[Piece]:
     """Those with named groups or a graph, in the order written. A pickled fit has none."""
     pieces = [] if fit._origin is None else fit._origin.problem._compiled.model.pieces
-    return [piece for piece in pieces if has_groups(piece) or isinstance(piece.function, Differences)]
+    return [unwhitened(piece) for piece in pieces if has_groups(piece) or isinstance(piece.function, Differences)]
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,17 @@ from ..compiler.model import no_default
 from ..errors import ModelError, check_version, counted, needing, some, warn
 from ..language.constraints import Constraint
 from ..language.expressions import Expression, Point
+from ..language.loss import Loss
 from ..language.scalars import Parameter, Values
 from ..language.terms import Term
+from ..losses.cox import survival_curves
+from ..losses.ordinal import OrdinalLoss
+from ..storage.labels import aligned
 from ..structure.axis import Axis
 from .duals import by_id
 from .knots import Knots, Stretch, knots_of
 from .plan import Plan
-from .predictor import Predictor, predictor_of
+from .predictor import Predictor, nuisance_of, predictor_of
 from .refit import unpenalised
 from .sensitivity.derivative import derivative
 from .summaries import active_groups, group_table, segments
@@ -28,7 +32,7 @@ if TYPE_CHECKING:
     from .problem import Problem
     from .verify import Verification
 
-_STATE_VERSION = 3
+_STATE_VERSION = 4
 _SUMMARIES: dict[str, Callable[..., Any]] = {"groups": group_table, "segments": segments}
 
 
@@ -196,8 +200,11 @@ class Fit:
         origin = self._solved("refit()")
         if self.plan.solver == "cvxpy":
             warn("cvxpy gives no exact zeros or ties, so refit() may find none to keep. Solve with solver='auto'.")
-        objective, constraints = unpenalised(origin.problem._compiled.model, origin.point, origin.values)
+        objective, constraints = unpenalised(model := origin.problem._compiled.model, origin.point, origin.values)
         problem = type(origin.problem)(objective, constraints, solver=options.pop("solver", "auto"))
+        if model.is_resampled:
+            own, compiled = {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)}, problem._compiled
+            problem = problem._with(compiled.with_losses({p: own[id(p.source)] for p in compiled.model.pieces if id(p.source) in own}))
         return problem.solve(**{"warm_start": origin.point, **options})
 
     def to_pandas(self) -> Any:
@@ -233,34 +240,63 @@ class Fit:
         graph.add_weighted_edges_from((axis.name(i), axis.name(j), float(values[i, j])) for i, j in edges)
         return graph
 
-    def plot(self, ax: Any = None) -> Any:
-        """The fit on its model's first tree, groups or graph. It returns the axes."""
+    def plot(self, ax: Any = None, *, term: str | None = None) -> Any:
+        """The fit on its model's first tree, groups or graph; or one `term` of its formula. It returns the axes."""
         from ..plot import plot_fit
 
-        return plot_fit(self, ax)
+        return plot_fit(self, ax, term=term)
 
     @cached_property
     def _predictor(self) -> Predictor | None:
         return predictor_of(self._solved("predict").problem._compiled.model)
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
-        """z for new rows. A frame's columns are matched by name. After a fit with an offset, it needs `offset`."""
+        """z for new rows. A frame's columns are matched by name, and a formula encodes a table as it did the first.
+
+        After a fit with an offset it needs `offset`, unless the formula reads that from the table.
+        """
         if self._predictor is None:
             raise ModelError("Predicting needs one loss of the form X @ w + b. Evaluate yours with fit[expression].")
         outputs = self._labels[1] if len(self._labels) > 1 else None
         return self._predictor.decision_function(self._values, X, offset, outputs)
 
+    def _margins(self, z: Array) -> Array:
+        """What the loss predicts from."""
+        return self.cutpoints - z.reshape(-1, 1) if issubclass(self._predictor.loss, OrdinalLoss) else z  # type: ignore[union-attr]
+
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """z for regression, e^z for Poisson, and a label for a classifier."""
-        z = self.decision_function(X, offset)
+        """z for regression, the mean for counts and amounts, and a label for a classifier."""
+        z = self._margins(self.decision_function(X, offset))
         return self._predictor.loss.predict(z, self.classes)  # type: ignore[union-attr]
 
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Probabilities, whose last axis follows `classes`."""
-        z, loss = self.decision_function(X, offset), self._predictor.loss  # type: ignore[union-attr]
+        z, loss = self._margins(self.decision_function(X, offset)), self._predictor.loss  # type: ignore[union-attr]
         if not hasattr(loss, "predict_proba"):
             raise ModelError("The model's loss gives no probabilities. Use predict or decision_function.")
         return loss.predict_proba(z)
+
+    @cached_property
+    def _nuisance(self) -> dict[str, Any]:
+        return {} if self._origin is None else nuisance_of(self._origin.problem._compiled.model, self._origin.point)
+
+    @property
+    def cutpoints(self) -> Array:
+        """Of an `OrdinalLoss`: the c for which P(y <= classes[k]) = expit(c[k] - z)."""
+        if "cutpoints" not in self._nuisance:
+            raise ModelError("cutpoints are those of a model with one OrdinalLoss. For another loss, use intercept.")
+        return self._nuisance["cutpoints"].copy()
+
+    def survival(self, X: Any, times: Any, strata: Any = None, offset: Any = None) -> Array:
+        """Of a `CoxLoss`: exp(-H0(t) e^z), with one row for each of X and one column a time.
+
+        H0 is Breslow's baseline in the row's stratum. It is right-continuous, and flat after the last event.
+        """
+        if "log_hazards" not in self._nuisance:
+            raise ModelError("survival() needs a model with one CoxLoss. If an earlier release stored it, solve again.")
+        z = self.decision_function(X, offset)
+        strata = self._predictor.from_table(X, "strata", aligned({"X": X, "strata": strata})[1])  # type: ignore[union-attr]
+        return survival_curves(self._nuisance, z, times, strata)
 
     def verify(self) -> "Verification":
         """Solve the model as written through cvxpy, and compare.
@@ -293,6 +329,7 @@ class Fit:
         is_at_hand = "_duals" in vars(self) or (self._origin is not None and self._origin.multipliers is not None)
         state["_duals"] = self._duals if is_at_hand else None
         state["knots"] = None if self.knots is None else self.knots._parts
+        state["_nuisance"] = self._nuisance
         predictor = None if self._predictor is None else vars(self._predictor)
         return {"version": _STATE_VERSION, "plan": vars(self.plan), "_predictor": predictor, **state}
 
@@ -301,6 +338,7 @@ class Fit:
         predictor = None if state["_predictor"] is None else Predictor(**state["_predictor"])
         vars(self).update({name: state[name] for name in (*_STORED, "_summaries")})
         vars(self).update(plan=Plan(**state["plan"]), _predictor=predictor, _origin=None)
+        self._nuisance = state.get("_nuisance", {})
         if state.get("_duals") is not None:
             self._duals = state["_duals"]
         if state.get("knots") is not None:

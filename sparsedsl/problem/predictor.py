@@ -9,7 +9,9 @@ import numpy as np
 from ..arrays import Array
 from ..compiler.layout import plain_design
 from ..compiler.model import Model
-from ..errors import ModelError, some, warn
+from ..errors import ModelError, needing, some, warn
+from ..language.expressions import Point
+from ..language.profiled import ProfiledTerm
 from ..language.loss import Loss, as_offset
 from ..losses.precision import PrecisionLoss
 from ..storage.design import Identity, Ones
@@ -27,8 +29,19 @@ class Predictor:
     columns: Sequence[Any] | None
     takes_matrix: bool
     needs_offset: bool = False
+    record: dict[str, Any] | None = None  # how a formula has read its table
+
+    def from_table(self, X: Any, option: str, given: Any) -> Any:
+        """X, its offset or its strata, as the formula reads them. Where it does not, what was `given` stands."""
+        is_table = isinstance(X, dict) or as_frame(X, "X") is not None
+        if not (is_table and option in (self.record or ())) or (option != "X" and given is not None):
+            return given
+        with needing("formulas"):
+            from ..storage.model_frame import new_rows
+        return new_rows(self.record or {}, X, option)
 
     def decision_function(self, values: dict[int, Array], X: Any, offset: Any, outputs: Labels) -> Array:
+        offset = self.from_table(X, "offset", offset)
         if self.needs_offset and offset is None:
             raise ModelError(
                 "This model was fitted with an offset, so pass the new rows' own with offset=, or offset=0 for none. "
@@ -39,6 +52,7 @@ class Predictor:
                 f"This model was fitted {'with' if self.takes_matrix else 'without'} a matrix X. Pass the same."
             )
         X, offset = aligned({"X": X, "offset": offset})
+        X = self.from_table(X, "X", X)
         offset = in_order(offset, "offset", None if self.takes_matrix else self.columns, outputs, "the fit")
         z = coef = values[self.coef]
         if self.takes_matrix:
@@ -103,7 +117,14 @@ def predictor_of(model: Model) -> Predictor | None:
     intercept, takes_matrix = ones[0]._id if ones else None, not isinstance(design, Identity)
     # Where the prediction is z itself the class adds nothing, and a stored fit need not depend on it.
     kind = Loss if type(loss).predict is Loss.predict and not hasattr(loss, "predict_proba") else type(loss)
-    return Predictor(kind, coef._id, intercept, columns, takes_matrix, has_offset(loss))
+    return Predictor(kind, coef._id, intercept, columns, takes_matrix, has_offset(loss), loss._encoding)
+
+
+def nuisance_of(model: Model, point: Point) -> dict[str, Any]:
+    """Of the one loss that fits anything by itself: cutpoints, or a baseline hazard."""
+    pieces = list({id(p.source): p for p in model.pieces if isinstance(p.function, ProfiledTerm)}.values())
+    with np.errstate(all="ignore"):
+        return pieces[0].function.nuisance(pieces[0].argument(point)) if len(pieces) == 1 else {}
 
 
 def has_offset(loss: Loss) -> bool:

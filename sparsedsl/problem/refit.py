@@ -12,7 +12,7 @@ from ..atoms.base import Atom
 from ..atoms.convexity import is_users
 from ..atoms.opaque import Opaque
 from ..atoms.separable import Separable
-from ..compiler.model import Model, Piece, as_seen
+from ..compiler.model import Model, Piece, as_seen, unwhitened
 from ..errors import ModelError
 from ..language.constraints import AffineConstraint, Budget, Constraint
 from ..language.expressions import Expression, Point, only_picks
@@ -55,7 +55,7 @@ def unpenalised(model: Model, point: Point, values: Values) -> tuple[Term, list[
     for piece in model.pieces:
         if piece.is_set and isinstance(source := piece.source, Penalty):
             terms.append(_Kept(piece.function, piece.expression, source.notation if source.is_set else _ZEROS))
-    shaping = [p for p in model.pieces if p.is_set or (p.sees_scale and p.multiplier.evaluate(values))]
+    shaping = [p for p in map(unwhitened, model.pieces) if p.is_set or (p.sees_scale and p.multiplier.evaluate(values))]
     zeros = {variable: np.zeros(variable.shape, bool) for variable in model.variables}
     for piece in shaping:
         if (positions := _picked(piece.expression)) is not None:

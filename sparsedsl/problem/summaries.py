@@ -9,7 +9,7 @@ from ..arrays import Array
 from ..atoms import Differences, GroupNorms
 from ..atoms.latent import LatentNorms
 from ..atoms.opaque import Opaque
-from ..compiler.model import Model, Piece
+from ..compiler.model import Model, Piece, whitening_of
 from ..errors import ModelError, plain, some
 from ..language.concave import opened
 from ..language.expressions import Point
@@ -55,7 +55,7 @@ def _grouped(model: Model, given: Any) -> list[tuple[Piece, GroupNorms | LatentN
     for term in _penalties(model, given):
         if isinstance(term, GroupPenalty):  # its atom has only the groups with a weight, and no names
             expression = model.argument_of(term)
-            pieces.append(Piece(term._groups(model.domain(expression)), expression, term, Multiplier()))
+            pieces.append(Piece(term._groups(model.domain_of(term, expression)), expression, term, Multiplier()))
     others = [p for p in _penalties(model, given) if not isinstance(p, Fused | TotalVariation | GroupPenalty)]
     for piece in _pieces(model, others) + pieces:
         atom = piece.function
@@ -74,7 +74,7 @@ def _table(grouped: list[tuple[Piece, GroupNorms | LatentNorms]], point: Point) 
         table["name"] += [seen + i if atom.names is None else plain(atom.names[i]) for i in source[order].tolist()]
         weights = np.where(getattr(atom, "fixed", False), np.inf, atom.weights)
         for column, values in (
-            ("size", atom.sets.sizes),
+            ("size", atom.sets.sizes if (whitening := whitening_of(piece)) is None else whitening.groups.sizes),
             ("weight", weights),
             ("norm", atom.norms(piece.argument(point))),
         ):

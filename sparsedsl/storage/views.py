@@ -1,10 +1,11 @@
-"""Designs made of other designs, without a copy: scaled, picked, repeated or side by side."""
+"""Designs made of other designs, without a copy: scaled, picked, repeated, mixed or side by side."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -150,6 +151,43 @@ class Repeated(_View):
 
     def columns(self, indices: Array) -> Columns:
         return self.base.columns(self.indices[indices])
+
+
+class Mixed(Design):
+    """`base @ matrix + ones`, for a sparse matrix and one constant for each of its columns."""
+
+    def __init__(self, base: Design, matrix: Any, ones: Array) -> None:
+        self.base, self.matrix, self.ones, self.shape = base, matrix, ones, (base.shape[0], matrix.shape[1])
+        self.is_sparse, self.residence = base.is_sparse, base.residence
+
+    @property
+    def entries(self) -> int:
+        return self.base.entries
+
+    @property
+    def pass_cost(self) -> float:
+        return self.base.pass_cost
+
+    def _sources(self, indices: Array) -> Array:
+        return np.unique(self.matrix[:, indices].indices)
+
+    def prefetch(self, indices: Array) -> None:
+        self.base.prefetch(self._sources(indices))
+
+    def times(self, W: Array) -> Array:
+        return self.base.times(self.matrix @ W) + self.ones @ W
+
+    def transposed_times(self, R: Array) -> Array:
+        return self.matrix.T @ self.base.transposed_times(R) + np.outer(self.ones, R.sum(axis=0))
+
+    def columns(self, indices: Array) -> Columns:
+        sources, ones = self._sources(indices), self.ones[indices]
+        block = self.base.columns(sources) @ self.matrix[:, indices][sources]
+        if not sp.issparse(block):
+            return np.asfortranarray(block + ones)
+        if ones.any():
+            block = block + sp.csc_array(np.ones((self.shape[0], 1))) @ sp.csc_array(ones[None])
+        return sp.csc_array(block).sorted_indices()
 
 
 class SideBySide(Design):

@@ -12,6 +12,7 @@ import numpy as np
 from ..arrays import Array, Shape
 from ..errors import ModelError, plain, some
 from ..options import is_position
+from ..storage.design import Design
 from ..storage.labels import order_of
 
 UNKNOWN = -1
@@ -27,6 +28,7 @@ class Axis:
 
     size: int
     labels: Sequence[Any] | None = None
+    spared: Array | None = None  # flags for the positions that groups leave out
 
     @cached_property
     def _by_name(self) -> dict[Any, int]:
@@ -60,6 +62,12 @@ class Axis:
             key = plain(keys[found.index(_AMBIGUOUS)])
             raise ModelError(f"Several variables are named {key!r}. Give each its own name, or use positions.")
         return np.array(found, np.int64)
+
+    def required(self, keys: Sequence[Any], what: str) -> Array:
+        positions = self.find(keys, "either")
+        for place in np.flatnonzero(positions == UNKNOWN)[:1]:
+            raise ModelError(f"In {what}, {self.why_unknown(keys[place])}")
+        return positions
 
     def are_labels(self, keys: Sequence[Any] | Array, reading: Reading) -> bool:
         """Whether the integers among the keys are labels. They are positions if none is one, or they count all."""
@@ -112,6 +120,9 @@ class Domain:
 
     shape: Shape
     _labels: Callable[[int], Sequence[Any] | None] = field(default=lambda axis: None, repr=False)
+    unpenalized: Array | None = None
+    """Flags for the rows that the penalty is to leave alone, or None. The compiler takes them out of its atoms."""
+    _data: Callable[[], tuple[Design, Array] | None] = field(default=lambda: None, repr=False)
 
     @property
     def size(self) -> int:
@@ -121,10 +132,14 @@ class Domain:
         """The labels along an axis, or None."""
         return self._labels(axis)
 
+    def data(self) -> tuple[Design, Array] | None:
+        """The columns of X that the argument's rows multiply, and the sample weights; None unless one loss has them."""
+        return self._data()
+
 
 def axis_of(domain: Domain, axis: int, who: str) -> Axis:
     if len(domain.shape) not in (1, 2):
         raise ModelError(f"{who} needs a vector or a matrix, not shape {domain.shape}. Reshape its argument.")
     if axis >= len(domain.shape):
         raise ModelError(f"{who} has axis={axis}, but its argument is a vector. Use axis=0, or several outputs.")
-    return Axis(domain.shape[axis], domain.names(axis))
+    return Axis(domain.shape[axis], domain.names(axis), None if axis else domain.unpenalized)

@@ -1,7 +1,9 @@
 """Builders of graphs and of overlapping groups."""
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import networkx as nx
@@ -80,3 +82,34 @@ def contiguous_groups(shape: Any) -> list[list[int]]:
         spans = [range(length) for length in range(1, size)] + [range(size - length, size) for length in range(1, size)]
         groups += [positions.take(span, axis).ravel().tolist() for span in spans]
     return groups
+
+
+def hierarchy_groups(terms: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
+    """For `loss.terms`: one group a term, with its own columns and those of the terms that it contains.
+
+    Under `LatentGroupNorm` with `weights="sqrt_size"`, an interaction then enters only with its main effects.
+    """
+    if not isinstance(terms, Mapping) or not all(isinstance(term, str) for term in terms):
+        raise ModelError("hierarchy_groups takes a mapping from terms such as 'a:b' to their columns. Pass loss.terms.")
+    known = {factors_of(term): term for term in terms}
+    return {
+        term: [
+            column
+            for count in range(1, len(factors) + 1)
+            for part in map(frozenset, combinations(sorted(factors), count))
+            for column in (terms[known[part]] if part in known else ())
+        ]
+        for factors, term in known.items()
+    }
+
+
+def factors_of(term: str) -> frozenset[str]:
+    """Colons join them, except within backticks or brackets."""
+    factors, depth = [""], 0
+    for piece in re.findall(r"`[^`]*`|.", term):
+        depth += (piece in "([{") - (piece in ")]}")
+        if piece == ":" and depth <= 0:
+            factors.append("")
+        else:
+            factors[-1] += piece
+    return frozenset(factors)

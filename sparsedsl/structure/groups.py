@@ -1,7 +1,7 @@
 """Every way to give groups. They are copied when a term is built, and matched to variables when it is compiled."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -110,6 +110,14 @@ class Nodes:
 
 
 GroupSpec = Blocks | Labels | Lists | Nodes
+
+
+def matched(spec: GroupSpec, axis: Axis, drop: bool) -> Groups:
+    groups = spec.match(axis, drop)
+    if axis.spared is None:
+        return groups
+    sets, kept = groups.sets.without(axis.spared)
+    return replace(groups, sets=sets, source=groups.source[kept])
 
 
 def read_groups(groups: Any) -> GroupSpec:

@@ -75,6 +75,14 @@ class IndexSets:
         """The same sets, with index i renamed `positions[i]`."""
         return IndexSets(self.starts, positions[self.members], self.parent)
 
+    def without(self, flags: Array) -> tuple["IndexSets", Array]:
+        """Less the flagged indices; and the numbers of the sets that are left."""
+        stays = ~flags[self.members]
+        own = np.bincount(self.holder[stays], minlength=len(self))
+        is_left = self.totals(own) > 0
+        parent = np.where(self.parent < 0, -1, (np.cumsum(is_left) - 1)[self.parent])
+        return IndexSets(offsets(own[is_left]), self.members[stays], parent[is_left]), np.flatnonzero(is_left)
+
     def widened(self, positions: Array) -> "IndexSets":
         """The same sets, with index i standing for the whole row `positions[i]`."""
         return IndexSets(self.starts * positions.shape[1], positions[self.members].ravel(), self.parent)

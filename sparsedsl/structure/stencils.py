@@ -12,10 +12,11 @@ import scipy.sparse as sp
 from ..arrays import Array, Shape, offsets
 
 
-class Stencil(ABC):
-    """A linear map of flat arrays. Each row is an entry less the one before it, or is empty."""
+class LazyMatrix(ABC):
+    """A linear map of flat arrays, whose sparse `matrix` is made only if it is asked for."""
 
     array_shape: Shape
+    matrix: Any
 
     @property
     @abstractmethod
@@ -23,6 +24,14 @@ class Stencil(ABC):
 
     @abstractmethod
     def __matmul__(self, x: Array) -> Array: ...
+
+    def reached(self, flags: Array) -> Array:
+        """The rows that hold a flagged entry."""
+        return abs(self.matrix) @ flags > 0
+
+
+class Stencil(LazyMatrix):
+    """Each row is an entry less the one before it, or is empty."""
 
     @abstractmethod
     def adjoint(self, y: Array) -> Array: ...

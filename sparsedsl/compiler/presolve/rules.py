@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from ...atoms.entrywise import Slopes
 from ...language.expressions import Variable
-from ..model import Model, Piece
+from ..model import Model, Piece, whitening_of
+from .bases import orthonormalise
 from .budgets import budgets_as_cones, unslack_budget, unslack_cones
 from .definitions import eliminate, halve
 from .residuals import find_loss, square_budgets
@@ -18,6 +19,9 @@ def presolved(model: Model, prefers_cones: bool) -> Rewriting:
     for variable in model.variables:
         if variable._is_symmetric:
             halve(rewriting, variable)
+    for piece in model.pieces:
+        if not piece.is_set and (whitening := whitening_of(piece)) is not None:
+            orthonormalise(rewriting, piece, whitening)
     is_linear = any(isinstance(piece.function, Slopes) for piece in model.pieces)
     if is_linear:
         rewriting.collect_slopes()

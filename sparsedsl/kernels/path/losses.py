@@ -1,4 +1,4 @@
-"""The smooth losses, and the three ways in which their Hessians couple the predictions.
+"""What the loop asks of a smooth loss, and the losses that are sums over rows.
 
 `evaluate` writes the gradient theta and the curvature at the predictions. In the state it leaves the `loss`, and what
 the gap needs in place of a conjugate. With F(u) = loss(z) + loss*(u) - <u, z>, which is 0 at theta:
@@ -17,13 +17,13 @@ from ...arrays import Array
 from ..blocks import index
 from ..elementary import exp, log1p
 from ..jit import dispatched, kernel
-from ..row_gradients import EXPONENTIAL, LOGISTIC, SHORTFALL
+from ..row_gradients import EXPONENTIAL, LOGISTIC, NEGATIVE_BINOMIAL, SHORTFALL, TWEEDIE, RowGradient
 from .space import CURVATURE, PREDICTION, THETA
 
 # The rows of a loss's `data`.
-WEIGHT, TARGET, OFFSET, LOG_TARGET = range(4)
+WEIGHT, TARGET, OFFSET, EXTRA = range(4)
 # Beyond these odds against a row's outcome, its loss is the tighter bound.
-_OUTLYING = 1e4
+OUTLYING = 1e4
 
 
 @dispatched
@@ -40,6 +40,11 @@ def centre(self: Any, curvature: Array, at: int, image: Array, n: int, k: int) -
 
 
 @dispatched
+def hold(self: Any) -> None:
+    """Copy for the model what it has of the curvature beside the samples' rows."""
+
+
+@dispatched
 def is_coupled(self: Any) -> Any:
     """Whether m is ever other than 0."""
 
@@ -53,6 +58,9 @@ class Diagonal(NamedTuple):
     unused: int = 0
 
     def centre(self, curvature: Array, at: int, image: Array, n: int, k: int) -> None:
+        pass
+
+    def hold(self) -> None:
         pass
 
     def is_coupled(self) -> bool:
@@ -72,79 +80,67 @@ class AcrossOutputs(NamedTuple):
             for i in range(n):
                 image[index(k * n + i)] += curvature[at + 1, index(c * n + i)] * image[index(c * n + i)]
 
-    def is_coupled(self) -> bool:
-        return True
-
-    def follows_moves(self) -> bool:
-        return True
-
-
-class RiskSets(NamedTuple):
-    """`order` lists the rows that are ever at risk, latest first. `deaths` is the weight of the events whose risk set
-    ends at each. The shares are the rows' risks."""
-
-    order: Array
-    deaths: Array
-
-    def centre(self, curvature: Array, at: int, image: Array, n: int, k: int) -> None:
-        order, deaths = self
-        total = risks = 0.0
-        for i in range(n):
-            image[index(n + i)] = 0.0
-        for number in range(len(order)):
-            i = order[number]
-            risks += curvature[at + 1, i]
-            total += curvature[at + 1, i] * image[i]
-            image[index(n) + i] = total * (deaths[number] / (risks * risks))
-        total = 0.0
-        for back in range(len(order)):
-            i = order[index(len(order) - 1 - back)]
-            total += image[index(n) + i]
-            image[index(n) + i] = total * (curvature[at + 1, i] / (curvature[at, i] + 1e-300))
+    def hold(self) -> None:
+        pass
 
     def is_coupled(self) -> bool:
         return True
 
     def follows_moves(self) -> bool:
-        return False
+        return True
 
 
 class EntryLoss(NamedTuple):
-    """A sum over single predictions. `formula` and `limit` are as in `RowGradient`."""
+    """A sum over single predictions, less `level`. `formula` and `limit` are as in `RowGradient`."""
 
     coupling: Diagonal
     data: Array
     formula: int
     limit: float
+    level: float
 
     @kernel
     def evaluate(self, samples: Array, state: Any) -> None:
-        _, data, formula, limit = self
+        _, data, formula, limit, level = self
         total = squares = linear = size = 0.0
         count, state.room = data.shape[1], 0.25
         if formula == LOGISTIC:
             for i in range(count):
-                weight, sign = data[WEIGHT, i], 1 - 2 * data[TARGET, i]
-                margin = sign * (samples[PREDICTION, i] + data[OFFSET, i])  # against the true label
-                odds = exp(-abs(margin))
+                weight, y, z = data[WEIGHT, i], data[TARGET, i], samples[PREDICTION, i] + data[OFFSET, i]
+                odds = exp(-abs(z))
                 likelier = 1 / (1 + odds)
-                wrong, right = (likelier, odds * likelier) if margin > 0 else (odds * likelier, likelier)
-                loss = weight * (max(margin, 0.0) + log1p(odds))
-                samples[THETA, i], samples[CURVATURE, i] = weight * sign * wrong, weight * wrong * right
+                against, along = (data[EXTRA, i], y) if z > 0 else (y, data[EXTRA, i])
+                excess = against - along * odds
+                loss, slope = weight * (against * abs(z) + log1p(odds)), weight * excess * likelier
+                samples[THETA, i], samples[CURVATURE, i] = slope if z > 0 else -slope, weight * odds * likelier**2
                 total += loss
-                is_usual = wrong < _OUTLYING * right  # a factor, since a branch would stop vectorising
-                squares += is_usual * weight * wrong / right
+                is_usual = abs(excess) < OUTLYING * odds  # a factor, since a branch would stop vectorising
+                squares += weight * excess * (is_usual * excess / odds)
                 linear += (1 - is_usual) * loss
         elif formula == EXPONENTIAL:
             for i in range(count):
                 weight, y, z = data[WEIGHT, i], data[TARGET, i], samples[PREDICTION, i] + data[OFFSET, i]
                 mean = exp(z)
-                loss = weight * (mean - y * (1 + z - data[LOG_TARGET, i]))
+                loss = weight * (mean - y * (1 + z - data[EXTRA, i]))
                 samples[THETA, i], samples[CURVATURE, i] = weight * (mean - y), weight * mean
                 total += loss
                 size += weight * (mean + y) * (1 + abs(z))
-                is_usual = y < _OUTLYING * mean
+                is_usual = y < OUTLYING * mean
                 squares += weight * (mean - y) * (is_usual * (mean - y) / mean)
+                linear += (1 - is_usual) * loss
+        elif formula == TWEEDIE:
+            a, b = limit - 1, 2 - limit
+            over_a, over_b, is_gamma = 1 / a, 1 / b if b else 0.0, 0.0 if b else 1.0
+            for i in range(count):
+                weight, z = data[WEIGHT, i], samples[PREDICTION, i] + data[OFFSET, i]
+                up, down = exp(min(b * z, 600.0)), data[TARGET, i] * exp(min(-a * z, 600.0))
+                rising, slope, bend = up * over_b + down * over_a, up - down, b * up + a * down
+                loss = weight * (rising + is_gamma * z - data[EXTRA, i])
+                samples[THETA, i], samples[CURVATURE, i] = weight * slope, weight * bend
+                total += loss
+                size += weight * (rising + abs(data[EXTRA, i]) + (up + down) * abs(z))
+                is_usual = abs(slope) < OUTLYING * bend
+                squares += weight * slope * (is_usual * slope / (bend + 1e-300))
                 linear += (1 - is_usual) * loss
         else:  # a parabola in the residual between two ends, and straight beyond them
             near, has_ends = 0.0, formula == SHORTFALL or limit < np.inf
@@ -161,7 +157,25 @@ class EntryLoss(NamedTuple):
                 if has_ends:  # the sum bounds the reciprocal of the least distance from an end
                     near += 1 / min(residual - low, high - residual) if is_curved & (weight > 0) else 0.0
             squares, state.room = total - linear, 0.5 / near if near else np.inf
-        state.loss, state.squares, state.linear, state.size = total, squares, linear, total + size
+        state.loss, state.squares, state.linear, state.size = total - level, squares, linear, total + size
+
+
+def entry_loss(row: RowGradient, weights: Array, y: Array) -> EntryLoss:
+    """For flat weights and targets. EXTRA has what depends on y alone."""
+    (formula, limit), level = row, 0.0
+    data = np.zeros((3 + (formula in (LOGISTIC, EXPONENTIAL, TWEEDIE, NEGATIVE_BINOMIAL)), len(y)))
+    data[WEIGHT], data[TARGET] = weights, y
+    if formula == LOGISTIC:
+        data[EXTRA] = 1 - y
+    elif formula == EXPONENTIAL:
+        np.log(y, out=data[EXTRA], where=y > 0)
+    elif formula == TWEEDIE:
+        data[EXTRA] = 1 + np.log(y) if limit == 2 else y ** (2 - limit) / ((limit - 1) * (2 - limit))
+    elif formula == NEGATIVE_BINOMIAL:  # y successes beside theta failures, at the log odds z - log(theta)
+        trials, formula = y + limit, LOGISTIC
+        data[WEIGHT], data[TARGET], data[OFFSET], data[EXTRA] = weights * trials, y / trials, -np.log(limit), limit / trials
+        level = float(weights @ (limit * np.log1p(y / limit) + y * np.log1p(limit / np.where(y > 0, y, 1.0))))
+    return EntryLoss(Diagonal(), data, formula, float(limit), level)
 
 
 class Softmax(NamedTuple):
@@ -187,7 +201,7 @@ class Softmax(NamedTuple):
                 samples[shares, at] = odds = exp(below)
                 samples[sums, i] += odds
                 total -= data[WEIGHT, i] * data[TARGET, at] * below
-                linear += data[WEIGHT, i] * data[TARGET, at] * (spread - below) * (odds * _OUTLYING < 1)
+                linear += data[WEIGHT, i] * data[TARGET, at] * (spread - below) * (odds * OUTLYING < 1)
         for i in range(n):
             total += data[WEIGHT, i] * np.log(samples[sums, i])
             size += data[WEIGHT, i]
@@ -197,45 +211,5 @@ class Softmax(NamedTuple):
                 odds = samples[shares, at]
                 samples[shares, at] = share = odds / samples[sums, i]
                 samples[THETA, at], samples[CURVATURE, at] = weight * (share - data[TARGET, at]), weight * share
-                squares += weight * data[TARGET, at] * (odds * _OUTLYING >= 1) * (1 / share - 1)
+                squares += weight * data[TARGET, at] * (odds * OUTLYING >= 1) * (1 / share - 1)
         state.loss, state.squares, state.linear, state.size, state.room = total, squares, linear, total + k * size, 0.25
-
-
-class Cox(NamedTuple):
-    """The targets are the events' weights in the loss, and the weights those in the risk sets."""
-
-    coupling: RiskSets
-    data: Array
-
-    @kernel
-    def evaluate(self, samples: Array, state: Any) -> None:
-        sets, data = self
-        (order, deaths), shares, top = sets, CURVATURE + 1, -np.inf
-        for i in order:
-            top = max(top, samples[PREDICTION, i] + data[OFFSET, i])
-        total = size = risks = 0.0
-        for i in range(state.samples):
-            below = min(samples[PREDICTION, i] + data[OFFSET, i] - top, 0.0)
-            samples[shares, i] = data[WEIGHT, i] * exp(below)
-            total -= data[TARGET, i] * below
-            size += data[TARGET, i] * (1 - below + (np.inf if below < -300 and data[TARGET, i] > 0 else 0.0))
-        for number in range(len(order)):
-            risks += samples[shares, order[number]]
-            samples[THETA, order[number]] = risks
-            if deaths[number] > 0:
-                total += deaths[number] * np.log(risks)
-        hazard = squares = linear = 0.0
-        for back in range(len(order)):
-            number = len(order) - 1 - back
-            i = order[number]
-            if deaths[number] > 0:
-                risks = samples[THETA, i]
-                hazard += deaths[number] / risks
-            samples[CURVATURE, i] = expected = samples[shares, i] * hazard
-            samples[THETA, i] = expected - data[TARGET, i]
-            if data[TARGET, i] > 0 and risks < _OUTLYING * samples[shares, i]:
-                squares += data[TARGET, i] * (risks / samples[shares, i] - 1)
-            elif data[TARGET, i] > 0:
-                linear += data[TARGET, i] * np.log(risks / samples[shares, i])
-        state.loss, state.squares, state.linear, state.room = total, squares, linear, 0.25
-        state.size = abs(total) + size * np.sqrt(len(order))

@@ -12,7 +12,7 @@ from ..blas import solve_positive
 from ..blocks import index
 from ..jit import helper, routine
 from .columns import rounded, span, sparse_gram, stored, times, transposed_times, unit
-from .losses import centre, follows_moves, is_coupled
+from .losses import centre, follows_moves, hold, is_coupled
 from .space import BASE, CURVATURE, DIAGONAL, GRADIENT, POINT, PREDICTION, SIZE, THETA, TRIAL, WORK, Space
 
 _EPS = float(np.finfo(float).eps)
@@ -102,6 +102,7 @@ def freeze(coupling: Any, samples: Array, frozen: Array, state: Any) -> None:
     level = (
         0.0 if state.is_quadratic or is_coupled(coupling) else state.damping * state.steepness / (state.size + 1e-300)
     )
+    hold(coupling)
     for i in range(frozen.shape[1]):
         frozen[0, i] = max(samples[CURVATURE, i], level * abs(samples[THETA, i]))
         if is_coupled(coupling):

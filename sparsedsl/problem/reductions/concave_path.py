@@ -44,8 +44,8 @@ class ConcavePath:
     @classmethod
     def of(cls, compiled: Compiled, sweep: Sweep) -> "ConcavePath | None":
         """None unless the model is a compiled loss on one output, that penalty, and perhaps a ridge."""
-        model, form = compiled.model, compiled.form(sweep[0], [0.0] * len(compiled.budgets))
-        if len(model.concave) != 1 or form.shape[1] > 1 or compiled.solved is not model or compiled.layout.hidden:
+        model, form = compiled.solved, compiled.form(sweep[0], [0.0] * len(compiled.budgets))
+        if len(model.concave) != 1 or form.shape[1] > 1 or compiled.layout.hidden:
             return None
         others = [piece for piece in model.pieces if not (piece.wrap or isinstance(piece.function, Squares))]
         if len(others) != 1 or compiled.budgets or form.couplings or form.design.residence is not None:
@@ -64,7 +64,7 @@ class ConcavePath:
         self.form = form = compiled.form(values)
         self.wrap, self.has_ridge = compiled.model.concave[0].wrap, compiled.form(None).penalty.ridge is not None
         columns, self.means = np.array(dense(form.design.columns(self.order)).T, order="C"), np.zeros(len(labels))
-        loss.data[OFFSET] = 0.0 if form.offset is None else form.offset[:, 0]
+        loss.data[OFFSET] += 0.0 if form.offset is None else form.offset[:, 0]
         if (used := form.loss.rows_in_use) is not None:
             columns[:, ~used] = 0.0
         if form.intercept is not None:

@@ -43,7 +43,7 @@ def loss_kind(form: Form) -> Any:
     if (kind := loss.compiled()) is None:
         return NumPyLoss(loss, form.offset) if loss.curvature(np.zeros(loss.shape)).is_diagonal else None
     if form.offset is not None:
-        kind.data[losses.OFFSET].reshape(loss.shape[::-1])[:] = form.offset.T
+        kind.data[losses.OFFSET].reshape(loss.shape[::-1])[:] += form.offset.T
     return kind
 
 

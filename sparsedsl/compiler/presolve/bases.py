@@ -1,0 +1,69 @@
+"""Solving for the coordinates of orthonormalised groups, in place of their coefficients."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...arrays import Array
+from ...atoms import Bounds
+from ...language.data_term import DataTerm
+from ...language.expressions import Expression, Point, Variable
+from ...language.linear_maps import Product
+from ...size_limits import check_size
+from ...storage.design import Design, Ones
+from ...storage.in_memory import held
+from ...storage.views import Mixed
+from ...structure.whitening import Whitening
+from ..model import Piece, whitening_of
+from .rewriting import Rewriting, is_bare
+
+
+def orthonormalise(rewriting: Rewriting, piece: Piece, whitening: Whitening) -> None:
+    """If nothing but one loss uses the coefficients too. Otherwise the penalty stays one of a linear map."""
+    ((coef, chain),) = piece.expression._parts
+    uses = rewriting.uses(coef)
+    losses = [own for own in uses if isinstance(own.function, DataTerm)]
+    inside = [own for own in uses if whitening_of(own) is whitening]
+    fixing = [p for p in uses if p.source is piece.source and isinstance(p.function, Bounds) and is_bare(p.expression)]
+    if len(chain) > 1 or not whitening.are_disjoint or len(uses) > len(losses) + len(inside) + len(fixing):
+        return
+    if len({id(own.source) for own in losses}) != 1:
+        return
+    z, ignores_shifts = losses[0].expression, losses[0].function.ignores_shifts
+    (product,) = next(own for variable, own in z._parts if variable._id == coef._id)
+    assert isinstance(product, Product)
+    shifts = [v for v, own in z._parts if len(own) == 1 and isinstance(getattr(own[0], "design", None), Ones)]
+    intercept = next((own for own in shifts if rewriting.uses(own) == losses), None)
+    if whitening.is_shifted and intercept is None and not ignores_shifts:
+        return
+    u, level = Variable(whitening.image_shape, coef.name), None if intercept is None else Variable(intercept.shape, intercept.name)
+    product = Product(_in_basis(product.design, whitening), product.outputs)
+    parts = tuple((u, (product,)) if v._id == coef._id else (level if v is intercept else v, own) for v, own in z._parts)
+    new = Expression(z.shape, parts, z._constant, z._text)  # type: ignore[arg-type]
+    rewriting.swap(fixing, [])
+    rewriting.restate(losses + inside, [replace(p, expression=new) for p in losses] + [replace(p, expression=u) for p in inside])
+
+    def coordinates(point: Point) -> Array | None:
+        return (whitening @ point[coef]).reshape(u.shape) if coef in point else None
+
+    rewriting.variables[u], rewriting.starts[u] = None, coordinates
+    rewriting.remove(coef, lambda point: whitening.coefficients(point[u]))
+    if intercept is not None and level is not None:
+
+        def level_at(point: Point) -> Array | None:
+            if intercept not in point or (own := coordinates(point)) is None:
+                return point.get(intercept)
+            lost = whitening.means.sum(axis=0) @ (point[coef] - whitening.coefficients(own))
+            return np.asarray(point[intercept] + lost - whitening.shift(own))
+
+        rewriting.variables[level], rewriting.starts[level] = None, level_at
+        rewriting.remove(intercept, lambda point: point[level] + whitening.shift(point[u]))
+    rewriting.note("orthonormalise groups", f"{coef} is solved for in a basis of each group's columns")
+
+
+def _in_basis(design: Design, whitening: Whitening) -> Design:
+    view = Mixed(design, whitening.basis, whitening.ones)
+    if design.is_sparse:
+        what, remedy = "Orthonormalising groups of sparse columns", "Use weights='sqrt_size' in its place"
+        check_size("memory", 24 * whitening.entries, what, remedy)
+    return held(view.columns(np.arange(view.shape[1]))) if design.can_hold(design.shape[1]) else view

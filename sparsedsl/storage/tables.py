@@ -1,0 +1,71 @@
+"""A user's table as formulaic reads it: checked pandas columns, made only for those that a formula names."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ModelError, some
+from .labels import as_frame, ordered_levels, row_index
+from .reading import as_array
+
+
+class Table(Mapping[str, Any]):
+    """`used` has the columns that have been read."""
+
+    def __init__(self, data: Any, what: str = "The table") -> None:
+        self.frame, self.what = as_frame(pd.DataFrame(data) if isinstance(data, dict) else data, what), what
+        if self.frame is None:
+            raise ModelError(f"{what} must be a pandas, Polars or Arrow table, not a {type(data).__name__}.")
+        self.rows, self.index = len(self.frame), row_index(data)
+        self.names, self.used = dict.fromkeys(name for name in self.frame.columns if isinstance(name, str)), dict[str, Any]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __contains__(self, name: Any) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: str) -> Any:
+        """A Series with the default index. Text is categorical, with only the levels that occur."""
+        if name not in self.names:
+            raise KeyError(name)
+        if name not in self.used:
+            self.used[name] = self._checked(name, self._series(name))
+        return self.used[name]
+
+    def require(self, names: Sequence[str]) -> None:
+        for name in (name for name in names if name not in self.names):
+            close = difflib.get_close_matches(name, list(self.names), n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are {some(self.names, 10)}."
+            raise ModelError(f"{self.what} has no column {name!r}. {hint}")
+
+    def labelled(self, values: Any) -> Any:
+        """With the rows' own index, if they have one."""
+        return values if self.index is None else pd.Series(values).set_axis(self.index)
+
+    def _series(self, name: str) -> Any:
+        native = self.frame.get_column(name).to_native()
+        if isinstance(native, pd.Series) and not isinstance(native.dtype, pd.ArrowDtype):
+            return native.reset_index(drop=True)
+        values, levels = as_array(native, name), ordered_levels(native, name)
+        return pd.Series(values if levels is None else pd.Categorical(values, levels, ordered=True))
+
+    def _checked(self, name: str, column: Any) -> Any:
+        for row in np.flatnonzero(column.isna())[:1]:
+            raise ModelError(f"The column {name!r} has a missing value in row {row}. Drop or impute such rows.")
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return column.cat.remove_unused_categories() if not column.value_counts(sort=False).all() else column
+        if column.dtype == object and all(isinstance(value, Real | Decimal | np.bool_) for value in column):
+            column = column.infer_objects()
+            column = column.astype(float) if column.dtype == object else column
+        if column.dtype.kind in "biuf":  # a narrow type would overflow in a formula's arithmetic
+            return column.astype({"b": bool, "f": float}.get(column.dtype.kind, np.int64))
+        return column if column.dtype.kind in "mM" else column.astype("category")
