@@ -14,17 +14,17 @@ from .language.scalars import Parameter
 from .losses.augmented import AugmentedMultinomialLoss
 from .losses.cox import CoxLoss
 from .losses.gamma import GammaLoss
-from .losses.negative_binomial import NegativeBinomialLoss
-from .losses.ordinal import OrdinalLoss
-from .losses.tweedie import TweedieLoss
 from .losses.hinge import HingeLoss, SquaredHingeLoss
 from .losses.huber import HuberLoss
 from .losses.logistic import LogisticLoss
 from .losses.multinomial import MultinomialLoss
+from .losses.negative_binomial import NegativeBinomialLoss
+from .losses.ordinal import OrdinalLoss
 from .losses.poisson import PoissonLoss
 from .losses.precision import PrecisionLoss
 from .losses.quantile import QuantileLoss
 from .losses.squared import SquaredLoss
+from .losses.tweedie import TweedieLoss
 from .penalties.concave import MCP, SCAD, LogSum, Power
 from .penalties.cone import NormCone
 from .penalties.counts import L0, GraphL0, GroupL0
@@ -79,9 +79,6 @@ __all__ = [
     "Fit",
     "Fused",
     "GammaLoss",
-    "NegativeBinomialLoss",
-    "OrdinalLoss",
-    "TweedieLoss",
     "GraphL0",
     "GroupL0",
     "GroupNorm",
@@ -98,11 +95,13 @@ __all__ = [
     "ModelError",
     "Monotone",
     "MultinomialLoss",
+    "NegativeBinomialLoss",
     "NonNegative",
     "Norm",
     "NormCone",
     "NuclearNorm",
     "OnDisk",
+    "OrdinalLoss",
     "Parameter",
     "Path",
     "Penalty",
@@ -124,6 +123,7 @@ __all__ = [
     "TotalVariation",
     "TrendFilter",
     "Tuning",
+    "TweedieLoss",
     "Variable",
     "certify",
     "chain_graph",
@@ -137,8 +137,8 @@ __all__ = [
     "diff",
     "explain",
     "from_cvxpy",
-    "hstack",
     "hierarchy_groups",
+    "hstack",
     "infer",
     "lambda_max",
     "limits",

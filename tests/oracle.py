@@ -87,7 +87,9 @@ class RandomModel:
 
     def seems_attained(self):
         """After `infimum`. Only a loss with an exponential tail can fall for ever, and cvxpy then drifts far."""
-        has_tail = self.names[0] in ("logistic", "multinomial", "poisson", "cox")
+        has_tail = self.names[0] in ("logistic", "multinomial", "poisson", "cox") or any(
+            own.__name__ == self.names[0] for own in oracle_losses.FAMILIES
+        )
         return not has_tail or (abs(self.reference.value) > 1e-6 and abs(self.coef.value).max() < 15)
 
     def optimum(self):

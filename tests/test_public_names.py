@@ -14,12 +14,13 @@ PUBLIC = {
     "sparsedsl": """
         Variable Parameter diff hstack vstack matmul OnDisk
         Loss SquaredLoss LogisticLoss MultinomialLoss HingeLoss SquaredHingeLoss HuberLoss QuantileLoss PoissonLoss
-        CoxLoss PrecisionLoss AugmentedMultinomialLoss
+        GammaLoss TweedieLoss NegativeBinomialLoss OrdinalLoss CoxLoss PrecisionLoss AugmentedMultinomialLoss
         Penalty EntryPenalty GroupPenalty MaxPenalty check_penalty check_loss
         L1 Ridge Norm L21 GroupNorm LatentGroupNorm ExclusiveLasso Fused Laplacian TotalVariation TrendFilter Monotone
         RelativeEntropy NormCone Semidefinite NuclearNorm SortedL1 NonNegative Box Simplex L0 GroupL0 GraphL0
         Concave MCP SCAD Power LogSum tune Tuning infer Inference
         linkage_tree cluster_tree taxonomy_tree correlation_graph chain_graph contiguous_groups semantic_relatedness
+        hierarchy_groups
         solve solve_each Problem Fit explain Plan value prox certify cross_check
         lambda_max path Path cross_validate CrossValidation stability Stability
         limits from_cvxpy register_cvxpy ModelError SolveError ConvergenceWarning

@@ -34,9 +34,9 @@ def sparing(atom: Atom, spared: Array) -> Atom | None:
         sizes = np.bincount(atom.holder[~spared.ravel()], minlength=len(atom.sizes))
         return _on(replace(atom, sizes=sizes[sizes > 0], weights=atom.weights[sizes > 0]), spared.ravel())
     rows, axis = spared.reshape(len(spared), -1)[:, 0], getattr(atom, "axis", 0)
-    if axis is None or (spared.T == rows).all():
-        if (found := _structure_without(atom, spared.ravel() if axis is None else rows, spared)) is not NotImplemented:
-            return found
+    flags = spared.ravel() if axis is None else rows if np.all(rows == spared.T) else None
+    if flags is not None and (found := _structure_without(atom, flags, spared)) is not NotImplemented:
+        return found
     if type(atom) is Opaque and (restricted := _Restricted(atom, spared)).keeps_zeros():
         return _on(restricted, spared.ravel())
     return Composed(atom, sp.diags_array(1.0 * ~spared.ravel(), format="csr"), spared.shape)
@@ -58,7 +58,11 @@ def _structure_without(atom: Atom, flags: Array, spared: Array) -> Any:
     if isinstance(atom, GroupNorms | LatentNorms):
         sets, kept = atom.sets.without(flags)
         order = kept if atom.order is None else atom.order[kept]
-        return replace(atom, sets=sets, weights=np.broadcast_to(atom.weights, len(atom.sets))[kept], order=order) if len(kept) else None
+        return (
+            replace(atom, sets=sets, weights=np.broadcast_to(atom.weights, len(atom.sets))[kept], order=order)
+            if len(kept)
+            else None
+        )
     return NotImplemented
 
 
@@ -71,7 +75,9 @@ def _edges_without(edges: Edges, flags: Array) -> Edges:
 def _on(atom: Atom, spared: Array) -> Composed:
     """Of the other rows alone."""
     kept = np.flatnonzero(~spared)
-    return Composed(atom, sp.eye_array(spared.size, format="csr")[kept], (len(kept) // spared[0].size, *spared.shape[1:]))
+    return Composed(
+        atom, sp.eye_array(spared.size, format="csr")[kept], (len(kept) // spared[0].size, *spared.shape[1:])
+    )
 
 
 def _composed(atom: Composed, spared: Array) -> Atom | None:

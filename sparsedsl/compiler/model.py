@@ -30,11 +30,11 @@ from ..language.penalty import Penalty
 from ..language.scalars import Multiplier, Parameter, Sweep, Values, parameter_values
 from ..language.terms import Linear, Sum, Term, as_term, leaves
 from ..storage.design import Design
-from ..storage.views import Subset
-from ..structure.whitening import Whitening
 from ..storage.labels import Labels, is_count, leading
+from ..storage.views import Subset
 from ..structure.axis import Domain
 from ..structure.stencils import LazyMatrix
+from ..structure.whitening import Whitening
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,9 @@ def unwhitened(piece: Piece) -> Piece:
         return piece
     ((variable, chain),) = piece.expression._parts
     x = Expression(whitening.array_shape, ((variable, chain[:-1]),), None, piece.expression._formula())
-    return replace(piece, function=replace(piece.function, sets=whitening.groups), expression=x if chain[:-1] else variable)
+    return replace(
+        piece, function=replace(piece.function, sets=whitening.groups), expression=x if chain[:-1] else variable
+    )
 
 
 def unwrapped(atom: Atom, expression: Expression) -> tuple[Atom, Expression]:

@@ -14,7 +14,7 @@ from ..atoms.calls import call_checked, call_named, checked_result, cvxpy_form
 from ..atoms.program import NotWritable, Program, Rows
 from ..errors import ModelError
 from ..kernels.path import losses as compiled
-from ..kernels.row_gradients import CLASS_SHORTFALLS, EXPONENTIAL, SOFTMAX, RowGradient
+from ..kernels.row_gradients import CLASS_SHORTFALLS, SOFTMAX, RowGradient
 from .curvature import ContrastCurvature, Curvature, row_sums
 from .newton_prox import newton_prox
 

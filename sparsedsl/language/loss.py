@@ -142,7 +142,9 @@ class Loss(Term):
             self._z = z + shift.reshape(as_offset(np.zeros(shift.shape), shape).shape)
 
     @classmethod
-    def from_formula(cls, formula: str, table: Any, *, context: Mapping[str, Any] | None = None, **options: Any) -> Self:
+    def from_formula(
+        cls, formula: str, table: Any, *, context: Mapping[str, Any] | None = None, **options: Any
+    ) -> Self:
         """The loss of a formula such as "y ~ bs(age, df=5) + site * diet" on a pandas, Polars or Arrow table.
 
         Factors keep all their levels, and `standardize` defaults to True. An option with one value a row may be a
@@ -172,7 +174,9 @@ class Loss(Term):
     def terms(self) -> dict[str, list[str]]:
         """Each term of the formula, with the names of its columns. It serves as `groups`."""
         if self._encoding is None:
-            raise ModelError(f"Only a loss from {type(self).__name__}.from_formula has terms. List the groups yourself.")
+            raise ModelError(
+                f"Only a loss from {type(self).__name__}.from_formula has terms. List the groups yourself."
+            )
         return {term: list(names) for term, names in self._encoding["X"]["names"].items()}
 
     def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:

@@ -51,7 +51,9 @@ class ProfiledTerm(DataTerm):
             if longest < _SETTLED and missed < 1e-10 * np.abs(curvature.diagonal).sum():
                 return best + abs(inner(move, pull))
             length = 1.0 if longest < 1 else (1 + np.log(longest)) / longest
-            while not (trial := inner(theta, z + length * move) - self.value(z + length * move)) >= best - 1e-14 * abs(best):
+            while not (trial := inner(theta, z + length * move) - self.value(z + length * move)) >= best - 1e-14 * abs(
+                best
+            ):
                 if not (length := length / 4) * longest > _SETTLED / 16:
                     return np.inf
             z, best = z + length * move, trial

@@ -30,6 +30,14 @@ def capped_exp(z: Array) -> Array:
     return np.exp(np.minimum(z, LARGEST_LOG))
 
 
+def exponential_prox(v: Array, step: Array) -> Array:
+    """The z with z + step e^z = v."""
+    from scipy.special import wrightomega
+
+    pull = wrightomega(v + np.log(step))  # step * e^z
+    return np.where(pull > 1, np.log(np.maximum(pull, 1) / step), v - pull)
+
+
 def log_weighted(weights: Array, z: Array) -> Array:
     """Of each column, the logarithm of the weighted sum of e^z; 0 where nothing has weight."""
     z = np.where(weights > 0, z, -np.inf)

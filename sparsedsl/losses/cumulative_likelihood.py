@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from ..arrays import Array, inner, offsets
 from ..atoms.base import Conic
 from ..kernels.path import ordinal
-from ..language.curvature import AcrossRows, Curvature
+from ..language.curvature import AcrossRows
 from ..language.profiled import ProfiledTerm
 from .labels import sigmoid
 
@@ -76,7 +76,7 @@ class CumulativeLikelihood(ProfiledTerm):
         z, cuts, _, _ = self._fitted(z)
         return self._scattered(sigmoid(z - cuts[self.ranks + 1]) - sigmoid(cuts[self.ranks] - z))
 
-    def curvature(self, z: Array) -> Curvature:
+    def curvature(self, z: Array) -> "_CutCurvature":
         z, cuts, _, factor = self._fitted(z)
         sides = np.r_[self.ranks, self.ranks + 1]
         margins = np.tile(z, 2) - cuts[sides]
@@ -113,6 +113,15 @@ class CumulativeLikelihood(ProfiledTerm):
         cuts, codes = np.r_[-np.inf, cutpoints, np.inf], self.codes[self.order]
         return self.factor * inner(self.own_weights, ordinal_losses(z[self.order, 0], cuts[codes], cuts[codes + 1]))
 
+    def gradient_between(self, z: Array, training: "CumulativeLikelihood") -> Array:
+        """Of `value_between` at the cutpoints that other rows fit, which move with z too."""
+        _, cuts, centre, _ = training._fitted(z)
+        own, ranks = z[self.order, 0] - centre, (np.cumsum(training.sizes > 0) - 1)[self.codes[self.order]]
+        lower, upper, weights = cuts[ranks], cuts[ranks + 1], self.factor * self.own_weights
+        up, down, push = sigmoid(own - upper), sigmoid(lower - own), 1 / np.expm1(upper - lower)
+        pulls = np.bincount(np.r_[ranks, ranks + 1], np.r_[weights * (down + push), -weights * (up + push)], len(cuts))
+        return self._scattered(up - down) + training.curvature(z).through_cuts(pulls[1:-1, None])
+
     def to_cvxpy(self, z: Any) -> Conic:
         import cvxpy as cp
 
@@ -134,9 +143,11 @@ class _CutCurvature(AcrossRows):
         roots = np.sqrt(factor[ordinal.PIVOT])
         self.links, self.band = links, np.array([roots, -factor[ordinal.BARRIER] / roots])
 
-    def times(self, change: Array) -> Array:
+    def through_cuts(self, pulls: Array) -> Array:
         from scipy.linalg import cho_solve_banded
 
+        return self.links @ cho_solve_banded((self.band, True), pulls, check_finite=False)
+
+    def times(self, change: Array) -> Array:
         change = np.where(self.diagonal > 0, change - change[self.diagonal.argmax()], 0.0)
-        moves = cho_solve_banded((self.band, True), self.links.T @ change, check_finite=False)
-        return self.diagonal * change - self.links @ moves
+        return self.diagonal * change - self.through_cuts(self.links.T @ change)

@@ -8,7 +8,7 @@ from ..arrays import Array
 from ..errors import ModelError
 from ..kernels.row_gradients import TWEEDIE, RowGradient
 from ..language.loss import Loss
-from .amounts import capped_exp, log_or_zero, log_weighted, read_amounts
+from .amounts import capped_exp, exponential_prox, log_or_zero, log_weighted, read_amounts
 from .kinks import within
 
 
@@ -39,6 +39,9 @@ class GammaLoss(Loss):
 
     def _row_gradient(self) -> RowGradient:
         return RowGradient(TWEEDIE, 2.0)
+
+    def prox(self, v: Array, step: Array, y: Array) -> Array:
+        return np.log(y) - exponential_prox(np.log(y) - v + step, step)
 
     def slopes(self, y: Array) -> tuple[float, float]:
         return -np.inf, 1.0

@@ -38,7 +38,7 @@ class PartialLikelihood(ProfiledTerm):
         sets, count = self.sets, len(self.sets.draws)
         ends = (own.astype(np.uint32) for own in (sets.firsts, sets.stops))
         scratch = np.zeros((4, count)), np.zeros((2, 3, count))
-        slots = cox.Slots(*ends, sets.draws, self.factor * sets.deaths, sets.has_entry, *scratch)  # type: ignore[call-arg, arg-type]
+        slots = cox.Slots(*ends, sets.draws, self.factor * sets.deaths, sets.has_entry, *scratch)  # type: ignore[call-arg]
         return cox.Cox(slots, np.array([sets.weights, self.factor * sets.events, np.zeros(self.shape[0])]))
 
     def value(self, z: Array) -> float:
@@ -108,20 +108,32 @@ class PartialLikelihood(ProfiledTerm):
         leaders[sets.firsts[rows[is_event]]] = rows[is_event]
         leads = entries[leaders[slots[slots.searchsorted(sets.firsts[rows])]]] - entries[rows]
         last, own, components = leaders[slots[:-1]], leaders[slots[1:]], sets.components
-        links, is_linked, stays = entries[own] - entries[last], components[own] == components[last], sets.stops[last] > slots[1:]
+        links, is_linked, stays = (
+            entries[own] - entries[last],
+            components[own] == components[last],
+            sets.stops[last] > slots[1:],
+        )
         rising, level = [leads[~is_event], links[stays]], [leads[is_event], links[is_linked & ~stays]]
         return sp.vstack(rising, format="csr"), sp.vstack(level, format="csr")
 
     def nuisance(self, z: Array) -> dict[str, Any]:
-        """The logarithm of Breslow's cumulative hazard after each event, stratum by stratum and in the order of time."""
+        """The logarithm of Breslow's cumulative hazard after each event, by stratum and then by time."""
         sets, risks = self.sets, self.sets.at(z)
         is_whole = sets.shares == 1
         slots = sets.slot_of_draws[is_whole]
         strata, places = divmod(sets.moments[slots], sets.timeline.period)
-        steps, order = np.log(sets.deaths[slots] / risks.sizes[is_whole, 0]) - risks.tops[is_whole], np.lexsort((-places, strata))
+        steps, order = (
+            np.log(sets.deaths[slots] / risks.sizes[is_whole, 0]) - risks.tops[is_whole],
+            np.lexsort((-places, strata)),
+        )
         starts = strata.searchsorted(np.arange(1 + (1 if self.strata is None else len(self.strata))))
         logs = np.concatenate([np.logaddexp.accumulate(own) for own in np.split(steps[order], starts[1:-1])])
-        return {"strata": self.strata, "starts": starts, "times": sets.timeline.times[places[order]], "log_hazards": logs}
+        return {
+            "strata": self.strata,
+            "starts": starts,
+            "times": sets.timeline.times[places[order]],
+            "log_hazards": logs,
+        }
 
     def to_cvxpy(self, z: Any) -> Conic:
         """One exponential cone a link: each node's log size bounds those of its sources."""

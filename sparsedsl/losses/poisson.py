@@ -10,8 +10,7 @@ from ..errors import ModelError
 from ..kernels.row_gradients import EXPONENTIAL, RowGradient
 from ..language.loss import Loss
 from ..options import checked_choice
-from ..storage.reading import as_finite
-from .amounts import LARGEST_LOG, capped_exp, log_or_zero, log_weighted, read_amounts
+from .amounts import LARGEST_LOG, capped_exp, exponential_prox, log_or_zero, log_weighted, read_amounts
 from .kinks import ROUNDING, within
 
 _BELOW_ZERO = 1e-10  # of the largest count: how far rounding may take a mean that is held at 0
@@ -55,11 +54,7 @@ class PoissonLoss(Loss):
         return capped_exp(z)
 
     def prox(self, v: Array, step: Array, y: Array) -> Array:
-        from scipy.special import wrightomega
-
-        ahead = v + step * y
-        pull = wrightomega(ahead + np.log(step))  # step * e^z
-        return np.where(pull > 1, np.log(np.maximum(pull, 1) / step), ahead - pull)
+        return exponential_prox(v + step * y, step)
 
     def slopes(self, y: Array) -> tuple[Array, Array]:
         return -y, np.full(y.shape, np.inf)

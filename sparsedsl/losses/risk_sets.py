@@ -28,7 +28,9 @@ class Timeline(NamedTuple):
     def of(cls, times: Array, entry: Array | None, strata: Array | None) -> "Timeline":
         distinct, places = np.unique(-times if entry is None else -np.r_[times, entry], return_inverse=True)
         base = np.zeros(len(times), np.int64) if strata is None else strata * (len(distinct) + 1)
-        return cls(-distinct, base + places[: len(times)], base + (len(distinct) if entry is None else places[len(times) :]))
+        return cls(
+            -distinct, base + places[: len(times)], base + (len(distinct) if entry is None else places[len(times) :])
+        )
 
     @property
     def period(self) -> int:
@@ -36,7 +38,7 @@ class Timeline(NamedTuple):
 
 
 class Network(NamedTuple):
-    """Links that add up the draws' risk sets with no subtraction. The first nodes are the rows, and the last the draws."""
+    """Links that add up the draws' risk sets with no subtraction. The rows are the first nodes, the draws the last."""
 
     sources: Array
     targets: Array
@@ -60,7 +62,10 @@ class RiskSets:
         order = np.argsort(keys, kind="stable")
         keys, self.draws = keys[order], draws[order]
         self.moments = keys // 2
-        self.firsts, self.stops = keys.searchsorted(2 * timeline.exits + events), keys.searchsorted(2 * timeline.entries)
+        self.firsts, self.stops = (
+            keys.searchsorted(2 * timeline.exits + events),
+            keys.searchsorted(2 * timeline.entries),
+        )
         self.weights = np.where(self.firsts < self.stops, weights, 0.0)
         self.used, self.events = np.flatnonzero(self.weights), self.weights * events
         self.deaths = np.bincount(self.firsts, self.events, len(keys))
@@ -90,7 +95,9 @@ class RiskSets:
     def components(self) -> Array:
         """For each row, a label that it shares with those whose risks compete with its own."""
         count = len(self.draws) + 1
-        spans = np.bincount(self.firsts[self.used] + 1, minlength=count) - np.bincount(self.stops[self.used], None, count)
+        spans = np.bincount(self.firsts[self.used] + 1, minlength=count) - np.bincount(
+            self.stops[self.used], None, count
+        )
         return np.cumsum(np.cumsum(spans) == 0)[self.firsts]
 
     @cached_property
@@ -119,15 +126,20 @@ class RiskSets:
         return Risks(self, z[:, 0])
 
 
-def _chains(rows: Array, firsts: Array, stops: Array, start: int) -> tuple[list[tuple[Array, Array]], tuple[Array, Array]]:
-    """One chain of nodes, numbered from `start`, for the stretches with each stop. Return links; nodes and their slots."""
+def _chains(
+    rows: Array, firsts: Array, stops: Array, start: int
+) -> tuple[list[tuple[Array, Array]], tuple[Array, Array]]:
+    """One chain of nodes from `start` on for the stretches with each stop. Return links, and nodes with slots."""
     ends, chain = np.unique(stops, return_inverse=True)
     lengths = np.zeros(len(ends), np.int64)
     np.maximum.at(lengths, chain, stops - firsts)
     after = start + offsets(lengths)[1:]
     nodes = np.arange(start, start + lengths.sum())
     inner = np.delete(nodes, after - 1 - start)
-    return [(rows, after[chain] - (stops - firsts)), (inner, inner + 1)], (nodes, nodes + np.repeat(ends - after, lengths))
+    return [(rows, after[chain] - (stops - firsts)), (inner, inner + 1)], (
+        nodes,
+        nodes + np.repeat(ends - after, lengths),
+    )
 
 
 class Risks:
@@ -137,7 +149,11 @@ class Risks:
         self.sets, self.z, network, own = sets, z, sets.network, z[sets.used]
         self.drawn, top = slice(network.nodes - len(sets.amounts), None), own.max(initial=-np.inf)
         if top - own.min(initial=np.inf) < _NARROW:
-            self.factors, self.tops, self.risks = network.factors, np.full(len(sets.amounts), top), np.zeros((len(z), 1))
+            self.factors, self.tops, self.risks = (
+                network.factors,
+                np.full(len(sets.amounts), top),
+                np.zeros((len(z), 1)),
+            )
             self.risks[sets.used, 0] = sets.weights[sets.used] * np.exp(own - top)
         else:
             tops = np.r_[z, np.full(network.nodes - len(z), -np.inf)]

@@ -15,8 +15,8 @@ from ..language.penalty import Penalty, refuse_expression
 from ..options import as_number, checked_choice
 from ..structure.axis import Domain, axis_of
 from ..structure.groups import Groups, matched, read_groups
-from ..structure.whitening import Whitening
 from ..structure.weights import EntryValues, GroupWeights
+from ..structure.whitening import Whitening
 from .options import checked_axis
 
 

@@ -101,8 +101,8 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
     others = [setting for setting in np.ndindex(values.shape[:-1]) if setting != best]
 
     def text(setting: tuple[int, ...]) -> str:
-        pairs = zip(result.grid.items(), setting, strict=True)
-        return ", ".join(f"{label(key.name)} = {levels[i]:.3g}" for (key, levels), i in pairs)
+        pairs = zip(result._axes, setting, strict=True)
+        return ", ".join(f"{label(name)} = {levels[i]:.3g}" for (name, levels, _), i in pairs)
 
     _parameter_axis(ax, result.parameter, np.unique(values))
     marked = {"color": COLOURS[0], "marker": "o", "markersize": 3}

@@ -27,8 +27,13 @@ def draw_term(fit: Fit, term: str, ax: Any) -> Any:
     encoding = fit._predictor.record["X"]
     alone = [name for name, reads in encoding["reads"].items() if reads == [term]]
     if not (terms := [term] if term in encoding["terms"] else alone):
-        raise ModelError(f"{term!r} is neither a term nor a column that has one. The terms are {some(encoding['terms'])}.")
-    names, place = [name for own in terms for name in encoding["names"][own]], {n: i for i, n in enumerate(fit._labels[0])}
+        raise ModelError(
+            f"{term!r} is neither a term nor a column that has one. The terms are {some(encoding['terms'])}."
+        )
+    names, place = (
+        [name for own in terms for name in encoding["names"][own]],
+        {n: i for i, n in enumerate(fit._labels[0] or ())},
+    )
     coef, reads = fit.coef[[place[name] for name in names]].reshape(len(names), -1), encoding["reads"][terms[0]]
     factors = {text for own in terms for text, _ in encoding["terms"][own]} & encoding["levels"].keys()
     levels = {name: encoding["levels"][text] for name in reads for text in (name, f"C({name})") if text in factors}
@@ -36,7 +41,8 @@ def draw_term(fit: Fit, term: str, ax: Any) -> Any:
     is_curve = len(along) == 1 and encoding["columns"][along[0]] is not None and len(levels) == len(factors)
     outputs = [()] if coef.shape[1] == 1 else [(own,) for own in fit._labels[1] or range(coef.shape[1])]
     if is_curve and np.prod([len(own) for own in levels.values()]) <= _MOST_CURVES:
-        x, cells = np.linspace(*encoding["columns"][along[0]], _POINTS), list(product(*levels.values()))
+        low, high = encoding["columns"][along[0]]
+        x, cells = np.linspace(low, high, _POINTS), list(product(*levels.values()))
         grid = {name: [cell[i] for cell in cells for _ in x] for i, name in enumerate(levels)}
         values = encoded(encoding, Table(grid | {along[0]: np.tile(x, len(cells))}), terms) @ coef
         curves, marks = values.reshape(len(cells), _POINTS, -1).transpose(0, 2, 1).reshape(-1, _POINTS), {}

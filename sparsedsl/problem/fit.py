@@ -145,7 +145,7 @@ class Fit:
 
     @cached_property
     def _duals(self) -> dict[int, Array]:
-        origin = self._solved("Finding the multipliers")
+        origin = self._optimum("Finding the multipliers")
         if not origin.problem._compiled.model.has_multipliers:
             return {}
         origin.problem._compiled.model.require_convex("dual()", "Call it on a convex model.")
@@ -156,7 +156,7 @@ class Fit:
 
         Its shape is `coef.shape + parameter.shape`. Where it is not unique, that is a `ModelError`.
         """
-        return derivative(self, self._solved("derivative()").problem._compiled.model.parameter(parameter, "parameter"))
+        return derivative(self, self._optimum("derivative()").problem._compiled.model.parameter(parameter, "parameter"))
 
     @property
     def support(self) -> list[Any]:
@@ -203,8 +203,13 @@ class Fit:
         objective, constraints = unpenalised(model := origin.problem._compiled.model, origin.point, origin.values)
         problem = type(origin.problem)(objective, constraints, solver=options.pop("solver", "auto"))
         if model.is_resampled:
-            own, compiled = {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)}, problem._compiled
-            problem = problem._with(compiled.with_losses({p: own[id(p.source)] for p in compiled.model.pieces if id(p.source) in own}))
+            own, compiled = (
+                {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)},
+                problem._compiled,
+            )
+            problem = problem._with(
+                compiled.with_losses({p: own[id(p.source)] for p in compiled.model.pieces if id(p.source) in own})
+            )
         return problem.solve(**{"warm_start": origin.point, **options})
 
     def to_pandas(self) -> Any:
@@ -305,7 +310,12 @@ class Fit:
         """
         from .verify import verify
 
-        return verify(self, self._solved("verify()"))
+        return verify(self, self._optimum("verify()"))
+
+    def _optimum(self, what: str) -> Origin:
+        if self.status == "blended":
+            raise ModelError(f"{what} needs a solution, and a blend solves no stated model. Solve at best_params.")
+        return self._solved(what)
 
     def _solved(self, what: str) -> Origin:
         if self._origin is None:

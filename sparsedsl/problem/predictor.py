@@ -11,8 +11,8 @@ from ..compiler.layout import plain_design
 from ..compiler.model import Model
 from ..errors import ModelError, needing, some, warn
 from ..language.expressions import Point
-from ..language.profiled import ProfiledTerm
 from ..language.loss import Loss, as_offset
+from ..language.profiled import ProfiledTerm
 from ..losses.precision import PrecisionLoss
 from ..storage.design import Identity, Ones
 from ..storage.labels import Labels, aligned, as_frame, in_order, order_of

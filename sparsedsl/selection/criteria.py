@@ -8,7 +8,7 @@ from ..arrays import Array
 from ..compiler.model import Model
 from ..errors import ModelError
 from ..language.data_term import DataTerm, RowSum
-from ..language.loss import Loss, sample_weights
+from ..language.loss import Loss, observations, sample_weights
 from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..storage.columns import dense
@@ -37,7 +37,8 @@ def criterion(name: str, problem: Problem, fits: Iterable[Fit], freedom: Array) 
     terms = [_total(loss) for loss in model.losses]
     count = sum(_observations(loss, term) for loss, term in zip(model.losses, terms, strict=True))
     has_units = [loss.is_quadratic or (loss.is_piecewise and loss.classes is None) for loss in model.losses]
-    if any(has_units) and not all(has_units):
+    is_scaled = [own or loss.has_dispersion for own, loss in zip(has_units, model.losses, strict=True)]
+    if any(is_scaled) and not (all(has_units) or all(loss.has_dispersion for loss in model.losses)):
         raise ModelError("AIC and BIC have no noise level for a regression beside another loss. Use cross_validate.")
     deviance, spread = np.array([_deviance(model, terms, fit, all(has_units)) for fit in fits]).T
     price = (2.0 if name == "aic" else np.log(count)) * freedom
@@ -46,16 +47,21 @@ def criterion(name: str, problem: Problem, fits: Iterable[Fit], freedom: Array) 
         return _over(deviance, squares / residuals) + price
     is_allowed = freedom <= sum(map(_informative, model.losses, terms)) / 2 + 1e-6
     dispersion = 1.0
-    if all(has_units) or all(map(is_of_counts, model.losses)):
+    if all(has_units) or all(map(_may_be_dispersed, model.losses)):
         estimate, left = _dispersion_on_path(deviance[is_allowed], spread[is_allowed], freedom[is_allowed], count)
         if residuals and (most := squares / _chi_squared(residuals, _RARE)) < estimate:
             return _over(deviance, most) + price  # even a few residuals show that the estimate is mostly signal
-        has_rates = any((loss._targets % 1).any() for loss in model.losses)  # or proportions: not counted in ones
-        if all(has_units) or has_rates or estimate * left > _chi_squared(left, 1 - _RARE):
+        is_counted = not any(loss.has_dispersion or (loss._targets % 1).any() for loss in model.losses)  # in ones
+        if all(has_units) or not is_counted or estimate * left > _chi_squared(left, 1 - _RARE):
             dispersion = estimate
     if not is_allowed.any():
         raise ModelError("Every fit uses over half the observations, so none can be judged. Add larger values=.")
     return np.where(is_allowed, _over(deviance, dispersion) + price, np.inf)
+
+
+def _may_be_dispersed(loss: Loss) -> bool:
+    """Trials count as their rows written out, which are labels."""
+    return loss.has_dispersion or (is_of_counts(loss) and loss._trials is None)
 
 
 def _dispersion_on_path(deviance: Array, spread: Array, freedom: Array, count: int) -> tuple[float, float]:
@@ -92,12 +98,12 @@ def _informative(loss: Loss, term: DataTerm) -> int:
 def _total(loss: Loss) -> DataTerm:
     """The loss summed over its rows, with the positive sample weights brought to a mean of 1."""
     weights = sample_weights(loss)
-    return total_over(loss, np.ones(len(weights))).scaled(np.count_nonzero(weights) / weights.sum())
+    return total_over(loss, np.ones(len(weights))).scaled(observations(loss).sum() / weights.sum())
 
 
 def _observations(loss: Loss, term: DataTerm) -> int:
     if isinstance(term, RowSum) and not loss.couples_outputs:
-        return int(np.count_nonzero(np.broadcast_to(term.weights, term.shape)))
+        return int(observations(loss) @ np.count_nonzero(np.broadcast_to(term.weights, term.shape), axis=1))
     return int(np.count_nonzero(sample_weights(loss)))
 
 
@@ -115,7 +121,7 @@ def _deviance(model: Model, terms: list[DataTerm], fit: Fit, has_units: bool) ->
         if has_units:
             stretch = 1e-3 * (z - loss._targets)
             spread += (term.value(z + stretch) - term.value(z - stretch)) / 2e-3
-        elif is_of_counts(loss) and term.has("curvature"):
+        elif _may_be_dispersed(loss) and term.has("curvature"):
             spread += _pearson(term, z)
     return deviance, spread
 

@@ -3,22 +3,24 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
 from ..language.scalars import Parameter, Sweep, Values
+from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..problem.progress import FitCounter
 from ..problem.proven import Proven
 from ..problem.sequence import solve_sequence
-from .folds import Split, scored_part
+from .folds import Split
 from .notices import UNFINISHED, located
 from .parallel import run_jobs
 from .reach import Reach
-from .scores import Score
+from .relaxation import Relaxed, blend
+from .scores import HeldOut, Score, held_out
 from .variants import on_rows
 
 _MOST_DECADES = 10  # by which a default grid is extended
@@ -26,22 +28,41 @@ _MOST_DECADES = 10  # by which a default grid is extended
 
 @dataclass(frozen=True)
 class Curve:
-    """`losses` has a row a fold and a column for each of `values`, which descend. `ends` are the folds' last points."""
+    """`blended` has the axes fold, blend and value, and `values` descend. `ends` are the folds' last points.
+
+    For each fold and loss, `predictions` may have the held-out z, with the axes blend, value, unit and output.
+    """
 
     setting: Mapping[Any, Any]
     values: Array
-    losses: Array
+    blended: Array
     weights: Array
     ends: list[Any]
     unconverged: list[tuple[int, Values, str]]
+    predictions: list[list[tuple[Split, Array]]]
+
+    @property
+    def blend(self) -> int:
+        """The position of the best. Ties go to the penalised fit."""
+        least = fold_mean(self.blended, self.weights).min(axis=1)
+        return len(least) - 1 - int(least[::-1].argmin())
+
+    @property
+    def losses(self) -> Array:
+        return self.blended[:, self.blend]
 
     @property
     def mean(self) -> Array:
         return fold_mean(self.losses, self.weights)
 
     def followed_by(self, more: "Curve") -> "Curve":
-        values, losses = np.r_[self.values, more.values], np.hstack([self.losses, more.losses])
-        return replace(more, values=values, losses=losses, unconverged=self.unconverged + more.unconverged)
+        values, blended = np.r_[self.values, more.values], np.concatenate([self.blended, more.blended], axis=2)
+        predictions = [
+            [(split, np.concatenate([z, later], axis=1)) for (split, z), (_, later) in zip(*pair, strict=True)]
+            for pair in zip(self.predictions, more.predictions, strict=True)
+        ]
+        unconverged = self.unconverged + more.unconverged
+        return replace(more, values=values, blended=blended, unconverged=unconverged, predictions=predictions)
 
 
 def fold_mean(losses: Array, weights: Array) -> Array:
@@ -60,55 +81,88 @@ def fold_error(losses: Array, weights: Array) -> Array:
 
 @dataclass(frozen=True)
 class Tracer:
-    """Runs the folds. Those that lack a class are added to `excused`."""
+    """Runs the folds. Those that lack a class are added to `excused`. `kept` says which values' predictions are."""
 
     problem: Problem
     lam: Parameter
     folds: Sequence[Sequence[Split]]
     reach: Reach
-    scorer: Callable[[Sequence[Split]], Score]
+    scorer: Callable[[Sequence[HeldOut]], Score]
+    blends: Array
     options: Mapping[str, Any]
     workers: int
     threads: int | None
     progress: bool | None
     excused: set[int]
+    kept: Literal["all", "last", "none"] = "none"
 
     def trace(self, requests: Sequence[tuple[Mapping[Any, Any], Array, Sequence[Any]]]) -> list[Curve]:
         """One curve for each setting, with its descending values and each fold's start."""
         model, count, curves, jobs = self.problem._compiled.model, len(self.folds), [], []
         for setting, values, starts in requests:
-            curve = Curve(setting, values, np.full((count, len(values)), np.nan), np.zeros(count), list(starts), [])
+            blended = np.full((count, len(self.blends), len(values)), np.nan)
+            curve = Curve(setting, values, blended, np.zeros(count), list(starts), [], [[] for _ in starts])
             sweep = model.sweep(setting, self.lam, values)
             jobs += [partial(self._fill, curve, sweep, fold) for fold in range(count)]
             curves.append(curve)
-        counter = FitCounter(self.progress, "cross-validation", sum(curve.losses.size for curve in curves))
+        counter = FitCounter(self.progress, "cross-validation", count * sum(len(curve.values) for curve in curves))
         run_jobs(jobs, self.workers, self.threads, counter, int)
         if not curves[0].weights.any():
             raise ModelError(
                 "No fold holds out anything that can be scored: only rows of weight 0, of a class that the fold lacks "
-                "or with no event. Choose other folds."
+                "or with no event or pair to compare. Choose other folds."
             )
         return curves
 
     def _fill(self, curve: Curve, sweep: Sweep, fold: int) -> Generator[int, None, None]:
         """One fold's row of the curve. It yields the counts of the fits."""
-        pairs = zip(self.problem._compiled.model.losses, self.folds[fold], strict=True)
-        splits, lacks_class = zip(*(scored_part(loss, split, fold) for loss, split in pairs), strict=True)
-        self.excused.update([fold] * any(lacks_class))
+        parts, lacks_class = held_out(self.problem._compiled.model.losses, self.folds[fold], self.reach, fold)
+        self.excused.update([fold] * lacks_class)
         with located("fold", fold):
-            score = self.scorer(self.reach.determined(splits))
+            score, kept, place = self.scorer(parts), list[list[Array]](), 0
             curve.weights[fold] = score.weight
-            if not score.weight:
+            if not score.weight and (self.kept == "none" or not any(len(own.split.test) for own in parts)):
                 return
-            problem, place = on_rows(self.problem, [split.counts(split.train) for split in splits]), 0
+            problem = on_rows(self.problem, [own.split.counts(own.split.train) for own in parts])
+            relaxed = Relaxed(problem, parts, self.options) if len(self.blends) > 1 else None
             for found in solve_sequence(problem, sweep, curve.ends[fold], self.options):
-                scores = score.along(found) if isinstance(found, Proven) else [score.of(found)]
-                curve.losses[fold, place : place + len(scores)] = scores
+                count = len(found) if isinstance(found, Proven) else 1
+                scores, stacks = self._judged(found, parts, score, relaxed)
+                curve.blended[fold, :, place : place + count] = scores
+                if self.kept != "none":
+                    own = [part.of_units(z) for part, z in zip(parts, stacks, strict=True)]
+                    kept = [*kept, own] if self.kept == "all" else [[z[:, -1:] for z in own]]
                 if found.status in UNFINISHED:
                     curve.unconverged.append((fold, sweep[place], found.status))
-                place += len(scores)
-                yield len(scores)
+                place += count
+                yield count
             curve.ends[fold] = (found.fit(-1) if isinstance(found, Proven) else found)._solved("cross_validate").point
+            curve.predictions[fold] = [
+                (part.split, np.concatenate(z, axis=1)) for part, *z in zip(parts, *kept, strict=True) if z
+            ]
+
+    def _judged(
+        self, found: Fit | Proven, parts: Sequence[HeldOut], score: Score, relaxed: Relaxed | None
+    ) -> tuple[Array | float, list[Array]]:
+        """The scores by blend and point, and each loss's predictions by blend."""
+        stacks, fits, refits = [own.predictions(found)[None] for own in parts], list[Fit](), list[Fit | None]()
+        if relaxed or score.of_fit:
+            fits = [found.fit(i) for i in range(len(found))] if isinstance(found, Proven) else [found]
+        if relaxed:
+            refits, shares = list(map(relaxed.refit, fits)), self.blends[:, None, None, None]
+            pairs = list(zip(refits, fits, strict=True))
+            others = (np.concatenate([part.predictions(own or fit) for own, fit in pairs]) for part in parts)
+            stacks = [shares * z + (1 - shares) * other for z, other in zip(stacks, others, strict=True)]
+        if not score.weight:
+            return np.nan, stacks
+        if score.of_predictions:
+            scores = np.array([score.of_predictions(own) for own in zip(*stacks, strict=True)])
+        else:
+            assert score.of_fit is not None
+            pairs = list(zip(refits or fits, fits, strict=True))
+            scores = np.array([[score.of_fit(blend(fit, own or fit, t)) for own, fit in pairs] for t in self.blends])
+        scores[:-1, [number for number, own in enumerate(refits) if own is None]] = np.inf
+        return scores, stacks
 
     def extended(self, curves: Sequence[Curve]) -> list[Curve]:
         """Each geometric grid goes on by a decade at a time, while its least loss is at its end.

@@ -40,6 +40,11 @@ class Split:
         """How often each unit is among the positions."""
         return np.bincount(positions, minlength=math.prod(self.shape)).reshape(self.shape)
 
+    def as_pair(self) -> tuple[Array, Array]:
+        """Positions of rows, or flags for entries."""
+        sides = self.train, self.test
+        return sides if len(self.shape) == 1 else (self.counts(sides[0]) > 0, self.counts(sides[1]) > 0)
+
     def holding_out(self, flags: Array) -> "Split":
         """With the same training units, and only the flagged ones of `test`."""
         return replace(self, test=self.test[flags.ravel()[self.test]], listed_train=self.train)

@@ -1,6 +1,6 @@
 """Intervals that stay valid after selection."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -24,6 +24,7 @@ from ..problem.sensitivity.linearised import Linearised
 from ..problem.sensitivity.system import System
 from .cross_validation import cross_validate
 from .halves import PURPOSE, Fission, Halves, RowHalves
+from .identification import identification
 from .levels import find_parameter
 from .reports import Tabular
 from .variants import data_matrix
@@ -113,6 +114,9 @@ def _intervals(fit: Fit, halves: Halves, level: float) -> "Inference":
     local = Linearised(problem, PURPOSE).at(fit)
     system = System(local.form, halves.weights(local), sp.vstack(local.face.held, format="csr"), [], PURPOSE)
     is_unknown = system.undetermined(change := coef_change(problem._compiled, local.x))
+    identified: Callable[[Array], Array] = np.asarray
+    if is_unknown.any() and (found := identification(problem._compiled.model.losses[0], system, change)):
+        identified, is_unknown = found, np.zeros(1, bool)
     if is_unknown.any() and isinstance(halves, RowHalves):  # under a mask, they are entries that were never seen
         raise PURPOSE._replace(remedy="Raise the penalty, or drop columns that repeat others").refusal(
             "the second half of the data does not determine all the selected coefficients"
@@ -121,7 +125,7 @@ def _intervals(fit: Fit, halves: Halves, level: float) -> "Inference":
     if system.rank:
         step, root, freedom = halves.estimate(system, local.z)
         moves = np.column_stack([change(direction) for direction in system.directions().T])
-        estimate, errors = estimate + moves @ step, np.linalg.norm(moves @ root, axis=1)
+        estimate, errors = identified(estimate + moves @ step), np.linalg.norm(identified(moves) @ root, axis=1)
     estimate = np.where((fit.coef.ravel() != 0) & ~is_unknown, estimate, np.nan)
     errors = np.where(errors > 0, errors, np.nan)  # a constraint has fixed the others
     reach, p_value = student.ppf((1 + level) / 2, freedom) * errors, 2 * student.sf(np.abs(estimate) / errors, freedom)

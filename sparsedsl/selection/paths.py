@@ -1,7 +1,7 @@
 """A model solved along a grid of one parameter."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, overload
@@ -15,8 +15,9 @@ from ..language.constraints import Constraint
 from ..language.expressions import Variable
 from ..language.scalars import Parameter
 from ..language.terms import Term
-from ..options import checked_threads
-from ..problem.fit import Fit, Origin
+from ..losses.cumulative_likelihood import CumulativeLikelihood
+from ..options import checked_threads, is_position
+from ..problem.fit import Fit, Origin, import_pandas
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
 from ..problem.proven import Proven
@@ -51,6 +52,7 @@ def path(
     values: Any = None,
     num: int = 100,
     min_ratio: float | None = None,
+    max_support: int | None = None,
     params: Params = None,
     solver: str = "auto",
     warm_start: Any = None,
@@ -63,6 +65,7 @@ def path(
     Args:
         values: they come back in the order given. By default, `num` values fall geometrically from `lambda_max`.
         min_ratio: the last default value over the first; 1e-2 with fewer rows than features, else 1e-3.
+        max_support: the path ends, from the largest value down, before the first fit that uses more rows of `coef`.
         as_solve: the options of `solve`. `max_iter` and `time_limit` hold for each point.
     """
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
@@ -80,16 +83,34 @@ def path(
         sweep = model.sweep(fixed, lam, values[order])
 
         def job() -> Generator[_Part, None, None]:
-            for found in solve_sequence(problem, sweep, warm_start, as_solve):
+            for found in up_to_support(solve_sequence(problem, sweep, warm_start, as_solve), max_support):
                 yield found if isinstance(found, Proven) else _Packed.of(found)
 
         (parts,) = run_jobs([job], 1, threads, FitCounter(progress, "path", len(values)), len)
         solved = [(part, number) for part in parts for number in range(len(part))]
-        points = [solved[place] for place in order.argsort().tolist()]
+        places = order.argsort()
+        values, points = (
+            values[places < len(solved)],
+            [solved[place] for place in places[places < len(solved)].tolist()],
+        )
         if stopped := [i for i, (part, _) in enumerate(points) if part.status in UNFINISHED]:
             where = f"at {lam.name} = {some(float(f'{values[i]:.3g}') for i in stopped)}; see the path's gaps"
             notices.summaries.append(unfinished([points[i][0].status for i in stopped], len(points), where))
     return Path(lam.name, values, points)
+
+
+def up_to_support(parts: Iterable[Fit | Proven], most: Any) -> Iterator[Fit | Proven]:
+    if most is not None and not (is_position(most) and most >= 0):
+        raise ModelError(f"max_support is a count of rows of coef, or None for no limit, not {most!r}.")
+    for part in parts:
+        fits = (part.fit(i) for i in range(len(part))) if isinstance(part, Proven) else [part]
+        over = None if most is None else next((i for i, fit in enumerate(fits) if len(fit.support) > most), None)
+        if over is None:
+            yield part
+            continue
+        if over and isinstance(part, Proven):
+            yield replace(part, answers=part.answers.leading(over))
+        return
 
 
 @dataclass(frozen=True)
@@ -183,6 +204,14 @@ class Path(Tabular, Sequence[Fit]):
             coefs[i] = fit.coef
         return coefs
 
+    def to_pandas(self) -> Any:
+        """A DataFrame of `coefs`, with one row a value. The columns of a matrix have two levels."""
+        pandas, labels = import_pandas(), self[0]._labels if self else []
+        axes = [range(size) if own is None else own for size, own in zip(self.coefs.shape[1:], labels, strict=True)]
+        columns = pandas.MultiIndex.from_product(axes) if len(axes) > 1 else next(iter(axes), None)
+        table = self.coefs.reshape(len(self), -1 if self else 0)
+        return pandas.DataFrame(table, pandas.Index(self.values, name=self.parameter), columns, copy=True)
+
     @property
     def gaps(self) -> Array:
         """Each fit's bound on `objective - optimum`."""
@@ -190,10 +219,15 @@ class Path(Tabular, Sequence[Fit]):
 
     @cached_property
     def degrees_of_freedom(self) -> Array:
-        """For each fit, the trace of the Jacobian of its predictions in the data. An intercept counts."""
+        """For each fit, the trace of the Jacobian of its predictions in the data. Intercepts and cutpoints count."""
         linearised = Linearised(self._problem(), _FREEDOM)
         with WarningOnce(), np.errstate(all="ignore"):  # its solves only sharpen points whose status is known
-            return read_only(np.array([linearised.at(fit).freedom() for fit in self]))
+            cuts = sum(
+                len(p.function.totals) - 1
+                for p in linearised.compiled.model.pieces
+                if isinstance(p.function, CumulativeLikelihood)
+            )
+            return read_only(np.array([linearised.at(fit).freedom() + cuts for fit in self]))
 
     def criterion(self, name: str) -> Array:
         """Each fit's "aic" or "bic", up to a constant; or "loo", its approximate leave-one-out mean loss."""

@@ -3,89 +3,147 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..errors import ModelError, warn
+from ..errors import ModelError, some, warn
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
+from ..losses.cumulative_likelihood import CumulativeLikelihood
 from ..options import as_number
 from ..problem.fit import Fit
 from ..problem.predictor import has_offset
 from ..problem.proven import Proven
 from ..solvers.split import subgradient
-from .folds import Split
+from .folds import Split, scored_part
+from .metrics import METRICS, measure
+from .reach import Reach
 from .strata import events, targets, unit_weights
 from .variants import data_matrix, total_over
 
 
+class HeldOut:
+    """What one fold holds out of one loss. `scored` is the part of `split` that counts.
+
+    Predictions come as stacks: by point, by each of `rows`, and by output.
+    """
+
+    def __init__(self, loss: Loss, split: Split, scored: Split) -> None:
+        self.loss, self.split, self.scored = loss, split, scored
+        weights, flags = unit_weights(loss, split.shape), events(loss)
+        self.weight = float((weights if flags is None else weights * flags)[scored.test].sum())
+        self.total = total_over(loss, scored.counts(scored.test if self.weight else scored.train))
+        is_held = split.counts(split.test).reshape(len(loss._targets), -1).any(axis=1)
+        self.rows = np.flatnonzero(is_held | (not isinstance(self.total, RowSum)))
+
+    def predictions(self, found: Fit | Proven) -> Array:
+        loss = self.loss
+        if isinstance(found, Proven):
+            layout, is_alone = found.problem._compiled.layout, len(found.problem._compiled.losses) == 1
+            if is_alone and loss._predicts_rows and (layout.design.shape[0], layout.shape[1]) == loss._targets.shape:
+                return found.predictions(self.rows)
+            return np.concatenate([self.predictions(found.fit(i)) for i in range(len(found))])
+        z = np.reshape(found[loss._z], loss._targets.shape if loss._predicts_rows else (-1, 1))
+        return (z[self.rows] if loss._predicts_rows else z)[None]
+
+    def of_units(self, z: Array) -> Array:
+        """The predictions of the units in `split.test`, from such a stack."""
+        if len(self.split.shape) == 1:
+            return z[..., self.rows.searchsorted(self.split.test), :]
+        rows, outputs = np.unravel_index(self.split.test, self.split.shape)
+        return z[..., self.rows.searchsorted(rows), outputs, None]
+
+    def _on_rows(self, rows: Array) -> DataTerm:
+        return total_over(self.loss, self.split.counts(rows))
+
+    @cached_property
+    def _terms(self) -> list[tuple[float, DataTerm]]:
+        """A partial likelihood counts what the held-out rows add to the training rows' deviance."""
+        if isinstance(self.total, RowSum):
+            return [(1.0, self.total)]
+        rest = np.setdiff1d(self.scored.train, self.scored.test)
+        return [(1.0, self._on_rows(np.r_[rest, self.scored.test])), (-1.0, self._on_rows(rest))]
+
+    @cached_property
+    def _training(self) -> Any:
+        return self._on_rows(self.scored.train)
+
+    def _cutpoints(self, z: Array) -> Array:
+        return self._training.nuisance(z)["cutpoints"]
+
+    def mean_loss(self, z: Array) -> Array:
+        if isinstance(self.total, RowSum):
+            return self.total.values_on(self.rows, z) / self.weight
+        if isinstance(self.total, CumulativeLikelihood):
+            return np.array([self.total.value_between(own, self._cutpoints(own)) for own in z]) / self.weight
+        saturated = sum(sign * term.floor for sign, term in self._terms if term.floor > -np.inf)
+        return (
+            np.array([sum(sign * term.value(own) for sign, term in self._terms) - saturated for own in z]) / self.weight
+        )
+
+    def slope(self, fit: Fit) -> Array:
+        """Of `mean_loss`, in all the loss's flat predictions."""
+        z = np.reshape(fit[self.loss._z], self.total.shape)
+        if not self.weight:
+            return np.zeros(z.size)
+        if isinstance(self.total, CumulativeLikelihood):
+            return self.total.gradient_between(z, self._training).ravel() / self.weight
+        return sum((sign * subgradient(term, z) for sign, term in self._terms), np.zeros(z.shape)).ravel() / self.weight
+
+    def named(self, name: str) -> Callable[[Array], Array] | None:
+        """In the place of `mean_loss`; None if nothing can be scored."""
+        loss, scored = self.loss, self.scored
+        weights = (scored.counts(scored.test).ravel() * unit_weights(loss, scored.shape)).reshape(
+            len(loss._targets), -1
+        )
+        if (mask := getattr(loss, "_mask", None)) is not None and weights.shape[1] == 1:
+            weights = weights * np.reshape(mask, loss._targets.shape)
+        if (of := measure(name, loss, self.rows, weights[self.rows])) is None:
+            return None
+        if name == "misclassification" and isinstance(self.total, CumulativeLikelihood):
+            return lambda z: np.array([of(self._cutpoints(own) - own) for own in z])
+        return lambda z: np.array([of(own) for own in z])
+
+
 @dataclass(frozen=True)
 class Score:
-    """`weight` is what the fold counts for in the mean over the folds."""
+    """`weight` is what the fold counts for in the mean over the folds.
 
-    of: Callable[[Fit], float]
+    It comes from one stack of predictions for each loss, or else from each fit.
+    """
+
     weight: float
-    of_many: Callable[[Proven], Array] | None = None
-    slope: Callable[[Fit], Array] | None = None  # its gradient in the flat, stacked predictions
-
-    def along(self, points: Proven) -> Any:
-        return self.of_many(points) if self.of_many else [self.of(points.fit(i)) for i in range(len(points))]
+    of_predictions: Callable[[Sequence[Array]], Array] | None = None
+    of_fit: Callable[[Fit], float] | None = None
 
 
-def held_out_loss(losses: Sequence[Loss], splits: Sequence[Split]) -> Score:
-    """The sum over the losses of their weighted means."""
-    scores = [_mean_loss(loss, split) for loss, split in zip(losses, splits, strict=True)]
-    if len(scores) == 1:
-        return scores[0]
-    used = [score for score in scores if score.weight]
-
-    def slope(fit: Fit) -> Array:
-        return np.concatenate([score.slope(fit) for score in scores])  # type: ignore[misc]
-
-    return Score(lambda fit: sum(score.of(fit) for score in used), sum(score.weight for score in used), None, slope)
+def scorer_for(metric: Any) -> Callable[[Sequence[HeldOut]], Score]:
+    if callable(metric):
+        return partial(_by_function, metric)
+    if metric is not None and not (isinstance(metric, str) and metric in METRICS):
+        raise ModelError(f"metric must be one of {some(METRICS)} or a function metric(fit, X, y), not {metric!r}.")
+    return partial(_by_name, metric)
 
 
-def _mean_loss(loss: Loss, split: Split) -> Score:
-    """A partial likelihood counts what the held-out rows add to the training rows' deviance, for each event."""
-    weights, flags = unit_weights(loss, split.shape), events(loss)
-    weight = float((weights if flags is None else weights * flags)[split.test].sum())
-    terms: list[tuple[float, DataTerm]] = [(1.0, total_over(loss, split.counts(split.test)))] if weight else []
-    saturated = 0.0
-    if terms and not isinstance(terms[0][1], RowSum):
-        rest = np.setdiff1d(split.train, split.test)
-        sides = (1.0, np.r_[rest, split.test]), (-1.0, rest)
-        terms = [(sign, total_over(loss, split.counts(rows))) for sign, rows in sides]
-        saturated = sum(sign * term.floor for sign, term in terms if term.floor > -np.inf)
+def _by_name(name: str | None, parts: Sequence[HeldOut]) -> Score:
+    """The sum over the losses."""
+    measures = [own.mean_loss if name is None else own.named(name) for own in parts]
+    used = [(number, of) for number, of in enumerate(measures) if of and parts[number].weight]
 
-    def at(z: Array) -> float:
+    def of_predictions(stacks: Sequence[Array]) -> Array:
         with np.errstate(all="ignore"):
-            return (sum(sign * term.value(z) for sign, term in terms) - saturated) / weight
+            return np.sum([of(stacks[number]) for number, of in used], axis=0)
 
-    def of_many(points: Proven) -> Array:
-        term, (n, k) = terms[0][1], points.problem._compiled.layout.design.shape[:1] + points.answers.x.shape[2:]
-        if not isinstance(term, RowSum) or term.shape != (n, k):
-            return np.array([at(z.reshape(term.shape)) for z in points.predictions(np.arange(n))])
-        rows = np.flatnonzero(term.weights.any(axis=1))
-        with np.errstate(all="ignore"):
-            return term.values_on(rows, points.predictions(rows)) / weight
-
-    def predictions(fit: Fit) -> Array:
-        return np.reshape(fit[loss._z], loss._targets.shape if loss._predicts_rows else (-1, 1))
-
-    def slope(fit: Fit) -> Array:
-        z = predictions(fit)
-        return sum((sign / weight * subgradient(term, z) for sign, term in terms), np.zeros(z.shape)).ravel()
-
-    return Score(lambda fit: at(predictions(fit)), weight, of_many, slope)
+    return Score(sum(parts[number].weight for number, _ in used), of_predictions)
 
 
-def held_out_metric(metric: Callable[..., Any], losses: Sequence[Loss], splits: Sequence[Split]) -> Score:
-    pairs = list(zip(losses, splits, strict=True))
-    weight = float(sum(unit_weights(loss, split.shape)[split.test].sum() for loss, split in pairs))
-    data = [_held_out_data(*pair) for pair in pairs]
+def _by_function(metric: Callable[..., Any], parts: Sequence[HeldOut]) -> Score:
+    weight = float(sum(unit_weights(own.loss, own.scored.shape)[own.scored.test].sum() for own in parts))
+    data = [_held_out_data(own.loss, own.scored) for own in parts]
     given = {name: [own[name] for own in data] for name in data[0]}
     arguments = {name: own[0] if len(own) == 1 else own for name, own in given.items()}
     taken = _keywords(metric)
@@ -102,7 +160,16 @@ def held_out_metric(metric: Callable[..., Any], losses: Sequence[Loss], splits: 
             raise ModelError(f"metric must return one number, lower being better, but it returned {result!r}.")
         return number
 
-    return Score(score, weight)
+    return Score(weight, of_fit=score)
+
+
+def held_out(losses: Sequence[Loss], splits: Sequence[Split], reach: Reach, fold: int) -> tuple[list[HeldOut], bool]:
+    """And whether the training rows lack a class."""
+    splits = reach.determined(splits)
+    scored, lacks_class = zip(
+        *(scored_part(loss, split, fold) for loss, split in zip(losses, splits, strict=True)), strict=True
+    )
+    return [HeldOut(*own) for own in zip(losses, splits, scored, strict=True)], any(lacks_class)
 
 
 def _keywords(metric: Callable[..., Any]) -> dict[str, bool]:

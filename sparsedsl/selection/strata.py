@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array, Shape
 from ..language.loss import Loss, sample_weights
+from ..losses.ordinal import OrdinalLoss
 
 
 def targets(loss: Loss) -> Array:
@@ -18,6 +19,8 @@ def targets(loss: Loss) -> Array:
     if (flags := events(loss)) is not None:
         return np.column_stack([loss._targets, flags])
     y = loss._targets.reshape(loss._z.shape or 1) if loss._predicts_rows else loss._targets
+    if isinstance(loss, OrdinalLoss):
+        return np.take(loss.classes, y.astype(np.int64))  # type: ignore[arg-type]
     if has_labels(loss):
         return loss.predict(y - 0.5, loss.classes)
     mask = getattr(loss, "_mask", None)
@@ -69,7 +72,7 @@ def strata(losses: Sequence[Loss], shape: Shape) -> Array:
 def _outcomes(loss: Loss) -> Array | None:
     if has_labels(loss):
         return np.unique(targets(loss), return_inverse=True)[1]
-    if loss.classes is not None:  # proportions of 0, of 1, and those between
+    if getattr(loss, "_has_proportions", False):  # proportions of 0, of 1, and those between
         return np.floor(loss._targets) + np.ceil(loss._targets)
     return loss._targets == 0 if is_of_counts(loss) else events(loss)
 

@@ -18,11 +18,11 @@ from ..problem.sensitivity.faces import Purpose
 from ..problem.sensitivity.linearised import Linearised
 from ..problem.sensitivity.shifts import Shift, shifts_of
 from .cross_validation import ByParameter
-from .folds import Split, make_folds, scored_part
+from .folds import Split, make_folds
 from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .reach import Reach
 from .reports import Tabular
-from .scores import held_out_loss
+from .scores import held_out, scorer_for
 from .variants import on_rows
 
 _STATE_VERSION = 1
@@ -77,9 +77,8 @@ def tune(
 
 class _Fold:
     def __init__(self, problem: Problem, splits: Sequence[Split], reach: Reach, number: int) -> None:
-        losses = problem._compiled.model.losses
-        splits = [scored_part(loss, split, number)[0] for loss, split in zip(losses, splits, strict=True)]
-        self.score, self.number = held_out_loss(losses, reach.determined(splits)), number
+        self.parts, self.number = held_out(problem._compiled.model.losses, splits, reach, number)[0], number
+        self.score = scorer_for(None)(self.parts)
         self.counts = [split.counts(split.train) for split in splits]
         self.whole: Problem | None = None
         self.fit: Fit | None = None
@@ -89,15 +88,12 @@ class _Fold:
             self.whole, self.linearised = whole, Linearised(on_rows(whole, self.counts), _PURPOSE)
         with located("fold", self.number):
             self.fit = self.linearised.problem.solve(params=values, warm_start=self.fit, progress=False, **options)
-        return self.score.of(self.fit)
+        return float(self.score.of_predictions([own.predictions(self.fit) for own in self.parts])[0])  # type: ignore[misc]
 
     def gradient(self, shifts: Sequence[Shift]) -> Array:
-        assert self.fit is not None and self.score.slope is not None
-        local = self.linearised.at(self.fit, shifts)
-        return (
-            local.form.design.transposed_times(self.score.slope(self.fit).reshape(local.z.shape)).ravel()
-            @ local.moves()[0]
-        )
+        assert self.fit is not None
+        local, slope = self.linearised.at(self.fit, shifts), np.concatenate([own.slope(self.fit) for own in self.parts])
+        return local.form.design.transposed_times(slope.reshape(local.z.shape)).ravel() @ local.moves()[0]
 
 
 class _Search:

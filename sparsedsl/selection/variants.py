@@ -33,7 +33,9 @@ def on_rows(problem: Problem, counts: Sequence[Array]) -> Problem:
     terms = {id(loss): _term_over(loss, own) for loss, own in pairs}
     rescaled = {loss.coef: _rescaled(reweighted(loss, own)) for loss, own in pairs if loss._standardize}
     pieces = []
-    for piece in model.with_pieces_of([reweighted(*pair) if pair[1].ndim == 1 else pair[0] for pair in pairs], model.pieces):
+    for piece in model.with_pieces_of(
+        [reweighted(*pair) if pair[1].ndim == 1 else pair[0] for pair in pairs], model.pieces
+    ):
         function = terms.get(id(piece.source), piece.function)
         pieces.append(replace(piece, function=function, expression=_renamed(piece.expression, rescaled)))
     model.pieces, model.variables = pieces, [rescaled.get(variable, variable) for variable in model.variables]

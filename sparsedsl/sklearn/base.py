@@ -12,23 +12,27 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from .. import (
     L1,
     Fit,
+    GammaLoss,
     HingeLoss,
     HuberLoss,
     LogisticLoss,
     Loss,
     ModelError,
     MultinomialLoss,
+    NegativeBinomialLoss,
+    OrdinalLoss,
     PoissonLoss,
     QuantileLoss,
     SquaredHingeLoss,
     SquaredLoss,
+    TweedieLoss,
 )
 from ..arrays import Array
 from ..errors import check_version, some
 from ..language.penalty import checked_unapplied
 from ..language.terms import Term
 from ..problem.predictor import has_offset, in_training_order
-from ..storage.labels import Labels, aligned, as_frame, column_labels, in_order
+from ..storage.labels import Labels, aligned, as_frame, column_labels, in_order, ordered_levels
 from ..storage.reading import as_array, as_design, as_finite, check_numeric, is_outside_memory
 from ..storage.tensors import is_on_device, shared
 
@@ -77,7 +81,7 @@ class LinearModel(Versioned):
                 self, X, y, accept_sparse=SPARSE_FORMATS, multi_output=True, ensure_min_samples=least_rows
             )
         weights = None if sample_weight is None else checked_weights(sample_weight, X.shape[0])
-        make, values = self._read_targets(values, weights)
+        make, values = self._read_targets(values, weights, y)
         has_named_outputs = values.ndim == 2 and as_frame(y, "y") is not None
         loss = make(
             X,
@@ -110,7 +114,10 @@ class LinearModel(Versioned):
     def _loss_maker(self) -> Any:
         return self._losses.get(self.loss) if isinstance(self.loss, str) else self.loss
 
-    def _read_targets(self, y: Array, weights: Array | None) -> tuple[LossMaker, Array]:
+    def _loss_class(self) -> Any:
+        return getattr(make := self._loss_maker(), "func", make)
+
+    def _read_targets(self, y: Array, weights: Array | None, given: Any) -> tuple[LossMaker, Any]:
         return self._loss_maker(), y
 
     def _keep(self, fit: Fit, loss: Loss) -> Self:
@@ -157,14 +164,22 @@ def checked_weights(sample_weight: Any, rows: int) -> Array:
 
 
 class Regressor(RegressorMixin, LinearModel):
-    _losses: ClassVar = {"squared": SquaredLoss, "huber": HuberLoss, "quantile": QuantileLoss, "poisson": PoissonLoss}
+    _losses: ClassVar = {
+        "squared": SquaredLoss,
+        "huber": HuberLoss,
+        "quantile": QuantileLoss,
+        "poisson": PoissonLoss,
+        "gamma": GammaLoss,
+        "tweedie": TweedieLoss,
+        "negative_binomial": NegativeBinomialLoss,
+    }
 
     def _check_kind(self, loss: Loss) -> None:
         if loss.classes is not None:
             raise ModelError(f"{type(loss).__name__} is a loss for labels. Use it in a SparseClassifier.")
 
     def predict(self, X: Any) -> Array:
-        """`X @ coef_.T + intercept_`, or for the Poisson loss its exponential."""
+        """`X @ coef_.T + intercept_`, or for counts and amounts its exponential."""
         z = self._scores(X)
         return self._loss_type.predict(z, None)
 
@@ -174,19 +189,28 @@ class Regressor(RegressorMixin, LinearModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self._loss_maker() is PoissonLoss
+        tags.target_tags.positive_only = self._loss_class() in (
+            PoissonLoss,
+            GammaLoss,
+            TweedieLoss,
+            NegativeBinomialLoss,
+        )
         return tags
 
 
 def gives_probabilities(estimator: "Classifier") -> bool:
-    make = estimator._loss_maker()
-    return hasattr(getattr(make, "func", make), "predict_proba")
+    return hasattr(estimator._loss_class(), "predict_proba")
 
 
 class Classifier(ClassifierMixin, LinearModel):
-    _losses: ClassVar = {"logistic": LogisticLoss, "hinge": HingeLoss, "squared_hinge": SquaredHingeLoss}
+    _losses: ClassVar = {
+        "logistic": LogisticLoss,
+        "hinge": HingeLoss,
+        "squared_hinge": SquaredHingeLoss,
+        "ordinal": OrdinalLoss,
+    }
 
-    def _read_targets(self, y: Array, weights: Array | None) -> tuple[LossMaker, Array]:
+    def _read_targets(self, y: Array, weights: Array | None, given: Any) -> tuple[LossMaker, Any]:
         check_classification_targets(y)
         make = self._loss_maker()
         if y.shape[1:] not in ((), (1,)):
@@ -197,6 +221,8 @@ class Classifier(ClassifierMixin, LinearModel):
         classes = np.unique(y if weights is None else y[weights > 0])
         if len(classes) < 2:
             raise ModelError(f"A classifier needs two classes with weight, but y holds one class: {some(classes)}.")
+        if self._loss_class() is OrdinalLoss:  # scikit-learn's array has lost the order of the levels
+            return make, y if ordered_levels(given, "y") is None else given
         # A class of no weight is as good as absent. Its rows take another's label, which spares a copy of X.
         y = np.where(np.isin(y, classes), y, classes[:1])
         return MultinomialLoss if make is LogisticLoss and len(classes) > 2 else make, y
@@ -210,21 +236,34 @@ class Classifier(ClassifierMixin, LinearModel):
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
         self._is_multilabel = coef.ndim == 2 and not loss.couples_outputs
         self._label_values: Any = loss.classes
-        self.classes_ = np.arange(len(self.coef_)) if self._is_multilabel else self._label_values
+        self.classes_ = np.arange(len(self.coef_)) if self._is_multilabel else np.unique(np.asarray(loss.classes))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "fit_" in state and "_label_values" not in state:  # version 1
             self._label_values = self.fit_.classes
 
+    def _keep(self, fit: Fit, loss: Loss) -> Self:
+        self.__dict__.pop("cutpoints_", None)
+        if isinstance(loss, OrdinalLoss):
+            self.cutpoints_ = fit.cutpoints
+        return super()._keep(fit, loss)
+
+    def _margins(self, X: Any) -> Array:
+        """What the loss predicts from."""
+        z = self._scores(X)
+        return self.cutpoints_ - z if hasattr(self, "cutpoints_") else z[:, 0] if z.shape[1] == 1 else z
+
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, in favour of `classes_[1]`; else one a class."""
-        z = self._scores(X)
-        return z[:, 0] if z.shape[1] == 1 else z
+        if self._loss_class() is not OrdinalLoss:
+            return self._margins(X)
+        logs = np.log(self.predict_proba(X).clip(1e-300))
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
     def predict(self, X: Any) -> Array:
         """The class with the greatest score; for several outputs, one label each."""
-        z = self.decision_function(X)
+        z = self._margins(X)
         return self._loss_type.predict(z, self._label_values)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -234,11 +273,11 @@ class Classifier(ClassifierMixin, LinearModel):
     @available_if(gives_probabilities)
     def predict_proba(self, X: Any) -> Array:
         """One column for each of `classes_`; for several outputs, the probability that each is on."""
-        z = self.decision_function(X)
+        z = self._margins(X)
         probabilities = self._loss_type.predict_proba(z)  # type: ignore[attr-defined]
-        return probabilities[..., 1] if self._is_multilabel else probabilities
+        return probabilities[..., 1] if self._is_multilabel else probabilities[:, np.argsort(self._label_values)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = self._loss_class() is not OrdinalLoss
         return tags

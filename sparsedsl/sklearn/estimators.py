@@ -9,7 +9,7 @@ from .. import Loss, ModelError, Parameter, cross_validate, lambda_max, solve
 from ..errors import diverted
 from ..language.penalty import at_level
 from ..language.terms import Term
-from ..options import as_number, is_position, non_negative, positive_count
+from ..options import as_number, checked_choice, is_position, non_negative, positive_count
 from ..selection.levels import checked_values
 from ..selection.threshold import NoLambdaMax
 from ..storage.labels import aligned, as_frame
@@ -51,6 +51,7 @@ class _CrossValidated(LinearModel):
     eps: float | None
     cv: Any
     seed: Any = 0
+    rule = "best"
     grid: Mapping[str, Any] | None
     solver: str
     tol: float
@@ -58,6 +59,7 @@ class _CrossValidated(LinearModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose alpha by the held-out mean loss, and refit on all rows. Rows of one group are held out together."""
+        is_best = checked_choice("rule", self.rule, ("best", "one_se")) == "best"
         is_taken = isinstance(self.grid, Mapping) and "alpha" in self.grid  # a common name for a mixing ratio
         alpha, penalty, levels = Parameter("alpha_" if is_taken else "alpha"), self._checked_penalty(), self._levels()
         X, y, sample_weight, groups = aligned({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
@@ -79,8 +81,9 @@ class _CrossValidated(LinearModel):
             )
         except NoLambdaMax as error:
             raise ModelError(f"No alpha brings {penalty} to zero, so a grid has no start. List the alphas.") from error
-        self.cross_validation_, self.alpha_, self.alphas_ = result, result.best_value, result.values
-        return self._keep(result.best, loss)
+        self.cross_validation_, self.alphas_ = result, result.values
+        self.alpha_, fit = (result.best_value, result.best) if is_best else (result.one_se_value, result.one_se)
+        return self._keep(fit, loss)
 
     def _levels(self) -> dict[str, Any]:
         if not is_position(self.alphas):
@@ -95,7 +98,8 @@ class SparseRegressor(_AtAlpha, Regressor):
 
     Args:
         penalty: any sum of penalties without an expression. None is `L1()`.
-        loss: "squared", "huber", "quantile" or "poisson"; or a `Loss` class, or a `functools.partial` of one.
+        loss: "squared", "huber", "quantile", "poisson", "gamma", "tweedie" or "negative_binomial"; or a `Loss` class,
+            or a `functools.partial` of one.
         standardize: whether the penalty sees the coefficients of standardised columns. `coef_` keeps X's scale.
         solver: as in `sparsedsl.solve`.
         tol: the duality gap to reach, relative to the objective.
@@ -127,8 +131,9 @@ class SparseRegressor(_AtAlpha, Regressor):
 
 
 class SparseClassifier(_AtAlpha, StreamingLabels, Classifier):
-    """`SparseRegressor` for labels. `loss` is "logistic" (multinomial past two classes), "hinge" or "squared_hinge".
+    """`SparseRegressor` for labels. `loss` is "logistic" (multinomial past two), "hinge", "squared_hinge" or "ordinal".
 
+    The last sets `cutpoints_`, in the order of `fit_.classes`.
     With no `alpha`, the level `alpha_` is a hundredth of `lambda_max`, or 0.01 where there is none, as for a ridge.
     """
 
@@ -180,6 +185,7 @@ class SparseRegressorCV(_CrossValidated, Regressor):
             while the least loss is at its end.
         cv: a count of shuffled folds, a splitter, or a list of (train, test).
         seed: for the shuffle. None draws afresh.
+        rule: "best" takes the least held-out loss, and "one_se" the simplest model within one standard error of it.
         grid: values to try for each `Parameter` in the penalty, by its name.
         n_jobs: how many folds run at once, on threads. None is one, and -1 one a core.
 
@@ -194,6 +200,7 @@ class SparseRegressorCV(_CrossValidated, Regressor):
         eps: float | None = None,
         cv: Any = 5,
         seed: Any = 0,
+        rule: str = "best",
         grid: Mapping[str, Any] | None = None,
         loss: str | LossMaker = "squared",
         fit_intercept: bool = True,
@@ -204,7 +211,7 @@ class SparseRegressorCV(_CrossValidated, Regressor):
     ) -> None:
         self.penalty, self.alphas, self.eps, self.cv, self.grid, self.loss = penalty, alphas, eps, cv, grid, loss
         self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
-        self.seed, self.n_jobs = seed, n_jobs
+        self.seed, self.rule, self.n_jobs = seed, rule, n_jobs
 
 
 class SparseClassifierCV(_CrossValidated, Classifier):
@@ -218,6 +225,7 @@ class SparseClassifierCV(_CrossValidated, Classifier):
         eps: float | None = None,
         cv: Any = 5,
         seed: Any = 0,
+        rule: str = "best",
         grid: Mapping[str, Any] | None = None,
         loss: str | LossMaker = "logistic",
         fit_intercept: bool = True,
@@ -228,4 +236,4 @@ class SparseClassifierCV(_CrossValidated, Classifier):
     ) -> None:
         self.penalty, self.alphas, self.eps, self.cv, self.grid, self.loss = penalty, alphas, eps, cv, grid, loss
         self.fit_intercept, self.standardize, self.solver, self.tol = fit_intercept, standardize, solver, tol
-        self.seed, self.n_jobs = seed, n_jobs
+        self.seed, self.rule, self.n_jobs = seed, rule, n_jobs

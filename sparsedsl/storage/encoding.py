@@ -1,4 +1,4 @@
-"""From a formula's terms to columns, through formulaic; and the plain record from which new tables are encoded alike."""
+"""From a formula's terms to columns, through formulaic; and the plain record by which new tables are encoded."""
 
 import contextlib
 import copy
@@ -71,7 +71,9 @@ def parsed(text: str, table: Table, reserved: Sequence[str]) -> tuple[list[Facto
     with _as_model_errors(table):
         free = [name for name in table if name not in reserved]
         whole = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": free})
-    sides = [whole.lhs, whole.rhs] if isinstance(whole, formulaic.StructuredFormula) and "lhs" in whole else [None, whole]
+    sides = (
+        [whole.lhs, whole.rhs] if isinstance(whole, formulaic.StructuredFormula) and "lhs" in whole else [None, whole]
+    )
     if not all(isinstance(side, formulaic.SimpleFormula | None) for side in sides):
         raise ModelError(f"The formula {text!r} has several parts. Write one 'y ~ terms', with no |.")
     left, right = ([[(f.expr, f.eval_method.value) for f in term.factors] for term in side or ()] for side in sides)
@@ -101,7 +103,9 @@ def _levels(spec: Any) -> dict[str, list[Any]]:
     return {factor.expr: pd.Index(state.levels).tolist() for factor, state in spec.factor_contrasts.items()}
 
 
-def _by_itself(factor: tuple[str, str], table: Table, names: Mapping[str, Any], transforms: Any) -> tuple[int, list[Any]]:
+def _by_itself(
+    factor: tuple[str, str], table: Table, names: Mapping[str, Any], transforms: Any
+) -> tuple[int, list[Any]]:
     """The count of a factor's columns in this table, and its levels there."""
     text, method = factor
     if method == "lookup" and text in table:
@@ -123,14 +127,17 @@ def _finished(matrix: Any, names: Sequence[str]) -> Any:
 
 def first_encoded(terms: Sequence[Factors], table: Table, context: Mapping[str, Any]) -> tuple[Any, Encoding]:
     """The matrix, which is sparse if few of its entries are used."""
-    names = ChainMap(table, context)  # type: ignore[arg-type]
+    names: Any = ChainMap(table, context)  # type: ignore[arg-type]
     doubtful = dict.fromkeys(own for term in terms for own in term if len(term) > 1 or "levels" in own[0])
     widths = {factor: _by_itself(factor, table, names, {})[0] for factor in doubtful}
     widest = max(terms, key=lambda term: math.prod(widths.get(factor, 1) for factor in term))
     what, count = f"The term {':'.join(text for text, _ in widest)}", math.prod(widths.get(own, 1) for own in widest)
     check_size("term_columns", count, what, "Join its factors into one column, whose levels are the pairs that occur")
     matrix, spec = _materialised(terms, table, names, {}, {})
-    labels, variables = list(spec.column_names), {str(own.root) for own in spec.variables} | set(map(str, spec.variables))
+    labels, variables = (
+        list(spec.column_names),
+        {str(own.root) for own in spec.variables} | set(map(str, spec.variables)),
+    )
     roots = {term: {*map(str, own), *(str(v.root) for v in own)} for term, own in spec.term_variables.items()}
     return _finished(matrix, labels), Encoding(
         terms={str(term): factors for term, factors in zip(spec.terms, terms, strict=True)},

@@ -41,7 +41,9 @@ def model_frame(formula: str, data: Any, options: Mapping[str, Any], context: Ma
             options[name], record[name] = _evaluated([(texts[0], "python")], table, context)
     responses = [_response(term, table, context) for term in left]
     X, record["X"] = first_encoded(right, table, context)
-    return ModelFrame(X, responses, has_intercept, options, {n: record[n] for n in ("X", "offset", "strata") if n in record})
+    return ModelFrame(
+        X, responses, has_intercept, options, {n: record[n] for n in ("X", "offset", "strata") if n in record}
+    )
 
 
 def _columns_named(option: str, value: Any, table: Table) -> list[str]:

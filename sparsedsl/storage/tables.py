@@ -22,7 +22,10 @@ class Table(Mapping[str, Any]):
         if self.frame is None:
             raise ModelError(f"{what} must be a pandas, Polars or Arrow table, not a {type(data).__name__}.")
         self.rows, self.index = len(self.frame), row_index(data)
-        self.names, self.used = dict.fromkeys(name for name in self.frame.columns if isinstance(name, str)), dict[str, Any]()
+        self.names, self.used = (
+            dict.fromkeys(name for name in self.frame.columns if isinstance(name, str)),
+            dict[str, Any](),
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)

@@ -2,7 +2,7 @@
 
 Most groups get the singular vectors of their standardised columns. That would fill in a factor's sparse columns, so
 columns with no row in common are only scaled, and joined by what they leave of the constant column. Those coordinates
-can also stand for a contribution that is not centred, but such a one has a greater norm and gains nothing on an intercept.
+can also stand for a contribution that is not centred, but that has a greater norm and gains nothing on an intercept.
 """
 
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ def _rotated(columns: Columns, weights: Array, precision: float) -> _Block:
     else:
         means, blur = centre(columns, weights), max(16 * precision, 1e-13)
         columns *= np.sqrt(weights)[:, None]
-        triangle = np.linalg.qr(columns, "r")
+        triangle = np.asarray(np.linalg.qr(columns, "r"))
         deviations = np.linalg.norm(triangle, axis=0)
         live = ~are_constant(means, deviations, precision)
         _, sizes, directions = np.linalg.svd(triangle[:, live] / deviations[live], full_matrices=False)
@@ -79,7 +79,9 @@ def _apart(columns: Columns, weights: Array) -> _Block | None:
         return _Block(root, basis, means, count, True, np.r_[lift, rest], np.r_[np.zeros(count), 1 / rest])
     pull = (squares - means**2) * shares
     least = pull[live] / roots / (pull @ shares)
-    unseen = (squares == 0) & (np.diff(columns.indptr) > 0)  # such a level's coefficient is 0 once the others have moved
+    unseen = (squares == 0) & (
+        np.diff(columns.indptr) > 0
+    )  # such a level's coefficient is 0 once the others have moved
     if unseen.any():
         basis = basis + sp.csr_array(1.0 * unseen[:, None]) @ sp.csr_array(least[None])
     return _Block(root, basis, means, count - 1, True, lift, 0.0, least, shares + unseen)
@@ -88,7 +90,7 @@ def _apart(columns: Columns, weights: Array) -> _Block | None:
 class Whitening(LazyMatrix):
     """From coefficients of this shape, one row a column of the design, to their groups' coordinates.
 
-    `sets` lists each group's. Where the groups are disjoint, the columns in no group follow, and `fixed` ones have none.
+    `sets` lists each group's. The columns in no group follow, and those of `fixed` groups stay at zero.
     """
 
     def __init__(self, design: Design, weights: Array, groups: IndexSets, fixed: Array, shape: Shape) -> None:
@@ -123,9 +125,15 @@ class Whitening(LazyMatrix):
         self.means, self.null = by_block("means", widths) @ placing.T, placing @ by_block("null", widths).T
         self.ones, self.is_unseen = by_block("ones", heights).sum(axis=0), abs(self.root).sum(axis=0) == 0
         self.sets = IndexSets.listed(heights[: len(groups)], np.arange(sum(heights[: len(groups)])))
-        self.ranks, self.is_shifted = np.array([b.rank for b in blocks[: len(groups)]]), any(b.is_shifted for b in blocks)
+        self.ranks, self.is_shifted = (
+            np.array([b.rank for b in blocks[: len(groups)]]),
+            any(b.is_shifted for b in blocks),
+        )
         touched = design.entries * design.shape[0] / (design.shape[0] * p)
-        self.entries = sum(touched * len(own) if sp.issparse(b.root) else design.shape[0] * len(b.root) for b, own in zip(blocks, members, strict=True))
+        self.entries = sum(
+            touched * len(own) if sp.issparse(b.root) else design.shape[0] * len(b.root)
+            for b, own in zip(blocks, members, strict=True)
+        )
 
     @staticmethod
     def _block(design: Design, weights: Array, members: Array, is_fixed: Array) -> _Block:
@@ -159,7 +167,9 @@ class Whitening(LazyMatrix):
     def coefficients(self, u: Array) -> Array:
         """Those of least standardised norm."""
         u = u.reshape(len(u), -1)
-        return np.where(self.is_unseen[:, None], 0.0, self.basis @ u - self.null @ (self.least @ u)).reshape(self.array_shape)
+        return np.where(self.is_unseen[:, None], 0.0, self.basis @ u - self.null @ (self.least @ u)).reshape(
+            self.array_shape
+        )
 
     def shift(self, u: Array) -> Array:
         """What the intercept gains beside them."""

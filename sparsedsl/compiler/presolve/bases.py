@@ -36,12 +36,19 @@ def orthonormalise(rewriting: Rewriting, piece: Piece, whitening: Whitening) -> 
     intercept = next((own for own in shifts if rewriting.uses(own) == losses), None)
     if whitening.is_shifted and intercept is None and not ignores_shifts:
         return
-    u, level = Variable(whitening.image_shape, coef.name), None if intercept is None else Variable(intercept.shape, intercept.name)
+    u, level = (
+        Variable(whitening.image_shape, coef.name),
+        None if intercept is None else Variable(intercept.shape, intercept.name),
+    )
     product = Product(_in_basis(product.design, whitening), product.outputs)
-    parts = tuple((u, (product,)) if v._id == coef._id else (level if v is intercept else v, own) for v, own in z._parts)
+    parts = tuple(
+        (u, (product,)) if v._id == coef._id else (level if v is intercept else v, own) for v, own in z._parts
+    )
     new = Expression(z.shape, parts, z._constant, z._text)  # type: ignore[arg-type]
     rewriting.swap(fixing, [])
-    rewriting.restate(losses + inside, [replace(p, expression=new) for p in losses] + [replace(p, expression=u) for p in inside])
+    rewriting.restate(
+        losses + inside, [replace(p, expression=new) for p in losses] + [replace(p, expression=u) for p in inside]
+    )
 
     def coordinates(point: Point) -> Array | None:
         return (whitening @ point[coef]).reshape(u.shape) if coef in point else None

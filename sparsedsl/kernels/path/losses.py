@@ -173,7 +173,12 @@ def entry_loss(row: RowGradient, weights: Array, y: Array) -> EntryLoss:
         data[EXTRA] = 1 + np.log(y) if limit == 2 else y ** (2 - limit) / ((limit - 1) * (2 - limit))
     elif formula == NEGATIVE_BINOMIAL:  # y successes beside theta failures, at the log odds z - log(theta)
         trials, formula = y + limit, LOGISTIC
-        data[WEIGHT], data[TARGET], data[OFFSET], data[EXTRA] = weights * trials, y / trials, -np.log(limit), limit / trials
+        data[WEIGHT], data[TARGET], data[OFFSET], data[EXTRA] = (
+            weights * trials,
+            y / trials,
+            -np.log(limit),
+            limit / trials,
+        )
         level = float(weights @ (limit * np.log1p(y / limit) + y * np.log1p(limit / np.where(y > 0, y, 1.0))))
     return EntryLoss(Diagonal(), data, formula, float(limit), level)
 

@@ -87,6 +87,9 @@ class System:
         """One column a coordinate, over the flat x."""
         return self._in_x(self._spectrum[0])
 
+    def flat_directions(self) -> Array:
+        return self._in_x(self._spectrum[1])
+
     def images(self) -> Array:
         """The change of the predictions for each coordinate, by row, output and coordinate."""
         (n, k), rank = (self.form.design.shape[0], self.form.shape[1]), self.rank

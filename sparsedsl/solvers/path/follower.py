@@ -16,13 +16,13 @@ from ...kernels.path.losses import Diagonal
 from ...kernels.path.multipliers import AIM, MULTIPLIERS, RHO, STIFFEST
 from ...kernels.path.space import HISTORY
 from ...kernels.threads import serial_blas
-from ...storage.columns import dense
 from .. import tuning
 from ..working_set.screening import has_tall_blocks, least_held
 from ..working_set.shortlist import has_costly_passes
 from .answers import Answers, Stretch
 from .constraints import Constraints
 from .dual_newton import DualNewton, may_have_dual_steps
+from .free_rows import free_rows
 from .held import Held
 from .strong_rules import StrongRules
 from .terms import NumPyLoss, has_known_conjugate, padded, penalty_kind
@@ -51,8 +51,10 @@ class Follower:
                 is_shared and not np.isnan(limits[AIM]).any(),
             )
         state["samples"], state["outputs"], state["width"] = design.shape[0] + extra, k, 1 if is_shared else k
-        self.free = _projected_rows(form, weights, state["width"])
-        self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(penalty, self.free)
+        self.free, self.redundant, self.sums = free_rows(form, weights, state["width"])
+        self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(
+            penalty, np.r_[self.free, self.redundant]
+        )
         self.strictness = 1.0 if self.is_proven else tuning.UNPROVEN_STRICTNESS
         is_plain = is_shared and isinstance(loss.coupling, Diagonal)
         settings = {
@@ -81,6 +83,7 @@ class Follower:
         for name, value in settings.items():
             state[name] = value
         self.held = Held(form, weights, state, self.widest, constraints.matrix, limits)
+        self.held.entries[np.ix_(np.array([at.LOWER, at.UPPER, at.ALWAYS]) - at.L1, self.redundant)] = 0.0
         has_dual = isinstance(loss.coupling, Diagonal) and not extra and may_have_dual_steps(form, state)
         self.dual = DualNewton(self.held) if has_dual else None
         self.reports = np.zeros(HISTORY + self.widest, at.REPORT)
@@ -89,6 +92,9 @@ class Follower:
     def batches(self, x: Array) -> Iterator[Answers]:
         """They end early once it is full."""
         held, reports, first = self.held, self.reports, 0
+        if len(self.redundant):
+            x = x.copy()
+            x[self.free], x[self.redundant] = x[self.free] + self.sums @ x[self.redundant], 0.0
         wanted = held.entries[at.ALWAYS - at.L1].any(axis=1) | x.any(axis=1) | self.holds_all
         needed = self.constraints.needed(held.space.limits, x) if self.state["constraints"] else np.zeros(0, int)
         wanted[needed] = True
@@ -255,24 +261,6 @@ def _row_weights(form: Form, loss: Any) -> Array:
         used = form.loss.rows_in_use
         return np.ones(form.loss.shape[0]) if used is None else 1.0 * used
     return loss.data[0].reshape(form.shape[1], -1).max(axis=0)
-
-
-def _projected_rows(form: Form, weights: Array, width: int) -> Array:
-    """The intercept; and the other free rows, if they are few and far from dependent."""
-    ones = np.array([] if form.intercept is None else [form.intercept], np.int64)
-    rows = np.flatnonzero(form.penalty.free.all(axis=1))
-    if len(rows) == len(ones) or len(rows) * width > tuning.MOST_PROJECTED or not form.design.can_hold(len(rows)):
-        return ones
-    others = rows[rows != form.intercept]
-    columns = dense(form.design.columns(others))[weights > 0]
-    sizes = np.abs(columns).max(axis=0, initial=0)
-    if len(ones) or form.loss.ignores_shifts:
-        columns -= columns.mean(axis=0)
-    # Against their largest entries, so that neither large means nor a few huge entries pass.
-    columns /= np.where(sizes > 0, sizes, 1.0)
-    is_clear = np.linalg.eigvalsh(columns.T @ columns)[0] > 1e-6 * len(columns)
-    is_clear &= (((np.abs(columns) > 1e-6).mean(axis=0) > 0.5) | np.isin(columns, (0, 1)).all(axis=0)).all()
-    return np.r_[ones, others] if is_clear else ones
 
 
 def _holds_all(form: Form) -> bool:
