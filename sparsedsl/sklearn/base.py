@@ -87,7 +87,7 @@ class LinearModel(Versioned):
             X,
             y if has_named_outputs else values,
             sample_weight=weights,
-            intercept=self.fit_intercept,
+            intercept=self.fit_intercept and self._loss_class() is not OrdinalLoss,
             standardize=self.standardize,
             feature_names=getattr(self, "feature_names_in_", None),
         )

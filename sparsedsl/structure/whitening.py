@@ -32,7 +32,7 @@ class _Block(NamedTuple):
     basis: Any
     means: Array
     rank: int
-    is_shifted: bool  # whether some coefficients that have no coordinates add a constant to the predictions
+    constant: Array | None  # coefficients that add 1 to every prediction
     lift: Any = 0.0
     ones: Any = 0.0
     least: Any = 0.0
@@ -59,8 +59,30 @@ def _rotated(columns: Columns, weights: Array, precision: float) -> _Block:
     root, basis = np.zeros((2, max(rank, 1), len(means)))
     root[:rank, live] = sizes[kept, None] * directions[kept] * deviations[live]
     basis[:rank, live] = directions[kept] / sizes[kept, None] / deviations[live]
-    lost = np.abs(means - means @ basis.T @ root) > 1e-8 * (np.abs(means) + deviations)
-    return _Block(root, basis.T, means, rank, bool(lost.any()))
+    null = np.eye(len(means)) - basis.T @ root
+    constant = null @ (null.T @ means / np.where(live, deviations, 1.0) ** 2)
+    is_spanned = (np.abs(means @ null) > 1e-8 * (np.abs(means) + deviations)).any()
+    return _Block(
+        _exactly_dependent(root, rank), basis.T, means, rank, constant / (means @ constant) if is_spanned else None
+    )
+
+
+def _exactly_dependent(root: Array, rank: int) -> Array:
+    """Where its columns are whole multiples of others added up, as a factor's are, it is rounded to keep them so.
+
+    A certificate cannot tell a dependence that rounding has blurred from a faint direction.
+    """
+    if not 0 < rank < root.shape[1]:
+        return root
+    from scipy.linalg import qr
+
+    kept = qr(root, mode="r", pivoting=True)[1][:rank]
+    multiples = np.linalg.solve(root[:, kept], root)
+    if np.abs(multiples - multiples.round()).max() > 1e-9:
+        return root
+    own, is_shared = root[:, kept], np.count_nonzero(multiples.round(), axis=1) > 1
+    unit = np.exp2(np.frexp(np.abs(own * is_shared).max(axis=1, keepdims=True))[1] - 44)
+    return np.where(is_shared, np.round(own / unit) * unit, own) @ multiples.round()
 
 
 def _apart(columns: Columns, weights: Array) -> _Block | None:
@@ -76,7 +98,7 @@ def _apart(columns: Columns, weights: Array) -> _Block | None:
     basis, lift = sp.csr_array((1 / roots, (live, np.arange(count))), (len(means), count)), roots * shares[live]
     if rest > 1e-12:
         basis = sp.hstack([basis, sp.csr_array(-shares[:, None] / rest)])
-        return _Block(root, basis, means, count, True, np.r_[lift, rest], np.r_[np.zeros(count), 1 / rest])
+        return _Block(root, basis, means, count, None, np.r_[lift, rest], np.r_[np.zeros(count), 1 / rest])
     pull = (squares - means**2) * shares
     least = pull[live] / roots / (pull @ shares)
     unseen = (squares == 0) & (
@@ -84,13 +106,14 @@ def _apart(columns: Columns, weights: Array) -> _Block | None:
     )  # such a level's coefficient is 0 once the others have moved
     if unseen.any():
         basis = basis + sp.csr_array(1.0 * unseen[:, None]) @ sp.csr_array(least[None])
-    return _Block(root, basis, means, count - 1, True, lift, 0.0, least, shares + unseen)
+    return _Block(root, basis, means, count - 1, shares + unseen, lift, 0.0, least, shares + unseen)
 
 
 class Whitening(LazyMatrix):
     """From coefficients of this shape, one row a column of the design, to their groups' coordinates.
 
     `sets` lists each group's. The columns in no group follow, and those of `fixed` groups stay at zero.
+    `constant` has coefficients that add 1 to every prediction and cost nothing, or else zeros.
     """
 
     def __init__(self, design: Design, weights: Array, groups: IndexSets, fixed: Array, shape: Shape) -> None:
@@ -108,7 +131,7 @@ class Whitening(LazyMatrix):
             deviations = design.deviations(weights)[rest]
             scale = np.where(deviations > 0, deviations, 1.0)
             members.append(rest)
-            blocks.append(_Block(sp.diags_array(scale), sp.diags_array(1 / scale), np.zeros(len(rest)), 0, False))
+            blocks.append(_Block(sp.diags_array(scale), sp.diags_array(1 / scale), np.zeros(len(rest)), 0, None))
         heights, listed = [block.root.shape[0] for block in blocks], np.concatenate(members)
         placing = sp.csr_array((np.ones(len(listed)), (listed, np.arange(len(listed)))), (p, len(listed)))
         widths = list(map(len, members))
@@ -125,10 +148,12 @@ class Whitening(LazyMatrix):
         self.means, self.null = by_block("means", widths) @ placing.T, placing @ by_block("null", widths).T
         self.ones, self.is_unseen = by_block("ones", heights).sum(axis=0), abs(self.root).sum(axis=0) == 0
         self.sets = IndexSets.listed(heights[: len(groups)], np.arange(sum(heights[: len(groups)])))
-        self.ranks, self.is_shifted = (
-            np.array([b.rank for b in blocks[: len(groups)]]),
-            any(b.is_shifted for b in blocks),
-        )
+        self.ranks, self.constant = np.array([block.rank for block in blocks[: len(groups)]]), np.zeros(p)
+        spanning = [
+            (own, block.constant) for own, block in zip(members, blocks, strict=True) if block.constant is not None
+        ]
+        for own, constant in spanning:
+            self.constant[own] += constant / len(spanning)
         touched = design.entries * design.shape[0] / (design.shape[0] * p)
         self.entries = sum(
             touched * len(own) if sp.issparse(b.root) else design.shape[0] * len(b.root)

@@ -34,37 +34,39 @@ def orthonormalise(rewriting: Rewriting, piece: Piece, whitening: Whitening) -> 
     assert isinstance(product, Product)
     shifts = [v for v, own in z._parts if len(own) == 1 and isinstance(getattr(own[0], "design", None), Ones)]
     intercept = next((own for own in shifts if rewriting.uses(own) == losses), None)
-    if whitening.is_shifted and intercept is None and not ignores_shifts:
+    # Without an intercept, a factor's levels can stand in for one.
+    constant = np.outer(whitening.constant * (intercept is None and not ignores_shifts), np.ones(product.outputs))
+    if whitening.ones.any() and intercept is None and not (ignores_shifts or constant.any()):
         return
-    u, level = (
-        Variable(whitening.image_shape, coef.name),
-        None if intercept is None else Variable(intercept.shape, intercept.name),
-    )
-    product = Product(_in_basis(product.design, whitening), product.outputs)
-    parts = tuple(
-        (u, (product,)) if v._id == coef._id else (level if v is intercept else v, own) for v, own in z._parts
-    )
-    new = Expression(z.shape, parts, z._constant, z._text)  # type: ignore[arg-type]
-    rewriting.swap(fixing, [])
-    rewriting.restate(
-        losses + inside, [replace(p, expression=new) for p in losses] + [replace(p, expression=u) for p in inside]
-    )
+    u, level = Variable(whitening.image_shape, coef.name), Variable(coef.shape[1:], "intercept")
+    parts = [(v, own) for v, own in z._parts if v._id != coef._id and v is not intercept]
+    parts.insert(0, (u, (Product(_in_basis(product.design, whitening), product.outputs),)))
 
     def coordinates(point: Point) -> Array | None:
         return (whitening @ point[coef]).reshape(u.shape) if coef in point else None
 
+    def level_at(point: Point) -> Array | None:
+        given = point.get(intercept) if intercept is not None else None
+        if (own := coordinates(point)) is None or (given is None and intercept is not None):
+            return given
+        lost = whitening.means.sum(axis=0) @ (point[coef] - whitening.coefficients(own))
+        return np.asarray((0.0 if given is None else given) + lost - whitening.shift(own))
+
+    def shift(point: Point) -> Array:
+        return point.get(level, 0.0) + whitening.shift(point[u])
+
     rewriting.variables[u], rewriting.starts[u] = None, coordinates
-    rewriting.remove(coef, lambda point: whitening.coefficients(point[u]))
-    if intercept is not None and level is not None:
-
-        def level_at(point: Point) -> Array | None:
-            if intercept not in point or (own := coordinates(point)) is None:
-                return point.get(intercept)
-            lost = whitening.means.sum(axis=0) @ (point[coef] - whitening.coefficients(own))
-            return np.asarray(point[intercept] + lost - whitening.shift(own))
-
+    if intercept is not None or constant.any():
+        parts.append((level, (Product(Ones(product.design.shape[0]), product.outputs),)))
         rewriting.variables[level], rewriting.starts[level] = None, level_at
-        rewriting.remove(intercept, lambda point: point[level] + whitening.shift(point[u]))
+    new = [replace(own, expression=Expression(z.shape, tuple(parts), z._constant, z._text)) for own in losses]
+    rewriting.swap(fixing, [])
+    rewriting.restate(losses + inside, new + [replace(own, expression=u) for own in inside])
+    rewriting.remove(
+        coef, lambda point: whitening.coefficients(point[u]) + (constant * shift(point)).reshape(coef.shape)
+    )
+    if intercept is not None:
+        rewriting.remove(intercept, shift)
     rewriting.note("orthonormalise groups", f"{coef} is solved for in a basis of each group's columns")
 
 

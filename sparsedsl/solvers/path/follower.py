@@ -51,10 +51,9 @@ class Follower:
                 is_shared and not np.isnan(limits[AIM]).any(),
             )
         state["samples"], state["outputs"], state["width"] = design.shape[0] + extra, k, 1 if is_shared else k
-        self.free, self.redundant, self.sums = free_rows(form, weights, state["width"])
-        self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(
-            penalty, np.r_[self.free, self.redundant]
-        )
+        self.free_rows = free_rows(form, weights, state["width"])
+        self.free, redundant, _ = self.free_rows
+        self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(penalty, np.r_[self.free, redundant])
         self.strictness = 1.0 if self.is_proven else tuning.UNPROVEN_STRICTNESS
         is_plain = is_shared and isinstance(loss.coupling, Diagonal)
         settings = {
@@ -83,7 +82,7 @@ class Follower:
         for name, value in settings.items():
             state[name] = value
         self.held = Held(form, weights, state, self.widest, constraints.matrix, limits)
-        self.held.entries[np.ix_(np.array([at.LOWER, at.UPPER, at.ALWAYS]) - at.L1, self.redundant)] = 0.0
+        self.held.entries[np.ix_(np.array([at.LOWER, at.UPPER, at.ALWAYS]) - at.L1, redundant)] = 0.0
         has_dual = isinstance(loss.coupling, Diagonal) and not extra and may_have_dual_steps(form, state)
         self.dual = DualNewton(self.held) if has_dual else None
         self.reports = np.zeros(HISTORY + self.widest, at.REPORT)
@@ -92,9 +91,7 @@ class Follower:
     def batches(self, x: Array) -> Iterator[Answers]:
         """They end early once it is full."""
         held, reports, first = self.held, self.reports, 0
-        if len(self.redundant):
-            x = x.copy()
-            x[self.free], x[self.redundant] = x[self.free] + self.sums @ x[self.redundant], 0.0
+        x = self.free_rows.gathered(x)
         wanted = held.entries[at.ALWAYS - at.L1].any(axis=1) | x.any(axis=1) | self.holds_all
         needed = self.constraints.needed(held.space.limits, x) if self.state["constraints"] else np.zeros(0, int)
         wanted[needed] = True
@@ -125,15 +122,16 @@ class Follower:
             gaps = self._solve(batch)
             answers = held.table[at.ANSWERS + 2 * HISTORY : at.ANSWERS + 2 * (HISTORY + count) : 2, : len(held.rows)]
             used: Any = answers.any(axis=(0, 2))
-            used[0], rows = True, held.rows
-            x = held.uncentred(rows[used], answers[:, used])
+            used[: max(len(self.free), 1)] = True
+            rows = held.rows[used]
+            rows, x = self.free_rows.spread(rows, held.uncentred(rows, answers[:, used]), self.form.intercept)
             fields = "objective", "rounding", "iterations", "violation"
             objectives, roundings, iterations, violations = (batch[name].copy() for name in fields)
             is_solved = (batch["status"] == at.SOLVED) & (gaps <= self.tol * np.abs(objectives) + self.state["atol"])
             multipliers = held.space.limits[MULTIPLIERS + HISTORY :][:count]
             duals = multipliers[:, self.constraints.places] * self.constraints.factors
             found = objectives, gaps, roundings, iterations, is_solved, violations, duals
-            yield Answers(first, self.form.shape[0], rows[used], x, *found)
+            yield Answers(first, self.form.shape[0], rows, x, *found)
             first, self.state["trusts_start"] = first + count, False
             self._advance(count)
 

@@ -11,11 +11,26 @@ from .. import tuning
 
 
 class FreeRows(NamedTuple):
-    """The `redundant` ones are held at zero: their columns are the `projected` ones' times `sums`."""
+    """The loop holds the `redundant` ones at zero: their columns are the `projected` ones' times `sums`."""
 
     projected: Array
     redundant: Array
     sums: Array
+
+    def gathered(self, x: Array) -> Array:
+        """With the same predictions, and zeros in the redundant rows."""
+        x = x.copy()
+        x[self.projected], x[self.redundant] = x[self.projected] + self.sums @ x[self.redundant], 0.0
+        return x
+
+    def spread(self, rows: Array, points: Array, intercept: int | None) -> tuple[Array, Array]:
+        """The equivalent points of least norm, which favour no level. Their leading rows are the projected ones."""
+        if not len(self.redundant):
+            return rows, points
+        count, sums = len(self.projected), self.sums * (self.projected != intercept)[:, None]
+        moved = np.linalg.solve(np.eye(len(self.redundant)) + sums.T @ sums, sums.T) @ points[:, :count]
+        points[:, :count] -= self.sums @ moved
+        return np.r_[rows, self.redundant], np.concatenate([points, moved], axis=1)
 
 
 def free_rows(form: Form, weights: Array, width: int) -> FreeRows:

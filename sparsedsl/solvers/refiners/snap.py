@@ -1,6 +1,7 @@
 """Making exact the zeros and ties that the couplings' proxes have found."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,15 @@ class Snap:
             keep = (~coupling.penalty.free[:, 0] & (coupling.offset == 0))[rows] & (not coupling.is_smooth)
             self.rules.append((rows[keep], tails[keep], heads[keep], signs[keep] < 0))
         self.can_tie = [len(rule[0]) > 0 for rule in self.rules]
-        self.covered = np.broadcast_to(penalty.covered, form.shape).ravel()
+        self.covered = np.broadcast_to(penalty.covered, form.shape).flatten()
+        for coupling in form.couplings:
+            if (
+                coupling.has_matrix
+                and coupling.penalty.layers
+                and not coupling.offset.any()
+                and _mixes(coupling.matrix)
+            ):
+                self.covered[coupling.reached] = True  # orthonormalised groups, for one, vanish with their entries
         self.bounds = [np.broadcast_to(bound, form.shape).ravel() for bound in penalty.bounds or ()]
 
     def cleaner(self, x: Array, images: Sequence[Array], unit: float) -> Iterator[tuple[float, Array]]:
@@ -62,6 +71,10 @@ class Snap:
         levels[piece[is_zero]] = 0.0
         snapped = signs * levels[piece]
         return (np.clip(snapped, *self.bounds) if self.bounds else snapped).reshape(shape)
+
+
+def _mixes(matrix: Any) -> bool:
+    return bool(np.diff(matrix.tocsr().indptr).max(initial=0) > 2)
 
 
 def _vanishing(penalty: Regulariser, values: Array, tiny: float) -> Array:
