@@ -55,6 +55,7 @@ nav:
       - Groups and graphs: structures.md
       - Constraints: constraints.md
       - Graphical models: graphical.md
+      - Formulas: formulas.md
       - Data frames: frames.md
       - Solving: solving.md
       - Plots: plots.md

@@ -39,6 +39,30 @@ def glmnet():
     }
 
 
+AMOUNT = np.exp(y / 3)
+COUNT, TIME = np.floor(AMOUNT), 4 + 4 / AMOUNT + np.arange(1, N + 1) / 1000
+
+
+def glmnet_families():
+    lasso, options = 0.05 * sd.L1(), {"standardize": True}
+    return {
+        "poisson": sd.PoissonLoss(X, COUNT, **options) + lasso,
+        "gamma": sd.GammaLoss(X, AMOUNT, **options) + lasso,
+        "tweedie": sd.TweedieLoss(X, COUNT, power=1.3, **options) + net(0.05, 0.4),
+        "negative_binomial": sd.NegativeBinomialLoss(X, COUNT, theta=2, **options) + lasso,
+        "trials": sd.LogisticLoss(X, kind % 3, trials=2, **options) + lasso,
+        "cox": sd.CoxLoss(X, TIME, kind > 0, entry=TIME - 3.5, strata=label, **options) + lasso,
+    }
+
+
+def glum():
+    return {
+        "gamma": sd.GammaLoss(X, AMOUNT) + net(0.05, 0.4),
+        "tweedie": sd.TweedieLoss(X, COUNT, power=1.3, standardize=True) + net(0.05, 0.4),
+        "negative_binomial": sd.NegativeBinomialLoss(X, COUNT, theta=2) + net(0.05, 0.4),
+    }
+
+
 def adelie():
     by_size, weighted = (
         sd.GroupNorm(GROUPS, weights="sqrt_size", joint=True),
@@ -82,7 +106,8 @@ def stored(peer):
 
 
 @pytest.mark.parametrize(
-    "peer, case", [(peer, case) for peer in (glmnet, adelie, skglm, spams) for case in stored(peer.__name__)]
+    "peer, case",
+    [(peer, case) for peer in (glmnet, glmnet_families, glum, adelie, skglm, spams) for case in stored(peer.__name__)],
 )
 def test_a_stored_answer(peer, case):
     expected = stored(peer.__name__)[case]
@@ -93,16 +118,14 @@ def test_a_stored_answer(peer, case):
 @pytest.mark.parametrize(
     "case, loss, target, lam, weights",
     [
-        ("group_lasso", sd.SquaredLoss, y, 0.2, "sqrt_size"),
+        ("group_lasso", sd.SquaredLoss, y, 0.2, None),
         ("multiplier", sd.SquaredLoss, y, 0.2, GROUP_WEIGHTS),
-        ("binomial", sd.LogisticLoss, label, 0.03, "sqrt_size"),
+        ("binomial", sd.LogisticLoss, label, 0.03, None),
     ],
 )
 def test_grpreg_orthonormalises_each_group(case, loss, target, lam, weights):
-    covariance = np.cov(X.T, bias=True) * (GROUPS[:, None] == GROUPS)
-    back = np.linalg.inv(np.linalg.cholesky(covariance)).T
-    fit = sd.solve(loss(X @ back, target) + lam * sd.GroupNorm(GROUPS, weights=weights), tol=1e-12)
-    close(back @ fit.coef, stored("grpreg")[case], 2e-5)
+    fit = sd.solve(loss(X, target) + lam * sd.GroupNorm(GROUPS, weights=weights, orthonormalize=True), tol=1e-12)
+    close(fit.coef, stored("grpreg")[case], 2e-5)
 
 
 TIGHT = {"tol": 1e-12, "max_iter": 100_000}

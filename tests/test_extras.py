@@ -14,6 +14,12 @@ import sparsedsl as sd
     ("extra", "missing", "ours", "use"),
     [
         ("pandas", "pandas", None, lambda fit: fit.to_pandas()),
+        (
+            "formulas",
+            "sparsedsl.storage.encoding",
+            "storage.model_frame",
+            lambda _: sd.SquaredLoss.from_formula("y ~ x", {}),
+        ),
         ("plot", "matplotlib", "plot", lambda fit: fit.plot()),
         ("dask", "dask.task_spec", "storage.map_reduce", lambda _: sd.SquaredLoss(da.from_array(X4), Y4)),
         *(

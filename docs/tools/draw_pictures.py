@@ -1,7 +1,8 @@
-"""Draws docs/pictures/ again: each picture is the figure that the code block before it leaves open."""
+"""Draws the pictures of the given pages, or of all, again. Each is the figure that the block before it leaves open."""
 
 import io
 import re
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -21,7 +22,7 @@ def save_figure(path: Path) -> None:
 
 plt.switch_backend("agg")
 plt.rcParams["figure.figsize"] = 6.4, 2.8
-for page in sorted(DOCS.glob("*.md")):
+for page in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(DOCS.glob("*.md")):
     parts, names = CODE_OR_PICTURE.findall(page.read_text("utf-8")), {}
     if any(picture for _, picture in parts):
         for code, picture in parts:

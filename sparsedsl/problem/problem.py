@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..atoms import Differences
 from ..atoms.convexity import is_users, require_convex, require_convex_atom
 from ..atoms.opaque import Opaque
 from ..compiler.compiled import Compiled, Instance
@@ -65,6 +66,21 @@ def _check_own_terms(model: Model) -> None:
             require_convex(function.value, function.shape, function.name)
 
 
+def _warn_of_standardised_levels(model: Model) -> None:
+    """A formula standardises by default."""
+    for loss in (loss for loss in model.losses if loss._encoding and loss._standardize):
+        encoding = (loss._encoding or {})["X"]
+        levels = {
+            name for term in encoding["levels"].keys() & encoding["names"].keys() for name in encoding["names"][term]
+        }
+        for piece in (piece for piece in model.pieces if isinstance(piece.function, Differences)):
+            if levels.intersection(model.domain(piece.expression).names(0) or ()):
+                warn(
+                    "A penalty fuses the standardised coefficients of a factor's levels, so fused levels will not have "
+                    "equal effects. Pass standardize=False to from_formula."
+                )
+
+
 class Problem(Printable):
     """An objective and its constraints. It can be solved from several threads at once."""
 
@@ -76,6 +92,7 @@ class Problem(Printable):
         self._solver = checked_name(solver)
         self._compiled = compiled_for(Model(objective, constraints), solver)
         _check_own_terms(self._compiled.model)
+        _warn_of_standardised_levels(self._compiled.model)
         if solver != "auto" and not self._compiled.model.parameters:
             route_for(self._compiled, {}, solver)  # so that its refusal comes at once
 

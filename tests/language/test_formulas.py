@@ -108,6 +108,12 @@ def test_the_left_side_may_be_labels_several_columns_or_nothing():
     close(sd.PrecisionLoss.from_formula("~ age + y", TABLE).covariance, np.cov(TABLE[["age", "y"]].T, bias=True))
 
 
+def test_fusing_standardised_levels_is_warned_of():
+    loss = sd.SquaredLoss.from_formula("y ~ age + C(ward)", TABLE)
+    with pytest.warns(UserWarning, match="standardize=False"):
+        sd.Problem(loss + sd.Fused(x=loss.coef[loss.terms["C(ward)"]]))
+
+
 def test_many_levels_stay_sparse():
     table = patients(3000).assign(town=np.arange(3000) % 600)
     loss = sd.SquaredLoss.from_formula("y ~ age + C(town)", table)

@@ -1,4 +1,4 @@
-"""Stores a peer's coefficients on data.csv. With a Python that has the peer: python record.py adelie|skglm|spams"""
+"""Stores a peer's coefficients on data.csv. With its Python: python record.py adelie|glum|skglm|spams"""
 
 import json
 import sys
@@ -50,6 +50,23 @@ def skglm():
     }
 
 
+def glum():
+    import glum as gl
+
+    def fit(family, target, **options):
+        model = gl.GeneralizedLinearRegressor(
+            family=family, link="log", alpha=0.05, l1_ratio=0.4, gradient_tol=1e-10, **options
+        )
+        return model.fit(X, target).coef_
+
+    amount = np.exp(y / 3)
+    return version("glum"), {
+        "gamma": fit("gamma", amount),
+        "tweedie": fit(gl.TweedieDistribution(1.3), np.floor(amount), scale_predictors=True),
+        "negative_binomial": fit(gl.NegativeBinomialDistribution(0.5), np.floor(amount)),
+    }
+
+
 def spams():
     import scipy.sparse as sp
     import spams as sm
@@ -76,6 +93,6 @@ def spams():
 
 if __name__ == "__main__":
     peer = sys.argv[1]
-    release, answers = {"adelie": adelie, "skglm": skglm, "spams": spams}[peer]()
+    release, answers = {"adelie": adelie, "glum": glum, "skglm": skglm, "spams": spams}[peer]()
     lines = ",\n".join(f'    "{name}": {json.dumps(coef.round(8).tolist())}' for name, coef in answers.items())
     (HERE / f"{peer}.json").write_text(f'{{\n  "version": "{release}",\n  "answers": {{\n{lines}\n  }}\n}}\n')

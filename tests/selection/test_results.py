@@ -13,7 +13,7 @@ from sparsedsl.selection import cross_validation
 LAM = sd.Parameter("lam")
 X, Y = regression(60, 8)
 ROWS, WEIGHTS = np.arange(60), 1.0 + np.arange(60) % 4
-FOLDS = [(ROWS[ROWS % 3 != k], ROWS[ROWS % 3 == k]) for k in range(3)]
+FOLDS = [(ROWS[k != ROWS % 3], ROWS[k == ROWS % 3]) for k in range(3)]
 NOISY = Y + np.random.default_rng(0).standard_normal(60)
 
 

@@ -3,6 +3,7 @@
 Each release that changes a pickled state, or adds a class, adds a file. No file is ever made again.
 """
 
+import contextlib
 import gzip
 import pickle
 import sys
@@ -19,6 +20,7 @@ X = np.sin(np.arange(1.0, 181) ** 2).reshape(30, 6)
 Y = X @ [2, 2, 0, 0, -1, 0] + 0.3 * np.cos(np.arange(30.0) ** 2)
 OUTPUTS, COUNTS = np.c_[Y, Y + X[:, 2], -Y], np.rint(3 * X**2)
 LABELS, THREE = np.where(Y > 0, "yes", "no"), np.array(["a", "b", "c"])[np.digitize(Y, [-1, 1])]
+TABLE = {"amount": np.maximum(Y, 0), "a": X[:, 0], "kind": np.where(X[:, 1] > 0, "yes", "no"), "years": 2 + X[:, 2]}
 TREE = nx.DiGraph([("all", "left"), ("all", "right"), *(("left" if j < 3 else "right", j) for j in range(6))])
 
 
@@ -158,6 +160,35 @@ def beyond_the_convex_fit():
     yield "Stability with its fraction", sd.stability(loss + lam * sd.L1(), resamples=3, seed=0)
 
 
+def from_tables():
+    from sparsedsl.sklearn import SparseClassifierCV
+
+    lam, time, grades = sd.Parameter("lam", 0.05), np.ceil(np.exp(Y / 3)), np.digitize(Y, [-1, 1])
+    loss = sd.TweedieLoss.from_formula("amount ~ bs(a, df=4) + kind", TABLE, offset="log(years)", unpenalized=["kind"])
+    objective = loss + lam * sd.GroupNorm(loss.terms, orthonormalize=True)
+    cox = sd.CoxLoss(X, time, X[:, 0] < 1, strata=LABELS, entry=time - 3, ties="efron")
+    yield "Problem from a table", sd.Problem(objective)
+    yield "Fit from a table", sd.solve(objective)
+    yield "Problem with strata", sd.Problem(cox + lam * sd.L1())
+    yield "Fit with a baseline", sd.solve(sd.CoxLoss(X, time, X[:, 0] < 1, ties="efron") + lam * sd.L1())
+    yield "Fit with cutpoints", sd.solve(sd.OrdinalLoss(X, grades) + lam * sd.L1())
+    yield (
+        "CrossValidation with blends",
+        sd.cross_validate(sd.GammaLoss(X, time) + lam * sd.L1(), lam, cv=2, num=3, relax=True),
+    )
+    yield (
+        "SparseClassifierCV of grades",
+        SparseClassifierCV(alphas=3, cv=2, loss="ordinal", rule="one_se").fit(X, grades),
+    )
+    losses = (
+        sd.GammaLoss(X, time),
+        sd.NegativeBinomialLoss(X, time),
+        sd.OrdinalLoss(X, grades),
+        sd.LogisticLoss(X, grades, trials=2),
+    )
+    yield "Objectives of the further families", [own + 0.05 * sd.L1() for own in losses]
+
+
 def answers(thing):
     """What it tells through its public interface, as plain values. A stored file lacks those added after it."""
     if isinstance(thing, list):
@@ -170,17 +201,20 @@ def answers(thing):
             found[name] = answers(value) if name in _NESTED else value
     for name in ("predict", "decision_function", "transform"):
         if hasattr(thing, name):
-            found[name] = getattr(thing, name)(COUNTS)
+            found[name] = getattr(thing, name)(TABLE if "kind[no]" in getattr(thing, "support", ()) else COUNTS)
+    with contextlib.suppress(AttributeError, sd.ModelError):
+        found["survival"] = thing.survival(X, [1, 3])
     if isinstance(thing, sd.Path):
         found["last"] = answers(thing[-1])
     return found
 
 
-_NESTED = ("best", "fit_", "knots", "cross_validation_", "reference")
+_NESTED = ("best", "one_se", "fit_", "knots", "cross_validation_", "reference")
 _ATTRIBUTES = (
     *("coef", "intercept", "objective", "gap", "status", "support", "active_groups", "classes", "knots", "solver"),
     *("values", "coefs", "gaps", "losses", "best", "best_value", "features", "ok", "statuses"),
     *("one_se_value", "objectives", "violation", "reference", "best_loss", "estimate", "p_value", "fraction"),
+    *("one_se", "predictions", "best_blend", "cutpoints_"),
     *("coef_", "intercept_", "classes_", "alpha_", "components_", "fit_", "cross_validation_"),
 )
 
