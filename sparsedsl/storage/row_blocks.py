@@ -11,7 +11,9 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError
+from ..kernels.threads import limit_threads
 from .columns import Columns
+from .compact import dense_design
 from .in_memory import SparseDesign
 
 _TILE = 1 << 19  # entries: a tile is read from memory once, however often it is used
@@ -27,25 +29,36 @@ def readable(block: Any) -> Any:
         raise ModelError(
             f"X must hold real numbers, but a block holds {matrix.dtype}. Convert it with X.astype(float)."
         )
-    return matrix
+    return matrix.astype(float) if matrix.dtype.itemsize > 8 else matrix
 
 
 def tiles(block: Any, outputs: int = 1, entries: int = _TILE) -> Iterator[tuple[slice, Any]]:
-    """Runs of rows, each so short that its entries and its predictions take little room."""
+    """Runs of rows, each so short that its entries and its predictions take little room. They keep their type."""
     matrix = readable(block)
     rows = matrix.shape[0]
     height = max(_LEAST_HEIGHT, entries // max(8 * outputs, matrix.size // rows))
     for top in range(0, rows, height):
         span = slice(top, top + height)
-        yield span, (matrix if height >= rows else matrix[span]).astype(float, copy=False)
+        yield span, matrix if height >= rows else matrix[span]
 
 
 def times(block: Any, W: Array) -> Array:
-    return np.concatenate([tile @ W for _, tile in tiles(block, W.shape[1])])
+    if not _is_narrow(matrix := readable(block)):
+        return matrix @ W
+    with limit_threads(1):  # Dask gives each core a task of its own
+        return dense_design(matrix).times(W)
 
 
 def transposed_times(block: Any, R: Array) -> Array:
-    return reduce(add, (tile.T @ R[span] for span, tile in tiles(block, R.shape[1])))
+    if not _is_narrow(matrix := readable(block)):
+        return matrix.T @ R
+    with limit_threads(1):
+        return dense_design(matrix).transposed_times(R)
+
+
+def _is_narrow(matrix: Any) -> bool:
+    """Whether NumPy would make a float64 copy to multiply it, which costs ten times the product."""
+    return isinstance(matrix, np.ndarray) and matrix.dtype != np.float64
 
 
 def columns(block: Any, indices: Array) -> Columns:
@@ -106,8 +119,8 @@ def survey(block: Any, place: tuple[slice, list[Array | None]], width: int) -> S
 
 def _of_dense(tile: Array, weights: Array) -> Survey:
     """About a row that counts, so that large means cost no digits."""
-    reference, weight = tile[np.argmax(weights[-1])], weights.sum(axis=1, keepdims=True)
-    shifted = tile - reference
+    reference, weight = tile[np.argmax(weights[-1])].astype(float), weights.sum(axis=1, keepdims=True)
+    shifted = np.subtract(tile, reference, dtype=float)
     first, second = weights @ shifted, weights @ np.square(shifted, out=shifted)
     shift = first / np.where(weight > 0, weight, 1.0)
     return Survey(weight, reference + shift, np.maximum(second - shift * first, 0))
@@ -125,7 +138,7 @@ def _of_sparse(matrix: Any, weights: Array) -> Survey:
 def _fault(matrix: Any, top: int) -> tuple[int, int, float] | None:
     """None if it is only the squares that overflow."""
     for span, tile in tiles(matrix):
-        entries = sp.coo_array(tile)
+        entries = sp.coo_array(tile.astype(float, copy=False))
         for place in np.flatnonzero(~np.isfinite(entries.data))[:1]:
             return top + span.start + int(entries.row[place]), int(entries.col[place]), float(entries.data[place])
     return None

@@ -14,7 +14,7 @@ from ...arrays import Array, inner
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
 from ...storage.columns import Columns, cheapest, weighted_gram
-from ...storage.row_blocks import tiles
+from ...storage.row_blocks import tiles, times, transposed_times
 
 
 class Rows(NamedTuple):
@@ -65,7 +65,7 @@ class _Tile:
         used = np.flatnonzero(coef[:-1].any(axis=1))
         if not len(used) or (32 * len(used) < len(coef) and not sp.issparse(self.matrix)):
             return self.matrix[:, used] @ coef[used] + coef[-1]
-        return self.matrix @ coef[:-1] + coef[-1]
+        return times(self.matrix, coef[:-1]) + coef[-1]
 
     def metric(self) -> Curvature:
         return self.term.metric(self.z, self.term.gradient(self.z))
@@ -83,7 +83,7 @@ class _Tile:
             ones = sp.csr_array(np.ones((self.matrix.shape[0], 1)))
             picked = sp.hstack([self.matrix, ones], format="csr")[:, indices]
             return cheapest(sp.csc_array(picked - ones @ sp.csr_array(means[None])))
-        picked = self.matrix.take(np.where(is_ones, 0, indices), axis=1)
+        picked = self.matrix.take(np.where(is_ones, 0, indices), axis=1).astype(float, copy=False)
         picked -= means
         picked[:, is_ones] = 1.0
         return picked
@@ -105,7 +105,7 @@ def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool
         if dual.move is None:
             sums["value"] = term.value(tile.z)
         if with_product:
-            sums["product"] = tile.matrix.T @ theta
+            sums["product"] = transposed_times(tile.matrix, theta)
         elif term.has("curvature"):
             sums["bends"] = term.curvature(tile.z).diagonal.sum(axis=0)
         gauge = 1.0 if dual.move is None else term.gauge(theta)  # a gradient is within the loss's slopes
