@@ -130,7 +130,8 @@ class DaskDesign(Design):
 
     def transposed_times(self, R: Array) -> Array:
         self.settle()
-        return self.map_reduce.sum(row_blocks.transposed_times, [R[span] for span in self.map_reduce.spans])
+        parts = [R[span] for span in self.map_reduce.spans]
+        return self.map_reduce.sum(row_blocks.transposed_times, parts, self.shape[1] * R.shape[1])
 
     def prefetch(self, indices: Array) -> None:
         if not np.isin(indices, self._fetched[0]).all():
@@ -165,7 +166,7 @@ class DaskDesign(Design):
 
     def _survey(self, weightings: list[Array | None]) -> row_blocks.Survey:
         places = [(span, [own if own is None else own[span] for own in weightings]) for span in self.map_reduce.spans]
-        found = self.map_reduce.sum(row_blocks.survey, places, width=self.shape[1])
+        found = self.map_reduce.sum(row_blocks.survey, places, 2 * self.shape[1], width=self.shape[1])
         with np.errstate(all="ignore"):
             new = zip(weightings, found.means, np.sqrt(found.scatter / found.weight), strict=True)
         known = [*self._moments, *((own if own is None else own.copy(), *rest) for own, *rest in new)]

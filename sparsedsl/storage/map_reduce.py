@@ -3,6 +3,7 @@
 import inspect
 import math
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import pairwise
@@ -16,9 +17,11 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..arrays import offsets
+from .connection import despite_outages
 
-_FAN_IN = 16  # results that one task, or the client, adds up
-_MOST_REPEATED = 1 << 20  # bytes of an operand that each task carries; a larger one travels once to each worker
+_FAN_IN, _LARGE_FAN_IN = 16, 3  # results that one task, or the client, holds at once to add them up
+# Bytes of an operand or a result, times the blocks. Above this it crosses the network once a worker, not once a block.
+_MOST_REPEATED = 1 << 20
 
 
 class _Placed:
@@ -36,6 +39,18 @@ class _Placed:
     def serves(self, client: Any) -> bool:
         """A restart cancels all futures."""
         return client is self.client and not any(future.cancelled() for future in self.futures)
+
+    def by_worker(self) -> list[list[int]]:
+        """The blocks' numbers, in a list for each worker. Blocks that no worker keeps share one."""
+        homes, groups = {}, defaultdict(list)
+        if self.futures:
+            from distributed import wait
+
+            wait(self.futures)
+            homes = self.client.who_has(self.futures)
+        for number, key in enumerate(self.keys):
+            groups[min(homes.get(key, ()), default=None)].append(number)
+        return list(groups.values())
 
 
 class Kept:
@@ -74,31 +89,61 @@ class MapReduce:
 
     def map(self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, **operands: Any) -> list[Any]:
         """`function(block, its value in each, **operands)` for every block."""
-        return self._run(function, each, operands, adds=False)
+        return self._run(function, each, operands, None)
 
-    def sum(self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, **operands: Any) -> Any:
-        """The sum of `map`, always in one order, so that it does not depend on which worker did what."""
-        return _total(*self._run(function, each, operands, adds=True))
+    def sum(
+        self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, size: int = 1, **operands: Any
+    ) -> Any:
+        """The sum of `map`, whose terms have about `size` numbers.
 
-    def _run(self, function: Callable[..., Any], each: Any, operands: dict[str, Any], adds: bool) -> list[Any]:
-        scheduler, token = get_scheduler(collections=[self.array]), uuid.uuid4().hex
+        Small terms are added in one order, whichever worker did what. Each worker adds its own large ones first.
+        """
+        return _total(*self._run(function, each, operands, size))
+
+    def _run(self, function: Callable[..., Any], each: Any, operands: dict[str, Any], size: int | None) -> list[Any]:
+        scheduler = get_scheduler(collections=[self.array])
         client = _client_of(scheduler)
-        blocks, beside = self.blocks.on(client), each.on(client) if isinstance(each, Kept) else each
-        graph = blocks.graph | (beside.graph if isinstance(beside, _Placed) else {})
-        shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
-        for name, value in operands.items():
-            if sizeof(value) > _MOST_REPEATED:
-                label = f"sparsedsl-{name}-{token}"
-                graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
-        keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(self.spans))]
-        for number, (key, block) in enumerate(zip(keys, blocks.keys, strict=True)):
-            own = () if each is None else (_value_for(beside, number),)
-            graph[key] = Task(key, function, TaskRef(block), *own, **shared)
-        while adds and len(keys) > _FAN_IN:
-            groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
-            keys = [(f"sparsedsl-sum{len(groups)}-{token}", number) for number in range(len(groups))]
-            graph |= {key: Task(key, _total, *map(TaskRef, group)) for key, group in zip(keys, groups, strict=True)}
-        return list(scheduler(graph, keys))
+
+        def run() -> list[Any]:
+            blocks, token = self.blocks.on(client), uuid.uuid4().hex
+            graph, keys = _mapped(
+                function, blocks, each.on(client) if isinstance(each, Kept) else each, operands, token
+            )
+            if size is not None and 8 * size * len(keys) > _MOST_REPEATED:
+                own = ([keys[number] for number in numbers] for numbers in blocks.by_worker())
+                keys = [key for some in own for key in _added(graph, some, _LARGE_FAN_IN, 1, token)]
+                keys = _added(graph, keys, _LARGE_FAN_IN, 1, token)
+            elif size is not None:
+                keys = _added(graph, keys, _FAN_IN, _FAN_IN, token)
+            return list(scheduler(graph, keys))
+
+        return run() if client is None else despite_outages(client, run)
+
+
+def _mapped(
+    function: Callable[..., Any], blocks: _Placed, each: Any, operands: dict[str, Any], token: str
+) -> tuple[dict[Any, Any], list[Any]]:
+    """A graph, and its key for each block."""
+    graph = blocks.graph | (each.graph if isinstance(each, _Placed) else {})
+    shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
+    for name, value in operands.items():
+        if sizeof(value) * len(blocks.keys) > _MOST_REPEATED:
+            label = f"sparsedsl-{name}-{token}"
+            graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
+    keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(blocks.keys))]
+    for number, (key, block) in enumerate(zip(keys, blocks.keys, strict=True)):
+        own = () if each is None else (_value_for(each, number),)
+        graph[key] = Task(key, function, TaskRef(block), *own, **shared)
+    return graph, keys
+
+
+def _added(graph: dict[Any, Any], keys: list[Any], fan_in: int, most: int, token: str) -> list[Any]:
+    """At `most` so many keys with the same sum. The graph gains their tasks."""
+    while len(keys) > most:
+        groups = [keys[first : first + fan_in] for first in range(0, len(keys), fan_in)]
+        keys = [(f"sparsedsl-sum-{token}", len(graph) + number) for number in range(len(groups))]
+        graph |= {key: Task(key, _total, *map(TaskRef, group)) for key, group in zip(keys, groups, strict=True)}
+    return keys
 
 
 def _client_of(scheduler: Any) -> Any:

@@ -32,11 +32,13 @@ def readable(block: Any) -> Any:
     return matrix.astype(float) if matrix.dtype.itemsize > 8 else matrix
 
 
-def tiles(block: Any, outputs: int = 1, entries: int = _TILE) -> Iterator[tuple[slice, Any]]:
+def tiles(
+    block: Any, outputs: int = 1, entries: int = _TILE, height: int = _LEAST_HEIGHT
+) -> Iterator[tuple[slice, Any]]:
     """Runs of rows, each so short that its entries and its predictions take little room. They keep their type."""
     matrix = readable(block)
     rows = matrix.shape[0]
-    height = max(_LEAST_HEIGHT, entries // max(8 * outputs, matrix.size // rows))
+    height = max(height, entries // max(8 * outputs, matrix.size // rows))
     for top in range(0, rows, height):
         span = slice(top, top + height)
         yield span, matrix if height >= rows else matrix[span]
@@ -80,6 +82,9 @@ class Survey:
     size: int = 0  # in bytes
     is_sparse: bool = False
     fault: tuple[int, int, float] | None = None
+
+    def __sizeof__(self) -> int:
+        return self.means.nbytes + self.scatter.nbytes
 
     @np.errstate(all="ignore")
     def __add__(self, later: "Survey") -> "Survey":

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...arrays import Array
 from . import tasks
-from .tasks import Dual, Point, Summary
+from .tasks import Affine, Dual, Point, Summary
 
 Reduce = Callable[..., Any]  # a task and its operands -> the sum over the blocks
 
@@ -42,47 +42,70 @@ class _Handle:
 
 
 class Predictions(_Handle):
-    def __init__(self, reduce: Reduce, point: Point) -> None:
-        self.reduce, self.point = reduce, point
+    """X @ coef[:-1] + coef[-1] + share * offset."""
+
+    def __init__(self, reduce: Reduce, coef: Array, share: float) -> None:
+        self.reduce, self.width = reduce, len(coef) - 1
+        self.point = Point(Affine.of(coef), share)
         self._known: dict[str, Any] = {}
 
     @property
+    def coef(self) -> Array:
+        used, values, constants = self.point.affine
+        coef = np.zeros((self.width + 1, len(constants)))
+        coef[used], coef[-1] = values, constants
+        return coef
+
+    @property
     def gradient(self) -> "Slopes":
-        return Slopes(self, Dual(), self._known)
+        return Slopes(self, 1.0, None, self._known)
 
     def any(self) -> bool:
-        return bool(self.point.share or self.point.coef.any())
+        return bool(self.point.share or len(self.point.affine.used) or self.point.affine.constants.any())
 
     def __add__(self, other: "Predictions | Array | float") -> "Predictions":
         """An array has one constant an output."""
-        coef, share = self.point
+        coef, share = self.coef, self.point.share
         if isinstance(other, Predictions):
-            return Predictions(self.reduce, Point(coef + other.point.coef, share + other.point.share))
-        return Predictions(self.reduce, Point(np.vstack([coef[:-1], coef[-1] + other]), share))
+            return Predictions(self.reduce, coef + other.coef, share + other.point.share)
+        coef[-1] += other
+        return Predictions(self.reduce, coef, share)
 
     def __sub__(self, constants: Array) -> "Predictions":
         return self + -constants
 
     def __mul__(self, factor: float) -> "Predictions":
-        return Predictions(self.reduce, Point(factor * self.point.coef, factor * self.point.share))
+        return Predictions(self.reduce, factor * self.coef, factor * self.point.share)
 
 
 class Slopes(_Handle):
-    """`factor` times a dual point at z. `known` has its reductions, without the factor."""
+    """`factor` times the dual point slope * gradient(z) + metric(z) @ move. `known` has its reductions, without it."""
 
-    def __init__(self, z: Predictions, dual: Dual, known: dict[str, Any], factor: float = 1.0) -> None:
-        self.z, self.dual, self._known, self.factor = z, dual, known, factor
+    def __init__(
+        self, z: Predictions, slope: float, move: Predictions | None, known: dict[str, Any], factor: float = 1.0
+    ) -> None:
+        self.z, self.slope, self.move, self._known, self.factor = z, slope, move, known, factor
+        self.dual = Dual(slope, None if move is None else move.point.affine)
 
     def reduced(self, name: str) -> Any:
         """One pass finds them all. The product is left out only where that spares reading X."""
-        assert self.factor == 1
         if name not in self._known:
-            reads = name != "bends" and (self.dual.move is not None or self.z.point.coef[:-1].any())
-            found: Summary = self.z.reduce(
-                tasks.summary, point=self.z.point, dual=self.dual, with_product=bool(reads or name == "product")
-            )
-            self._known |= found.sums | found.maxima
+            reads = name != "bends" and (self.move is not None or len(self.z.point.affine.used) > 0)
+            self._pass(reads or name == "product", None)
         return self._known[name]
+
+    def product_on(self, indices: Array) -> Array:
+        """X[:, indices].T @ theta. Its pass sends back these rows alone, and finds the other reductions too."""
+        return self._known["product"][indices] if "product" in self._known else self._pass(True, indices)
+
+    def _pass(self, with_product: bool, indices: Array | None) -> Any:
+        assert self.factor == 1
+        rows = 1 + with_product * (self.z.width if indices is None else len(indices))
+        how = {"with_product": with_product, "indices": indices, "size": rows * len(self.z.point.affine.constants)}
+        found: Summary = self.z.reduce(tasks.summary, point=self.z.point, dual=self.dual, **how)
+        self._known |= {name: own for name, own in found.sums.items() if indices is None or name != "product"}
+        self._known |= found.maxima
+        return found.sums.get("product")
 
     def conjugate(self) -> float:
         return self.z.reduce(tasks.conjugate, point=self.z.point, dual=self.dual, factor=self.factor)
@@ -93,12 +116,11 @@ class Slopes(_Handle):
 
     def __sub__(self, other: "Slopes") -> "Slopes":
         """`other` is a move in the metric at this z, or in one that is the same at every z."""
-        assert self.factor == other.factor == 1 and other.dual.move is not None and not other.dual.slope
-        move = (0.0 if self.dual.move is None else self.dual.move) - other.dual.move
-        return Slopes(self.z, Dual(self.dual.slope, move), {})
+        assert self.factor == other.factor == 1 and other.move is not None and not other.slope
+        return Slopes(self.z, self.slope, other.move * -1.0 if self.move is None else self.move + other.move * -1.0, {})
 
     def __mul__(self, factor: float) -> "Slopes":
-        return Slopes(self.z, self.dual, self._known, self.factor * factor)
+        return Slopes(self.z, self.slope, self.move, self._known, self.factor * factor)
 
     __rmul__ = __mul__
 
@@ -111,5 +133,5 @@ class Slopes(_Handle):
             return NotImplemented
         if (other := arguments[1]) is self:
             return self.reduced("squares")
-        assert not other.point.coef.any()
+        assert not other.coef.any()
         return other.point.share * self.reduced("on_offset")

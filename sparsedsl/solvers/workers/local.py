@@ -38,8 +38,10 @@ class Window:
         x[self.rows] = part - self.is_intercept * (self.means @ part)
         return x
 
-    def gradient(self, whole: Array) -> Array:
-        return whole[self.rows] - np.outer(self.means, (whole[self.rows] * self.is_intercept).sum(axis=0))
+    def gradient(self, theta: Any) -> Array:
+        """A pass, unless theta's whole product is known."""
+        own = self.design.transposed_times_on(self.rows, theta)
+        return own - np.outer(self.means, (own * self.is_intercept).sum(axis=0))
 
     def hessian(self, z: Any, width: int, stride: int) -> Array:
         """One pass. With a `width` of 1 it is that of any one output, and else it is in all the entries."""
@@ -57,7 +59,7 @@ class Window:
         """The loss to second order. `hessian` is in one output, or in all the entries."""
         from scipy.linalg import solve_triangular
 
-        x, gradient = self.restrict(at.x), self.gradient(self.whole.design.transposed_times(at.theta))
+        x, gradient = self.restrict(at.x), self.gradient(at.theta)
         units = np.repeat(self.lengths, len(hessian) // len(x))
         scaled, slopes = hessian / np.outer(units, units), gradient / self.lengths
         # Where the loss is flat, the level is that at which a parabola with these slopes would fall by its value.
@@ -66,51 +68,19 @@ class Window:
         scales, lower = scaled_cholesky(scaled)
         lower /= scales[:, None]
         if len(hessian) > len(x):
-            return self._form(self._diagonal(), _Quadratic(lower, self.lengths * x, slopes))
+            return self.in_lengths(_Quadratic(lower, self.lengths * x, slopes))
         root = lower.T * units
         targets = root @ x - solve_triangular(lower, slopes, lower=True)
         return self._form(DenseDesign(root), SquaredLoss(None, targets)._data_term())
 
-    def exact(self, at: Evaluation) -> Form:
-        """The loss itself. Each of its values or gradients is a pass."""
-        return self._form(self._diagonal(), _Passes(self, at))
-
-    def _diagonal(self) -> SparseDesign:
-        return SparseDesign(sp.csc_array(sp.diags_array(self.lengths[:, 0])))
+    def in_lengths(self, loss: DataTerm) -> Form:
+        """With a `loss` that is a function of the window's rows, each times its column's length."""
+        return self._form(SparseDesign(sp.csc_array(sp.diags_array(self.lengths[:, 0]))), loss)
 
     def _form(self, design: Any, loss: DataTerm) -> Form:
         whole = self.whole
         penalty = whole.penalty if len(self.rows) == whole.shape[0] else whole.penalty.on_rows(self.rows)
         return replace(whole, design=design, offset=None, loss=loss, penalty=penalty, ones=None)
-
-
-class _Passes(Smooth):
-    """A function of the window's rows, each times its column's length."""
-
-    def __init__(self, window: Window, at: Evaluation) -> None:
-        self.window, self.name = window, window.whole.loss.name
-        self._recent = [(window.lengths * window.restrict(at.x), at.z)]
-        self.shape = (len(window.rows), at.x.shape[1])
-
-    def predictions(self, z: Array) -> Any:
-        """A handle remembers its pass, so the last few are kept."""
-        for point, handle in self._recent:
-            if np.array_equal(point, z):
-                return handle
-        window = self.window
-        self._recent = [(z.copy(), window.whole.predictions(window.expand(z / window.lengths))), *self._recent[:2]]
-        return self._recent[0][1]
-
-    def has(self, method: str) -> bool:
-        return method == "gradient"
-
-    def value(self, z: Array) -> float:
-        return self.window.whole.loss.value(self.predictions(z))
-
-    def gradient(self, z: Array) -> Array:
-        whole = self.window.whole
-        pull = whole.design.transposed_times(whole.loss.gradient(self.predictions(z)))
-        return self.window.gradient(pull) / self.window.lengths
 
 
 class _Quadratic(Smooth):

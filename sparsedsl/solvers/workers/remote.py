@@ -17,7 +17,7 @@ from ...storage.views import Repeated, Scaled, SideBySide
 from . import tasks
 from .handles import Predictions, Slopes
 from .smooth import Smooth
-from .tasks import Dual, Point, Rows
+from .tasks import Rows
 
 _ONES = -1
 
@@ -116,12 +116,19 @@ class RemoteDesign(Design):
         return self.form.design.entries
 
     def predictions(self, W: Array, share: float = 0.0) -> Any:
-        return Predictions(self.reduce, Point(self.spread @ W, share))
+        return Predictions(self.reduce, self.spread @ W, share)
 
     times = predictions
 
     def transposed_times(self, R: Any) -> Array:
         return self.spread.T @ np.vstack([R.reduced("product"), R.reduced("totals")])
+
+    def transposed_times_on(self, rows: Array, R: Any) -> Array:
+        """Some rows of `transposed_times`, at the cost of their columns alone."""
+        sources = self.sources[rows]
+        columns = np.unique(sources[sources < self.matrix.shape[1]])
+        found = np.vstack([R.product_on(columns), R.reduced("totals")])
+        return found[np.searchsorted(columns, sources)] * self.factors[rows, None]
 
     def columns(self, indices: Array) -> Any:
         return self.form.design.columns(indices)
@@ -146,6 +153,7 @@ class RemoteDesign(Design):
     ) -> Array:
         """In some columns less their `means`: in `entries`, a pair of places and outputs, or for None in one output."""
         factors, how = self.factors[rows], {"entries": entries, "of_metric": of_metric, "stride": stride}
+        how["size"] = len(rows if entries is None else entries[0]) ** 2
         found = self.reduce(tasks.hessian, point=z.point, indices=self.sources[rows], means=means / factors, **how)
         factors = factors if entries is None else factors[entries[0]]
         return found * np.outer(factors, factors)
@@ -203,7 +211,7 @@ class _RemoteMetric(Curvature):
         self.design, self.z = loss.design, z
 
     def times(self, change: Any) -> Any:
-        return Slopes(self.z, Dual(0.0, change.point.coef), {})
+        return Slopes(self.z, 0.0, change, {})
 
     def without_columns(self, rows: Array, outputs: Array) -> Array:
         used, places = np.unique(rows, return_inverse=True)

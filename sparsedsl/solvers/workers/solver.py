@@ -1,7 +1,7 @@
 """The outer loop for a loss on a cluster: reduce it on the workers, solve a local problem, and certify.
 
 The local problem is the loss to second order on a working set, which makes this the proximal Newton method. Where
-that Hessian is too large, the local problem is the loss itself, and each step on it takes passes.
+that Hessian is too large, the quadratic is learnt from gradients on the working set, at one pass each.
 """
 
 import copy
@@ -23,12 +23,14 @@ from ..splitting import Splitting
 from ..working_set.screening import Screening
 from .local import Window
 from .remote import RemoteDesign, RemoteLoss, fits_client, on_workers, why_not_on_workers
+from .secants import Secants
 
 MOST_UNKNOWNS = 2000  # in a Hessian, of which each block sends one: 32 MB
 _FEW_ROWS = 256  # a quadratic's Gram matrix of them all costs less than finding out which are needed
 _ROWS_PER_UNKNOWN = 100  # in a Hessian that is estimated, far from the optimum
 _MOST_LOCAL_STEPS = 20_000
-_PATIENCE = 4
+_SECANT_STEPS, _STEPS_ON_SECANTS = 25, 100  # passes between two looks at the other rows; and local steps for each
+_LEAST_WINDOW, _PATIENCE = 16, 4
 
 
 class Workers(Solver):
@@ -67,6 +69,7 @@ class _Rounds:
         # A rare feature, as sparse data has, is missed by a sample.
         self.may_sample = not (form.loss.is_quadratic or form.design.is_sparse)
         self.rows, self.gain, self.small_steps = np.zeros(0, np.int64), np.inf, 0
+        self.secants: Secants | None = None
 
     def solve(self, x: Array) -> None:
         monitor, idle, least_error = self.monitor, 0, np.inf
@@ -90,7 +93,7 @@ class _Rounds:
         return start
 
     def _evaluate(self, x: Array, z: Any, duals: Sequence[Array]) -> Evaluation:
-        z = self.form.predictions(x) if z is None else z
+        z = self.design.predictions(x, share=1.0) if z is None else z
         z.gradient.reduced("product")  # asked for first, it brings the value in the same pass
         return replace(self.unbounded.evaluate(x, z, Duals(duals)), residual=np.inf)
 
@@ -98,8 +101,7 @@ class _Rounds:
         """The next point, and whether its bound is due."""
         window, target = Window(self.form, self._choose(current)), self.monitor.target(current)
         if not self.loss.has("curvature") or len(window.rows) * self.width > MOST_UNKNOWNS:
-            goal = max(self.share * target, 0.01 * min(current.error, abs(current.objective)))
-            return self._follow(window, window.exact(current), current, goal, takes_passes=True)[0], True
+            return self._by_secants(window, current)
         stride = max(1, self.may_sample * self.design.shape[0] // (_ROWS_PER_UNKNOWN * len(window.rows) * self.width))
         hessian, last_gain = self._hessian(window, current, stride), self.gain
         local = window.quadratic(current, hessian, self.damping)
@@ -117,19 +119,56 @@ class _Rounds:
             return new, self.small_steps > 2
         return new, self.small_steps > 2 or self._seems_optimal(window, hessian, new)
 
-    def _follow(
-        self, window: Window, local: Form, current: Evaluation, goal: float, takes_passes: bool = False
-    ) -> tuple[Evaluation, bool]:
+    def _by_secants(self, window: Window, current: Evaluation) -> tuple[Evaluation, bool]:
+        """Steps on the window, until it is solved or the other rows are worth a look."""
+        monitor, rows, lengths, z = self.monitor, window.rows, window.lengths, current.z
+        if self.secants is None:
+            weights = self.design.term.weights.sum(axis=0, keepdims=True)
+            bends = self.loss.curvature(z).diagonal if self.loss.has("curvature") else weights
+            self.secants = Secants(bends * np.ones(self.form.shape[1]), self.design.matrix.memory)
+        model, x, duals = self.secants, window.restrict(current.x), current.duals
+        is_new = len(rows) < self.form.shape[0] and not np.isin(rows, model.rows).all()
+        model.cover(rows)
+        model.centre(lengths * x, current.loss, window.gradient(current.theta) / lengths)
+        local, target = window.in_lengths(model), monitor.target(current)
+        here = Certificate(local).evaluate(x, duals=duals)
+        goal = max(self.share * target, 0.03 * is_new * min(here.error, abs(current.objective)))
+        is_solved = False
+        for _ in range(min(_SECANT_STEPS, monitor.steps_left)):
+            least = max(goal / 2, 0.03 * min(here.error, abs(current.objective)))
+            best = self._solved(local, x, abs(here.objective), least, _STEPS_ON_SECANTS)
+            trial = self.design.predictions(window.expand(best.x), share=1.0)
+            with np.errstate(all="ignore"):
+                slopes, height = window.gradient(trial.gradient) / lengths, self.loss.value(trial)
+                promised = model.value(lengths * best.x)
+                slack = 0.9 * abs(here.objective - best.objective) + 2 * current.rounding + 4 * best.rounding
+                model.learn(lengths * best.x, slopes, is_trusted := bool(height <= promised + slack))
+            if is_trusted:
+                x, z, duals = best.x, trial, best.duals or duals
+                model.centre(lengths * x, height, slopes)
+                here = Certificate(local).evaluate(x, duals=duals)
+            if (is_solved := here.error <= goal and here.violation <= monitor.tol) or monitor.is_late():
+                break
+        x = window.expand(x)
+        new = self._evaluate(x, z, duals.couplings if duals else ridge_duals(self.form, x))
+        self.small_steps = 0 if abs(current.objective - new.objective) > target else self.small_steps + 1
+        is_done = is_solved and here.error <= self.share * target and not self._has_others(window, new)
+        return new, is_done or self.small_steps > 2
+
+    def _solved(self, local: Form, start: Array, size: float, goal: float, steps: int) -> Evaluation:
+        # Its tol is for violations. The local objective has another constant, so its gap is held to `goal`.
+        tol = min(self.monitor.tol, goal / (size or 1.0)) / 2
+        inner = Monitor(tol, None, steps, self.monitor.deadline, least_atol=goal / 2, trusts_start=False)
+        _solve_locally(local, start.copy(), inner)
+        self.monitor.iterations += 1
+        return inner.best
+
+    def _follow(self, window: Window, local: Form, current: Evaluation, goal: float) -> tuple[Evaluation, bool]:
         """A local problem's answer, and whether the objective gains a share of what it did there."""
         monitor, start = self.monitor, window.restrict(current.x)
         before = local.objective(start, local.predictions(start))
-        # Its tol is for violations. The local objective has another constant, so its gap is held to `goal`.
-        tol = min(monitor.tol, goal / (abs(before) + abs(current.objective) or 1.0)) / 2
-        steps = monitor.steps_left if takes_passes else _MOST_LOCAL_STEPS
-        inner = Monitor(tol, None, steps, monitor.deadline, least_atol=goal / 2, trusts_start=False)
-        _solve_locally(local, start.copy(), inner)
-        monitor.iterations += max(inner.iterations, 1) if takes_passes else 1
-        best, x = inner.best, window.expand(inner.best.x)
+        best = self._solved(local, start, abs(before) + abs(current.objective), goal, _MOST_LOCAL_STEPS)
+        x = window.expand(best.x)
         duals = ridge_duals(self.form, x) if best.duals is None else best.duals.couplings
         new, gain = (
             self._evaluate(x, current.z if np.array_equal(x, current.x) else None, duals),
@@ -143,10 +182,14 @@ class _Rounds:
         """Without a pass: no other row wants to move, and the quadratic with the gradient here has a small gap."""
         if not self.loss.is_quadratic and self.gain > 1e-3 * abs(at.objective):
             return False
-        if len(window.rows) < self.form.shape[0] and len(self._wanted(at, window.rows, 1.0)) > len(window.rows):
+        if self._has_others(window, at):
             return False
         local = Certificate(window.quadratic(at, hessian, self.least_damping))
         return local.evaluate(window.restrict(at.x), duals=at.duals).error <= self.monitor.target(at)
+
+    def _has_others(self, window: Window, at: Evaluation) -> bool:
+        """Whether a row outside the window wants to move."""
+        return len(window.rows) < self.form.shape[0] and len(self._wanted(at, window.rows, 1.0)) > len(window.rows)
 
     def _choose(self, current: Evaluation) -> Array:
         count = self.form.shape[0]
@@ -161,9 +204,10 @@ class _Rounds:
         return self.rows
 
     def _wanted(self, at: Evaluation, keep: Array, nearly: float) -> Array:
-        """The set grows by less than in memory, since a Hessian costs the square of its size."""
+        """For a Hessian the set grows by less than in memory, since that costs the square of its size."""
         selection = Screening(self.form, nearly)
-        selection.least = min(selection.least, max(16, MOST_UNKNOWNS // 8 // self.width))
+        if _LEAST_WINDOW * self.width <= MOST_UNKNOWNS and self.secants is None:
+            selection.least = min(selection.least, max(_LEAST_WINDOW, MOST_UNKNOWNS // 8 // self.width))
         return np.flatnonzero(selection.choose(at, keep)[0])
 
     def _knows(self, rows: Array) -> bool:

@@ -16,6 +16,9 @@ from ...language.data_term import RowSum
 from ...storage.columns import Columns, cheapest, weighted_gram
 from ...storage.row_blocks import tiles, times, transposed_times
 
+_PICKING = 32  # multiply-adds that cost as much as copying one entry of a column
+_HESSIAN_HEIGHT = 1024  # rows at least, since each tile costs a loop over the outputs
+
 
 class Rows(NamedTuple):
     """What a block needs beside X. `loss` has the formulas, and no data."""
@@ -26,18 +29,56 @@ class Rows(NamedTuple):
     offset: Array | None
 
 
-class Point(NamedTuple):
-    """z = X @ coef[:-1] + coef[-1] + share * offset."""
+class Affine(NamedTuple):
+    """X[:, used] @ coef + constants. Rows of zeros are left out, so that they are neither sent nor multiplied."""
 
+    used: Array
     coef: Array
+    constants: Array
+
+    @classmethod
+    def of(cls, coef: Array) -> "Affine":
+        """The last row has the constants."""
+        used = np.flatnonzero(coef[:-1].any(axis=1))
+        return cls(used, coef[used], coef[-1].copy())
+
+    def suited_to(self, block: Any) -> "Affine":
+        """With all the rows, where picking columns would cost more than it saves."""
+        width, k = block.shape[1], len(self.constants)
+        if not len(self.used) or _pays_to_pick(block, len(self.used), k):
+            return self
+        coef = np.zeros((width, k))
+        coef[self.used] = self.coef
+        return Affine(np.arange(width), coef, self.constants)
+
+    def at(self, matrix: Any) -> Array:
+        if not len(self.used):
+            return np.tile(self.constants, (matrix.shape[0], 1))
+        z = times(matrix if len(self.used) == matrix.shape[1] else matrix[:, self.used], self.coef)
+        z += self.constants
+        return z
+
+
+def _pays_to_pick(block: Any, count: int, outputs: int) -> bool:
+    is_cheap = isinstance(block, np.ndarray) or outputs >= _PICKING
+    return is_cheap and count * (_PICKING + outputs) < block.shape[1] * outputs
+
+
+class Point(NamedTuple):
+    """z = affine + share * offset."""
+
+    affine: Affine
     share: float
 
 
 class Dual(NamedTuple):
-    """theta = slope * gradient(z) + metric(z) @ (X @ move[:-1] + move[-1])."""
+    """theta = slope * gradient(z) + metric(z) @ move."""
 
-    slope: float = 1.0
-    move: Array | None = None
+    slope: float
+    move: Affine | None
+
+    def suited_to(self, block: Any) -> "Dual":
+        return Dual(self.slope, self.move and self.move.suited_to(block))
 
 
 @dataclass(frozen=True)
@@ -46,6 +87,10 @@ class Summary:
 
     sums: dict[str, Any]
     maxima: dict[str, float]
+
+    def __sizeof__(self) -> int:
+        """By this the scheduler sees that a sum is best taken where its terms lie."""
+        return sum(np.asarray(value).nbytes for value in self.sums.values())
 
     def __add__(self, other: "Summary") -> "Summary":
         with np.errstate(all="ignore"):
@@ -57,15 +102,9 @@ class _Tile:
     def __init__(self, matrix: Any, rows: Rows, span: slice, point: Point) -> None:
         self.matrix, self.term = matrix, RowSum(rows.loss, rows.targets[span], rows.weights[span])
         self.offset = None if rows.offset is None else rows.offset[span]
-        self.z = self.times(point.coef)
+        self.z = point.affine.at(matrix)
         if self.offset is not None and point.share:
             self.z += point.share * self.offset
-
-    def times(self, coef: Array) -> Array:
-        used = np.flatnonzero(coef[:-1].any(axis=1))
-        if not len(used) or (32 * len(used) < len(coef) and not sp.issparse(self.matrix)):
-            return self.matrix[:, used] @ coef[used] + coef[-1]
-        return times(self.matrix, coef[:-1]) + coef[-1]
 
     def metric(self) -> Curvature:
         return self.term.metric(self.z, self.term.gradient(self.z))
@@ -74,7 +113,13 @@ class _Tile:
         gradient = self.term.gradient(self.z)
         if dual.move is None:
             return dual.slope * gradient
-        return dual.slope * gradient + self.term.metric(self.z, gradient).times(self.times(dual.move))
+        return dual.slope * gradient + self.term.metric(self.z, gradient).times(dual.move.at(self.matrix))
+
+    def product(self, theta: Array, indices: Array | None) -> Array:
+        """X.T @ theta, in some columns or all."""
+        if indices is not None and _pays_to_pick(self.matrix, len(indices), theta.shape[1]):
+            return transposed_times(self.matrix[:, indices], theta)
+        return transposed_times(self.matrix, theta)[slice(None) if indices is None else indices]
 
     def columns(self, indices: Array, means: Array) -> Columns:
         """One past the last column is the ones."""
@@ -90,12 +135,14 @@ class _Tile:
 
 
 def _tiles(block: Any, rows: Rows, point: Point) -> Iterator[_Tile]:
-    return (_Tile(matrix, rows, span, point) for span, matrix in tiles(block, point.coef.shape[1]))
+    point = Point(point.affine.suited_to(block), point.share)
+    return (_Tile(matrix, rows, span, point) for span, matrix in tiles(block, len(point.affine.constants)))
 
 
 @np.errstate(all="ignore")
-def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool) -> Summary:
+def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool, indices: Array | None) -> Summary:
     """Without the product, X.T @ theta, it has the curvature's totals, which fitting the intercept alone needs."""
+    dual = dual.suited_to(block)
 
     def of(tile: _Tile) -> Summary:
         term, theta = tile.term, tile.theta(dual)
@@ -105,7 +152,7 @@ def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool
         if dual.move is None:
             sums["value"] = term.value(tile.z)
         if with_product:
-            sums["product"] = transposed_times(tile.matrix, theta)
+            sums["product"] = tile.product(theta, indices)
         elif term.has("curvature"):
             sums["bends"] = term.curvature(tile.z).diagonal.sum(axis=0)
         gauge = 1.0 if dual.move is None else term.gauge(theta)  # a gradient is within the loss's slopes
@@ -116,6 +163,7 @@ def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool
 
 @np.errstate(all="ignore")
 def conjugate(block: Any, rows: Rows, point: Point, dual: Dual, factor: float) -> float:
+    dual = dual.suited_to(block)
     return sum(tile.term.conjugate(factor * tile.theta(dual)) for tile in _tiles(block, rows, point))
 
 
@@ -127,6 +175,7 @@ def hessian(
 
     With a `stride` above 1 it is an estimate, from one row in so many.
     """
+    point = Point(point.affine.suited_to(block), point.share)
 
     def of(span: slice, matrix: Any) -> Array:
         tile = _Tile(matrix[::stride] if stride > 1 else matrix, rows, slice(span.start, span.stop, stride), point)
@@ -135,4 +184,4 @@ def hessian(
         found = weighted_gram(columns, curvature.diagonal[:, 0]) if shared else curvature.on_entries(columns, *entries)
         return found if stride == 1 else found * (matrix.shape[0] / len(tile.z))
 
-    return reduce(add, starmap(of, tiles(block, point.coef.shape[1])))
+    return reduce(add, starmap(of, tiles(block, len(point.affine.constants), height=_HESSIAN_HEIGHT)))
