@@ -1,7 +1,7 @@
 """An array on a GPU as a design. Every sum is taken on its device, in float64, over a few rows at a time."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -24,13 +24,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _on_its_device(method: Method) -> Method:
-    """CuPy computes on the current device, wherever the operands are."""
-
     @wraps(method)
     def wrapped(self: "DeviceDesign", *arguments: Any) -> Any:
-        from array_api_compat import is_cupy_array
-
-        with self.array.device if is_cupy_array(self.array) else nullcontext():
+        with self.current():
             return method(self, *arguments)
 
     return cast(Method, wrapped)
@@ -67,7 +63,13 @@ class DeviceDesign(RemembersMoments):
 
         return array_namespace(self.array)
 
-    def _sent(self, values: Array) -> Any:
+    def current(self) -> AbstractContextManager[Any]:
+        """CuPy computes on the current device, wherever the operands are."""
+        from array_api_compat import is_cupy_array
+
+        return self.array.device if is_cupy_array(self.array) else nullcontext()
+
+    def sent(self, values: Array) -> Any:
         return self.xp.asarray(np.array(values, order="C"), device=self.device)
 
     def _stretches(self, width: int) -> Iterator[slice]:
@@ -77,7 +79,7 @@ class DeviceDesign(RemembersMoments):
 
     def _tiles(self, indices: Array | None = None) -> Iterator[tuple[slice, Any]]:
         """Some columns or all, in float64. A tile may be the user's own memory."""
-        xp, picked = self.xp, None if indices is None else self._sent(indices)
+        xp, picked = self.xp, None if indices is None else self.sent(indices)
         for rows in self._stretches(self.shape[1] if indices is None else len(indices)):
             tile = self.array[rows, :] if picked is None else xp.take(self.array[rows, :], picked, axis=1)
             yield rows, xp.astype(tile, xp.float64, copy=False)
@@ -105,19 +107,26 @@ class DeviceDesign(RemembersMoments):
         """X[:, indices] @ W."""
         if not W.any():
             return np.zeros((self.shape[0], W.shape[1]))
-        operand = self._sent(W)
-        return to_host(self.xp.concat([tile @ operand for _, tile in self._tiles(indices)]))
+        return to_host(self.times_there(indices, W))
+
+    def times_there(self, indices: Array | None, W: Array) -> Any:
+        """The same, left on the device, which must be `current`."""
+        operand = self.sent(W)
+        return self.xp.concat([tile @ operand for _, tile in self._tiles(indices)])
 
     @_on_its_device
     def transposed_times_on(self, indices: Array | None, R: Array) -> Array:
         """X[:, indices].T @ R."""
-        operand = self._sent(R)
-        return to_host(_total(tile.T @ operand[rows, :] for rows, tile in self._tiles(indices)))
+        return self.transposed_times_there(indices, self.sent(R))
+
+    def transposed_times_there(self, indices: Array | None, R: Any) -> Array:
+        """The same, of an R on the device, which must be `current`."""
+        return to_host(_total(tile.T @ R[rows, :] for rows, tile in self._tiles(indices)))
 
     @_on_its_device
     def gram_of(self, recipe: Recipe, weights: Array, first: int) -> Array:
         """Columns are centred before they are multiplied, so large means cost no digits."""
-        factors, shifts, roots = map(self._sent, (recipe.factors, recipe.shifts, np.sqrt(weights)[:, None]))
+        factors, shifts, roots = map(self.sent, (recipe.factors, recipe.shifts, np.sqrt(weights)[:, None]))
         tiles = ((tile * factors + shifts) * roots[rows, :] for rows, tile in self._tiles(recipe.sources))
         return to_host(_total(tile[:, first:].T @ tile for tile in tiles))
 
@@ -136,7 +145,7 @@ class DeviceDesign(RemembersMoments):
     @_on_its_device
     def _find_moments(self, weights: Array) -> tuple[Array, Array]:
         """About a row that counts, so that a constant column gives exactly 0."""
-        xp, shares = self.xp, self._sent(weights)
+        xp, shares = self.xp, self.sent(weights)
         reference = xp.astype(self.array[int(np.argmax(weights)), :], xp.float64)
         means = reference + _total(shares[rows] @ (tile - reference) for rows, tile in self._tiles())
         variances = _total(shares[rows] @ xp.square(tile - means) for rows, tile in self._tiles())
@@ -166,6 +175,20 @@ class DeviceColumns(Design):
     def transposed_times(self, R: Array) -> Array:
         products = self.matrix.transposed_times_on(self.own.sources, R)
         return products * self.own.factors[:, None] + np.outer(self.own.shifts, R.sum(axis=0))
+
+    def times_there(self, W: Array) -> Any:
+        """`times`, left on the device."""
+        matrix, own = self.matrix, self.own
+        return matrix.times_there(own.sources, W * own.factors[:, None]) + matrix.sent(own.shifts @ W)
+
+    def transposed_times_there(self, R: Any) -> Array:
+        """`transposed_times`, of an R on the device."""
+        products, totals = self.matrix.transposed_times_there(self.own.sources, R), self.matrix.xp.sum(R, axis=0)
+        return products * self.own.factors[:, None] + np.outer(self.own.shifts, to_host(totals))
+
+    def inner(self, a: Any, b: Any) -> float:
+        """Of two arrays on the device."""
+        return float(self.matrix.xp.sum(a * b))
 
     def gram(self, weights: Array, first: int = 0) -> Array:
         """The rows from `first` on of the weighted Gram matrix."""

@@ -57,6 +57,27 @@ def test_a_path_moves_no_column_and_widens_only_tiles(monkeypatch):
     assert max(np.prod(shape) for shape in moved) < X.size // 4
 
 
+@pytest.mark.parametrize(
+    ("loss", "solver"),
+    [
+        (lambda X: sd.HingeLoss(X, LABELS > 0, sample_weight=WEIGHTS, standardize=True), "auto"),
+        (lambda X: sd.QuantileLoss(X, Y, quantile=0.3, offset=LABELS), "auto"),
+        (lambda X: sd.SquaredLoss(X, np.c_[Y, LABELS], sample_weight=WEIGHTS), "primal_dual"),
+    ],
+)
+def test_primal_dual_steps_leave_the_rows_on_the_device(monkeypatch, loss, solver):
+    expected, moved = sd.solve(loss(X[:, :6]) + 0.02 * sd.L1() + 0.1 * sd.Ridge()), []
+    objective = loss(sent(X[:, :6])) + 0.02 * sd.L1() + 0.1 * sd.Ridge()
+    for name in ("from_dlpack", "asarray"):  # to the host, and to the device
+        module = np if name == "from_dlpack" else xp
+        move = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda own, move=move, **how: moved.append(own.shape) or move(own, **how))
+    fit = sd.solve(objective, solver=solver, tol=1e-4)
+    assert (fit.plan.solver, fit.status) == ("primal_dual", "optimal")
+    assert -expected.gap <= fit.objective - expected.objective <= fit.gap
+    assert len(moved) > 2 * fit.iterations and sum(ROWS in shape for shape in moved) < 0.15 * len(moved)
+
+
 def test_the_gap_is_true_for_float32_with_large_means():
     rng = np.random.default_rng(1)
     narrow = (1e4 + rng.standard_normal((500, 30))).astype("f4")

@@ -4,6 +4,7 @@ It needs only products with the design and the couplings, and each term's prox. 
 primal ones is set at each restart from how far both have moved (Applegate and others 2021).
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +12,18 @@ import numpy as np
 from ...arrays import Array, inner
 from ...certificate.gap import Duals
 from ...form.regulariser import block_means
+from ...storage.device import DeviceColumns
+from ...storage.tensors import to_host
 from ..monitor import Monitor
 from ..split import Split, Term
+from .device_loss import on_device
 
 _POWER_STEPS = 12
 _SUFFICIENT, _NECESSARY, _LONGEST = 0.2, 0.5, 0.3  # shares of the first residual, and of all the steps
 
 
 class PrimalDual:
-    """The state is x, and then the dual of each coupling, each ridge and the loss."""
+    """The state is x, and then the dual of each coupling, each ridge and the loss. The last may lie on X's device."""
 
     predictions = None
 
@@ -34,8 +38,13 @@ class PrimalDual:
             40_000 * len(self.terms) + form.design.entries * form.shape[1] + 15 * sum(s.size for s in self.state)
         )
         self.work, self.rho, self.steps, self.near = 0.0, 1.0, 0, self.state
-        self.norm = 1.1 * self._squared_norm() or 1.0
-        self._restart()
+        self.inners, design = [inner] * len(self.terms), form.design
+        self.current = design.matrix.current if isinstance(design, DeviceColumns) else nullcontext
+        with self.current():
+            if isinstance(design, DeviceColumns) and (there := on_device(split.loss, design, form)):
+                self.terms[-1], self.state[-1], self.inners[-1] = there, design.matrix.sent(own[-1]), design.inner
+            self.norm = 1.1 * self._squared_norm() or 1.0
+            self._restart()
 
     def _pulled(self, duals: list[Array]) -> Array:
         return sum(
@@ -59,12 +68,13 @@ class PrimalDual:
 
     def advance(self, budget: float) -> tuple[Array, Duals]:
         until = self.work + budget
-        while self.monitor.steps_left and self.work < until:
-            self._step()
-        count = len(self.split.coupled)
-        return self.near[0], self.split.offered(
-            self.near[0], [*self.near[: 1 + count], *self.near[-1:] * bool(self.split.form.loss.shape[0])]
-        )
+        with self.current():
+            while self.monitor.steps_left and self.work < until:
+                self._step()
+        duals = self.near[: 1 + len(self.split.coupled)]
+        if self.split.form.loss.shape[0]:
+            duals.append(last if isinstance(last := self.near[-1], np.ndarray) else to_host(last))
+        return self.near[0], self.split.offered(self.near[0], duals)
 
     def _step(self) -> None:
         (x, *duals), steps = self.state, 1 / (self.rho * self.norm * self.scales)
@@ -98,7 +108,8 @@ class PrimalDual:
 
     def _lengths(self, moves: list[Array]) -> tuple[float, float]:
         """Squared, of x's move and of the duals', at a rho of 1."""
-        dual = sum(inner(move, move / term.stiffness) for term, move in zip(self.terms, moves[1:], strict=True))
+        triples = zip(self.inners, self.terms, moves[1:], strict=True)
+        dual = sum(own(move, move / term.stiffness) for own, term, move in triples)
         return self.norm * inner(moves[0], self.scales * moves[0]), dual
 
 
