@@ -11,8 +11,11 @@ _RESUME = "To go on from where it stopped, keep the last fit with callback=, and
 Result = TypeVar("Result")
 
 
-def despite_outages(client: Any, run: Callable[[], Result]) -> Result:
-    """A client that loses its scheduler connects again, but all its futures are gone. `run` must make them anew."""
+def despite_outages(client: Any, run: Callable[[], Result], forget: Callable[[], None]) -> Result:
+    """A client that loses its scheduler connects again, but its futures are gone, though some may not say so.
+
+    After `forget`, `run` must make them anew.
+    """
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
@@ -25,9 +28,8 @@ def despite_outages(client: Any, run: Callable[[], Result]) -> Result:
                 f"into smaller blocks with X.rechunk. {_RESUME}"
             ) from error
         except (CancelledError, OSError) as error:
-            is_lost = isinstance(error, CommClosedError) or getattr(error, "reason", "") == "scheduler-connection-lost"
-            if client.status == "running" and not is_lost:  # a task's own error, or the user's wish
-                raise
+            if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+                raise  # a task's own error
             cause = error
         while client.status == "connecting":  # Dask gives up after the client's timeout
             time.sleep(0.1)
@@ -36,7 +38,9 @@ def despite_outages(client: Any, run: Callable[[], Result]) -> Result:
                 "The client lost its scheduler during a pass over X, and did not reach it again. Connect a new Client, "
                 f"with a longer timeout= if the network is unsteady, and solve again. {_RESUME}"
             ) from cause
+        forget()
     raise ConnectionError(
-        f"A pass over X failed {_ATTEMPTS} times after the client lost its scheduler. Blocks that you persisted or "
-        f"scattered went with that connection, so build X and the loss again. {_RESUME}"
+        f"A pass over X was cancelled {_ATTEMPTS} times. Most likely its blocks are lost: scattered ones with their "
+        "worker, or those that you persisted with the client's connection. Build X and the loss again, from tasks "
+        f"that Dask can repeat. {_RESUME}"
     ) from cause

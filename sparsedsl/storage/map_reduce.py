@@ -5,6 +5,7 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import pairwise
 from operator import add
@@ -40,17 +41,15 @@ class _Placed:
         """A restart cancels all futures."""
         return client is self.client and not any(future.cancelled() for future in self.futures)
 
-    def by_worker(self) -> list[list[int]]:
-        """The blocks' numbers, in a list for each worker. Blocks that no worker keeps share one."""
-        homes, groups = {}, defaultdict(list)
+    def homes(self) -> list[tuple[str, ...]]:
+        """For each value, one worker that keeps it, or none."""
+        found = {}
         if self.futures:
             from distributed import wait
 
             wait(self.futures)
-            homes = self.client.who_has(self.futures)
-        for number, key in enumerate(self.keys):
-            groups[min(homes.get(key, ()), default=None)].append(number)
-        return list(groups.values())
+            found = self.client.who_has(self.futures)
+        return [tuple(sorted(found.get(key, ()))[:1]) for key in self.keys]
 
 
 class Kept:
@@ -62,6 +61,9 @@ class Kept:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kept, (self._place,)
+
+    def forget(self) -> None:
+        self._placed = None
 
     def on(self, client: Any) -> _Placed:
         if (placed := self._placed) is None or not placed.serves(client):
@@ -109,15 +111,33 @@ class MapReduce:
             graph, keys = _mapped(
                 function, blocks, each.on(client) if isinstance(each, Kept) else each, operands, token
             )
-            if size is not None and 8 * size * len(keys) > _MOST_REPEATED:
-                own = ([keys[number] for number in numbers] for numbers in blocks.by_worker())
-                keys = [key for some in own for key in _added(graph, some, _LARGE_FAN_IN, 1, token)]
+            is_large = 8 * (size or 0) * len(keys) > _MOST_REPEATED
+            homes: dict[Any, tuple[str, ...]] = defaultdict(tuple)
+            if is_large or any(_is_shared(value, len(keys)) for value in operands.values()):
+                homes.update(zip(keys, blocks.homes(), strict=True))
+            if is_large:
+                groups = defaultdict(list)
+                for key in keys:
+                    groups[homes[key]].append(key)
+                keys = [key for own in groups.values() for key in _added(graph, own, _LARGE_FAN_IN, 1, token)]
                 keys = _added(graph, keys, _LARGE_FAN_IN, 1, token)
             elif size is not None:
                 keys = _added(graph, keys, _FAN_IN, _FAN_IN, token)
-            return list(scheduler(graph, keys))
+            # Else the scheduler may bring blocks to the worker that has a shared operand.
+            hint = dask.annotate(workers=homes.__getitem__, allow_other_workers=True)
+            with hint if any(homes.values()) else nullcontext():
+                return list(scheduler(graph, keys))
 
-        return run() if client is None else despite_outages(client, run)
+        def forget() -> None:
+            for kept in (self.blocks, each):
+                if isinstance(kept, Kept):
+                    kept.forget()
+
+        return run() if client is None else despite_outages(client, run, forget)
+
+
+def _is_shared(operand: Any, blocks: int) -> bool:
+    return sizeof(operand) * blocks > _MOST_REPEATED
 
 
 def _mapped(
@@ -127,7 +147,7 @@ def _mapped(
     graph = blocks.graph | (each.graph if isinstance(each, _Placed) else {})
     shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
     for name, value in operands.items():
-        if sizeof(value) * len(blocks.keys) > _MOST_REPEATED:
+        if _is_shared(value, len(blocks.keys)):
             label = f"sparsedsl-{name}-{token}"
             graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
     keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(blocks.keys))]

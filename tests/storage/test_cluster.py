@@ -2,7 +2,7 @@
 
 import pickle
 import tracemalloc
-from types import MethodType
+from types import MethodType, SimpleNamespace
 
 import cloudpickle
 import dask
@@ -13,10 +13,12 @@ import psutil
 import pytest
 import scipy.sparse as sp
 import storage_models
-from distributed import Client, Future, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed.client import FutureCancelledError
 
 import sparsedsl as sd
 from sparsedsl.solvers.workers import solver as workers
+from sparsedsl.storage.connection import despite_outages
 from sparsedsl.storage.reading import as_design
 
 RNG = np.random.default_rng(1)
@@ -160,12 +162,21 @@ def test_other_losses_and_penalties(passes, loss, penalty):
     assert_agree(fit, expected)
 
 
-@pytest.mark.parametrize(("loss", "penalty"), [("multinomial", "lasso"), ("logistic", "overlap")])
-def test_without_room_for_a_hessian_the_steps_are_passes(passes, monkeypatch, loss, penalty):
+@pytest.mark.parametrize(("loss", "penalty"), [("multinomial", "lasso"), ("poisson", "signs")])
+def test_without_room_for_a_hessian_it_is_learnt_from_few_passes(passes, monkeypatch, loss, penalty):
     monkeypatch.setattr(workers, "MOST_UNKNOWNS", 0)
     fit, expected = (sd.solve(*PENALTIES[penalty](LOSSES[loss](own))) for own in (blocks(X, 150), X))
     assert_agree(fit, expected)
-    assert fit.iterations > 15 and fit.support == expected.support
+    assert fit.iterations > 5 and len(passes) < 90 and fit.support == expected.support
+
+
+def test_steps_on_a_working_set_bring_back_its_rows_alone(passes, monkeypatch):
+    monkeypatch.setattr(workers, "MOST_UNKNOWNS", 0)
+    wide = np.c_[UNITS, np.random.default_rng(0).standard_normal((300, 1500))].astype(np.float32)
+    objectives = (sd.MultinomialLoss(own, LABELS) + 0.12 * sd.L21() for own in (blocks(wide, 300), wide))
+    assert_agree(sd.solve(next(objectives), solver="workers"), sd.solve(next(objectives)))
+    heights = [len(own[0].sums.get("product", ())) for own in passes if hasattr(own[0], "sums")]
+    assert heights.count(1512) <= 6 and sum(0 < height < 200 for height in heights) >= 4
 
 
 def test_a_users_loss_with_a_gradient_alone(passes):
@@ -245,6 +256,56 @@ def test_large_operands_and_many_blocks(client):
     W, R = RNG.standard_normal((70_000, 2)), RNG.standard_normal((40, 2))
     np.testing.assert_allclose(design.times(W), matrix @ W, atol=1e-12)
     np.testing.assert_allclose(design.transposed_times(R), matrix.T @ R, atol=1e-12)
+
+
+def test_each_worker_adds_its_own_large_sums_first(client, monkeypatch):
+    rng, graphs = np.random.default_rng(0), []
+    matrix, R = rng.standard_normal((12, 300)), rng.standard_normal((12, 100))
+    design = as_design(blocks(matrix, 2))
+    monkeypatch.setattr(client, "who_has", lambda futures: {own.key: [f"host{own.key[1] % 2}"] for own in futures})
+
+    def get(client, graph, keys):
+        graphs.append((graph, keys))
+        return client.get(graph, keys)
+
+    with dask.config.set(scheduler=MethodType(get, client)):
+        np.testing.assert_allclose(design.transposed_times(R), matrix.T @ R, atol=1e-12)
+    graph, (total,) = graphs[-1]
+    terms = [sorted(key[1] for key in graph[own].dependencies) for own in graph[total].dependencies]
+    assert sorted(terms) == [[0, 2, 4], [1, 3, 5]]
+
+
+LOST = FutureCancelledError("a key", "scheduler-connection-lost")
+
+
+def test_a_pass_is_run_again_after_the_client_reconnects(client):
+    design, faults = as_design(blocks(X)), [FutureCancelledError("a key", "lost dependencies"), LOST]
+
+    def get(client, graph, keys):
+        if faults:
+            raise faults.pop()
+        return client.get(graph, keys)
+
+    with dask.config.set(scheduler=MethodType(get, client)):
+        np.testing.assert_allclose(design.times(np.ones((12, 1)))[:, 0], X.sum(axis=1))
+    assert not faults
+
+
+@pytest.mark.parametrize(
+    ("status", "fault", "error", "message"),
+    [
+        ("closed", OSError(), ConnectionError, "did not reach it again.*new Client.*warm_start"),
+        ("running", LOST, ConnectionError, "blocks are lost.*Build X"),
+        ("running", KilledWorker("a key", None, 3), RuntimeError, "memory.*rechunk"),
+        ("running", FileNotFoundError("the block's file"), FileNotFoundError, "the block's file"),
+    ],
+)
+def test_a_fault_that_ends_a_pass_is_named(status, fault, error, message):
+    def run():
+        raise fault
+
+    with pytest.raises(error, match=message):
+        despite_outages(SimpleNamespace(status=status), run, lambda: None)
 
 
 def traffic(client, action):
