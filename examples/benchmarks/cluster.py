@@ -11,6 +11,7 @@ import importlib
 import pickle
 import warnings
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import cloudpickle
@@ -66,14 +67,15 @@ def print_passes(client: Client, problem: sd.Problem) -> None:
     """Of a second solve, for which y is already on the workers."""
     passes: dict[str, list[tuple[float, int]]] = {}
 
-    def get(graph: Any, keys: Any, **options: Any) -> Any:
+    def get(client: Client, graph: Any, keys: Any, **options: Any) -> Any:
         seconds, result = timed(lambda: client.get(graph, keys))
         size = len(cloudpickle.dumps(graph)) + len(pickle.dumps(result))
-        passes.setdefault(keys[0][0].split("-")[1], []).append((seconds, size))
+        name = next(own for own in ("summary", "hessian", "conjugate") if f"sparsedsl-{own}-" in str(list(graph)))
+        passes.setdefault(name, []).append((seconds, size))
         return result
 
     problem.solve(progress=False)
-    with dask.config.set(scheduler=get):
+    with dask.config.set(scheduler=MethodType(get, client)):
         problem.solve(progress=False)
     for name, found in passes.items():
         seconds, size = np.median(found, axis=0)

@@ -1,7 +1,7 @@
-"""The seconds of one pass over X in each storage, and their projection to more rows.
+"""The seconds of one pass over a gigabyte of float32 in each storage.
 
-A pass is the product X' R behind a gradient, with one column of R for each class. X is float32, and as wide as the
-projected one, so only the rows are extrapolated. The file is in the system's cache, so a disk's own speed is not in it.
+A pass is the product X' R behind a gradient, with one column of R for each class. The file is in the system's cache, so
+a disk's own speed is not in it.
 """
 
 import argparse
@@ -20,25 +20,23 @@ from sparsedsl.storage.reading import as_design
 def report(name: str, X: Any, given: argparse.Namespace) -> None:
     design, rng = as_design(X), np.random.default_rng(0)
 
-    def seconds(outputs: int) -> float:
+    def seconds(outputs: int, repeats: int) -> float:
         # A new R each time, since a file remembers its last product. The first pass may compile.
-        return min(timed(lambda: design.transposed_times(rng.random((given.rows, outputs))))[0] for _ in range(3))
+        return timed(lambda: design.transposed_times(rng.random((given.rows, outputs))), repeats)[0]
 
-    measured = seconds(1), seconds(given.classes)
-    print_row(name, *map(figure, measured), *(figure(own * given.projected_rows / given.rows, 2) for own in measured))
+    print_row(name, figure(seconds(1, 10)), figure(seconds(given.classes, 2)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=6000)
+    parser.add_argument("--rows", type=int, default=12_000)
     parser.add_argument("--columns", type=int, default=21_000)
     parser.add_argument("--classes", type=int, default=1000)
-    parser.add_argument("--projected-rows", type=int, default=1_200_000)
     given = parser.parse_args()
     shape, many = (given.rows, given.columns), f"{given.classes:,} classes"
     X = np.random.default_rng(0).random(shape, np.float32)
     print_machine("dask")
-    print_head("Storage", "One output, s", f"{many}, s", "Projected: one output, s", f"Projected: {many}, s")
+    print_head("Storage", "One output, s", f"{many}, s")
     report("In memory", X, given)
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/X.npy", X)
