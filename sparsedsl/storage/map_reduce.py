@@ -3,7 +3,9 @@
 import inspect
 import math
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import pairwise
 from operator import add
@@ -16,9 +18,11 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..arrays import offsets
+from .connection import despite_outages
 
-_FAN_IN = 16  # results that one task, or the client, adds up
-_MOST_REPEATED = 1 << 20  # bytes of an operand that each task carries; a larger one travels once to each worker
+_FAN_IN, _LARGE_FAN_IN = 16, 3  # results that one task, or the client, holds at once to add them up
+# Bytes of an operand or a result, times the blocks. Above this it crosses the network once a worker, not once a block.
+_MOST_REPEATED = 1 << 20
 
 
 class _Placed:
@@ -37,6 +41,16 @@ class _Placed:
         """A restart cancels all futures."""
         return client is self.client and not any(future.cancelled() for future in self.futures)
 
+    def homes(self) -> list[tuple[str, ...]]:
+        """For each value, one worker that keeps it, or none."""
+        found = {}
+        if self.futures:
+            from distributed import wait
+
+            wait(self.futures)
+            found = self.client.who_has(self.futures)
+        return [tuple(sorted(found.get(key, ()))[:1]) for key in self.keys]
+
 
 class Kept:
     """One value a block, for use in many passes. It is placed anew for each client, and so outlives them all."""
@@ -47,6 +61,9 @@ class Kept:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kept, (self._place,)
+
+    def forget(self) -> None:
+        self._placed = None
 
     def on(self, client: Any) -> _Placed:
         if (placed := self._placed) is None or not placed.serves(client):
@@ -74,31 +91,79 @@ class MapReduce:
 
     def map(self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, **operands: Any) -> list[Any]:
         """`function(block, its value in each, **operands)` for every block."""
-        return self._run(function, each, operands, adds=False)
+        return self._run(function, each, operands, None)
 
-    def sum(self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, **operands: Any) -> Any:
-        """The sum of `map`, always in one order, so that it does not depend on which worker did what."""
-        return _total(*self._run(function, each, operands, adds=True))
+    def sum(
+        self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, size: int = 1, **operands: Any
+    ) -> Any:
+        """The sum of `map`, whose terms have about `size` numbers.
 
-    def _run(self, function: Callable[..., Any], each: Any, operands: dict[str, Any], adds: bool) -> list[Any]:
-        scheduler, token = get_scheduler(collections=[self.array]), uuid.uuid4().hex
+        Small terms are added in one order, whichever worker did what. Each worker adds its own large ones first.
+        """
+        return _total(*self._run(function, each, operands, size))
+
+    def _run(self, function: Callable[..., Any], each: Any, operands: dict[str, Any], size: int | None) -> list[Any]:
+        scheduler = get_scheduler(collections=[self.array])
         client = _client_of(scheduler)
-        blocks, beside = self.blocks.on(client), each.on(client) if isinstance(each, Kept) else each
-        graph = blocks.graph | (beside.graph if isinstance(beside, _Placed) else {})
-        shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
-        for name, value in operands.items():
-            if sizeof(value) > _MOST_REPEATED:
-                label = f"sparsedsl-{name}-{token}"
-                graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
-        keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(self.spans))]
-        for number, (key, block) in enumerate(zip(keys, blocks.keys, strict=True)):
-            own = () if each is None else (_value_for(beside, number),)
-            graph[key] = Task(key, function, TaskRef(block), *own, **shared)
-        while adds and len(keys) > _FAN_IN:
-            groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
-            keys = [(f"sparsedsl-sum{len(groups)}-{token}", number) for number in range(len(groups))]
-            graph |= {key: Task(key, _total, *map(TaskRef, group)) for key, group in zip(keys, groups, strict=True)}
-        return list(scheduler(graph, keys))
+
+        def run() -> list[Any]:
+            blocks, token = self.blocks.on(client), uuid.uuid4().hex
+            graph, keys = _mapped(
+                function, blocks, each.on(client) if isinstance(each, Kept) else each, operands, token
+            )
+            is_large = 8 * (size or 0) * len(keys) > _MOST_REPEATED
+            homes: dict[Any, tuple[str, ...]] = defaultdict(tuple)
+            if is_large or any(_is_shared(value, len(keys)) for value in operands.values()):
+                homes.update(zip(keys, blocks.homes(), strict=True))
+            if is_large:
+                groups = defaultdict(list)
+                for key in keys:
+                    groups[homes[key]].append(key)
+                keys = [key for own in groups.values() for key in _added(graph, own, _LARGE_FAN_IN, 1, token)]
+                keys = _added(graph, keys, _LARGE_FAN_IN, 1, token)
+            elif size is not None:
+                keys = _added(graph, keys, _FAN_IN, _FAN_IN, token)
+            # Else the scheduler may bring blocks to the worker that has a shared operand.
+            hint = dask.annotate(workers=homes.__getitem__, allow_other_workers=True)
+            with hint if any(homes.values()) else nullcontext():
+                return list(scheduler(graph, keys))
+
+        def forget() -> None:
+            for kept in (self.blocks, each):
+                if isinstance(kept, Kept):
+                    kept.forget()
+
+        return run() if client is None else despite_outages(client, run, forget)
+
+
+def _is_shared(operand: Any, blocks: int) -> bool:
+    return sizeof(operand) * blocks > _MOST_REPEATED
+
+
+def _mapped(
+    function: Callable[..., Any], blocks: _Placed, each: Any, operands: dict[str, Any], token: str
+) -> tuple[dict[Any, Any], list[Any]]:
+    """A graph, and its key for each block."""
+    graph = blocks.graph | (each.graph if isinstance(each, _Placed) else {})
+    shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
+    for name, value in operands.items():
+        if _is_shared(value, len(blocks.keys)):
+            label = f"sparsedsl-{name}-{token}"
+            graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
+    keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(blocks.keys))]
+    for number, (key, block) in enumerate(zip(keys, blocks.keys, strict=True)):
+        own = () if each is None else (_value_for(each, number),)
+        graph[key] = Task(key, function, TaskRef(block), *own, **shared)
+    return graph, keys
+
+
+def _added(graph: dict[Any, Any], keys: list[Any], fan_in: int, most: int, token: str) -> list[Any]:
+    """At `most` so many keys with the same sum. The graph gains their tasks."""
+    while len(keys) > most:
+        groups = [keys[first : first + fan_in] for first in range(0, len(keys), fan_in)]
+        keys = [(f"sparsedsl-sum-{token}", len(graph) + number) for number in range(len(groups))]
+        graph |= {key: Task(key, _total, *map(TaskRef, group)) for key, group in zip(keys, groups, strict=True)}
+    return keys
 
 
 def _client_of(scheduler: Any) -> Any:
