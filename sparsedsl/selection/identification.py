@@ -22,11 +22,12 @@ def identification(loss: Loss, system: System, change: Callable[[Array], Array])
     if loss._encoding is None or (design := data_matrix(loss)) is None:
         return None
     form, flat, outputs = system.form, system.flat_directions(), loss.coef.size // design.shape[1]
-    mixed = (flat @ np.random.default_rng(0).standard_normal(flat.shape[1])).reshape(form.shape)
+    rng = np.random.default_rng(0)
+    mixed = (flat @ rng.standard_normal(flat.shape[1])).reshape(form.shape)
     moved = form.design.times(mixed).reshape(len(loss._targets), -1)
     moved = moved - moved.mean(axis=1, keepdims=True) * loss.couples_outputs
     moved = moved - moved[0] * form.loss.ignores_shifts
-    if np.abs(moved).max() > _ROUNDING * np.abs(form.design.times(np.abs(mixed))).max():
+    if np.abs(moved).max() > _ROUNDING * np.abs(form.design.times(mixed * rng.standard_normal(form.shape))).max():
         return None
     scales = np.repeat(column_scales(design, np.ones(len(sample_weights(loss)))), outputs)[:, None]
     left, sizes, _ = np.linalg.svd(scales * np.column_stack([change(own) for own in flat.T]), full_matrices=False)

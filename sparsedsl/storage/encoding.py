@@ -3,8 +3,11 @@
 import contextlib
 import copy
 import math
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Any, TypedDict
 
 import formulaic
@@ -13,10 +16,11 @@ import pandas as pd
 import scipy.sparse as sp
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
-from formulaic.transforms import natural_cubic_spline, stateful_transform
+from formulaic.transforms import TRANSFORMS, C, natural_cubic_spline, stateful_transform
 
 from ..errors import ModelError, some
 from ..size_limits import check_size
+from .columns import dense
 from .tables import Table
 
 Factors = list[tuple[str, str]]  # of one term: each one's expression, and how formulaic evaluates it
@@ -37,12 +41,22 @@ class Encoding(TypedDict):
     levels: dict[str, list[Any]]
     transforms: dict[str, Any]
     context: dict[str, Any]
+    modules: dict[str, str]  # the part of the context that is stored by name
 
 
 @stateful_transform
 def _natural_spline(x: Any, *arguments: Any, extrapolation: str = "raise", _state: Any = None, **options: Any) -> Any:
     """As `bs` does, it refuses to extrapolate unless it is asked to."""
     return natural_cubic_spline(x, *arguments, extrapolation=extrapolation, _state=_state, **options)
+
+
+def _factor(values: Any, *arguments: Any, **options: Any) -> Any:
+    """Whole numbers are the same levels, whatever their type."""
+    is_whole = isinstance(values, pd.Series) and values.dtype.kind == "f" and not (values % 1).any(skipna=False)
+    return C(values.astype(np.int64) if is_whole else values, *arguments, **options)
+
+
+_FUNCTIONS = TRANSFORMS | {"C": _factor, "cr": _natural_spline, "cs": _natural_spline}
 
 
 @contextlib.contextmanager
@@ -61,7 +75,8 @@ def _as_model_errors(table: Table) -> Iterator[None]:
             if name == "offset":
                 raise ModelError("An offset is no term of the formula. Pass it as in offset='log(exposure)'.") from None
             table.require([name])
-        raise ModelError(f"The formula cannot be evaluated: {error}") from error
+        hint = " If an expression gives text, write it inside C(...)." * ("isnan" in str(error))
+        raise ModelError(f"The formula cannot be evaluated: {error}{hint}") from error
 
 
 def parsed(text: str, table: Table, reserved: Sequence[str]) -> tuple[list[Factors], list[Factors], bool]:
@@ -76,6 +91,13 @@ def parsed(text: str, table: Table, reserved: Sequence[str]) -> tuple[list[Facto
     )
     if not all(isinstance(side, formulaic.SimpleFormula | None) for side in sides):
         raise ModelError(f"The formula {text!r} has several parts. Write one 'y ~ terms', with no |.")
+    bare, count = re.sub(r"`[^`]*`", "x", text).partition("~")[0], int(sides[0] is not None)
+    while count:
+        bare, count = re.subn(
+            r"(?<=\w)\([^()]*\)|\{[^{}]*\}|\[[^][]*\]", "", re.sub(r"(?<!\w)\(([^()]*)\)", r"\1", bare)
+        )
+    if sides[0] is not None and re.search(r"[-*/^:]|(^|\+)\s*\d", bare):
+        raise ModelError(f"The left side of {text!r} would be read as several terms. Write arithmetic inside I(...).")
     left, right = ([[(f.expr, f.eval_method.value) for f in term.factors] for term in side or ()] for side in sides)
     return left, [term for term in right if term != [("1", "literal")]], [("1", "literal")] in right
 
@@ -94,7 +116,9 @@ def _materialised(
         encoder_state={text: (Factor.Kind.CATEGORICAL, {"categories": own}) for text, own in levels.items()},
     )
     with _as_model_errors(table):
-        context = ChainMap(names, {"cr": _natural_spline, "cs": _natural_spline})  # type: ignore[arg-type]
+        called = re.findall(r"(?<![\w.])(\w+)\(", " ".join(text for term in terms for text, _ in term))
+        hidden = {name: _FUNCTIONS[name] for name in called if name in _FUNCTIONS and name in table}  # by a column
+        context = ChainMap(hidden, names, _FUNCTIONS)  # type: ignore[arg-type]
         found = spec.get_model_matrix(pd.DataFrame(index=range(table.rows)), context=context)
     return sp.csc_array(found.tocsc(), dtype=float), found.model_spec
 
@@ -111,7 +135,8 @@ def _by_itself(
     if method == "lookup" and text in table:
         levels = column.cat.categories.tolist() if (column := names[text]).dtype == "category" else []
         return len(levels) or 1, levels
-    matrix, spec = _materialised([[factor]], table, names, transforms, {})
+    plain = {"C": lambda values, *_, levels=None, **__: _factor(values, levels=levels)}  # contrasts need every level
+    matrix, spec = _materialised([[factor]], table, ChainMap(plain, names), transforms, {})  # type: ignore[arg-type]
     if levels := _levels(spec).get(text, []):
         for row in np.flatnonzero(np.diff(matrix.tocsr().indptr) == 0)[:1]:
             raise ModelError(f"{text} has none of its levels in row {row}. List them all, or drop such rows.")
@@ -139,6 +164,7 @@ def first_encoded(terms: Sequence[Factors], table: Table, context: Mapping[str, 
         {str(own.root) for own in spec.variables} | set(map(str, spec.variables)),
     )
     roots = {term: {*map(str, own), *(str(v.root) for v in own)} for term, own in spec.term_variables.items()}
+    given = {name: own for name, own in context.items() if name in variables and name not in table}
     return _finished(matrix, labels), Encoding(
         terms={str(term): factors for term, factors in zip(spec.terms, terms, strict=True)},
         names={str(term): [labels[i] for i in own] for term, own in spec.term_indices.items()},
@@ -146,12 +172,37 @@ def first_encoded(terms: Sequence[Factors], table: Table, context: Mapping[str, 
         columns={name: _range(column) for name, column in table.used.items() if name in variables},
         levels=_levels(spec),
         transforms=spec.transform_state,
-        context={name: own for name, own in context.items() if name in variables and name not in table},
+        context={name: own for name, own in given.items() if not isinstance(own, ModuleType)},
+        modules={name: own.__name__ for name, own in given.items() if isinstance(own, ModuleType)},
     )
 
 
+def check_repeatable(matrix: Any, encoding: Encoding, table: Table) -> None:
+    """A term's two most extreme rows must be encoded by themselves as they were among the others."""
+    start = 0
+    for term, names in encoding["names"].items():
+        start += len(names)
+        if not any(
+            method == "python" and not re.fullmatch(r"C\(\w+\)", text) for text, method in encoding["terms"][term]
+        ):
+            continue
+        block = matrix[:, start - len(names) : start]
+        sizes = block @ np.arange(1.0, len(names) + 1)
+        for row in sizes.argmin(), sizes.argmax():
+            alone = Table({name: table.column(name).iloc[[row]] for name in encoding["reads"][term]} or {"": [0]})
+            try:
+                error = abs(dense(encoded(encoding, alone, [term])) - dense(block[[row]])).max()
+            except ModelError:
+                error = np.inf
+            if not error <= 1e-9 * abs(block).max():
+                raise ModelError(
+                    f"{term} depends on more than each row's own values, so new rows could not be encoded alike. Use "
+                    "center() or scale(), write the number out, or add the result to the table as a column."
+                )
+
+
 def _range(column: Any) -> tuple[float, float] | None:
-    return (float(column.min()), float(column.max())) if column.dtype.kind in "biuf" else None
+    return tuple(np.array([column.min(), column.max()]).tolist()) if column.dtype.kind in "biuf" else None
 
 
 def encoded(encoding: Encoding, table: Table, chosen: Sequence[str] | None = None) -> Any:
@@ -162,7 +213,8 @@ def encoded(encoding: Encoding, table: Table, chosen: Sequence[str] | None = Non
     labels = [name for term in chosen for name in encoding["names"][term]]
     if not table.rows:
         return np.zeros((0, len(labels)))
-    names = encoding["context"] | {name: _as_before(name, table[name], encoding) for name in needed}
+    names = encoding["context"] | {name: import_module(own) for name, own in encoding["modules"].items()}
+    names |= {name: _as_before(name, table, encoding) for name in needed}
     for factor in dict.fromkeys(own for term in terms for own in term if own[0] in levels):
         known = set(levels[factor[0]])
         if unseen := [own for own in _by_itself(factor, table, names, encoding["transforms"])[1] if own not in known]:
@@ -173,12 +225,17 @@ def encoded(encoding: Encoding, table: Table, chosen: Sequence[str] | None = Non
     return _finished(_materialised(terms, table, names, encoding["transforms"], levels)[0], labels)
 
 
-def _as_before(name: str, column: Any, encoding: Encoding) -> Any:
-    """A factor whose levels are numbers may come as either."""
+def _as_before(name: str, table: Table, encoding: Encoding) -> Any:
+    """Numbers may come as flags or as a factor's levels, and the reverse."""
+    column, ends = table[name], encoding["columns"][name]
     if name in encoding["levels"]:
-        return column.astype("category")
-    if encoding["columns"][name] is None or column.dtype.kind in "biuf":
+        return table.column(name).astype("category")
+    if ends is None:
         return column
-    if column.dtype != "category" or column.cat.categories.dtype.kind not in "biuf":
+    if column.dtype == "category" and column.cat.categories.dtype.kind in "biuf":
+        column = column.astype(float)
+    if column.dtype.kind not in "biuf":
         raise ModelError(f"The column {name!r} held numbers in the fit, but now holds {some(column, 1)}. Convert it.")
-    return column.astype(column.cat.categories.dtype)
+    if isinstance(ends[0], bool) and column.isin((0, 1)).all():
+        return column.astype(bool)
+    return column.astype(float) if column.dtype.kind == "b" and not isinstance(ends[0], bool) else column

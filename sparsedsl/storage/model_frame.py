@@ -8,10 +8,11 @@ import pandas as pd
 
 from ..errors import ModelError
 from .columns import dense
-from .encoding import Encoding, Factors, encoded, first_encoded, parsed
+from .encoding import Encoding, Factors, check_repeatable, encoded, first_encoded, parsed
 from .tables import Table
 
 _BY_ROW = "sample_weight", "offset", "trials", "strata", "entry", "mask"
+_READ_AGAIN = "X", "offset", "strata"
 _WORDS = "reduction", "ties", "link", "unpenalized", "feature_names"
 
 
@@ -38,12 +39,14 @@ def model_frame(formula: str, data: Any, options: Mapping[str, Any], context: Ma
         if all(text in table for text in texts):
             options[name], record[name] = _read(table, texts), texts
         else:
-            options[name], record[name] = _evaluated([(texts[0], "python")], table, context)
+            matrix, record[name] = first_encoded([[(texts[0], "python")]], table, context)
+            options[name] = _as_column(matrix, record[name], table)
+            if name in _READ_AGAIN:
+                check_repeatable(matrix, record[name], table)
     responses = [_response(term, table, context) for term in left]
     X, record["X"] = first_encoded(right, table, context)
-    return ModelFrame(
-        X, responses, has_intercept, options, {n: record[n] for n in ("X", "offset", "strata") if n in record}
-    )
+    check_repeatable(X, record["X"], table)
+    return ModelFrame(X, responses, has_intercept, options, {n: record[n] for n in _READ_AGAIN if n in record})
 
 
 def _columns_named(option: str, value: Any, table: Table) -> list[str]:
@@ -55,19 +58,18 @@ def _columns_named(option: str, value: Any, table: Table) -> list[str]:
 
 def _read(table: Table, names: Sequence[str]) -> Any:
     table.require(names)
-    columns = {name: table.labelled(table[name]) for name in names}
+    columns = {name: table.labelled(table.column(name)) for name in names}
     own = columns[names[0]] if len(names) == 1 else pd.DataFrame(columns)
     return own if table.index is not None or own.ndim > 1 else own.array if own.dtype == "category" else own.to_numpy()
 
 
-def _evaluated(term: Factors, table: Table, context: Mapping[str, Any]) -> tuple[Any, Encoding]:
-    matrix, encoding = first_encoded([term], table, context)
-    return _as_column(matrix, encoding, table), encoding
-
-
 def _as_column(matrix: Any, encoding: Encoding, table: Table) -> Any:
     if len(encoding["levels"]) == 1 == len(*encoding["terms"].values()):
-        return table.labelled(pd.Categorical.from_codes(np.ravel(matrix.argmax(axis=1)), *encoding["levels"].values()))
+        ((text, levels),) = encoding["levels"].items()
+        is_ordered = "levels" in text or any(
+            getattr(table.column(own).dtype, "ordered", 0) for own in encoding["columns"]
+        )
+        return table.labelled(pd.Categorical.from_codes(np.ravel(matrix.argmax(axis=1)), levels, is_ordered))
     if matrix.shape[1] > 1:
         raise ModelError(f"{next(iter(encoding['terms']))} gives several columns, where one value a row is needed.")
     return table.labelled(dense(matrix)[:, 0])
@@ -76,7 +78,7 @@ def _as_column(matrix: Any, encoding: Encoding, table: Table) -> Any:
 def _response(term: Factors, table: Table, context: Mapping[str, Any]) -> tuple[str, Any]:
     (text, method), name = term[0], ":".join(text for text, _ in term)
     is_column = len(term) == 1 and method == "lookup" and text not in context
-    return name, _read(table, [text]) if is_column else _evaluated(term, table, context)[0]
+    return name, _read(table, [text]) if is_column else _as_column(*first_encoded([term], table, context), table)
 
 
 def new_rows(record: Mapping[str, Any], data: Any, option: str = "X") -> Any:

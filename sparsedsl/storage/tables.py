@@ -18,14 +18,13 @@ class Table(Mapping[str, Any]):
     """`used` has the columns that have been read."""
 
     def __init__(self, data: Any, what: str = "The table") -> None:
-        self.frame, self.what = as_frame(pd.DataFrame(data) if isinstance(data, dict) else data, what), what
+        if isinstance(data, dict):
+            data = pd.DataFrame(data, [0] if all(map(np.isscalar, data.values())) else None)
+        self.frame, self.what = as_frame(data, what), what
         if self.frame is None:
             raise ModelError(f"{what} must be a pandas, Polars or Arrow table, not a {type(data).__name__}.")
         self.rows, self.index = len(self.frame), row_index(data)
-        self.names, self.used = (
-            dict.fromkeys(name for name in self.frame.columns if isinstance(name, str)),
-            dict[str, Any](),
-        )
+        self.names, self.used = {str(name): place for place, name in enumerate(self.frame.columns)}, dict[str, Any]()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)
@@ -37,9 +36,14 @@ class Table(Mapping[str, Any]):
         return name in self.names
 
     def __getitem__(self, name: str) -> Any:
-        """A Series with the default index. Text is categorical, with only the levels that occur."""
+        """For a formula's arithmetic, in which integers would overflow."""
         if name not in self.names:
             raise KeyError(name)
+        column = self.column(name)
+        return column.astype(float) if column.dtype.kind in "iu" and column.abs().max() < 2**53 else column
+
+    def column(self, name: str) -> Any:
+        """A Series with the default index. Text is categorical, with only the levels that occur."""
         if name not in self.used:
             self.used[name] = self._checked(name, self._series(name))
         return self.used[name]
@@ -55,7 +59,7 @@ class Table(Mapping[str, Any]):
         return values if self.index is None else pd.Series(values).set_axis(self.index)
 
     def _series(self, name: str) -> Any:
-        native = self.frame.get_column(name).to_native()
+        native = self.frame[:, self.names[name]].to_native()
         if isinstance(native, pd.Series) and not isinstance(native.dtype, pd.ArrowDtype):
             return native.reset_index(drop=True)
         values, levels = as_array(native, name), ordered_levels(native, name)
@@ -69,6 +73,6 @@ class Table(Mapping[str, Any]):
         if column.dtype == object and all(isinstance(value, Real | Decimal | np.bool_) for value in column):
             column = column.infer_objects()
             column = column.astype(float) if column.dtype == object else column
-        if column.dtype.kind in "biuf":  # a narrow type would overflow in a formula's arithmetic
+        if column.dtype.kind in "biuf":
             return column.astype({"b": bool, "f": float}.get(column.dtype.kind, np.int64))
         return column if column.dtype.kind in "mM" else column.astype("category")

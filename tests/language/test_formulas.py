@@ -108,6 +108,29 @@ def test_the_left_side_may_be_labels_several_columns_or_nothing():
     close(sd.PrecisionLoss.from_formula("~ age + y", TABLE).covariance, np.cov(TABLE[["age", "y"]].T, bias=True))
 
 
+@pytest.mark.parametrize("first, later", [(bool, int), (int, bool), (float, int)])
+def test_flags_and_their_numbers_are_the_same_levels(first, later):
+    flags = TABLE["site"] == "east"
+    fit = sd.solve(sd.SquaredLoss.from_formula("y ~ C(east)", TABLE.assign(east=flags.astype(first))), tol=1e-12)
+    close(fit.predict({"east": np.array([0, 1], later)}), TABLE["y"].groupby(flags).mean(), 1e-5)
+
+
+def test_expressions_mean_what_they_do_on_real_numbers():
+    table = pd.DataFrame({0: TABLE["y"], "C": 10**6 * TABLE["dose"], "ward": TABLE["ward"], "site": TABLE["site"]})
+    formula = "log(exp(`0`)) ~ I(big**3) + C(site, contr.treatment('west')) + maths.sqrt(ward)"
+    fit = pickle.loads(
+        pickle.dumps(
+            sd.solve(
+                sd.SquaredLoss.from_formula(formula, table.assign(big=table["C"]), context={"maths": np}), tol=1e-12
+            )
+        )
+    )
+    basis = np.c_[TABLE["dose"] ** 3 / 1e6, dummies(TABLE, ["site"]), np.sqrt(TABLE["ward"])]
+    row = {"big": table["C"][0], "site": TABLE["site"][0], "ward": TABLE["ward"][0]}
+    close(fit.predict(row), basis[0] @ np.linalg.lstsq(basis, TABLE["y"])[0], 1e-5)
+    assert list(sd.OrdinalLoss.from_formula("C(ward, levels=[4, 3, 2, 1]) ~ age", TABLE).classes) == [4, 3, 2, 1]
+
+
 def test_fusing_standardised_levels_is_warned_of():
     loss = sd.SquaredLoss.from_formula("y ~ age + C(ward)", TABLE)
     with pytest.warns(UserWarning, match="standardize=False"):
@@ -131,6 +154,11 @@ def test_intervals_are_for_contrasts_that_the_data_determine():
     assert cells[0, 0] - cells[1, 0] - cells[0, 1] + cells[1, 1] == pytest.approx(1, abs=0.5)
     variances = dummies(table.assign(cell=table["diet"] + table["site"]), ["cell"]).var().to_numpy().reshape(2, 3)
     close(np.r_[(variances * cells).sum(axis=0), (variances * cells).sum(axis=1)], 0, 1e-7)
+    for seed in range(4):
+        mixed = sd.SquaredLoss.from_formula("y ~ age * site", table)
+        assert np.isfinite(
+            sd.infer(mixed + 0.01 * sd.GroupNorm(mixed.terms, orthonormalize=True), seed=seed).lower
+        ).any()
     assert found.loc["site[east]", "lower"] > 0 > found.loc["site[north]", "upper"]
 
 
@@ -148,6 +176,13 @@ def test_intervals_are_for_contrasts_that_the_data_determine():
         ("y ~ (age", {}, "cannot be evaluated"),
         ("~ age", {}, "y ~ a"),
         ("y ~ 1", {}, "no term"),
+        ("y ~ I(age - age.mean())", {}, "new rows could not"),
+        ("y ~ I(age > np.median(age))", {}, "new rows could not"),
+        ("y ~ age", {"offset": "years / years.max()"}, "new rows could not"),
+        ("visits / years ~ age", {}, r"inside I\("),
+        ("(y - age) ~ site", {}, r"inside I\("),
+        ("y + 1 ~ age", {}, r"inside I\("),
+        ("y ~ np.where(age > 40, 'old', 'young')", {}, r"inside C\("),
         ("y ~ holed", {}, "'holed' has a missing value in row 3"),
     ],
 )
