@@ -85,14 +85,21 @@ class HeldOut:
             np.array([sum(sign * term.value(own) for sign, term in self._terms) - saturated for own in z]) / self.weight
         )
 
-    def slope(self, fit: Fit) -> Array:
-        """Of `mean_loss`, in all the loss's flat predictions."""
-        z = np.reshape(fit[self.loss._z], self.total.shape)
+    def derivatives(self, fit: Fit, changes: Array) -> tuple[Array, Array]:
+        """The gradient and about the Hessian of `mean_loss`, along columns of changes in all the flat predictions."""
+        z, count = np.reshape(fit[self.loss._z], self.total.shape), changes.shape[1]
         if not self.weight:
-            return np.zeros(z.size)
+            return np.zeros(count), np.zeros((count, count))
         if isinstance(self.total, CumulativeLikelihood):
-            return self.total.gradient_between(z, self._training).ravel() / self.weight
-        return sum((sign * subgradient(term, z) for sign, term in self._terms), np.zeros(z.shape)).ravel() / self.weight
+            slope = self.total.gradient_between(z, self._training)
+        else:
+            slope = sum((sign * subgradient(term, z) for sign, term in self._terms), np.zeros(z.shape))
+        curvature = self.total.metric(z, slope)
+        if z.shape[1] == 1:
+            bent = curvature.times(changes)
+        else:
+            bent = np.column_stack([curvature.times(own.reshape(z.shape)).ravel() for own in changes.T])
+        return slope.ravel() @ changes / self.weight, changes.T @ bent / self.weight
 
     def named(self, name: str) -> Callable[[Array], Array] | None:
         """In the place of `mean_loss`; None if nothing can be scored."""

@@ -29,7 +29,8 @@ _STATE_VERSION = 1
 _PURPOSE = Purpose("Tuning by gradients", "The held-out loss has no known gradient", "Use cross_validate with grid=")
 _REACH = np.log(1e4)  # how far a parameter may move from its start
 _SCAN = np.log(3.0)  # the step of the first search, which scales all the parameters alike
-_LEAST_GAIN = 1e-4
+_LEAST_GAIN = 1e-3
+_DAMPING = 1e-4  # of the mean curvature
 _MOST_PRINTED = 8
 
 
@@ -46,7 +47,7 @@ def tune(
     solver: str = "auto",
     **as_solve: Any,
 ) -> "Tuning":
-    """Minimise the cross-validated loss over positive parameters, by quasi-Newton steps on their logarithms.
+    """Minimise the cross-validated loss over positive parameters, by Gauss-Newton steps within a trust region.
 
     Args:
         parameters: numbers or arrays that scale penalties, weigh them or bound them. They start from their defaults.
@@ -90,10 +91,14 @@ class _Fold:
             self.fit = self.linearised.problem.solve(params=values, warm_start=self.fit, progress=False, **options)
         return float(self.score.of_predictions([own.predictions(self.fit) for own in self.parts])[0])  # type: ignore[misc]
 
-    def gradient(self, shifts: Sequence[Shift]) -> Array:
+    def model(self, shifts: Sequence[Shift]) -> tuple[Array, Array]:
+        """The held-out loss's gradient in the parameters, and its Hessian were the predictions linear in them."""
         assert self.fit is not None
-        local, slope = self.linearised.at(self.fit, shifts), np.concatenate([own.slope(self.fit) for own in self.parts])
-        return local.form.design.transposed_times(slope.reshape(local.z.shape)).ravel() @ local.moves()[0]
+        local = self.linearised.at(self.fit, shifts)
+        changes = local.form.design.times(local.moves()[0].reshape(len(local.x), -1)).reshape(local.z.size, -1)
+        ends = offsets([own.total.shape[0] * own.total.shape[1] for own in self.parts])[1:-1]
+        found = [own.derivatives(self.fit, part) for own, part in zip(self.parts, np.split(changes, ends), strict=True)]
+        return sum(gradient for gradient, _ in found), sum(hessian for _, hessian in found)  # type: ignore[return-value]
 
 
 class _Search:
@@ -109,8 +114,13 @@ class _Search:
                 "tune moves logarithms, so each parameter must start positive and finite. Give it a value."
             )
         whole = problem._given(values)
-        x, shifts = np.random.default_rng(0).standard_normal(whole._compiled.layout.shape), self._shifts(whole, values)
-        if (Linearised(whole, _PURPOSE).smooth_pulls(1e-6 * x, values, shifts) != 0).any():
+        rng, compiled = np.random.default_rng(0), whole._compiled
+        other = self.values_at(rng.uniform(1e-3, 2e-3, len(self.sizes)))
+        x, shift = (
+            1e-6 * rng.standard_normal(compiled.layout.shape),
+            Shift(compiled, [], other, 1.0, bool(compiled.model.data)),
+        )
+        if (Linearised(whole, _PURPOSE).smooth_pulls(x, values, [shift]) != 0).any():
             raise _PURPOSE.refusal("a parameter changes a loss or a linear term, and not only the penalties")
 
     def split(self, cv: Any, groups: Any, seed: Any) -> None:
@@ -142,42 +152,67 @@ class _Search:
         return loss
 
     def run(self, most: int) -> None:
-        from scipy.optimize import minimize
-
-        logs, least = self._scanned()
-        unit = abs(least) or 1.0
-
-        def with_gradient(logs: Array) -> tuple[float, Array]:
-            loss, shifts = self.loss(logs), self._shifts(self.whole, self.values_at(logs))
-            gradient = self.shares @ np.array([fold.gradient(shifts) for fold in self.folds])
-            return loss / unit, np.nan_to_num(gradient * self.sizes * np.exp(logs) / unit)
-
-        # The loss has a kink wherever a face changes, so a search that stops at one is begun again.
-        while len(self.trials) < most:
-            options = {"maxfun": most - len(self.trials), "ftol": _LEAST_GAIN, "gtol": _LEAST_GAIN, "maxls": 4}
-            minimize(
-                with_gradient,
-                logs,
-                method="L-BFGS-B",
-                jac=True,
-                bounds=[(-_REACH, _REACH)] * len(logs),
-                options=options,
-            )
-            before, (least, logs) = least, min(self.trials, key=lambda trial: trial[0])
-            if before - least <= 10 * _LEAST_GAIN * unit:
+        """The loss has a kink wherever a face changes, so only a trial shows whether a step gains."""
+        (logs, least), radius, model, idle = self._scanned(), _SCAN, None, 0
+        while len(self.trials) < most and idle < 2:
+            model = model or self._model(logs)
+            step, promised = _best_step(*model, np.maximum(-radius, -_REACH - logs), np.minimum(radius, _REACH - logs))
+            if not promised > _LEAST_GAIN * abs(least) / 10:
                 return
+            gain = least - (loss := self.loss(logs + step))
+            idle = idle + 1 if max(gain, promised / 4) < _LEAST_GAIN * abs(least) else 0
+            radius = (
+                1.5 * radius
+                if gain > 0.7 * promised
+                else radius
+                if gain > 0.25 * promised
+                else np.abs(step).max() / 2.5
+            )
+            if gain > 0:
+                logs, least, model = logs + step, loss, None
+                self._keep()
+
+    def _keep(self) -> None:
+        self.kept = self.whole, [(fold.whole, fold.linearised, fold.fit) for fold in self.folds]
+
+    def _model(self, logs: Array) -> tuple[Array, Array]:
+        """In the parameters' relative changes, at the trial that was kept."""
+        for fold, state in zip(self.folds, self.kept[1], strict=True):
+            fold.whole, fold.linearised, fold.fit = state
+        shifts, sizes = self._shifts(self.kept[0], self.values_at(logs)), self.sizes * np.exp(logs)
+        gradients, hessians = zip(*(fold.model(shifts) for fold in self.folds), strict=True)
+        gradient, hessian = (
+            np.nan_to_num(np.tensordot(self.shares, np.array(own), 1)) for own in (gradients, hessians)
+        )
+        return gradient * sizes, hessian * np.outer(sizes, sizes)
 
     def _scanned(self) -> tuple[Array, float]:
         """Where every coefficient is zero the gradient is too, so the common scale is found without it."""
         logs, least = (zeros := np.zeros(len(self.sizes))), self.loss(zeros)
+        self._keep()
         for sign in (-1, 1):
             for steps in range(1, int(_REACH / _SCAN) + 1):
                 if (loss := self.loss(trial := zeros + sign * steps * _SCAN)) > least + 1e-6 * abs(least):
                     break
-                logs, least = (trial, loss) if loss < least else (logs, least)
+                if loss < least:
+                    logs, least = trial, loss
+                    self._keep()
             if logs.any():
                 break
         return logs, least
+
+
+def _best_step(gradient: Array, hessian: Array, lowest: Array, highest: Array) -> tuple[Array, float]:
+    """In the logarithms and within these bounds on them; and what the model promises for it."""
+    from scipy.optimize import lsq_linear
+
+    if not gradient.any():
+        return gradient, 0.0
+    stiffness, directions = np.linalg.eigh(hessian)
+    roots = np.sqrt(stiffness.clip(0) + _DAMPING * max(stiffness.mean(), np.abs(gradient).mean()))
+    bounds = np.expm1(lowest), np.expm1(highest) + 1e-12
+    change = lsq_linear((directions * roots).T, -(gradient @ directions) / roots, bounds, "bvls").x
+    return np.log1p(change), -float(change @ (gradient + hessian @ change / 2))
 
 
 @dataclass(repr=False, eq=False)

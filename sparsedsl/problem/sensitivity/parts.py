@@ -1,6 +1,7 @@
 """Each penalty and set of a compiled model, as an atom of `matrix @ x + offset`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -55,9 +56,10 @@ class Part:
         return wrap.slopes(sizes, self.own_weights, values)
 
 
-def parts_of(compiled: Compiled) -> list[Part]:
+def parts_of(compiled: Compiled, pieces: Sequence[Piece] | None = None) -> list[Part]:
+    """Of its own pieces, or of others on the same variables."""
     layout = compiled.layout
-    plain, on_parts = lowered(compiled.solved.pieces, layout.hidden)
+    plain, on_parts = lowered(pieces or compiled.solved.pieces, layout.hidden)
     parts = [Part(piece, layout, layout.placement_of_parts(hidden).positions) for piece, hidden in on_parts]
     for piece in plain:
         if isinstance(atom := piece.function, Differences):

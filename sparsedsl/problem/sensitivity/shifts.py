@@ -1,12 +1,13 @@
 """The model at nudged values of its parameters. Most parts are linear in them, so differences are exact."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from ...arrays import Array
 from ...compiler.compiled import Compiled
+from ...compiler.model import Model
 from ...errors import ModelError
 from ...form.form import Form
 from ...language.scalars import Parameter, Values
@@ -15,13 +16,19 @@ from .parts import Part, parts_of
 _NUDGE = 1e-7
 
 
-class Shift(NamedTuple):
-    """One entry of a parameter has grown by `length`."""
+class Shift:
+    """One entry of a parameter has grown by `length`, which gives these values."""
 
-    compiled: Compiled
-    values: Values
-    parts: list[Part]
-    length: float
+    def __init__(self, base: Compiled, parts: list[Part], values: Values, length: float, is_data: bool) -> None:
+        self.base, self.parts, self.values, self.length, self.is_data = base, parts, values, length, is_data
+        if is_data and base.solved is base.model and not base.layout.hidden:  # the same layout serves
+            self.parts = parts_of(base, Model(*base.model.written, given=values).pieces)
+        elif is_data:
+            self.parts = parts_of(self.compiled)
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        return self.base.given(self.values) if self.is_data else self.base
 
 
 def shifts_of(compiled: Compiled, values: Values, parameters: Sequence[Parameter]) -> Iterator[Shift]:
@@ -32,11 +39,10 @@ def shifts_of(compiled: Compiled, values: Values, parameters: Sequence[Parameter
             nudge = np.zeros(sizes.shape)
             nudge.flat[place] = length = _NUDGE * (max(size, 1e-3 * sizes.max()) or 1.0)
             nudged = {**values, parameter: values[parameter] + (nudge if nudge.ndim else length)}
-            own = compiled.given(nudged) if parameter in compiled.model.data else compiled
-            others = parts if own is compiled else parts_of(own)
-            if own.layout.shape != compiled.layout.shape or [p.shape for p in others] != [p.shape for p in parts]:
+            shift = Shift(compiled, parts, nudged, length, parameter in compiled.model.data)
+            if [(p.layout.shape, p.shape) for p in shift.parts] != [(p.layout.shape, p.shape) for p in parts]:
                 raise ModelError(f"The model's structure changes with {parameter} here, so it has no derivative.")
-            yield Shift(own, nudged, others, length)
+            yield shift
 
 
 def smooth_gradient(compiled: Compiled, values: Values, x: Array) -> Array:

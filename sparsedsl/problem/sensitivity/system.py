@@ -62,6 +62,8 @@ class System:
             inside = null_space(np.linalg.qr(rows / np.abs(rows).max(axis=1, keepdims=True), "r"), 1e-12)
             stiffness, directions = np.linalg.eigh(inside.T @ total @ inside)
             directions = inside @ directions
+        elif (inverse := _inverse_root(total)) is not None:
+            return scales[:, None] * inverse, inverse[:, :0]
         else:
             stiffness, directions = np.linalg.eigh(total)
         seen, directions = stiffness > 1e-12 * stiffness.max(initial=1.0), scales[:, None] * directions
@@ -116,3 +118,14 @@ class System:
         probes = np.c_[flat @ rng.standard_normal(flat.shape[1]), np.abs(flat).max() * rng.standard_normal(len(flat))]
         moved, usual = (np.abs(read(own)) for own in self._in_x(probes).T)
         return moved > 1e-7 * usual.max()
+
+
+def _inverse_root(matrix: Array) -> Array | None:
+    """The inverse of a unit-diagonal matrix's Cholesky factor, unless it is near singular. Eigenvalues cost more."""
+    from scipy.linalg.lapack import dpotrf, dtrtri
+
+    if not len(matrix):
+        return None
+    factor, failure = dpotrf(matrix)
+    inverse = factor if failure else dtrtri(factor)[0]
+    return inverse if not failure and len(matrix) * np.square(inverse).sum() < 1e11 else None
