@@ -40,7 +40,7 @@ def glmnet():
 
 
 AMOUNT = np.exp(y / 3)
-COUNT, TIME = np.floor(AMOUNT), 4 + 4 / AMOUNT + np.arange(1, N + 1) / 1000
+COUNT, TIME = np.floor(AMOUNT), 4 + np.ceil(4 / AMOUNT)
 
 
 def glmnet_families():
@@ -51,7 +51,7 @@ def glmnet_families():
         "tweedie": sd.TweedieLoss(X, COUNT, power=1.3, **options) + net(0.05, 0.4),
         "negative_binomial": sd.NegativeBinomialLoss(X, COUNT, theta=2, **options) + lasso,
         "trials": sd.LogisticLoss(X, kind % 3, trials=2, **options) + lasso,
-        "cox": sd.CoxLoss(X, TIME, kind > 0, entry=TIME - 3.5, strata=label, **options) + lasso,
+        "cox": sd.CoxLoss(X, TIME, kind > 0, entry=TIME - 3.5, strata=label, ties="efron", **options) + lasso,
     }
 
 

@@ -1,7 +1,7 @@
 """Lasso paths of 50 levels for Gamma, Tweedie and stratified start-stop Cox, beside glmnet, glum and adelie.
 
 Each package gets its loosest tolerance at which every level is within 1e-6, relative, of the optimum. glmnet needs
-`Rscript` with glmnet, statmod and survival. A peer is given up once a run that is still too rough has taken longer
+`Rscript` with glmnet 5, statmod and survival. A peer is given up once a run that is still too rough has taken longer
 than the best one so far, or a minute.
 """
 
@@ -38,9 +38,9 @@ class Case:
         self.data = {"X": X.T, "y": rng.gamma(2, mean / 2)}
         if family == "tweedie":
             self.data["y"] = rng.gamma(rng.poisson(mean**0.5), mean**0.5)
-        elif family == "cox":  # with no ties, under which glmnet solves another model
+        elif family == "cox":  # in whole days, so that there are ties
             entry, wait, end = rng.integers(0, 365, n), rng.exponential(400 / mean), rng.uniform(0, 1000, n)
-            self.data |= {"y": entry + np.minimum(wait, end), "event": wait < end, "entry": entry}
+            self.data |= {"y": entry + np.ceil(np.minimum(wait, end)), "event": wait < end, "entry": entry}
             self.data["strata"] = rng.integers(0, 5, n)
         self.data["levels"] = sd.lambda_max(self.model(), LAM) * np.geomspace(1, 0.05 if n < p else 0.01, POINTS)
         self.best = self.objectives(self.rows(self.path(1e-10)))

@@ -1,6 +1,7 @@
 """Regression and classification, at a given alpha or at a cross-validated one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from sklearn.base import clone
@@ -81,7 +82,8 @@ class _CrossValidated(LinearModel):
             )
         except NoLambdaMax as error:
             raise ModelError(f"No alpha brings {penalty} to zero, so a grid has no start. List the alphas.") from error
-        self.cross_validation_, self.alphas_ = result, result.values
+        # A fitted estimator is passed around, so it keeps nothing of single rows.
+        self.cross_validation_, self.alphas_ = replace(result, predictions=None, _splits=None), result.values
         self.alpha_, fit = (result.best_value, result.best) if is_best else (result.one_se_value, result.one_se)
         return self._keep(fit, loss)
 
@@ -189,7 +191,8 @@ class SparseRegressorCV(_CrossValidated, Regressor):
         grid: values to try for each `Parameter` in the penalty, by its name.
         n_jobs: how many folds run at once, on threads. None is one, and -1 one a core.
 
-    Fitting also sets `alphas_`, and `cross_validation_`, which is what `sparsedsl.cross_validate` returns.
+    Fitting also sets `alphas_`, and `cross_validation_`: what `sparsedsl.cross_validate` returns, without its
+    `predictions` and `folds`.
     """
 
     def __init__(

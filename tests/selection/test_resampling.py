@@ -177,7 +177,7 @@ def test_x_is_not_copied():
         ({"cv": [([0, 1], [2]), ([], [2])]}, "Fold 1 has no training rows"),
         ({"groups": np.arange(30)}, "each of the 31 rows"),
         ({"groups": np.arange(31) % 2}, "2 groups"),
-        ({"metric": "r2"}, "must be a function"),
+        ({"metric": "r2"}, "must be one of"),
         ({"metric": lambda fit, X, y: np.nan}, "In fold .: metric must return"),
         ({"grid": {LAM: [1]}}, "values="),
         ({"grid": {"other": [1]}}, "key of grid"),

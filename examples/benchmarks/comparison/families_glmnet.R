@@ -17,7 +17,9 @@ repeat {
   if (!length(tol)) break
   glmnet.control(fdev = 0, devmax = 1, epsnr = 10 * tol, mxitnr = 200) # every level is solved
   started <- Sys.time()
-  fit <- suppressWarnings(glmnet(X, y, family = family, lambda = stored$levels, standardize = FALSE, thresh = tol))
+  fit <- suppressWarnings(glmnet(
+    X, y, family, lambda = stored$levels, standardize = FALSE, cox.ties = "breslow", control = list(thresh = tol)
+  ))
   seconds <- difftime(Sys.time(), started, units = "secs")
   rows <- as.matrix(coef(fit))
   writeBin(as.numeric(if (is_cox) rbind(0, rows) else rows), file.path(given[1], "path"))
