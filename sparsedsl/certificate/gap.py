@@ -7,6 +7,12 @@ For every theta and u, with V = -(design.T @ theta + sum of matrix.T @ u), weak 
 The candidate is the loss's gradient, or what a solver offers. It is made orthogonal to the free directions and
 shrunk into the dual balls, so nothing about it is taken on trust. A linear term c is taken from V, and does not shrink
 with the rest; see `tilt.py`.
+
+The allowance for rounding is four machine epsilons of |objective| + max|z| * sum|theta|, for the predictions z of the
+rows that have weight. The sizes of the intercept and of the terms x_j X_ij are added to theirs, since those may cancel.
+The terms are sized from a few rows, and only for X in memory. A few huge predictions where the loss is flat are left
+out, and a loss with a kink counts its steepest slope in place of theta. A penalty on sums, such as `L1(D @ w)`, adds
+its value at the sums' rounding errors.
 """
 
 from collections.abc import Callable, Sequence

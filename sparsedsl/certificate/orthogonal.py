@@ -1,4 +1,10 @@
-"""Making a dual point orthogonal to the free directions."""
+"""Making a dual point orthogonal to the free directions.
+
+The move is repeated until each cosine between the dual point and a free column is rounding error. One huge entry, such
+as a fill value, would make any cosine small, so in such a column the sum is compared with its own terms. The columns
+are first centred on a median, if there is an intercept and that blurs no far smaller entries. Rows with no weight are
+left out.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial

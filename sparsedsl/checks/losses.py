@@ -21,6 +21,9 @@ def check_loss(loss: Loss, *, seed: int = 0, trials: int = 40, tol: float = 1e-8
     """Raise an `AssertionError` with a small counter-example if a loss is not convex, or its methods disagree.
 
     It tries random predictions against some rows of the loss's own y. The options are as for `check_penalty`.
+
+    The predictions have sizes from about 0.03 to 3. A gradient and a curvature are compared with differences, and the
+    class attributes and `slopes` with the value and the gradient.
     """
     effort = Effort(seed, trials, tol)
     if not isinstance(loss, Loss):

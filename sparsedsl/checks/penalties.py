@@ -1,4 +1,17 @@
-"""check_penalty."""
+"""check_penalty.
+
+It tries seeded points of sizes from about 0.003 to 100, and checks:
+
+- convexity, at midpoints;
+- a prox, against the cost of nearby points and of its own results at other steps;
+- `is_norm`, by scaling and by a positive value away from zero;
+- a dual norm or a conjugate, by equality at subgradients and the inequality elsewhere;
+- a cvxpy form, against the value and the optimum of a small prox problem;
+- `project`, `maximum` and `radius`, by the angles of a projection and the best point that it finds.
+
+Compiled functions are checked as compiled, on one entry or one group. Declared atoms are checked through `prox`, on a
+tenth as many points.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

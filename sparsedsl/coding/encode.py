@@ -40,7 +40,7 @@ def sparse_encode(
         dictionary: one row an atom.
         penalty: a sum of penalties without an expression, a bound such as `L0() <= k`, or a list of both.
         mask: of X's shape, True where X is observed. Other entries may be NaN.
-        loss: "squared", "poisson" (log link) or "logistic", summed over a row.
+        loss: "squared", "poisson" (log link) or "logistic" (0 and 1, or two other labels), summed over a row.
         tol: each row's gap is at most this share of its objective.
     """
     if not isinstance(loss, str) or loss not in _LOSSES:

@@ -1,4 +1,8 @@
-"""Denoising and inpainting, by coding overlapping patches and averaging them."""
+"""Denoising and inpainting, by coding overlapping patches and averaging them.
+
+Atoms are learnt from the patches that are not flat. `inpaint` starts from a blurred nearest-pixel guess, which gives
+the patches' means and the first dictionary. If enough pixels are observed, it goes on learning from those alone.
+"""
 
 import math
 from collections.abc import Iterator
@@ -44,11 +48,13 @@ def denoise(
             given as `dictionary`, or else `3.5 * L1()`, with each channel in units of its noise.
         noise: its standard deviation, or one for each channel, for the default penalty. If None, each channel's is
             estimated from its finest details, outside the flat areas.
-        dictionary: atoms as rows, each a patch in C order; or a `DictionaryLearning`, of which a copy is fitted to the
-            image unless it is fitted already. By default, `n_atoms` atoms are learnt from the image.
+        dictionary: atoms as rows, each a patch in C order, as from scikit-learn's `extract_patches_2d`; or a
+            `DictionaryLearning`, of which a copy is fitted to the image unless it is fitted already. By default,
+            `n_atoms` atoms are learnt from the image.
+        patch_size: one side, or `(height, width)`.
         stride: the pixels between one patch and the next. The work falls with its square.
-        refit: whether to fit the atoms that each patch uses again by least squares, which undoes the shrinkage. By
-            default, only the default penalty is refitted.
+        refit: whether to fit the atoms that each patch uses again by least squares, which undoes the shrinkage. That
+            fit is free of the penalty and its sets. By default, only the default penalty is refitted.
     """
     given = _checked_image(image)
     patches = Patches(as_finite(given, "image", "To fill in such pixels, use inpaint."), None, patch_size, stride)
@@ -86,7 +92,7 @@ def inpaint(
         penalty: by default that of a `DictionaryLearning` given as `dictionary`, or else `0.1 * L1()`, with each
             channel in units of its patches' standard deviation.
 
-    The other arguments are those of `denoise`.
+    The other arguments are those of `denoise`. In both, each patch is solved to a relative gap of 1e-3.
     """
     given = _checked_image(np.ma.getdata(image) if np.ma.isMaskedArray(image) else image)
     observed = _checked_mask(in_order(mask, "mask", *labels_of(image, "image"), reference="image"), given.shape)

@@ -26,6 +26,7 @@ def locality_encode(
     Args:
         sigma: by default the root mean square distance of the atoms from their mean. With `inf`, d is 1.
         n_neighbors: use only this many of the nearest atoms, which is sparse and much cheaper. lam may then be 0.
+            A weight below 2e-12 of a row's summed squared distances is raised to that.
     """
     dictionary = in_order(dictionary, "dictionary", columns=column_labels(X, "X"))
     X, atoms = as_finite(X, "X"), as_finite(dictionary, "dictionary")

@@ -1,4 +1,10 @@
-"""Sparse topical coding (Zhu and Xing 2011)."""
+"""Sparse topical coding (Zhu and Xing 2011).
+
+Given a document's code, a word's best code follows from one number, the positive root of a quadratic. What is left is
+smooth and convex in the document's code, and projected Newton steps minimise it. Fitting starts with Kullback-Leibler
+matrix factorisation. Then each pass takes one majorised step on the topics and one Newton step on each code, and never
+raises the objective.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -37,7 +43,7 @@ class SparseTopicalCoding(Learner):
         smoothing: the share of each topic that is spread evenly over the vocabulary, so that no word is impossible.
         max_iter: the most passes that update both codes and topics.
         tol: fitting stops once a pass lowers the objective by less than this for each word counted.
-        transform_tol: the gap to which `transform` solves a document, for each word counted.
+        transform_tol: the gap to which `transform` solves a document, for each word counted, or else warns.
 
     Fitting sets `components_` (one topic a row, summing to 1), `n_iter_`, and `objectives_`, one for each pass.
     """

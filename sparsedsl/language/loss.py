@@ -57,7 +57,7 @@ class Loss(Term):
     """True if `value` is linear on whole stretches of z, so that `curvature` is 0 there."""
 
     has_asymptotes = False
-    """True if `value` falls for ever towards each limit of `slopes` that is 0, so that there may be no minimiser."""
+    """True if `value` falls for ever towards each limit of `slopes` that is 0, so solves check for a minimiser."""
 
     has_dispersion = False
     """True if `value` is half a deviance whose dispersion is unknown, so that AIC and BIC must estimate it."""

@@ -1,4 +1,8 @@
-"""Convex multi-task feature learning (Argyriou, Evgeniou and Pontil 2008)."""
+"""Convex multi-task feature learning (Argyriou, Evgeniou and Pontil 2008).
+
+The best Omega is `(W @ W.T + eps * I)^(1/2)`, scaled to trace 1. That leaves the square of a smoothed nuclear norm,
+whose prox and conjugate are known, so nothing alternates.
+"""
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted

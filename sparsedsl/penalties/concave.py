@@ -11,7 +11,7 @@ from ..options import as_number, positive
 
 
 class MCP(Concave):
-    """The minimax concave penalty: a t - t^2 / (2 gamma) up to t = gamma a, and constant from there on."""
+    """The minimax concave penalty: a t - t^2 / (2 gamma) up to t = gamma a, and gamma a^2 / 2 from there on."""
 
     def __init__(self, term: Term, gamma: float = 3.0) -> None:
         super().__init__(term)
@@ -29,7 +29,10 @@ class MCP(Concave):
 
 
 class SCAD(Concave):
-    """a t up to t = a. Its slope then falls linearly, to 0 at t = gamma a."""
+    """a t up to t = a. Its slope then falls linearly, to 0 at t = gamma a.
+
+    That is (2 gamma a t - t^2 - a^2) / (2 (gamma - 1)) up to t = gamma a, and (gamma + 1) a^2 / 2 from there on.
+    """
 
     def __init__(self, term: Term, gamma: float = 3.7) -> None:
         super().__init__(term)

@@ -21,8 +21,9 @@ class MaxPenalty(Penalty):
 
     A subclass defines `project(a)`, the nearest point of the set, and may add:
 
-    - `matrix(shape)`, which gives C for an argument of that shape;
-    - for a duality gap, `radius` or `maximum(u)`, the maximum of `a @ u` in closed form;
+    - `matrix(shape)`, which gives C for an argument of that shape. By default C is the identity;
+    - for a duality gap and `lambda_max`, `radius` or `maximum(u)`, the maximum of `a @ u` in closed form, which also
+      gives a cheaper value;
     - `maximum_to_cvxpy(u)`, for `verify` and the fallback.
     """
 

@@ -36,7 +36,11 @@ _MOST_BARS = 30
 
 
 def plot_path(path: Path, ax: Any = None) -> Any:
-    """Each coefficient that ever leaves zero against the parameter, coloured by its group."""
+    """Each coefficient that ever leaves zero against the parameter, coloured by its group.
+
+    The largest value of the parameter is on the left. Colours follow the groups, a tree's branches at its first fork,
+    or else the features. The nine with the largest coefficients are named, and the rest are grey.
+    """
     expect(path, "Path", "plot_path")
     if not len(path):
         raise ModelError("The path is empty, so there is nothing to draw.")
@@ -124,7 +128,7 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
 
 
 def plot_stability(result: Stability, ax: Any = None, *, groups: bool = False) -> Any:
-    """How often each feature, or with `groups` each group, was selected. Of many, the most frequent are shown."""
+    """How often each feature, or with `groups` each group, was selected. Of many, the 30 most frequent are shown."""
     expect(result, "Stability", "plot_stability")
     if groups and not result.groups:
         raise ModelError("The model has no groups. Draw its features, with groups=False.")

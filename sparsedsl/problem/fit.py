@@ -60,7 +60,7 @@ class Fit:
     gap: float
     """An upper bound on `objective - optimum`; inf where none was found."""
     violation: float
-    """The most by which a constraint is missed, over `max(1, size of its right side)`."""
+    """The largest share of its own size by which a constraint is missed."""
     status: str
     """It is "optimal" if the gap and the violation meet `tol`. Otherwise it says why the solve ended."""
     iterations: int

@@ -1,4 +1,30 @@
-"""The coordinate solver."""
+"""The coordinate solver.
+
+The compiled loop chooses columns by a strong rule, on a gradient that is extrapolated to the end of a batch of points;
+a small design is held whole. A point starts from the parabola through the last three answers, and a first point far
+below `lambda_max` on wide data is reached by continuation. The loop takes up each of these methods once the one before
+would cost as much:
+
+- Block coordinate descent on the columns, in single precision, with Anderson acceleration. A tree or `SortedL1` is one
+  block, whose rows join the working set one at a time.
+- The same on a Hessian of the working set. For other losses than the squared, a Hessian serves until the extra steps
+  cost as much as a new one.
+- Active-set Newton steps on a Cholesky factor that follows the support, for magnitudes, squares, bounds and nested
+  2-norms.
+- Newton's method on the dual, with one row a sample, for disjoint 2-norms whose support outnumbers the samples on a
+  dense X. A `GroupPenalty` gets it if its prox shows it to be one.
+
+A few linear constraints join as further samples, with the loss of an augmented Lagrangian. Their multipliers are
+updated inside the loop, and extrapolated along a path. For a user's loss or penalty and for other norms, Python runs
+the same loop and calls its parts, so that these compile little.
+
+The loop proves its own points, if their free entries are few and well conditioned. It writes the gap as a sum of
+Fenchel-Young residuals, which do not cancel, and bounds the loss's without its conjugate: by a chi-squared bound on
+each row's divergence, or by the row's own loss where its outcome is very unlikely. If columns outside the working set
+need the dual point shrunk by a further factor s < 1, concavity gives s times the bound plus 1 - s times the loss's
+least value. A linear constraint adds its multiplier times its miss. With more free columns, a user's loss, or a penalty
+that is known by its conjugate, the loop only proposes points, and `Certificate` proves them.
+"""
 
 import weakref
 from collections.abc import Iterator

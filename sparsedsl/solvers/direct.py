@@ -1,4 +1,11 @@
-"""Models that are one prox or one linear solve."""
+"""Models that are one prox or one linear solve.
+
+A chain's prox is exact and takes linear time. A forest or a general graph gets sweeps of dual ascent, finished by
+minimum cuts. On a large graph the cuts stop once the gap meets `tol`. Uneven sample weights go to the cuts alone; nodes
+of no weight, as in a fold, take a few proximal steps of them. An order along chains is solved exactly by pooling
+adjacent violators. Isotropic total variation takes compiled primal-dual steps on the grid's stencil, in single
+precision until the gap needs double, and then ties the flat regions.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,9 @@
-"""The graphical lasso, on each of its independent blocks (Witten, Friedman and Simon 2011)."""
+"""The graphical lasso, on each of its independent blocks (Witten, Friedman and Simon 2011).
+
+Variables fall into independent blocks unless a chain of covariances above their weights joins them. In each, a sweep
+solves one lasso for each variable, on its active set, and updates the covariance estimate. That estimate is a dual
+point, so the gap costs two Cholesky factors. Where the sweeps stall, `splitting` goes on.
+"""
 
 from itertools import islice
 from typing import Any

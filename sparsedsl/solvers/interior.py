@@ -1,4 +1,18 @@
-"""The interior-point solver, for kinks and 2-norms of sparse or dense maps."""
+"""The interior-point solver, for kinks and 2-norms of sparse or dense maps.
+
+It is Mehrotra's predictor and corrector over kinks, cones, logarithms and smooth losses. Each step is one least-squares
+problem, whose method follows from the pattern of its rows:
+
+- A band, perhaps after reordering, as in a trend filter: Givens QR, in linear time. It keeps the digits that normal
+  equations would lose.
+- Sparse, as on a grid or a graph: Cholesky by dense fronts, in an order of minimum degree.
+- Either, beside the rows of a wide X or of a few constraints: the same, bordered by a system with one row for each of
+  those.
+- Dense: Cholesky, and QR once that loses too many digits.
+
+Its points have no zeros, so a prox from the last one, along its dual, finds them. The certificate then judges that
+point like any other. Where the factor is very costly or too large, ADMM goes first.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""The primal-dual solver, which factorises nothing."""
+"""The primal-dual solver, which factorises nothing.
+
+Its steps are those of the primal-dual hybrid gradient method, with Halpern's anchor and restarts (Lu and Yang 2024).
+"""
 
 from typing import Any
 

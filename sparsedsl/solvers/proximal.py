@@ -1,4 +1,11 @@
-"""The proximal gradient solver."""
+"""The proximal gradient solver.
+
+Without couplings it takes a working set, and Newton steps on the support. Graphs and overlapping groups join the prox
+through dual ascent, warm-started from the step before, and graphs get Newton steps with one unknown for each fused
+piece. A few linear constraints join it by Newton steps on their multipliers. An entrywise penalty with a
+`LinearOperator` takes orthant-wise L-BFGS steps. A fused signal beside a few unpenalised covariates takes quasi-Newton
+steps on the covariates, with one exact prox at each.
+"""
 
 from functools import partial
 from typing import Any, ClassVar

@@ -1,4 +1,9 @@
-"""Splitting, for any sum of terms that each have a prox."""
+"""Splitting, for any sum of terms that each have a prox.
+
+ADMM's penalty parameter rho adapts to the primal and dual residuals. Each entry's follows its column's length, and is
+raised where that column is too short to outpull its penalties. The linear system is factorised densely, or sparsely
+where the design is sparse. Larger ones use conjugate gradients, preconditioned by the couplings' short rows.
+"""
 
 from typing import Any
 

@@ -2,6 +2,10 @@
 
 The loss is a quadratic form in the Gram matrix of the ones, the features and the targets. A Cholesky factor of that
 matrix has it too, with one row a column, and a reflection turns the factor's first column back into ones.
+
+The least eigenvalue of the Gram matrix bounds the rounding error as a share of the loss at every point, and the gap
+includes that share. A path is compressed where the passes that this spares cost more than it does; outside memory,
+where the columns cannot be held.
 """
 
 from dataclasses import replace

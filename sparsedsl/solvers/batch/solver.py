@@ -1,4 +1,11 @@
-"""The batch solver."""
+"""The batch solver.
+
+Each output takes a few greedy coordinate steps, then a Newton step on its support, until no entry wants to move.
+Outputs run in parallel. Under a mask, each builds the rows of its own Gram matrix that it needs.
+
+In `solve_each`, nested groups and other smooth losses take accelerated proximal gradient steps, with a step size and a
+momentum for each output. An output whose gap stays open goes on through the ladder.
+"""
 
 from typing import Any
 

@@ -1,4 +1,9 @@
-"""The centred and scaled coordinates in which the stochastic methods step."""
+"""The centred and scaled coordinates in which the stochastic methods step.
+
+Without an intercept, columns whose means are over twice their deviations are nearly parallel. Where there are two or
+more, they are centred all the same, and an added intercept is tied to `means @ w`. Each prox then searches for that
+constraint's multiplier. Streams do likewise.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

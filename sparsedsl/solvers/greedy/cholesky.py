@@ -1,4 +1,8 @@
-"""Running the compiled pursuit on a design, with rows of the Gram matrix made as they are needed."""
+"""Running the compiled pursuit on a design, with rows of the Gram matrix made as they are needed.
+
+It forms the whole Gram matrix if there are at most four columns for each pick, and otherwise only its rows for the
+likely next picks, several in one pass over X.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Supports of few connected pieces, found as prize-collecting Steiner forests (Hegde, Indyk and Schmidt 2015)."""
+"""Supports of few connected pieces, found as prize-collecting Steiner forests (Hegde, Indyk and Schmidt 2015).
+
+They are grown by the moats of Goemans and Williamson, and trimmed to the bound.
+"""
 
 from time import perf_counter
 
