@@ -1,4 +1,4 @@
-"""Each rule of docs/conversions.md, against scikit-learn live and the answers that peers/record.* store."""
+"""Each rule of docs/reference/conversions.md, against scikit-learn live and the answers that peers/record.* store."""
 
 import json
 from pathlib import Path

@@ -38,9 +38,20 @@ def test_the_reference_has_every_public_name_once():
     assert sorted(listed) == sorted(f"{module}.{name}" for module, names in PUBLIC.items() for name in names.split())
 
 
-def test_the_readme_links_to_pages_that_exist():
-    links = set(re.findall(r"\]\((docs/[^)#]+)", PAGES["README.md"]))
-    assert links and links <= set(PAGES)
+def test_the_navigation_has_every_page_once():
+    listed = re.findall(r'"(\S+\.md)"', (ROOT / "zensical.toml").read_text("utf-8"))
+    assert sorted(f"docs/{page}" for page in listed) == sorted(set(PAGES) - {"README.md"})
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "examples/README.md"])
+def test_a_page_outside_the_manual_links_to_headings_that_exist(name):
+    """The manual's build checks only its own links."""
+    page = ROOT / name
+    links = re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8"))
+    assert links
+    for target, anchor in links:
+        headings = re.findall(r"^#+ (.+)", (page.parent / target).read_text("utf-8"), re.M)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
 def test_the_derivation_by_hand_is_the_certificate():

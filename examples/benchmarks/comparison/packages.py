@@ -1,6 +1,6 @@
 """A task in each other package. A function arranges the data as its package likes, and returns the call to time.
 
-Imports are local, since no one environment holds all the packages. docs/conversions.md explains the levels.
+Imports are local, since no one environment holds all the packages. docs/reference/conversions.md explains the levels.
 """
 
 import os
