@@ -51,7 +51,13 @@ def ours(table: pd.DataFrame, levels: np.ndarray, tol: float) -> np.ndarray:
 def theirs(table: pd.DataFrame, levels: np.ndarray, tol: float) -> np.ndarray:
     import glum
 
-    options = {"alpha_search": True, "alpha": list(levels), "l1_ratio": 1, "gradient_tol": tol, "scale_predictors": True}
+    options = {
+        "alpha_search": True,
+        "alpha": list(levels),
+        "l1_ratio": 1,
+        "gradient_tol": tol,
+        "scale_predictors": True,
+    }
     model = glum.GeneralizedLinearRegressor(family=glum.TweedieDistribution(1.5), link="log", **options)
     model.fit(table[[*NUMBERS, *FACTORS]], table["cost"], sample_weight=table["exposure"])
     return np.column_stack([model.intercept_path_, model.coef_path_])

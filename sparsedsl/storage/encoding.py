@@ -119,7 +119,9 @@ def _materialised(
         called = re.findall(r"(?<![\w.])(\w+)\(", " ".join(text for term in terms for text, _ in term))
         hidden = {name: _FUNCTIONS[name] for name in called if name in _FUNCTIONS and name in table}  # by a column
         context = ChainMap(hidden, names, _FUNCTIONS)  # type: ignore[arg-type]
-        found = spec.get_model_matrix(pd.DataFrame(index=range(table.rows)), context=context)
+        materializer = spec.get_materializer(pd.DataFrame(index=range(table.rows)), context=context)
+        found = materializer.get_model_matrix(spec)
+    materializer.encoded_cache.clear()  # a second copy, in a cycle of references
     return sp.csc_array(found.tocsc(), dtype=float), found.model_spec
 
 

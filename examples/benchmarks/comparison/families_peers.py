@@ -14,7 +14,13 @@ def by_glum(data: dict[str, np.ndarray], family: str) -> Callable[[float], np.nd
 
     def path(tol: float) -> np.ndarray:
         distribution = "gamma" if family == "gamma" else glum.TweedieDistribution(1.5)
-        options = {"alpha_search": True, "alpha": data["levels"], "l1_ratio": 1, "gradient_tol": tol, "max_iter": 500}
+        options = {
+            "alpha_search": True,
+            "alpha": list(data["levels"]),
+            "l1_ratio": 1,
+            "gradient_tol": tol,
+            "max_iter": 500,
+        }
         model = glum.GeneralizedLinearRegressor(family=distribution, link="log", **options).fit(data["X"], data["y"])
         return np.column_stack([model.intercept_path_, model.coef_path_])
 

@@ -113,7 +113,9 @@ class Sparse(NamedTuple):
     rows: Array
     values: Array
     samples: int
-    ends: Array  # scratch, for a copy by samples: where each starts and ends,
+    counts: Array  # scratch, for a copy of some samples that stays in the cache: the entries of every sample,
+    read: Array  # where each column goes on,
+    ends: Array  # where the copy's samples start and end,
     places: Array  # its entries' columns,
     copies: Array  # and their values
 
@@ -166,28 +168,34 @@ class Sparse(NamedTuple):
                 out[top + vector, place] = total
 
     def sparse_gram(self, weights: Array, at: int, start: int, stop: int, out: Array) -> bool:
-        spans, rows, values, n, ends, places, copies = self
-        if stop - start < 8:
+        spans, rows, values, n, counts, read, ends, places, copies = self
+        if stop - start < 4:
             return False
         for i in range(n):
-            ends[i, 1] = 0
+            counts[i] = 0
         for place in range(stop):
-            for here in range(spans[place, 0], spans[place, 0] + spans[place, 1]):
-                ends[rows[index(here)], 1] += 1
-        total = 0
-        for i in range(n):
-            count, ends[i, 0], ends[i, 1] = ends[i, 1], total, total
-            total += count
-        for place in range(stop):
+            read[place] = spans[place, 0]
             for other in range(place + 1 if place >= start else 0):
                 out[place, other] = 0.0
             for here in range(spans[place, 0], spans[place, 0] + spans[place, 1]):
-                i, value = rows[index(here)], values[index(here)]
-                places[index(ends[i, 1])], copies[index(ends[i, 1])] = place, value
-                ends[i, 1] += 1
-                value *= weights[at, i]
-                for there in range(ends[i, 0], ends[i, 1] if place >= start else 0):
-                    out[index(place), places[index(there)]] += value * copies[index(there)]
+                counts[rows[index(here)]] += 1
+        last = 0
+        while last < n:
+            first, total = last, 0
+            while last < min(n, first + len(ends)) and total + counts[last] <= len(places):
+                ends[last - first, 0] = ends[last - first, 1] = total
+                total, last = total + counts[last], last + 1
+            for place in range(stop):
+                here, end = read[place], spans[place, 0] + spans[place, 1]
+                while here < end and rows[index(here)] < last:
+                    i, value = index(rows[index(here)] - first), values[index(here)]
+                    places[index(ends[i, 1])], copies[index(ends[i, 1])] = place, value
+                    ends[i, 1] += 1
+                    value *= weights[at, rows[index(here)]]
+                    for there in range(ends[i, 0], ends[i, 1] if place >= start else 0):
+                        out[index(place), places[index(there)]] += value * copies[index(there)]
+                    here += 1
+                read[place] = here
         return True
 
 

@@ -175,6 +175,8 @@ def _choose_method(columns: Any, table: Array, order: Array, state: Any, hessian
     implicit = k * (2 * reading + 10 * known + n)
     explicit = k * known * (0.1 * width * known * max(share, 0.2) + 15)
     state.row_cost = width**2 * (0.5 * n + reading * state.product_share / 2)
+    if state.has_sparse_gram:  # a few passes, and a product for each pair of a sample's entries
+        state.row_cost = reading * (6 + 2 * reading / n) / max(known, 1) + known
     state.rows_at_once = 1 + int(state.step_work / state.row_cost)
     factoring, newton = size**3 / 100 + 1.5 * size**2, explicit + size * (0.2 * size + 20)
     # A fixed Hessian serves the rest of the path, and any other a few points.

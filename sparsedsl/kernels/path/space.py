@@ -56,6 +56,7 @@ STATE = _record(
     "least_gap digit rounding shrink damping caution jitter least_jitter reduction first_reduction nearly work "
     "pause_at step_work step_cost dual_cost sweeps sweep_cost row_cost product_share hessian_waste factor_waste "
     "most_entries gauge excess augmented violation feasibility",
+    "has_sparse_gram "
     "is_quadratic is_rough is_proven has_newton trusts_start is_explicit has_factor is_factor_old is_guess has_fallen",
 )
 """

@@ -62,15 +62,11 @@ class DenseStore:
 
 
 class SparseStore:
-    """The entries of dropped columns stay until the arrays are full."""
+    """The entries of dropped columns stay until they outnumber the others."""
 
     def __init__(self, design: Design, weights: Array, constraints: Array) -> None:
-        self.design, self.weights, self.used, self.constraints = (
-            design,
-            weights,
-            0,
-            sp.csc_array(constraints) if len(constraints) else None,
-        )
+        self.design, self.weights = design, weights
+        self.constraints = sp.csc_array(constraints) if len(constraints) else None
         self.spans, self.rows, self.values = np.empty((0, 2), np.int64), np.empty(0, np.uint32), np.empty(0)
 
     def reserve(self, room: int, count: int) -> None:
@@ -84,38 +80,47 @@ class SparseStore:
         self._write(np.array([0, n]), np.arange(n), np.ones(n), 0)
 
     def append(self, rows: Array, count: int) -> Array:
-        block = self.design.columns(rows)
+        found = [self._append(rows[span], block, count + span.start) for span, block in self.design.panels(rows)]
+        return np.concatenate(found, axis=1)
+
+    def _append(self, rows: Array, block: Any, count: int) -> Array:
         block = block if sp.issparse(block) else sp.csc_array(block)
         squares, filled = np.zeros(len(rows)), np.flatnonzero(np.diff(block.indptr))
         squares[filled] = np.add.reduceat(np.square(block.data), block.indptr[filled])
         block, means = centre_filled(block, self.weights)
         sizes = np.sqrt(squares / block.shape[0])
         if self.constraints is not None:
-            block = sp.vstack([block, own := self.constraints[:, rows]], format="csc").sorted_indices()
+            block = sp.vstack([block, own := self.constraints[:, rows]], format="csc")
             sizes += abs(own).sum(axis=0) / len(self.weights)
+        block = block if block.has_sorted_indices else block.sorted_indices()
         self._write(block.indptr, block.indices, block.data, count)
         return np.array([means, sizes])
 
     def _write(self, starts: Array, rows: Array, values: Array, count: int) -> None:
-        if self.used + len(values) > len(self.values):
-            firsts, lengths = self.spans[:count].T
+        firsts, lengths = self.spans[:count].T
+        if len(self.values) > 2 * lengths.sum():
             ends = np.cumsum(lengths)
             kept = np.repeat(firsts - ends + lengths, lengths) + np.arange(lengths.sum())
-            self.used, room = len(kept), min(3 * (len(kept) + len(values)), self.design.entries + len(values))
-            old, firsts[:] = (self.rows, self.values), ends - lengths
-            room = max(room, len(kept) + len(values))
-            self.rows, self.values = np.empty(room, np.uint32), np.empty(room)
-            self.rows[: self.used], self.values[: self.used] = old[0][kept], old[1][kept]
-        own = self.spans[count : count + len(starts) - 1]
-        own[:, 0], own[:, 1] = self.used + starts[:-1], np.diff(starts)
-        self.rows[self.used : self.used + len(values)], self.values[self.used : self.used + len(values)] = rows, values
-        self.used += len(values)
+            self.rows, self.values, firsts[:] = self.rows[kept], self.values[kept], ends - lengths
+        own, used = self.spans[count : count + len(starts) - 1], len(self.values)
+        own[:, 0], own[:, 1] = used + starts[:-1], np.diff(starts)
+        for array, new in (self.rows, rows), (self.values, values):
+            array.resize(used + len(values), refcheck=False)  # in place, and nothing holds a view
+            array[used:] = new
 
     @property
     def kind(self) -> Sparse:
         n = self.design.shape[0] + (0 if self.constraints is None else self.constraints.shape[0])
-        scratch = np.empty((n, 2), np.int64), np.empty(self.used, np.uint32), np.empty(self.used)
-        return Sparse(self.spans, self.rows, self.values, n, *scratch)
+        places = len(self.spans)
+        room = min(max(_PANEL // 4, 32 * places), len(self.values))
+        counts, read, ends = (
+            np.empty(n, np.uint32),
+            np.empty(places, np.int64),
+            np.empty((min(n, room + 1), 2), np.int64),
+        )
+        return Sparse(
+            self.spans, self.rows, self.values, n, counts, read, ends, np.empty(room, np.uint32), np.empty(room)
+        )
 
 
 class Held:
