@@ -1,5 +1,6 @@
 """Unusual events in a stream, by dynamic sparse coding (Zhao, Fei-Fei and Xing 2011)."""
 
+import copy
 import itertools
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from ..options import finite_non_negative, positive_count
 from .encode import solutions
 from .parts import ReadsParts, first_dictionary
 
+_FOLDS = 5
+
 
 class EventDetector(OutlierMixin, ReadsParts):
     """A window of a stream is unusual if its patches `x_j` are costly to code. Its cost is the least value of
@@ -25,8 +28,8 @@ class EventDetector(OutlierMixin, ReadsParts):
     Args:
         penalty: any sum of penalties without an expression, on one patch's code.
         graph: which of a window's patches are neighbours, as for `Laplacian`. None is a chain.
-        contamination: the share of the opening windows that count as unusual, which sets the threshold. Blank
-            ones are left out.
+        contamination: the share of new windows, like the opening ones, that are to count as unusual. It sets the
+            threshold, by five-fold cross-validation on the opening windows that are not blank.
         forgetting: as for `DictionaryLearning`: the larger, the sooner the dictionary follows a change.
         tol: the gap to which a window is solved, relative to its cost.
 
@@ -57,9 +60,20 @@ class EventDetector(OutlierMixin, ReadsParts):
         rows, starts = self._read(X, reset=True)
         self._learner = first_dictionary(rows, size, self.penalty, self.random_state)
         self.components_ = self._learner.components_
-        costs, is_filled = self._costs(rows, starts), np.logical_or.reduceat(rows.any(axis=1), starts[:-1])
-        self.offset_ = -float(np.quantile(costs[is_filled] if is_filled.any() else costs, 1 - self.contamination))
+        windows = [own for own in np.split(rows, starts[1:-1]) if own.any()]
+        costs = self._held_out_costs(windows) if len(windows) > 1 else self._costs(rows, starts).max()
+        self.offset_ = -float(np.quantile(costs, 1 - self.contamination, method="weibull"))
         return self
+
+    def _held_out_costs(self, windows: list[Array]) -> Array:
+        """A dictionary codes the windows that it was fitted to more cheaply than any new ones."""
+        costs, trial = [], copy.copy(self)
+        for fold in np.array_split(np.arange(len(windows)), min(_FOLDS, len(windows))):
+            first, last = fold[0], fold[-1] + 1
+            others, own = np.vstack(windows[:first] + windows[last:]), windows[first:last]
+            trial.components_ = first_dictionary(others, self.n_atoms, self.penalty, self.random_state).components_
+            costs.append(trial._costs(np.vstack(own), np.cumsum([0, *map(len, own)])))
+        return np.concatenate(costs)
 
     def watch(self, X: Any) -> Array:
         """Each window's cost under the dictionary so far, which then learns from it. Above `-offset_` is unusual."""

@@ -31,6 +31,7 @@ from .settings import Settings
 
 _SLACK = 0.01  # the share of the true error by which the gap may exceed it
 _FINER = 1e-3  # the share of the tolerance below which a gap is not worth tightening
+_EXACT = 1e-10  # the tolerance for an intercept that was not given
 _STEPS_FOR_DIGITS = 1000  # past these, a gap that meets the tolerance is tight enough
 
 
@@ -53,6 +54,7 @@ def certify(
 
     Args:
         x: as for `value`, a pair `(coef, intercept)`, or a `Fit`. Coefficients are on the original scale.
+            Given alone, they get the intercept that is best for them.
         max_iter: a limit on the search for a bound. A search that is cut short leaves a looser gap.
         time_limit: the same, in seconds.
     """
@@ -60,7 +62,7 @@ def certify(
     settings = Settings(tol=tol, atol=atol, max_iter=max_iter, time_limit=time_limit)
     model = problem._compiled.model
     model.require_convex_loss("certify", "For the objective at a point, use value.")
-    values, point = model.values(params), _read(model, x)
+    values, point = model.values(params), _read(model, x, params)
     route = route_for(problem._compiled, values, "auto")
     assert isinstance(route, Route | SplitRoute)  # as the loss is convex
     search = settings.monitor(started)
@@ -130,17 +132,17 @@ def _violation(compiled: Compiled, point: Point, values: Values) -> float:
     return np.inf if is_unmeasured else violation(Instance(compiled, values), compiled.pack(point))
 
 
-def _read(model: Model, x: Any) -> dict[Variable, Array]:
+def _read(model: Model, x: Any, params: Params) -> dict[Variable, Array]:
     """A private copy of the point."""
     if isinstance(x, Fit):
         x = point_of_fit(model, x)
     elif not isinstance(x, Mapping):
-        x = _by_variable(model, x)
+        x = _by_variable(model, x, params)
     point = completed(model, read_point(model, x, "x"))
     return {variable: np.array(point[variable], order="C") for variable in model.variables}
 
 
-def _by_variable(model: Model, x: Any) -> dict[Variable, Any]:
+def _by_variable(model: Model, x: Any, params: Params) -> dict[Variable, Any]:
     """An array or a pair also serves a loss that is written out as `X @ w + b`."""
     predictor, by_id = predictor_of(model), {variable._id: variable for variable in model.variables}
 
@@ -150,7 +152,11 @@ def _by_variable(model: Model, x: Any) -> dict[Variable, Any]:
         coef = model.default("x is not a mapping")
         intercept = next((loss.intercept for loss in model.losses if loss._coef is coef), None)
     if not _is_pair(x, coef):
-        return {coef: _oriented(x, coef)}
+        given = {coef: _oriented(x, coef)}
+        if intercept is None:
+            return given
+        held = coef == read_point(model, given, "x")[coef]
+        return given | {intercept: Problem(model.written[0], [held]).solve(params=params, tol=_EXACT)[intercept]}
     shift = as_finite(0.0 if x[1] is None else x[1], "The intercept")
     if intercept is None:
         if shift.any():

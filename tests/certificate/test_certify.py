@@ -59,13 +59,23 @@ def test_every_form_of_the_point():
         (LASSO, [np.array([[2.5, 0.5]]), np.array([10.0])]),
         (LASSO, {"coef": [2.5, 0.5], "intercept": 10}),
         (LASSO, sd.solve(LASSO)),
+        (LASSO, (2.5, 0.5)),
+        (explicit, [2.5, 0.5]),
         (explicit, ([2.5, 0.5], 10)),
         (explicit, {w: [2.5, 0.5], b: 10}),
     ]:
         fit = sd.certify(objective, x)
         assert fit.status == "optimal" and fit.objective == pytest.approx(1.75)
-    without_intercept = sd.certify(LASSO, (2.5, 0.5))
+    without_intercept = sd.certify(LASSO, ([2.5, 0.5], 0))
     assert without_intercept.intercept == 0 and without_intercept.gap == pytest.approx(50, rel=0.011)
+
+
+@pytest.mark.parametrize("penalty", [sd.L1(), sd.Fused(), sd.GroupNorm([[0, 1], [1]])], ids=str)
+def test_coefficients_alone_get_their_best_intercept(penalty):
+    counts, coef = np.array([3, 0, 7, 1]), np.array([0.3, -0.8])
+    fit = sd.certify(sd.PoissonLoss(X4, counts, standardize=True) + 0.1 * penalty, coef)
+    assert fit.intercept == pytest.approx(np.log(counts.sum() / np.exp(X4 @ coef).sum()), abs=1e-5)
+    assert (fit.coef == coef).all()
 
 
 def test_a_series_is_matched_by_name():

@@ -111,7 +111,15 @@ def test_a_stream_may_be_cut_anywhere_and_stored():
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_the_estimator_checks(estimator):
-    assert [result["status"] for result in check_estimator(estimator, on_skip=None)].count("passed") > 40
+    in_sample = dict.fromkeys(["check_outliers_train", "check_outliers_fit_predict"], "contamination is of new windows")
+    results = check_estimator(estimator, on_skip=None, expected_failed_checks=in_sample)
+    assert [result["status"] for result in results].count("passed") > 40
+
+
+def test_contamination_is_the_share_of_new_windows_that_are_flagged():
+    windows = np.random.default_rng(0).normal(size=(1040, 30))
+    detector = EventDetector(10, 0.3 * sd.L1(), contamination=0.1, random_state=0).fit(windows[:40])
+    assert 0.02 < np.mean(detector.predict(windows[40:]) < 0) < 0.2
 
 
 @pytest.mark.parametrize(
