@@ -20,6 +20,7 @@ from ..storage.columns import dense
 from .variants import total_over
 
 _PURPOSE = Purpose("Leaving one row out", "The leave-one-out loss is not known", "Choose the level with cross_validate")
+_DEPENDENT = 1e-10  # the squared sine of a column's angle to the span of others
 _ALONE = 1e-9  # a leverage this near 1 is that of a row that alone sets some coefficient
 
 
@@ -59,10 +60,7 @@ def leave_one_out(problem: Problem, points: Sequence[tuple[Any, int]]) -> Array:
 
 
 def _of_a_lasso(part: Proven, total: RowSum) -> Array:
-    """Its face is its support, so a batch shares its columns. NaN where that does not serve, or they are dependent."""
-    from scipy.linalg.blas import dsyrk, dtrsm
-    from scipy.linalg.lapack import dpotrf
-
+    """Its face is its support, so a batch shares its columns. NaN where that does not serve."""
     compiled, answers, out = part.problem._compiled, part.answers, np.full(len(part), np.nan)
     form, rows = compiled.form(part.sweep[answers.first], [0.0] * len(compiled.budgets)), answers.rows
     if (
@@ -74,26 +72,52 @@ def _of_a_lasso(part: Proven, total: RowSum) -> Array:
         return out
     if np.count_nonzero(is_free := form.penalty.free[rows, 0]) < np.count_nonzero(form.penalty.free):
         return out
-    columns, last = np.asfortranarray(dense(form.design.columns(rows))), None
+    columns = np.asfortranarray(dense(form.design.columns(rows)))
     predictions = columns @ answers.x[:, :, 0].T + (0.0 if form.offset is None else form.offset)
     if form.intercept is not None:
         columns = columns - columns.mean(axis=0) * (rows != form.intercept)
+    supports, span = (answers.x[:, :, 0] != 0) | is_free, None
     with serial_blas():
-        for number, (x, z) in enumerate(zip(answers.x[:, :, 0], predictions.T[:, :, None], strict=True)):
-            support = np.flatnonzero((x != 0) | is_free)
-            if not (total.is_quadratic and np.array_equal(support, last)):  # type: ignore[arg-type]
-                own, curvature, last = np.asfortranarray(columns[:, support]), total.curvature(z).diagonal, None
-                if not len(support):
-                    continue
-                gram = dsyrk(1.0, own * np.sqrt(curvature), trans=1)
-                factor, failure = dpotrf(gram)
-                if failure or (np.square(factor.diagonal()) < 1e-10 * gram.diagonal()).any():
-                    continue
-                images = dtrsm(1.0, factor, own, side=1, overwrite_b=True)
-                leverages, last = np.einsum("ij,ij->i", images, images)[:, None], support
-                rest = 1 - curvature * leverages
+        for number, (support, z) in enumerate(zip(supports, predictions.T[:, :, None], strict=True)):
+            if span is None or not total.is_quadratic:
+                curvature = total.curvature(z).diagonal
+                own = np.arange(len(rows)) if total.is_quadratic else np.flatnonzero(support)
+                span = _Span(columns[:, own], curvature)
+            span.move(support[own])
+            rest, leverages = 1 - curvature * span.leverages, span.leverages
             out[number] = np.inf if rest.min() < _ALONE else total.value(z + leverages * total.gradient(z) / rest)
     return out
+
+
+class _Span:
+    """Each row's `x @ pinv(Hessian) @ x` on some of these columns. Changing a few of them costs a pass for each."""
+
+    def __init__(self, columns: Array, curvature: Array) -> None:
+        scaled = columns * np.sqrt(curvature)
+        gram = scaled.T @ scaled
+        units = 1 / np.sqrt(gram.diagonal() + 1e-300)
+        self.columns, self.gram = columns * units, gram * units * units[:, None]
+        self.basis, self.leverages = np.zeros(len(gram), bool), np.zeros((len(columns), 1))
+
+    def move(self, flags: Array) -> None:
+        from scipy.linalg.lapack import dposv, dpstrf, dtrtri
+
+        kept = (self.basis & flags).nonzero()[0]
+        for sign, changed in (-1, (self.basis > flags).nonzero()[0]), (1, (flags > self.basis).nonzero()[0]):
+            if not len(changed):
+                continue
+            recipes = np.zeros((len(flags), len(changed)))  # of the changed columns' parts beyond the kept ones
+            recipes[changed, np.arange(len(changed))] = 1.0
+            if len(kept):
+                rows = self.gram.take(kept, 0)
+                recipes[kept] = -dposv(rows.take(kept, 1).T, rows.take(changed, 1), overwrite_a=True)[1]
+            rest = self.gram[changed] @ recipes
+            factor, order, rank, _ = dpstrf(rest, tol=_DEPENDENT if sign > 0 else 0.0)
+            if rank and (sign < 0 or rest.diagonal().max() > _DEPENDENT):
+                parts = self.columns @ (recipes[:, order[:rank] - 1] @ dtrtri(np.triu(factor[:rank, :rank]))[0])
+                self.leverages = self.leverages + sign * np.einsum("ij,ij->i", parts, parts)[:, None]
+                self.basis[changed[order[:rank] - 1]] = True
+        self.basis &= flags
 
 
 def deleted_pulls(images: Array, curvature: Curvature, slopes: Array) -> Array | None:
