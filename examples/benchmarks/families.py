@@ -113,13 +113,13 @@ def main() -> None:
     options, workers, ratios = parser.parse_args(), Path(__file__).parent / "comparison", []
     glmnet = ["Rscript", str(workers / "families_glmnet.R")], decades(6, 14)
     glum = [options.peer_python or sys.executable, str(workers / "families_peers.py")], decades(1, 9)
-    adelie = [options.numpy1_python or sys.executable, str(workers / "families_peers.py")], decades(5, 14)
+    adelie = [options.numpy1_python or sys.executable, str(workers / "families_peers.py")], decades(3, 14)
     print_machine()
     print_head("Family", "Shape", "Fastest peer", "Peer, ms", "sparsedsl, ms", "Times as fast")
     for family in "gamma", "tweedie", "cox":
         for n, p in SHAPES:
             case, times = Case(family, n, p, options.seed), {}
-            tol = next(tol for tol in decades(2, 9) if case.is_accurate(case.rows(case.path(tol))))
+            tol = next(tol for tol in decades(1, 9) if case.is_accurate(case.rows(case.path(tol))))
             ours = timed(lambda: case.path(tol), 5, within=5)[0]  # noqa: B023
             for name, peer in (
                 ({"adelie": adelie} if family == "cox" else {"glum": glum}) | {"glmnet": glmnet}

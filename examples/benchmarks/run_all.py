@@ -14,6 +14,8 @@ SCRIPTS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.py")
 PASSED_ON = {
     "concave": {"--data": "data"},
     "cross_validation": {"--data": "data", "--numpy1-python": "numpy1_python"},
+    "families": {"--peer-python": "peer_python", "--numpy1-python": "numpy1_python"},
+    "insurance": {"--peer-python": "peer_python"},
     "matrices": {"--data": "data"},
     "ladder": {"--data": "data"},
     "peers": {"--data": "data", "--peer-python": "peer_python", "--numpy1-python": "numpy1_python"},
