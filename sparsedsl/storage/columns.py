@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import EPS, Array
+from ..arrays import EPS, Array, offsets
 
 # Columns in memory, as float64: a column-major array, or a scipy.sparse.csc_array.
 Columns = Any
@@ -102,10 +102,15 @@ def centre_filled(
     means, filled = np.zeros(block.shape[1]), is_allowed & (2 * np.diff(block.indptr) > block.shape[0])
     if not (filled.any() and weights.any()):
         return block, means
-    part = dense(block[:, filled])
-    means[filled] = centred(part, weights / weights.sum())
-    order = np.argsort(np.argsort(filled, kind="stable"))
-    return pick_columns(join_columns([block[:, ~filled], part], sparse=True), order), means
+    n, counts = block.shape[0], np.diff(block.indptr)
+    part, moves = dense(block[:, filled]), np.repeat(filled, counts)
+    means[filled], counts = centred(part, weights / weights.sum()), np.where(filled, n, counts)
+    stays, starts = np.repeat(~filled, counts), offsets(counts)
+    starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
+    values, rows = np.empty(len(stays)), np.empty(len(stays), starts.dtype)
+    values[stays], rows[stays] = block.data[~moves], block.indices[~moves]
+    values[~stays], rows[~stays] = part.ravel("F"), np.tile(np.arange(n), part.shape[1])
+    return sp.csc_array((values, rows, starts), block.shape), means
 
 
 def dense_deviations(block: Array, weights: Array) -> Array:
