@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import Model
-from ..errors import ModelError, SolveError, check_version, counted, some
+from ..errors import ModelError, SolveError, counted, some
 from ..kernels.threads import limit_threads
 from ..language.constraints import Constraint
 from ..language.loss import Loss
@@ -31,10 +31,9 @@ from .parallel import job_count
 from .paths import up_to_support
 from .reach import Reach
 from .relaxation import BLENDS, blend, refit_options
-from .reports import Tabular
+from .reports import Record
 from .scores import scorer_for
 
-_STATE_VERSION = 3
 _MOST_KEPT = 1 << 23  # held-out predictions. With more, the folds are solved again at the best value
 
 
@@ -219,7 +218,7 @@ class ByParameter(dict[Any, Any]):
 
 
 @dataclass(repr=False, eq=False)
-class CrossValidation(Tabular):
+class CrossValidation(Record):
     """`losses` has one axis for the folds, one for each parameter of `grid`, and one for the values of lam.
 
     With `relax`, an axis for the blends comes before the last.
@@ -304,12 +303,12 @@ class CrossValidation(Tabular):
             title += ", best at the least value tried"
         return title + f" ({counted(len(self.unconverged), 'fit')} unconverged)" * bool(self.unconverged), rows
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {"version": _STATE_VERSION, **_with_mappings_as(dict, state)}
+    _version = 3
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state["version"], _STATE_VERSION)
+    def __getstate__(self) -> dict[str, Any]:
+        return _with_mappings_as(dict, super().__getstate__())
+
+    def _restored(self, state: dict[str, Any]) -> dict[str, Any]:
         state = _with_mappings_as(ByParameter, state)
         if state["version"] == 1:  # its folds counted alike, and its settings shared their values
             count, *shape = state["losses"].shape
@@ -317,7 +316,7 @@ class CrossValidation(Tabular):
         if state["version"] < 3:
             one_se = state["best"] if state["one_se_value"] == state["best_value"] else None
             state |= {"one_se": one_se, "best_blend": 1.0, "predictions": None, "_splits": None}
-        vars(self).update({field.name: state[field.name] for field in fields(self)})
+        return state
 
 
 def _with_mappings_as(kind: type, state: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Intervals that stay valid after selection."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..atoms.opaque import Opaque
 from ..compiler.model import Model
-from ..errors import ModelError, check_version, counted, some
+from ..errors import ModelError, counted, some
 from ..language.constraints import Constraint
 from ..language.scalars import Parameter
 from ..language.terms import Linear, Sum, Term, leaves
@@ -26,10 +26,9 @@ from .cross_validation import cross_validate
 from .halves import PURPOSE, Fission, Halves, RowHalves
 from .identification import identification
 from .levels import find_parameter
-from .reports import Tabular
+from .reports import Record
 from .variants import data_matrix
 
-_STATE_VERSION = 1
 _MOST_PRINTED = 12
 
 
@@ -134,7 +133,7 @@ def _intervals(fit: Fit, halves: Halves, level: float) -> "Inference":
 
 
 @dataclass(repr=False, eq=False)
-class Inference(Tabular):
+class Inference(Record):
     """`fit` is the one that selected. The arrays have `coef`'s shape, and are NaN where it is zero.
 
     Each interval holds its own coefficient with the probability `level`. The p-value is two-sided, for zero.
@@ -186,10 +185,3 @@ class Inference(Tabular):
             f"{counted(len(firsts), 'value')}, {self.method}"
         )
         return title + f". The {_MOST_PRINTED} clearest are shown" * (len(firsts) > _MOST_PRINTED), rows
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"version": _STATE_VERSION, **{field.name: getattr(self, field.name) for field in fields(self)}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state["version"], _STATE_VERSION)
-        vars(self).update({field.name: state[field.name] for field in fields(self)})

@@ -1,7 +1,11 @@
-"""What the results of many solves share: one short table."""
+"""What the results of many solves share: one short table, and the state that is pickled."""
 
 import html
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from ..errors import check_version
 
 
 class Tabular:
@@ -23,6 +27,25 @@ class Tabular:
             "".join(f"<{tag}>{_as_text(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, rows, strict=True)
         ]
         return f"<p>{_as_text(title)}</p><table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+@dataclass(repr=False, eq=False)
+class Record(Tabular):
+    """A result that is pickled as its fields, with the version of their format."""
+
+    _version: ClassVar[int] = 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": self._version, **{field.name: getattr(self, field.name) for field in fields(self)}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(self, state["version"], self._version)
+        state = self._restored(state)
+        vars(self).update({field.name: state[field.name] for field in fields(self)})
+
+    def _restored(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The fields, from the state of this version or an earlier one."""
+        return state
 
 
 def _as_text(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler.model import Model
-from ..errors import ModelError, check_version, counted, some
+from ..errors import ModelError, counted, some
 from ..language.constraints import Constraint
 from ..language.expressions import Variable
 from ..language.loss import Loss
@@ -24,11 +24,10 @@ from ..structure.axis import Axis
 from .folds import by_rows
 from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .parallel import job_count, run_jobs
-from .reports import Tabular
+from .reports import Record
 from .strata import strata
 from .variants import on_rows
 
-_STATE_VERSION = 2
 _MOST_PRINTED = 5
 
 
@@ -131,7 +130,7 @@ def _draw(codes: Array, share: float, rng: np.random.Generator) -> Array:
 
 
 @dataclass(repr=False, eq=False)
-class Stability(Tabular):
+class Stability(Record):
     """The share of the resamples that selected each row of `coef`, and each group by its name.
 
     With several variables and no `coef`, it has the rows of each penalised one in turn, named like "w[3]".
@@ -189,10 +188,7 @@ class Stability(Tabular):
         title = f"Stability of {counted(len(self.features), 'feature')} in {counted(self.resamples, 'resample')}"
         return title + f" ({len(self.unconverged):,} unconverged)" * bool(self.unconverged), rows
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"version": _STATE_VERSION, **{field.name: getattr(self, field.name) for field in fields(self)}}
+    _version = 2
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state["version"], _STATE_VERSION)
-        state = {"fraction": None} | state  # version 1 has none
-        vars(self).update({field.name: state[field.name] for field in fields(self)})
+    def _restored(self, state: dict[str, Any]) -> dict[str, Any]:
+        return {"fraction": None} | state  # version 1 has none

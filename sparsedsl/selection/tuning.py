@@ -1,13 +1,13 @@
 """Choosing many parameters at once, by the gradient of the cross-validated loss (Bertrand and others 2022)."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, offsets
-from ..errors import ModelError, check_version, counted
+from ..errors import ModelError, counted
 from ..language.constraints import Constraint
 from ..language.scalars import Parameter, Values
 from ..language.terms import Term
@@ -21,11 +21,10 @@ from .cross_validation import ByParameter
 from .folds import Split, make_folds
 from .notices import UNFINISHED, WarningOnce, located, unfinished
 from .reach import Reach
-from .reports import Tabular
+from .reports import Record
 from .scores import held_out, scorer_for
 from .variants import on_rows
 
-_STATE_VERSION = 1
 _PURPOSE = Purpose("Tuning by gradients", "The held-out loss has no known gradient", "Use cross_validate with grid=")
 _REACH = np.log(1e4)  # how far a parameter may move from its start
 _SCAN = np.log(3.0)  # the step of the first search, which scales all the parameters alike
@@ -216,7 +215,7 @@ def _best_step(gradient: Array, hessian: Array, lowest: Array, highest: Array) -
 
 
 @dataclass(repr=False, eq=False)
-class Tuning(Tabular):
+class Tuning(Record):
     """`best_params` holds every parameter's value at the least held-out loss, and `best` is the fit there on all rows.
 
     `losses` has the loss of each trial. `best_loss` flatters the model, the more so the more parameters were tuned.
@@ -245,10 +244,7 @@ class Tuning(Tabular):
         return f"Tuning took the held-out loss {change} in {counted(len(self.losses), 'trial')}", rows
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {"version": _STATE_VERSION, **state, "best_params": dict(self.best_params)}
+        return super().__getstate__() | {"best_params": dict(self.best_params)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state["version"], _STATE_VERSION)
-        vars(self).update({field.name: state[field.name] for field in fields(self)})
-        self.best_params = ByParameter(self.best_params)
+    def _restored(self, state: dict[str, Any]) -> dict[str, Any]:
+        return state | {"best_params": ByParameter(state["best_params"])}

@@ -16,22 +16,10 @@ from .design import Design, matrix_shape
 from .device import DeviceDesign
 from .files import DEFAULT_MEMORY, OnDisk, is_on_disk
 from .in_memory import DenseDesign, OperatorDesign, SparseDesign
-from .labels import as_frame, as_series, column_labels, ordered_levels, row_index
+from .labels import as_frame, as_series, column_labels, ordered_levels
 from .on_disk import DiskDesign
 from .operators import checked_operator
 from .tensors import TO_HOST, check_dense, is_on_device, is_tensor, shared, to_host
-
-
-def check_same_rows(data: dict[str, Any]) -> None:
-    """Rows are matched by position. Refuse when pandas indexes show that this is probably a mistake."""
-    indexed = [(name, index) for name, item in data.items() if (index := row_index(item)) is not None]
-    for name, index in indexed[1:]:
-        first, reference = indexed[0]
-        if len(index) == len(reference) and not index.equals(reference) and set(index) == set(reference):
-            raise ModelError(
-                f"{name} has the row labels of {first} in another order. Use {name}.loc[{first}.index] to match rows "
-                f"by label, or {name}.to_numpy() to match them by position."
-            )
 
 
 def is_outside_memory(data: Any) -> bool:
