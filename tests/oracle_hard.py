@@ -100,6 +100,19 @@ class ByHand:
         _, values, axes = np.linalg.svd(self.columns / sizes / np.sqrt(len(X)), full_matrices=False)
         return float(np.abs(axes[values < 1e-14] @ (sizes[:, None] * W)).sum())
 
+    def pinned(self):
+        """Flags for the entries that an infinite weight holds at 0. The units must be chosen again afterwards."""
+        flags, zeros = np.zeros(self.V.size, bool), np.zeros(self.V.shape)
+        self.value_at(zeros, np.zeros(self.data.offset.shape))
+        for own in self.sets:
+            is_pin = (
+                isinstance(own, cp.constraints.Equality) and len(own.variables()) == 1 and not np.any(own.expr.value)
+            )
+            if is_pin and (slopes := own.expr.grad.get(self.V)) is not None:
+                used = slopes.toarray() != 0
+                flags |= used[:, used.sum(axis=0) == 1].any(axis=1)
+        return flags.reshape(self.V.shape, order="F")
+
     def witness(self, steepness, whitens):
         """The objective at cvxpy's point, with ten times what its violations can have saved; and its largest |z|."""
         self.use_units(steepness, whitens)
@@ -114,7 +127,8 @@ class ByHand:
         for own in self.sets:  # beside a column of 1e13, an entry 1e-14 beyond its bound would be a real gain
             if isinstance(own, cp.constraints.Inequality) and any(side is self.W for side in own.args):
                 W = np.maximum(W, own.args[0].value) if own.args[1] is self.W else np.minimum(W, own.args[1].value)
-        Z = self.columns.astype(np.longdouble) @ W + self.data.options["intercept"] * self.b.value
+        shift, W = self.data.options["intercept"] * self.b.value, W * ~self.pinned()
+        Z = self.columns.astype(np.longdouble) @ W + shift
         value = self.value_at(W, Z)
         if any(np.max(own.violation()) > 1e-8 for own in self.sets):
             return np.inf, 0.0

@@ -17,9 +17,11 @@ def call_named(owner: Any, method: str, *arguments: Any) -> Any:
 
 
 def call_checked(owner: Any, method: str, shape: Shape | None, *arguments: Any, finite: bool = False) -> Array:
-    """With `finite`, it must not return inf either, unless it was given a point that has overflowed."""
+    """With `finite`, it must not return inf either, and is not blamed for a point that has overflowed."""
+    if finite and not np.abs(arguments[0]).max(initial=0.0) < 1e150:
+        return np.asarray(call_named(owner, method, *arguments), float)
     result = checked_result(owner, method, shape, call_named(owner, method, *arguments))
-    if finite and np.isinf(result).any() and np.abs(arguments[0]).max() < 1e150:
+    if finite and np.isinf(result).any():
         raise ModelError(f"{type(owner).__name__}.{method} returned inf. It must return finite numbers.")
     return result
 

@@ -6,6 +6,7 @@ import oracle_hard
 import pytest
 
 import sparsedsl as sd
+from sparsedsl.atoms.calls import call_checked
 from sparsedsl.linalg.factors import factorised
 
 pytestmark = pytest.mark.filterwarnings("ignore::sparsedsl.ConvergenceWarning", "ignore:Solving with cvxpy")
@@ -136,3 +137,8 @@ def test_a_hessian_whose_diagonal_is_lost_in_rounding_still_gives_a_descent_dire
     gradient = np.array([[1.0], [-2.0], [0.5]])
     hessian = np.array([[1e-40, 1e-17, 0], [1e-17, 1, 0.5], [0, 0.5, 1]])
     assert 0 < np.vdot(gradient, factorised(hessian)(gradient)) < np.inf
+
+
+def test_a_prox_is_not_blamed_for_a_point_that_has_overflowed():
+    with np.errstate(all="ignore"):
+        assert np.isnan(call_checked(sd.Simplex(), "prox", (2,), np.array([np.inf, 0.0]), 1.0, finite=True)).all()
