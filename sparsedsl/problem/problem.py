@@ -205,7 +205,8 @@ class Problem(Printable):
             route.run(self._start(warm_start, monitor), monitor, settings.options)
         monitor.status = "stalled" if monitor.status == "running" else monitor.status
         if is_blurred := monitor.is_blurred:
-            monitor.status = "converged"
+            is_late = not monitor.steps_left and monitor.iterations < monitor.max_iter
+            monitor.status = "time_limit" if is_late else "converged"
         fit = self._fit(route, monitor, started, history)
         if fit.status in _REMEDIES:
             warn(
