@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
+from sklearn.model_selection import KFold
 
 from .. import Laplacian, ModelError, SquaredLoss, Variable, solve
 from ..arrays import Array, for_kernel
@@ -68,9 +69,8 @@ class EventDetector(OutlierMixin, ReadsParts):
     def _held_out_costs(self, windows: list[Array]) -> Array:
         """A dictionary codes the windows that it was fitted to more cheaply than any new ones."""
         costs, trial = [], copy.copy(self)
-        for fold in np.array_split(np.arange(len(windows)), min(_FOLDS, len(windows))):
-            first, last = fold[0], fold[-1] + 1
-            others, own = np.vstack(windows[:first] + windows[last:]), windows[first:last]
+        for train, test in KFold(min(_FOLDS, len(windows))).split(windows):
+            others, own = np.vstack([windows[i] for i in train]), [windows[i] for i in test]
             trial.components_ = first_dictionary(others, self.n_atoms, self.penalty, self.random_state).components_
             costs.append(trial._costs(np.vstack(own), np.cumsum([0, *map(len, own)])))
         return np.concatenate(costs)

@@ -1,5 +1,6 @@
 """The proportional odds likelihood as solvers see it: a function of z alone, with the best cutpoints for each z."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -38,8 +39,8 @@ class CumulativeLikelihood(ProfiledTerm):
         return None if len(self.order) == self.shape[0] else self.weights > 0
 
     def scaled(self, factor: float) -> "CumulativeLikelihood":
-        twin = object.__new__(CumulativeLikelihood)
-        vars(twin).update(vars(self), factor=factor * self.factor)
+        twin = copy.copy(self)
+        twin.factor = factor * self.factor
         return twin
 
     def _null_cuts(self) -> Array:

@@ -15,7 +15,7 @@ from ..language.scalars import Sweep
 from ..solvers.path.answers import Answers
 from .fit import Fit
 from .problem import Problem
-from .proven import Proven
+from .proven import Proven, count_of
 from .reductions.concave_path import ConcavePath
 from .reductions.reweighted import ReweightedRoute
 from .routes import route_for
@@ -34,7 +34,7 @@ def reweighted_sequence(
     if path and start is not None:
         path.restart(compiled.pack(problem._start(start, settings.monitor(np.inf))))
     for found in convex:
-        stop = place + len(found) if isinstance(found, Proven) else place + 1
+        stop = place + count_of(found)
         while place < stop:
             if path and (proven := _descended(problem, path, sweep, found, range(place, stop), settings)):
                 yield proven
@@ -71,13 +71,11 @@ def _descended(
             reports.append(report)
         if not points:
             return None
-        if places.start + len(points) == len(sweep):
+        if places.start + len(points) == len(sweep) and path.form.loss.has_asymptotes:
             reweighting = Reweighting(compiled)
             position, values = reweighting.at(compiled.point(points[-1])), sweep[len(sweep) - 1]
-            if path.form.loss.has_asymptotes:
-                warn_if_unattained(
-                    reweighting.convex(position, reweighting.slopes(position, values), values).form(values), points[-1]
-                )
+            last = reweighting.convex(position, reweighting.slopes(position, values), values)
+            warn_if_unattained(last.form(values), points[-1])
     x, table, zeros = np.array(points), np.array(reports), np.zeros(len(points))
     rows, iterations = np.flatnonzero(x.any(axis=(0, 2))), table[:, ROUNDS].astype(np.int64)
     own = x[:, rows], table[:, OBJECTIVE], zeros + np.inf, zeros, iterations, zeros == 0, zeros, zeros[:, None][:, :0]

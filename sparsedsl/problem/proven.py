@@ -1,5 +1,6 @@
 """Points of a path, as arrays."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -50,3 +51,12 @@ class Proven:
             "_solver": self.solver,
         }
         return Fit(origin, partial(problem._plan_at, values), **record, **report)
+
+
+def count_of(found: Fit | Proven) -> int:
+    return len(found) if isinstance(found, Proven) else 1
+
+
+def fits_of(found: Fit | Proven) -> Iterator[Fit]:
+    """Each is built when it is reached."""
+    return map(found.fit, range(len(found))) if isinstance(found, Proven) else iter([found])

@@ -20,7 +20,7 @@ from ..options import checked_choice, checked_threads, generator, is_position
 from ..problem.fit import Fit, import_pandas
 from ..problem.ladder import LADDER
 from ..problem.problem import Params, Problem
-from ..problem.proven import Proven
+from ..problem.proven import count_of
 from ..problem.sequence import solve_sequence
 from .curves import Curve, Tracer, fold_error, fold_mean
 from .folds import Split, make_folds
@@ -169,7 +169,7 @@ def _within(
     """The values at which the fit on all rows uses at most so many."""
     sweep = problem._compiled.model.sweep(setting, lam, values)
     parts = up_to_support(solve_sequence(problem, sweep, start, options), most)
-    if not (count := sum(len(part) if isinstance(part, Proven) else 1 for part in parts)):
+    if not (count := sum(map(count_of, parts))):
         raise ModelError(f"Every fit uses more than max_support={most} rows of coef. Raise it, or pass larger values=.")
     return values[:count]
 

@@ -13,7 +13,7 @@ from ..language.scalars import Parameter, Sweep, Values
 from ..problem.fit import Fit
 from ..problem.problem import Problem
 from ..problem.progress import FitCounter
-from ..problem.proven import Proven
+from ..problem.proven import Proven, count_of, fits_of
 from ..problem.sequence import solve_sequence
 from .folds import Split
 from .notices import UNFINISHED, located
@@ -126,7 +126,7 @@ class Tracer:
             problem = on_rows(self.problem, [own.split.counts(own.split.train) for own in parts])
             relaxed = Relaxed(problem, parts, self.options) if len(self.blends) > 1 else None
             for found in solve_sequence(problem, sweep, curve.ends[fold], self.options):
-                count = len(found) if isinstance(found, Proven) else 1
+                count = count_of(found)
                 scores, stacks = self._judged(found, parts, score, relaxed)
                 curve.blended[fold, :, place : place + count] = scores
                 if self.kept != "none":
@@ -147,7 +147,7 @@ class Tracer:
         """The scores by blend and point, and each loss's predictions by blend."""
         stacks, fits, refits = [own.predictions(found)[None] for own in parts], list[Fit](), list[Fit | None]()
         if relaxed or score.of_fit:
-            fits = [found.fit(i) for i in range(len(found))] if isinstance(found, Proven) else [found]
+            fits = list(fits_of(found))
         if relaxed:
             refits, shares = list(map(relaxed.refit, fits)), self.blends[:, None, None, None]
             pairs = list(zip(refits, fits, strict=True))

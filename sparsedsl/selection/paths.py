@@ -20,7 +20,7 @@ from ..options import checked_threads, is_position
 from ..problem.fit import Fit, Origin, import_pandas
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
-from ..problem.proven import Proven
+from ..problem.proven import Proven, fits_of
 from ..problem.sensitivity.faces import Purpose
 from ..problem.sensitivity.linearised import Linearised
 from ..problem.sequence import solve_sequence
@@ -103,8 +103,8 @@ def up_to_support(parts: Iterable[Fit | Proven], most: Any) -> Iterator[Fit | Pr
     if most is not None and not (is_position(most) and most >= 0):
         raise ModelError(f"max_support is a count of rows of coef, or None for no limit, not {most!r}.")
     for part in parts:
-        fits = (part.fit(i) for i in range(len(part))) if isinstance(part, Proven) else [part]
-        over = None if most is None else next((i for i, fit in enumerate(fits) if len(fit.support) > most), None)
+        fits = () if most is None else fits_of(part)
+        over = next((i for i, fit in enumerate(fits) if len(fit.support) > most), None)
         if over is None:
             yield part
             continue

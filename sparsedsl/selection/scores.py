@@ -17,7 +17,7 @@ from ..losses.cumulative_likelihood import CumulativeLikelihood
 from ..options import as_number
 from ..problem.fit import Fit
 from ..problem.predictor import has_offset
-from ..problem.proven import Proven
+from ..problem.proven import Proven, fits_of
 from ..solvers.split import subgradient
 from .folds import Split, scored_part
 from .metrics import METRICS, measure
@@ -46,7 +46,7 @@ class HeldOut:
             layout, is_alone = found.problem._compiled.layout, len(found.problem._compiled.losses) == 1
             if is_alone and loss._predicts_rows and (layout.design.shape[0], layout.shape[1]) == loss._targets.shape:
                 return found.predictions(self.rows)
-            return np.concatenate([self.predictions(found.fit(i)) for i in range(len(found))])
+            return np.concatenate([self.predictions(fit) for fit in fits_of(found)])
         z = np.reshape(found[loss._z], loss._targets.shape if loss._predicts_rows else (-1, 1))
         return (z[self.rows] if loss._predicts_rows else z)[None]
 

@@ -15,8 +15,8 @@ from .columns import Columns, dense, join_columns, pick_columns
 from .design import Design, Recipe, RowBlocks, tightest
 
 
-class _View(Design):
-    """Each column is made from one column of `base`, and a product costs one with all of `base`."""
+class _Derived(Design):
+    """Its columns are made from those of `base`, and a product costs one with all of `base`."""
 
     def __init__(self, base: Design, count: int) -> None:
         self.base, self.shape = base, (base.shape[0], count)
@@ -30,12 +30,19 @@ class _View(Design):
     def pass_cost(self) -> float:
         return self.base.pass_cost
 
-    def magnitudes(self, rows: Array) -> Array:
-        return self.base.magnitudes(rows)[self._sources(np.arange(self.shape[1]))]
-
     @abstractmethod
     def _sources(self, indices: Array) -> Array:
         """The base's columns."""
+
+    def prefetch(self, indices: Array) -> None:
+        self.base.prefetch(self._sources(indices))
+
+
+class _View(_Derived):
+    """Each column is made from one column of `base`."""
+
+    def magnitudes(self, rows: Array) -> Array:
+        return self.base.magnitudes(rows)[self._sources(np.arange(self.shape[1]))]
 
     def _converted(self, block: Array, indices: Array) -> Array:
         """Dense rows of those columns, as this view has them."""
@@ -43,9 +50,6 @@ class _View(Design):
 
     def recipe(self, indices: Array) -> Recipe | None:
         return self.base.recipe(self._sources(indices))
-
-    def prefetch(self, indices: Array) -> None:
-        self.base.prefetch(self._sources(indices))
 
     def row_blocks(self, indices: Array) -> RowBlocks | None:
         blocks = self.base.row_blocks(self._sources(indices))
@@ -153,26 +157,15 @@ class Repeated(_View):
         return self.base.columns(self.indices[indices])
 
 
-class Mixed(Design):
+class Mixed(_Derived):
     """`base @ matrix + ones`, for a sparse matrix and one constant for each of its columns."""
 
     def __init__(self, base: Design, matrix: Any, ones: Array) -> None:
-        self.base, self.matrix, self.ones, self.shape = base, matrix, ones, (base.shape[0], matrix.shape[1])
-        self.is_sparse, self.residence = base.is_sparse, base.residence
-
-    @property
-    def entries(self) -> int:
-        return self.base.entries
-
-    @property
-    def pass_cost(self) -> float:
-        return self.base.pass_cost
+        super().__init__(base, matrix.shape[1])
+        self.matrix, self.ones = matrix, ones
 
     def _sources(self, indices: Array) -> Array:
         return np.unique(self.matrix[:, indices].indices)
-
-    def prefetch(self, indices: Array) -> None:
-        self.base.prefetch(self._sources(indices))
 
     def times(self, W: Array) -> Array:
         return self.base.times(self.matrix @ W) + self.ones @ W

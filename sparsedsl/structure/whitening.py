@@ -154,7 +154,7 @@ class Whitening(LazyMatrix):
         ]
         for own, constant in spanning:
             self.constant[own] += constant / len(spanning)
-        touched = design.entries * design.shape[0] / (design.shape[0] * p)
+        touched = design.entries / p
         self.entries = sum(
             touched * len(own) if sp.issparse(b.root) else design.shape[0] * len(b.root)
             for b, own in zip(blocks, members, strict=True)
