@@ -19,7 +19,7 @@ from .design import Design, Residence, RowBlocks
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
 _UNEVEN_COLUMNS = 1.7  # the deviation of the logarithms of two squares' means is 1.28 by chance
-_THIN, _WIDE = 12, 40  # columns
+_THIN, _WIDE = 24, 40  # columns
 
 
 class DenseDesign(Design):
@@ -87,15 +87,19 @@ class DenseDesign(Design):
 
 def _thin_product(matrix: Array, thin: Array) -> Array:
     """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
-    if matrix.size < 4 * _TILE or (thin.shape[1] > _WIDE and not is_blas_serial.get()):
-        return matrix @ thin
-    is_threes = 1 < thin.shape[1] <= _THIN and matrix.flags.c_contiguous and thin.size <= _TILE
-    if not is_blas_serial.get() and not (is_threes and matrix.size >= 16 * _TILE):
-        return np.ascontiguousarray((thin.T @ matrix.T).T)
-    out, height = np.empty((len(matrix), thin.shape[1])), 4 * (1 + _TILE // len(thin))
-    strips, matrix = [slice(top, top + height) for top in range(0, len(matrix), height)], read_only(matrix)
-    multiply, operand = (dot_in_threes, for_kernel(thin.T)) if is_threes else (np.matmul, thin)
-    in_turns(multiply, [(matrix[strip], operand, out[strip]) for strip in strips])
+    (count, n), number, is_serial = matrix.shape, thin.shape[1], is_blas_serial.get()
+    is_threes = 1 < number <= _THIN and matrix.flags.c_contiguous and (is_serial or matrix.size >= 16 * _TILE)
+    if not is_threes and (matrix.size < 4 * _TILE or not is_serial):
+        is_turned = matrix.size >= 4 * _TILE and number <= _WIDE
+        return np.ascontiguousarray((thin.T @ matrix.T).T) if is_turned else matrix @ thin
+    out, height = np.empty((count, number)), 4 * (1 + max(_TILE // n, count // 256))
+    strips = [(matrix[top : top + height], out[top : top + height]) for top in range(0, count, height)]
+    if is_threes:
+        vectors = for_kernel(thin.T).ravel()
+        calls = [(read_only(own).ravel(), len(own), n, vectors, 0, number, found.T, 0) for own, found in strips]
+        in_turns(dot_in_threes, calls)
+    else:
+        in_turns(np.matmul, [(own, thin, found) for own, found in strips])
     return out
 
 

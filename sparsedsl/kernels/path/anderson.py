@@ -10,7 +10,7 @@ from ..blocks import index
 from ..jit import routine
 from .space import DIAGONAL, MEMORY, TRIAL
 
-# A row of `memory` has a sweep's result, its step and its image. Their products follow the system in `small`.
+# A row of `memory` has a sweep's result, its step and its explicit image. Their products follow the system in `small`.
 _PRODUCTS = MEMORY * (MEMORY + 1)
 
 
@@ -22,14 +22,18 @@ def remember_start(table: Array, memory: Array, state: Any, number: int) -> None
 
 
 @routine
-def extrapolate(table: Array, image: Array, memory: Array, small: Array, state: Any, number: int) -> None:
+def extrapolate(
+    table: Array, image: Array, implicit: Array, memory: Array, images: Array, small: Array, state: Any, number: int
+) -> None:
     """Remember the sweep with this number, and move to the mixture of the last ones whose steps most nearly cancel."""
     size, slot, used = state.known * state.outputs, index(number % MEMORY), min(number + 1, MEMORY)
     for e in range(size):
         memory[slot, e] = x = table[TRIAL, e]
         memory[slot, index(size + e)] = (x - memory[slot, index(size + e)]) * np.sqrt(table[DIAGONAL, e])
-    for i in range(state.image_size):
+    for i in range(state.explicit_size):
         memory[slot, index(2 * size + i)] = image[i]
+    for i in range(state.implicit_size):
+        images[slot, i] = implicit[i]
     for other in range(used):
         total = 0.0
         for e in range(size):
@@ -50,15 +54,19 @@ def extrapolate(table: Array, image: Array, memory: Array, small: Array, state: 
         weight = small[used * used + one] / total
         for e in range(size):
             table[TRIAL, e] += weight * (memory[one, e] - memory[slot, e])
-        for i in range(state.image_size):
+        for i in range(state.explicit_size):
             image[i] += weight * (memory[one, index(2 * size + i)] - memory[slot, index(2 * size + i)])
+        for i in range(state.implicit_size if one != slot else 0):
+            implicit[i] += np.float32(weight) * (images[one, i] - images[slot, i])
 
 
 @routine
-def recall(table: Array, image: Array, memory: Array, state: Any, number: int) -> None:
+def recall(table: Array, image: Array, implicit: Array, memory: Array, images: Array, state: Any, number: int) -> None:
     """Go back to the result of the sweep with this number."""
     size, slot = state.known * state.outputs, index(number % MEMORY)
     for e in range(size):
         table[TRIAL, e] = memory[slot, e]
-    for i in range(state.image_size):
+    for i in range(state.explicit_size):
         image[i] = memory[slot, index(2 * size + i)]
+    for i in range(state.implicit_size):
+        implicit[i] = images[slot, i]

@@ -6,6 +6,10 @@ from ...arrays import Array
 from ..blas import PLAIN, TRANSPOSED, fortran
 from ..blocks import index
 from ..jit import dispatched, kernel
+from ..lanes import LANES, read, spread
+from ..thin_products import dot_in_threes
+
+_THIN = 24  # vectors, past which BLAS is as quick and has threads
 
 
 @dispatched
@@ -19,13 +23,28 @@ def stored(self: Any, at: Any, number: int) -> Any:
 
 
 @dispatched
+def rounded_span(self: Any, place: int) -> Any:
+    """As `span`, for `rounded`."""
+
+
+@dispatched
 def rounded(self: Any, at: Any, number: int) -> Any:
-    """As `stored`, perhaps to fewer digits and over the column's `unit`. Sweeps read these, and proofs never do."""
+    """As `stored`, over the column's `unit`: one entry, or `LANES` in single precision. Proofs never read these."""
+
+
+@dispatched
+def nothing(self: Any) -> Any:
+    """Zero, in the form that `rounded` gives."""
 
 
 @dispatched
 def unit(self: Any, place: int) -> Any:
     """Of a column's `rounded` entries."""
+
+
+@dispatched
+def is_dense(self: Any) -> Any:
+    """Whether all columns store the same samples."""
 
 
 @dispatched
@@ -49,6 +68,11 @@ def transposed_times(self: Any, count: int, vectors: Array, at: int, number: int
 
 
 @dispatched
+def rough_products(self: Any, count: int, vectors: Array, number: int, out: Array, top: int) -> None:
+    """As `transposed_times` for the first rows of `vectors`, with the `rounded` entries."""
+
+
+@dispatched
 def sparse_gram(self: Any, weights: Array, at: int, start: int, stop: int, out: Array) -> Any:
     """Write the rows from `start` to `stop` of the Gram matrix under `weights[at]`, up to its diagonal.
 
@@ -60,9 +84,12 @@ class Dense(NamedTuple):
     """Sweeps over many columns wait for memory, so they read a copy in single precision."""
 
     values: Array  # one column after another
-    singles: Array
+    singles: Array  # the same, each with zeros up to `stride`
     units: Array
     samples: int
+    stride: int
+    panel: Array  # scratch, for vectors in single precision,
+    sizes: Array  # and their units
 
     def span(self, place: int) -> Any:
         return index(place * self.samples), self.samples
@@ -70,21 +97,32 @@ class Dense(NamedTuple):
     def stored(self, at: Any, number: int) -> Any:
         return index(number), self.values[at + index(number)]
 
+    def rounded_span(self, place: int) -> Any:
+        return index(place * self.stride), self.stride // LANES
+
     def rounded(self, at: Any, number: int) -> Any:
-        return index(number), self.singles[at + index(number)]
+        return index(number * LANES), read(self.singles, at + index(number * LANES), spread(0.0))
+
+    def nothing(self) -> Any:
+        return spread(0.0)
 
     def unit(self, place: int) -> float:
         return self.units[place]
+
+    def is_dense(self) -> bool:
+        return True
 
     def pass_cost(self, count: int) -> float:
         return count * (5 + 0.1 * self.samples)
 
     def swap_columns(self, one: int, other: int) -> None:
-        values, singles, units, n = self
+        values, singles, units, n, stride, _, _ = self
         units[one], units[other] = units[other], units[one]
         for i in range(n):
             here, there = index(one * n + i), index(other * n + i)
             values[here], values[there] = values[there], values[here]
+        for i in range(n):
+            here, there = index(one * stride + i), index(other * stride + i)
             singles[here], singles[there] = singles[there], singles[here]
 
     @kernel
@@ -101,8 +139,24 @@ class Dense(NamedTuple):
         given, found = (vectors, at), (out, top * stride)
         if number == 1:
             fortran("dgemv", (TRANSPOSED, n, count, 1.0, (values, 0), n, given, 1, 0.0, found, 1))
+        elif number <= _THIN:
+            dot_in_threes(values, count, n, vectors.ravel(), at, number, out, top)
         else:
             fortran("dgemm", (TRANSPOSED, PLAIN, count, number, n, 1.0, (values, 0), n, given, n, 0.0, found, stride))
+
+    def rough_products(self, count: int, vectors: Array, number: int, out: Array, top: int) -> None:
+        _, singles, units, n, stride, panel, sizes = self
+        for vector in range(number):
+            size = 1e-300
+            for i in range(n):
+                size += abs(vectors[vector, i])
+            sizes[vector], factor = size, 1 / size
+            for i in range(n):
+                panel[index(vector * stride + i)] = factor * vectors[vector, i]
+        dot_in_threes(singles, count, stride, panel, 0, number, out, top)
+        for vector in range(number):
+            for place in range(count):
+                out[index(top + vector), place] *= sizes[vector] * units[place]
 
     def sparse_gram(self, weights: Array, at: int, start: int, stop: int, out: Array) -> bool:
         return False
@@ -125,11 +179,20 @@ class Sparse(NamedTuple):
     def stored(self, at: Any, number: int) -> Any:
         return self.rows[at + index(number)], self.values[at + index(number)]
 
+    def rounded_span(self, place: int) -> Any:
+        return span(self, place)
+
     def rounded(self, at: Any, number: int) -> Any:
         return stored(self, at, number)
 
+    def nothing(self) -> float:
+        return 0.0
+
     def unit(self, place: int) -> float:
         return 1.0
+
+    def is_dense(self) -> bool:
+        return False
 
     def pass_cost(self, count: int) -> float:
         total = 0
@@ -166,6 +229,9 @@ class Sparse(NamedTuple):
                     total += values[here] * vectors[index(row), index(start) + rows[here]]
                     here += index(1)
                 out[top + vector, place] = total
+
+    def rough_products(self, count: int, vectors: Array, number: int, out: Array, top: int) -> None:
+        pass  # its Hessians are always exact
 
     def sparse_gram(self, weights: Array, at: int, start: int, stop: int, out: Array) -> bool:
         spans, rows, values, n, counts, read, ends, places, copies = self
@@ -205,7 +271,7 @@ def load_columns(block: Array, weights: Array, first: int, out: Dense, top: int,
 
     Weights of 0 keep them as they are. So does a column in which huge entries make a mean that would swamp the others.
     """
-    values, singles, units, stride = out
+    values, singles, units, length, stride, _, _ = out
     n = len(weights)
     for j in range(len(block)):
         reference, mean, total, squares, swamped = block[j, index(first)], 0.0, 0.0, 0.0, 0
@@ -218,6 +284,6 @@ def load_columns(block: Array, weights: Array, first: int, out: Dense, top: int,
             swamped += (block[j, i] != 0.0) & (abs(block[j, i]) < 1e-7 * abs(mean))
         means[j], sizes[j] = 0.0 if swamped else mean, (squares / n) ** 0.5
         units[top + j] = sizes[j] if sizes[j] > 1e-280 else 1.0
-        at, mean, factor = index((top + j) * stride), means[j], 1 / units[top + j]
+        at, short, mean, factor = index((top + j) * length), index((top + j) * stride), means[j], 1 / units[top + j]
         for i in range(n):
-            values[at + index(i)], singles[at + index(i)] = block[j, i] - mean, (block[j, i] - mean) * factor
+            values[at + index(i)], singles[short + index(i)] = block[j, i] - mean, (block[j, i] - mean) * factor

@@ -9,7 +9,7 @@ from ..blocks import index
 from ..jit import borrowed, routine
 from .anderson import extrapolate, recall, remember_start
 from .gap import penalty_value
-from .model import clear, model_value, shift
+from .image import clear, model_value, shift
 from .newton import find_face
 from .penalties import is_entrywise, newton_step, prepare, sweep
 from .space import BASE, L1, LOWER, POINT, TRIAL, UPPER, Space
@@ -17,11 +17,11 @@ from .space import BASE, L1, LOWER, POINT, TRIAL, UPPER, Space
 
 @routine
 def _start_at_base(
-    columns: Any, coupling: Any, table: Array, frozen: Array, hessian: Array, image: Array, state: Any
+    columns: Any, coupling: Any, table: Array, implicit: Array, hessian: Array, image: Array, state: Any
 ) -> None:
     """An extrapolated BASE may have left the face of POINT. Its zeros stay, and no entry crosses a kink."""
     k = state.outputs
-    clear(image, state)
+    clear(implicit, image, state)
     for place in range(state.known):
         for c in range(k):
             e = index(place * k + c)
@@ -29,7 +29,7 @@ def _start_at_base(
             stays = place >= state.free and (x == 0.0 or (x * base < 0 and table[L1, e] > 0))
             table[TRIAL, e] = start = min(max(0.0 if stays else base, table[LOWER, e]), table[UPPER, e])
             if start != base:
-                shift(columns, coupling, frozen, hessian, image, state, place, c, start - base)
+                shift(columns, coupling, implicit, hessian, image, state, place, c, start - base)
 
 
 @routine
@@ -37,9 +37,12 @@ def descend(columns: Any, coupling: Any, penalty: Any, space: Space, state: Any,
     """Lower the KKT residual by the factor `reduction`, in at most so many rounds. Return how many it took."""
     columns, coupling, penalty, space = borrowed((columns, coupling, penalty, space))
     table, places, image, frozen, hessian = space.table, space.places, space.image, space.frozen, space.hessian
-    memory, entrywise = space.memory, is_entrywise(penalty)
+    implicit, memory, images, entrywise = space.implicit, space.memory, space.implicit_memory, is_entrywise(penalty)
+    state.per_move = np.sqrt(state.bend_unit) / np.sqrt(abs(state.objective) or 1.0) if state.bend_unit else 1.0
+    state.slope_unit = state.bend_unit / state.per_move
+    reduction = reduction if state.is_explicit else max(reduction, 1e-4)  # as far as single precision goes
     count = prepare(penalty, columns, coupling, space, state)
-    _start_at_base(columns, coupling, table, frozen, hessian, image, state)
+    _start_at_base(columns, coupling, table, implicit, hessian, image, state)
     rounds, number, enough, lowest, until = 0, 0, -1.0, np.inf, state.work + state.step_work
     while True:
         residual, takes_newton, began = 0.0, state.has_factor, state.work
@@ -57,9 +60,10 @@ def descend(columns: Any, coupling: Any, penalty: Any, space: Space, state: Any,
             enough = reduction**2 * residual if enough < 0 else enough
         rounds += 1
         is_last = rounds >= most or (state.work > until and rounds > 4)
-        value = model_value(coupling, table, frozen, image, state) + penalty_value(penalty, table, places, state, TRIAL)
-        if not value <= lowest + state.rounding and number:
-            recall(table, image, memory, state, number - 1)
+        value = model_value(coupling, table, frozen, implicit, image, state)
+        value += penalty_value(penalty, table, places, state, TRIAL)
+        if not value <= lowest + state.model_rounding and number:
+            recall(table, image, implicit, memory, images, state, number - 1)
             state.caution *= 1.0 if number > 1 else 2.0  # with no mixture to blame, the blocks' steps were too long
             number, value, residual = 0, lowest, np.inf
         lowest = value
@@ -73,6 +77,6 @@ def descend(columns: Any, coupling: Any, penalty: Any, space: Space, state: Any,
         elif is_last or not residual > enough:
             break
         elif not state.has_factor and residual < np.inf:
-            extrapolate(table, image, memory, space.small, state, number)
+            extrapolate(table, image, implicit, memory, images, space.small, state, number)
             number += 1
     return rounds

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ...arrays import Array
 from ..blocks import index
 from ..jit import kernel
-from .model import shift, slope_change
+from .image import shift, slope_change
 from .newton import extend_factor, gather_face, move_towards, walk
 from .penalties import enlist, is_in_use, make_known, shrunk, unit_step
 from .space import DIAGONAL, GRADIENT, L1, LOWER, RIDGE, TRIAL, UPPER, Space
@@ -37,12 +37,12 @@ class Entrywise(NamedTuple):
 
     @kernel
     def sweep(self, columns: Any, coupling: Any, space: Space, state: Any, count: int) -> tuple[float, int]:
-        table, frozen, hessian, image, order = space.table, space.frozen, space.hessian, space.image, space.order
+        table, implicit, hessian, image, order = space.table, space.implicit, space.hessian, space.image, space.order
         k, moved, kept = state.outputs, 0.0, 0
         for number in range(count):
             e = order[0, number]
             place, at = e if k == 1 else e // k, index(e)
-            slope = table[GRADIENT, at] + slope_change(columns, coupling, frozen, image, state, place, e - place * k)
+            slope = table[GRADIENT, at] + slope_change(columns, coupling, implicit, image, state, place, e - place * k)
             old, l1, bend = (
                 table[TRIAL, at],
                 state.l1 * table[L1, at],
@@ -52,7 +52,7 @@ class Entrywise(NamedTuple):
             if new != old:
                 table[TRIAL, at] = new
                 moved += bend * (new - old) ** 2
-                shift(columns, coupling, frozen, hessian, image, state, place, e - place * k, new - old)
+                shift(columns, coupling, implicit, hessian, image, state, place, e - place * k, new - old)
             order[0, kept] = e
             kept += (new != 0.0) | (abs(slope) > state.nearly * l1)
         return moved, kept

@@ -8,13 +8,17 @@ from ...arrays import Array
 from ..jit import helper, routine
 from .gap import penalty_value
 from .grouped import Blocks, find_entries, is_known
-from .model import model_value
+from .image import model_value
 from .newton import extend_factor, find_face, gather_face, move_towards, walk
 from .space import JOINT, MEMBER, MOVE, TRIAL, WORK, Space
 
 
 class EuclideanBlocks(Blocks):
     __slots__ = ()
+
+    def radius(self, block: int) -> float:
+        spans = self.stage.spans
+        return self.stage.scales[block] * self.stage.weights[spans[block, 0]] if spans[block, 3] else 0.0
 
     def newton_step(self, coupling: Any, space: Space, state: Any, value: float) -> None:
         table, places, hessian, image = space.table, space.places, space.hessian, space.image
@@ -29,7 +33,7 @@ class EuclideanBlocks(Blocks):
         _stop_at_origin(self, table, places, state)
         for attempt in range(6):  # from the end of the walk, back to its start
             move_towards(table, hessian, image, state, 0.6 if 0 < attempt < 5 else 1.0)
-            found = model_value(coupling, table, space.frozen, image, state)
+            found = model_value(coupling, table, space.frozen, space.implicit, image, state)
             if found + penalty_value(self, table, places, state, TRIAL) <= value:
                 break
             state.factor_waste = np.inf

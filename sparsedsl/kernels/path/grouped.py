@@ -7,7 +7,7 @@ import numpy as np
 from ...arrays import Array
 from ..blocks import block_prox, block_value, index
 from ..jit import helper, kernel
-from .model import clear, shift, slope_change
+from .image import clear, shift_all, slope_changes
 from .penalties import enlist, is_in_use, make_known, shrunk, unit_step
 from .space import DIAGONAL, GRADIENT, L1, LOWER, RIDGE, SHARE, TRIAL, UPPER, WORK, Space
 
@@ -19,6 +19,7 @@ class Blocks(NamedTuple):
     starts: Array
     rows: Array
     entries: Array  # scratch: a block's entries in the table
+    places: Array  # scratch: its rows' places
     values: Array  # scratch
 
     @kernel
@@ -43,57 +44,57 @@ class Blocks(NamedTuple):
     @kernel
     def prepare(self, columns: Any, coupling: Any, space: Space, state: Any) -> int:
         """A block's step comes from its largest eigenvalue, whose share of the trace a few power steps find once."""
-        table, frozen, hessian, image, order = space.table, space.frozen, space.hessian, space.image, space.order
-        places = space.places
-        clear(image, state)
-        k, count, entries, v, lengths = state.outputs, 0, self.entries, self.values[0], self.values[1]
+        table, implicit, hessian, image, order = space.table, space.implicit, space.hessian, space.image, space.order
+        places, own, k, width, count, entries = space.places, self.places, state.outputs, state.width, 0, self.entries
+        v, lengths, roots, is_short = self.values[0], self.values[1], self.values[3], len(table) > state.local
+        probe = 1.0 if state.is_explicit else np.sqrt(state.bend_unit) / state.per_move  # a move of the usual size
+        clear(implicit, image, state)
         for block in range(len(self.starts) - 1):
             if not is_known(self, places, state, block):
                 continue
-            count, size = enlist(order, count, block, state), find_entries(self, places, k, block)[1]
-            if table[SHARE, entries[0]] > 0:
+            count = enlist(order, count, block, state)
+            if table[SHARE, index(places[self.rows[self.starts[block]]] * k)] > 0:
                 continue
-            stride, trace, largest = k // state.width, 0.0, 0.0  # outputs that share a Hessian need only one
+            size, height = find_entries(self, places, k, block)[1], self.starts[block + 1] - self.starts[block]
+            stride, trace, largest = k // width, 0.0, 0.0  # outputs that share a Hessian need only one
             for i in range(size):
                 trace += table[DIAGONAL, entries[i]]
-                v[i] = np.sqrt(table[DIAGONAL, entries[i]]) * (1.5 + np.sin(2.4 * i * i)) * (-1 if i % 5 == 3 else 1)
-            is_short = len(table) > state.local
+                roots[i], lengths[i] = np.sqrt(table[DIAGONAL, entries[i]]), 0.0
             for i in range(size if is_short else 0):
-                place, c = divmod(np.int64(entries[i]), k)
-                shift(columns, coupling, frozen, hessian, image, state, place, c, 1.0)
+                lengths[i] = probe / roots[i]
+                shift_all(columns, coupling, implicit, hessian, image, state, own, height, width, lengths)
+                slope_changes(columns, coupling, implicit, image, state, own, i // k + 1, width, v)
                 for j in range(i + 1):
-                    place, c = divmod(np.int64(entries[j]), k)
-                    product = slope_change(columns, coupling, frozen, image, state, place, c)
-                    product /= np.sqrt(table[DIAGONAL, entries[i]]) * np.sqrt(table[DIAGONAL, entries[j]])
-                    product = 1.0 if i == j else min(max(product, -1.0), 1.0)
+                    product = 1.0 if i == j else min(max(v[j] / (probe * roots[j]), -1.0), 1.0)
                     table[state.local + i, entries[j]] = table[state.local + j, entries[i]] = product
-                clear(image, state)
+                clear(implicit, image, state)
+                lengths[i] = 0.0
+            for i in range(size):
+                v[i] = roots[i] * (1.5 + (i * i * 7 % 19 - 9) / 9) * (-1 if i % 5 == 3 else 1)
+            length = probe / np.sqrt(trace)
             for _ in range(0 if size == stride else 6 if is_short else 3):
-                length = 1e-300
+                squares = 1e-300
                 for i in range(0, size, stride):
-                    length += v[i] * v[i]
+                    squares += v[i] * v[i]
                 for i in range(0, size, stride):
-                    lengths[i] = v[i] / np.sqrt(length)
+                    lengths[i] = v[i] * (length / np.sqrt(squares))
                 if is_short:
-                    _local_product(table, entries, state, size, self.values, 1 / trace)
+                    _local_product(table, entries, state, size, self.values)
                 else:
-                    for i in range(0, size, stride):
-                        place, c = divmod(np.int64(entries[i]), k)
-                        shift(columns, coupling, frozen, hessian, image, state, place, c, lengths[i])
-                    for i in range(0, size, stride):
-                        place, c = divmod(np.int64(entries[i]), k)
-                        v[i] = slope_change(columns, coupling, frozen, image, state, place, c) / trace
-                    clear(image, state)
+                    shift_all(columns, coupling, implicit, hessian, image, state, own, height, width, lengths)
+                    slope_changes(columns, coupling, implicit, image, state, own, height, width, v)
+                    clear(implicit, image, state)
                 largest = 0.0
                 for i in range(0, size, stride):
+                    v[i] /= length * trace
                     largest += v[i] * v[i]
             table[SHARE, entries[0]] = max(np.sqrt(largest) * (1.0 if is_short else 1.2), 1 / size)
         return count
 
     @kernel
     def sweep(self, columns: Any, coupling: Any, space: Space, state: Any, count: int) -> tuple[float, int]:
-        table, frozen, hessian, image, order = space.table, space.frozen, space.hessian, space.image, space.order
-        places = space.places
+        table, implicit, hessian, image, order = space.table, space.implicit, space.hessian, space.image, space.order
+        places, own = space.places, self.places
         k, moved, kept, entries = state.outputs, 0.0, 0, self.entries
         v, changes, slopes = self.values[0], self.values[1], self.values[2]
         # Further steps on a block's own Hessian come near its exact minimiser. They pay where columns are costly.
@@ -107,14 +108,12 @@ class Blocks(NamedTuple):
                 ridge = max(ridge, table[RIDGE, entries[i]])
             bend = min(state.caution * table[SHARE, entries[0]], 1.0) * trace + state.ridge * ridge
             step, height, first = 1 / bend, self.starts[block + 1] - start, 0.0
-            for r in range(height):
-                place = places[index(self.rows[index(start + r)])]
-                for c in range(k):
-                    i, change = index(r * k + c), slope_change(columns, coupling, frozen, image, state, place, c)
-                    slopes[i], changes[i], v[i] = table[GRADIENT, index(place * k + c)] + change, 0.0, 0.0
+            slope_changes(columns, coupling, implicit, image, state, own, height, k, slopes)
+            for i in range(size):
+                slopes[i], changes[i], v[i] = slopes[i] + table[GRADIENT, entries[i]], 0.0, 0.0
             for attempt in range(steps):
                 if attempt:
-                    _local_product(table, entries, state, size, self.values, 1.0)
+                    _local_product(table, entries, state, size, self.values)
                 for i in range(size):
                     e = entries[i]
                     x = table[TRIAL, e] + changes[i]
@@ -130,15 +129,10 @@ class Blocks(NamedTuple):
                     break
             moved += bend * first
             is_live = False
-            for r in range(height):
-                place = places[index(self.rows[index(start + r)])]
-                for c in range(k):
-                    e, new = index(place * k + c), v[index(r * k + c)]
-                    is_live |= (new != 0.0) | (table[TRIAL, e] != 0.0)
-                    move = new - table[TRIAL, e]
-                    if move != 0.0:
-                        table[TRIAL, e] = new
-                        shift(columns, coupling, frozen, hessian, image, state, place, c, move)
+            for i in range(size):
+                is_live |= (v[i] != 0.0) | (changes[i] != 0.0)
+                table[TRIAL, entries[i]] = v[i]
+            shift_all(columns, coupling, implicit, hessian, image, state, own, height, k, changes)
             order[0, kept] = block
             kept += is_live
         return moved, kept
@@ -167,30 +161,33 @@ class Blocks(NamedTuple):
     def newton_step(self, coupling: Any, space: Space, state: Any, value: float) -> None:
         pass
 
+    def radius(self, block: int) -> float:
+        return 0.0
+
     def is_entrywise(self) -> bool:
         return False
 
 
 @helper
-def _local_product(table: Array, entries: Array, state: Any, size: int, values: Array, factor: float) -> None:
-    """Write a multiple of the block's own Hessian times `values[1]` in `values[0]`."""
+def _local_product(table: Array, entries: Array, state: Any, size: int, values: Array) -> None:
+    """Write the block's own Hessian times `values[1]` in `values[0]`."""
     for i in range(size):
         values[0, i], values[3, i] = 0.0, np.sqrt(table[DIAGONAL, entries[i]])
     for j in range(size):
         for i in range(size):
             values[0, i] += table[index(state.local + j), entries[i]] * (values[3, j] * values[1, j])
     for i in range(size):
-        values[0, i] *= factor * values[3, i]
+        values[0, i] *= values[3, i]
 
 
 @helper
 def find_entries(blocks: Blocks, places: Array, k: int, block: int) -> tuple[int, int]:
-    """List a block's entries. Return where it starts in the stage, and its size."""
+    """List a block's places and entries. Return where it starts in the stage, and its size."""
     start, height = blocks.starts[block], blocks.starts[block + 1] - blocks.starts[block]
     for r in range(height):
-        first = places[index(blocks.rows[index(start + r)])] * k
+        blocks.places[r] = place = places[index(blocks.rows[index(start + r)])]
         for c in range(k):
-            blocks.entries[index(r * k + c)] = first + c
+            blocks.entries[index(r * k + c)] = place * k + c
     return start * k, height * k
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from ...arrays import Array
 from ..jit import borrowed, kernel, routine
-from .columns import pass_cost, times
+from .columns import is_dense, pass_cost, times
 from .descent import descend
 from .gap import duality_gap, penalty_value
+from .image import find_diagonal, round_curvature
 from .losses import evaluate
-from .model import find_diagonal, find_gradient, freeze, hessian_rows, mirror, project
+from .model import find_gradient, freeze, hessian_rows, mirror, project
 from .multipliers import augment, extrapolate_multipliers, set_aside, settle
-from .newton import truncate
+from .newton import make_exact, truncate
 from .penalties import admit
 from .space import (
     ANSWERS,
@@ -84,10 +85,12 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
                 return DUAL_STEP
             if not _choose_method(columns, table, space.order, state, space.hessian, space.factor):
                 return NO_ROOM
-            if not state.built:
+            if not state.built and not (state.is_quadratic and state.diagonals):
                 freeze(coupling, samples, space.frozen, state)
             if not state.is_explicit:
-                find_diagonal(columns, coupling, table, space.frozen, state, state.diagonals)
+                if not state.bend_unit:
+                    round_curvature(coupling, space.frozen, space.implicit, state)
+                find_diagonal(columns, coupling, table, space.implicit, state, state.diagonals)
                 state.diagonals = state.known if state.is_quadratic else 0
             elif state.built < state.known:
                 start, stop = state.built, min(state.known, state.built + state.rows_at_once)
@@ -147,6 +150,8 @@ def _extrapolate(table: Array, state: Any, reports: Array) -> None:
         for e in range(size if share else 0):
             table[BASE, e] += share * table[row, e]
             table[GRADIENT, e] += share * table[row + 1, e]
+    for e in range(state.free * state.outputs):
+        table[BASE, e], table[GRADIENT, e] = table[BASE, e] + table[GRADIENT, e], 0.0
     state.objective, state.least_gap, state.digit, state.is_guess = reports[nearest].loss, np.inf, np.inf, True
     state.excess, state.gauge = 1.0, 1.0
     state.steps = state.idle = state.slow = state.failures = 0
@@ -172,9 +177,9 @@ def _choose_method(columns: Any, table: Array, order: Array, state: Any, hessian
         rows += size > before and place >= state.free
     share = (size - state.free * k + k) / (rows * k + k)  # of a live row's entries, which are all that move
     size = max(size, state.wanted * (k if table[JOINT, known * k - 1] else 1))  # with what is about to join the face
-    implicit = k * (2 * reading + 10 * known + n)
+    implicit = k * ((1.2 if is_dense(columns) else 2) * reading + 10 * known + n)
     explicit = k * known * (0.1 * width * known * max(share, 0.2) + 15)
-    state.row_cost = width**2 * (0.5 * n + reading * state.product_share / 2)
+    state.row_cost = width**2 * (0.5 * n + reading * state.product_share / (2 if state.is_exact else 4))
     if state.has_sparse_gram:  # a few passes, and a product for each pair of a sample's entries
         state.row_cost = reading * (6 + 2 * reading / n) / max(known, 1) + known
     state.rows_at_once = 1 + int(state.step_work / state.row_cost)
@@ -197,7 +202,8 @@ def _choose_method(columns: Any, table: Array, order: Array, state: Any, hessian
         _forget(table, order, state, known)
     elif not state.has_factor:
         truncate(table, order, state, 0)
-    state.sweep_cost, state.image_size = (explicit, k * known) if state.is_explicit else (implicit, (k + 1) * n)
+    state.sweep_cost = explicit if state.is_explicit else implicit
+    state.explicit_size, state.implicit_size = (k * known, 0) if state.is_explicit else (0, state.implicit_room)
     # Sweeps stop where their count would change one of these choices.
     dearer = max(newton, factoring if state.is_explicit else known * state.row_cost) / state.sweep_cost
     state.most_rounds = 20 if state.has_factor else int(min(max(2 * dearer, 2 * state.sweeps, 8), 300))
@@ -269,6 +275,8 @@ def _judge(table: Array, samples: Array, state: Any, reports: Array, thetas: Arr
     target = state.tol * abs(state.objective - state.augmented) + state.atol
     state.idle = 0 if state.has_fallen or gap < 0.9 * state.least_gap else state.idle + 1
     state.least_gap, state.slow = min(state.least_gap, gap), state.slow + 1
+    if state.built and (state.idle or state.slow > 5):
+        make_exact(state)
     if gap < 0.1 * state.digit:
         state.digit, state.slow = gap, 0
     if (gap + state.rounding <= target and (state.steps or state.trusts_start)) or (state.is_rough and state.steps):
@@ -295,5 +303,7 @@ def _judge(table: Array, samples: Array, state: Any, reports: Array, thetas: Arr
         report.rounding, report.shrink, row = state.rounding, state.shrink, ANSWERS + 2 * state.point
         for e in range(state.held * state.outputs):
             table[row, e], table[row + 1, e] = table[POINT, e], table[GRADIENT, e]
+        for e in range(state.free * state.outputs):
+            table[row + 1, e] = table[BASE, e] - table[POINT, e]
         for i in range(thetas.shape[1]):
             thetas[state.point - HISTORY, i] = samples[THETA, i]

@@ -10,90 +10,12 @@ import numpy as np
 from ...arrays import Array
 from ..blas import solve_positive
 from ..blocks import index
-from ..jit import helper, routine
-from .columns import rounded, span, sparse_gram, stored, times, transposed_times, unit
-from .losses import centre, follows_moves, hold, is_coupled
-from .space import BASE, CURVATURE, DIAGONAL, GRADIENT, POINT, PREDICTION, SIZE, THETA, TRIAL, WORK, Space
+from ..jit import routine
+from .columns import rough_products, span, sparse_gram, stored, times, transposed_times
+from .losses import centre, hold, is_coupled
+from .space import BASE, CURVATURE, DIAGONAL, GRADIENT, POINT, PREDICTION, SIZE, THETA, WORK, Space
 
 _EPS = float(np.finfo(float).eps)
-
-
-@helper
-def clear(image: Array, state: Any) -> None:
-    for i in range(state.image_size):
-        image[i] = 0.0
-
-
-@helper
-def slope_change(columns: Any, coupling: Any, frozen: Array, image: Array, state: Any, place: int, c: int) -> float:
-    """Of one entry's gradient, since BASE."""
-    if state.is_explicit:
-        return image[index(c * state.known + place)]
-    (at, count), own, means = span(columns, place), index(c * state.samples), index(state.outputs * state.samples)
-    total = 0.0
-    for number in range(count):
-        i, value = rounded(columns, at, number)
-        total += value * frozen[0, own + i] * (image[own + i] - (image[means + i] if is_coupled(coupling) else 0.0))
-    return total * unit(columns, place)
-
-
-@helper
-def shift_explicit(hessian: Array, image: Array, state: Any, place: int, c: int, move: float) -> None:
-    width, known = state.width, state.known
-    for other in range(width):
-        row, at = ((place * width + c) * width + other, other * known) if width > 1 else (place, c * known)
-        for i in range(known):
-            image[index(at + i)] += move * hessian[index(row), i]
-
-
-@helper
-def shift(
-    columns: Any,
-    coupling: Any,
-    frozen: Array,
-    hessian: Array,
-    image: Array,
-    state: Any,
-    place: int,
-    c: int,
-    move: float,
-) -> None:
-    """Bring the image up to date with a move of one entry."""
-    if state.is_explicit:
-        shift_explicit(hessian, image, state, place, c, move)
-    else:
-        (at, count), own, means = span(columns, place), index(c * state.samples), index(state.outputs * state.samples)
-        move *= unit(columns, place)
-        for number in range(count):
-            i, value = rounded(columns, at, number)
-            image[own + i] += move * value
-            if follows_moves(coupling):
-                image[means + i] += move * value * frozen[1, own + i]
-
-
-@routine
-def model_value(coupling: Any, table: Array, frozen: Array, image: Array, state: Any) -> float:
-    """At TRIAL, less that at BASE."""
-    n, k, known, total = state.samples, state.outputs, state.known, 0.0
-    if not (state.is_explicit or follows_moves(coupling)):
-        centre(coupling, frozen, 0, image, n, k)
-    for e in range(known * k):
-        total += (table[TRIAL, e] - table[BASE, e]) * table[GRADIENT, e]
-    for c in range(k):
-        if state.is_explicit:
-            for place in range(known):
-                e = index(place * k + c)
-                total += (table[TRIAL, e] - table[BASE, e]) * image[index(c * known + place)] / 2
-        else:
-            for i in range(n):
-                u = image[index(c * n + i)]
-                total += (
-                    frozen[0, index(c * n + i)]
-                    * u
-                    * (u - (image[index(k * n + i)] if is_coupled(coupling) else 0.0))
-                    / 2
-                )
-    return total
 
 
 @routine
@@ -103,6 +25,7 @@ def freeze(coupling: Any, samples: Array, frozen: Array, state: Any) -> None:
         0.0 if state.is_quadratic or is_coupled(coupling) else state.damping * state.steepness / (state.size + 1e-300)
     )
     hold(coupling)
+    state.bend_unit = 0.0
     for i in range(frozen.shape[1]):
         frozen[0, i] = max(samples[CURVATURE, i], level * abs(samples[THETA, i]))
         if is_coupled(coupling):
@@ -110,27 +33,14 @@ def freeze(coupling: Any, samples: Array, frozen: Array, state: Any) -> None:
 
 
 @routine
-def find_diagonal(columns: Any, coupling: Any, table: Array, frozen: Array, state: Any, start: int) -> None:
-    """Of the implicit model, for the known places from `start`."""
-    k = state.outputs
-    for place in range(start, state.known):
-        (at, count), total = span(columns, place), 0.0
-        for c in range(k):
-            if c < state.width:
-                total, own = 1e-200, index(c * state.samples)
-                for number in range(count):
-                    i, value = stored(columns, at, number)
-                    rest = max(1 - frozen[1, own + i], 1e-9) if follows_moves(coupling) else 1.0
-                    total += value * value * frozen[0, own + i] * rest
-            table[DIAGONAL, place * k + c] = total
-
-
-@routine
 def hessian_rows(
     columns: Any, coupling: Any, curvature: Array, at: int, image: Array, panel: Array, state: Any, out: Array,
     start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Write the rows of the places from `start` to `stop`, as far as the column `stop`."""
+    """Write the rows of the places from `start` to `stop`, as far as the column `stop`.
+
+    Those of the free rows alone serve the proof, and are always exact.
+    """
     n, width, filled, top = state.samples, state.width, 0, start * state.width**2
     is_plain = width == 1 and stop > state.free and not is_coupled(coupling)
     if is_plain and sparse_gram(columns, curvature, at, start, stop, out):
@@ -150,7 +60,10 @@ def hessian_rows(
                 panel[index(filled + c), i] = curvature[index(at), index(c * n + i)] * (image[index(c * n + i)] - mean)
         filled += width
         if filled + width > len(panel) or e == stop * width - 1:
-            transposed_times(columns, max(place + 1, state.free), panel, 0, filled, out, top)
+            if state.is_exact or stop == state.free:
+                transposed_times(columns, max(place + 1, state.free), panel, 0, filled, out, top)
+            else:
+                rough_products(columns, max(place + 1, state.free), panel, filled, out, top)
             filled, top = 0, top + filled
 
 

@@ -11,8 +11,10 @@ from ...arrays import Array
 from ..blas import LOWER_HALF, PLAIN, RIGHT, TRANSPOSED, fortran
 from ..blocks import index
 from ..jit import helper, routine
-from .model import shift_explicit
+from .image import shift_explicit
 from .space import DIAGONAL, GRADIENT, L1, LOWER, MEMBER, MOVE, RIDGE, TRIAL, UPPER, WORK
+
+_LEAST_ROUGH_PIVOT = 1e-4  # of its diagonal entry; below it a Hessian in single precision has too few digits
 
 
 @helper
@@ -112,6 +114,13 @@ def gather_face(table: Array, hessian: Array, factor: Array, order: Array, state
     return start
 
 
+@helper
+def make_exact(state: Any) -> None:
+    """Have the next step find the Hessian again, in double precision."""
+    if not state.is_exact:
+        state.is_exact, state.hessian_waste, state.has_factor = True, np.inf, False
+
+
 @routine
 def extend_factor(table: Array, factor: Array, order: Array, state: Any, start: int) -> bool:
     """Factor the columns from `start`. Return whether they leave the matrix positive definite."""
@@ -121,8 +130,14 @@ def extend_factor(table: Array, factor: Array, order: Array, state: Any, start: 
     if start and count:
         fortran("dtrsm", (RIGHT, LOWER_HALF, TRANSPOSED, PLAIN, count, start, 1.0, (factor, 0), stride, across, stride))
         fortran("dsyrk", (LOWER_HALF, PLAIN, count, start, -1.0, across, stride, 1.0, corner, stride))
-    if count and fortran("dpotrf", (LOWER_HALF, count, corner, stride)):
+    has_failed = count > 0 and fortran("dpotrf", (LOWER_HALF, count, corner, stride)) != 0
+    for row in range(start, 0 if state.is_exact else state.members):
+        has_failed |= factor[row, row] ** 2 < _LEAST_ROUGH_PIVOT * table[DIAGONAL, order[1, row]]
+    if has_failed:
         truncate(table, order, state, 0)
+        if not state.is_exact:
+            make_exact(state)
+            return False
         state.jitter *= 1.0 if start else 100.0
         state.has_factor = state.jitter < 1e-2
         return False

@@ -42,6 +42,11 @@ def newton_step(self: Any, coupling: Any, space: Space, state: Any, value: float
 
 
 @dispatched
+def radius(self: Any, block: int) -> Any:
+    """Of a Euclidean ball within the block's dual ball; 0 if none is known."""
+
+
+@dispatched
 def is_entrywise(self: Any) -> Any:
     """Whether each entry is a block."""
 

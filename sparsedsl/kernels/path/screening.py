@@ -13,7 +13,7 @@ from ...arrays import Array
 from ..blocks import block_prox, index
 from ..jit import borrowed, kernel
 from .grouped import block_gauge
-from .penalties import shrunk
+from .penalties import radius, shrunk
 
 
 class Entries(NamedTuple):
@@ -49,12 +49,29 @@ def screen_blocks(
     """A gauge of inf is not looked for."""
     blocks = borrowed(blocks)
     (l1, lower, upper), values, starts, rows = entries, blocks.values, blocks.starts, blocks.rows
-    k = len(l1) // len(scores)
+    k, lengths = len(l1) // len(scores), np.empty(len(gauges))
     for block in range(len(starts) - 1):
         start, height, is_outside = starts[block], starts[block + 1] - starts[block], False
         for r in range(height):
             is_outside |= not is_held[index(rows[index(start + r)])]
-        for point in range(len(gauges) if is_outside else 0):
+        points, inside = len(gauges) if is_outside else 0, radius(blocks, block)
+        for point in range(points):
+            lengths[point] = 0.0 if inside else np.inf
+        for r in range(height if inside else 0):  # most blocks pass this test, which is vectorised
+            row = index(rows[index(start + r)])
+            for point in range(points if k == 1 else 0):
+                lengths[point] += shrunk(gradients[row, point], levels[0, point] * l1[row]) ** 2
+            for point in range(points if k > 1 else 0):
+                total = 0.0
+                for c in range(k):
+                    total += (
+                        shrunk(gradients[row, index(point * k + c)], levels[0, point] * l1[row * index(k) + index(c)])
+                        ** 2
+                    )
+                lengths[point] += total
+        for point in range(points):
+            if lengths[point] < (1 - 1e-12) * (inside * levels[1, point]) ** 2:
+                continue
             for r in range(height):
                 row = rows[index(start + r)]
                 for c in range(k):

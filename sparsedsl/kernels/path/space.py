@@ -28,7 +28,7 @@ from ...arrays import Array
     MEMBER,  # 1 + the entry's position in the Cholesky factor, or 0
     WORK,
     MOVE,
-    ANSWERS,  # from here on, each point's x and then its gradient
+    ANSWERS,  # from here on, each point's x and its gradient; in a free row, the move after which that gradient holds
 ) = range(17)
 
 # The rows of `Space.samples`, each with a value an output and sample, one output after another.
@@ -51,13 +51,14 @@ def _record(integers: str, reals: str, flags: str = "") -> np.dtype:
 
 STATE = _record(
     "samples outputs width free known held built diagonals members point end left phase steps idle slow failures "
-    "most_rounds rows_at_once image_size listed factor_need seed patience horizon wanted local constraints",
+    "most_rounds rows_at_once explicit_size implicit_size implicit_room stride listed factor_need seed patience "
+    "horizon wanted local constraints",
     "l1 groups ridge tol atol objective loss squares linear room size offset_size steepness moved_cost penalty gap "
     "least_gap digit rounding shrink damping caution jitter least_jitter reduction first_reduction nearly work "
     "pause_at step_work step_cost dual_cost sweeps sweep_cost row_cost product_share hessian_waste factor_waste "
-    "most_entries gauge excess augmented violation feasibility",
-    "has_sparse_gram "
-    "is_quadratic is_rough is_proven has_newton trusts_start is_explicit has_factor is_factor_old is_guess has_fallen",
+    "most_entries gauge excess augmented violation feasibility per_move slope_unit bend_unit model_rounding",
+    "is_quadratic is_rough is_proven has_newton trusts_start is_explicit has_factor is_factor_old is_guess has_fallen "
+    "has_sparse_gram is_exact",
 )
 """
 width:        the outputs that one Hessian spans: 1 where they share it.
@@ -69,6 +70,8 @@ gauge:        the dual norm of the gradient, or 1 if that is more.
 excess:       during continuation, the factor by which l1 and groups exceed the point's own; else 1.
 constraints:  how many samples, the last ones, are those of `multipliers.py`. `augmented` is their part of the loss.
 feasibility:  the violation that is allowed.
+is_exact:     whether the Hessian is found in double precision. It is from the first sign that single is too coarse.
+per_move:     scales the implicit model's predictions. Its curvature is in `bend_unit`, which is 0 until it is rounded.
 squares, linear, room, size: see `losses.py`.
 work:         a count of effort, in units of about a nanosecond. Choices of method rest on it, and never on a clock.
 step_cost:    the usual work of the loop's own steps. Past `dual_cost`, it asks for steps on the dual.
@@ -88,7 +91,8 @@ class Space(NamedTuple):
     places: Array  # and the reverse
     samples: Array
     frozen: Array  # the curvature that the model has
-    image: Array  # of TRIAL - BASE: the change of the predictions, or with an explicit Hessian of the gradient
+    image: Array  # see `image.py`
+    implicit: Array
     panel: Array  # vectors over the samples, whose products with the columns are wanted
     by_output: Array  # such products
     small: Array  # room for small systems
@@ -96,4 +100,5 @@ class Space(NamedTuple):
     factor: Array  # upper, by rows
     order: Array  # the blocks to sweep, and the factor's entries
     memory: Array  # the last sweeps' results, steps and images
+    implicit_memory: Array
     limits: Array  # of the constraints

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...form.form import Form
-from ...kernels import blas
+from ...kernels import blas, lanes
 from ...kernels.path import space as at
 from ...kernels.path.grouped import Blocks
 from ...kernels.path.loop import follow, follow_compiled
@@ -68,6 +68,9 @@ class Follower:
             "offset_size": 0.0 if form.offset is None else np.abs(form.offset).max(),
             "most_entries": tuning.MOST_HESSIAN_ENTRIES,
             "has_sparse_gram": design.is_sparse and is_plain,
+            "is_exact": design.is_sparse,
+            "implicit_room": (k + (not isinstance(loss.coupling, Diagonal))) * lanes.padded(int(state["samples"])),
+            "stride": lanes.padded(int(state["samples"])),
             "product_share": 1.0 if design.is_sparse else tuning.MATRIX_PRODUCT_SHARE,
             "step_work": tuning.STEP_WORK,
             "nearly": tuning.NEARLY_KNOWN,

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from ...arrays import Array, for_kernel
 from ...form.form import Form
+from ...kernels.lanes import aligned, padded
 from ...kernels.path import space as at
 from ...kernels.path.columns import Dense, Sparse, load_columns
 from ...kernels.path.space import Space
@@ -22,15 +23,21 @@ _PANEL = 1 << 18  # entries of the vectors whose products with the columns are f
 class DenseStore:
     """Each column ends with its entries in the `constraints`, which are not centred."""
 
-    def __init__(self, design: Design, weights: Array, constraints: Array) -> None:
+    def __init__(self, design: Design, weights: Array, constraints: Array, vectors: int) -> None:
         self.design, self.weights, self.first, self.constraints = design, weights, int(np.argmax(weights)), constraints
         n = design.shape[0] + len(constraints)
-        self.arrays: list[Array] = [np.empty((0, n)), np.empty((0, n), np.float32), np.empty((0, 1))]
+        self.arrays: list[Array] = [np.empty((0, n)), np.empty((0, padded(n)), np.float32), np.empty((0, 1))]
+        self.scratch = aligned(vectors * padded(n)), np.empty(vectors)
 
     def reserve(self, room: int, count: int) -> None:
         for number, old in enumerate(self.arrays):
-            self.arrays[number] = np.empty((room, old.shape[1]), old.dtype)
+            size = room * old.shape[1]
+            self.arrays[number] = (aligned(size) if old.dtype == np.float32 else np.empty(size)).reshape(room, -1)
             self.arrays[number][:count] = old[:count]
+        values, singles, units = self.arrays
+        self.kind = Dense(
+            values.ravel(), singles.ravel(), units.ravel(), values.shape[1], singles.shape[1], *self.scratch
+        )
 
     def move(self, sources: Array, holes: Array, count: int) -> None:
         for array in self.arrays:
@@ -51,20 +58,15 @@ class DenseStore:
         if len(self.constraints):
             values, singles, units = (array[count : count + len(rows)] for array in self.arrays)
             values[:, len(self.weights) :] = own = self.constraints[:, rows].T
-            singles[:, len(self.weights) :] = np.clip(own / units, -1e30, 1e30)
+            singles[:, len(self.weights) : values.shape[1]] = np.clip(own / units, -1e30, 1e30)
             found[1] += np.abs(own).max(axis=1) / len(self.weights)
         return found
-
-    @property
-    def kind(self) -> Dense:
-        values, singles, units = self.arrays
-        return Dense(values.ravel(), singles.ravel(), units.ravel(), values.shape[1])
 
 
 class SparseStore:
     """The entries of dropped columns stay until they outnumber the others."""
 
-    def __init__(self, design: Design, weights: Array, constraints: Array) -> None:
+    def __init__(self, design: Design, weights: Array, constraints: Array, vectors: int) -> None:
         self.design, self.weights = design, weights
         self.constraints = sp.csc_array(constraints) if len(constraints) else None
         self.spans, self.rows, self.values = np.empty((0, 2), np.int64), np.empty(0, np.uint32), np.empty(0)
@@ -129,10 +131,11 @@ class Held:
     def __init__(self, form: Form, weights: Array, state: Any, points: int, constraints: Array, limits: Array) -> None:
         self.form, self.state, n, k = form, state, int(state["samples"]), form.shape[1]
         centres = form.intercept is not None or (form.loss.ignores_shifts and not form.design.is_sparse)
-        self.store = (SparseStore if form.design.is_sparse else DenseStore)(form.design, weights * centres, constraints)
+        width, none, store = int(state["width"]), np.empty((0, 0)), SparseStore if form.design.is_sparse else DenseStore
+        vectors = max(k, min(_PANEL // n, 128 * width, max(form.design.most_held // 8, 16) * width))
+        self.store = store(form.design, weights * centres, constraints, vectors)
         self.entries, self.rows, self.means = entry_table(form.penalty), np.zeros(0, np.int64), np.zeros(form.shape[0])
         self.is_held = np.zeros(form.shape[0], bool)
-        width, none = int(state["width"]), np.empty((0, 0))
         state["local"], largest = at.ANSWERS + 2 * (at.HISTORY + points), int(form.penalty.heights.max()) * k
         local = largest if width == k and not form.penalty.is_entrywise and 1 < largest <= tuning.SHORT_BLOCK else 0
         self.space = Space(
@@ -142,13 +145,15 @@ class Held:
             samples=np.zeros((at.CURVATURE + 2, k * n)),
             frozen=np.zeros((2, k * n)),
             image=np.empty(0),
-            panel=np.empty((max(k, min(_PANEL // n, 128 * width, max(form.design.most_held // 8, 16) * width)), n)),
+            implicit=aligned((2 * k + 1 + width) * padded(n)),
+            panel=np.empty((vectors, n)),
             by_output=none,
             small=np.empty(2 * at.MEMORY * (at.MEMORY + 1) + state["free"] * k * (1 + state["free"] * width)),
             hessian=none,
             factor=none,
             order=np.empty((4, 0), np.int64),
             memory=none,
+            implicit_memory=np.empty((at.MEMORY, state["implicit_room"]), np.float32),
             limits=limits,
         )
 
@@ -190,13 +195,12 @@ class Held:
             space.table[:, : held * k],
             space.order[1, : state["members"]],
         )
-        image = max((k + 1) * n, k * room)
         self.space = space._replace(
             table=table,
-            image=np.zeros(image),
+            image=np.empty(max((k + 1) * n, k * room)),
             by_output=np.empty((max(k, state["free"] * state["width"] ** 2), room)),
             order=order,
-            memory=np.empty((at.MEMORY, 2 * room * k + image)),
+            memory=np.empty((at.MEMORY, 3 * room * k)),
         )
 
     def make_room(self) -> None:

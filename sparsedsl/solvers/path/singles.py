@@ -18,9 +18,10 @@ class Columns:
     def __init__(self, held: Held) -> None:
         assert isinstance(held.store, DenseStore)
         (values, singles, units), free, known = held.store.arrays, held.state["free"], held.state["known"]
-        roots = np.sqrt(held.space.samples[at.CURVATURE, : values.shape[1], None])
+        n, roots, plain = values.shape[1], np.zeros((singles.shape[1], 1)), np.zeros((singles.shape[1], free))
+        roots[:n, 0], plain[:n] = np.sqrt(held.space.samples[at.CURVATURE, :n]), values[:free].T
         self.values, self.sizes = singles[free:known], units[free:known, 0] * roots.max()
-        self.shares, self.free = roots / roots.max(), values[:free].T * roots
+        self.shares, self.free = roots / roots.max(), plain * roots
         self.fitter = np.linalg.pinv(self.free.T @ self.free, hermitian=True) @ self.free.T
 
     def _projected(self, vectors: Array) -> Array:

@@ -63,10 +63,11 @@ def penalty_kind(penalty: Regulariser) -> Any:
         (blocks.starts, blocks.rows) if isinstance(blocks, Grouped) else (np.arange(count + 1), np.arange(count))
     )
     size = int(penalty.heights.max()) * k
+    lists = np.empty(size, np.uint64), np.empty(size, np.int64)
     if len(stages) == 1 and isinstance(stages[0], Euclidean):
         groups = int((stages[0].spans[:, 1] - stages[0].spans[:, 0]).max())
-        return EuclideanBlocks(stages[0], starts, rows, np.empty(size, np.uint64), np.empty((4, max(size, groups + 1))))
-    return Blocks(reduce(Then, stages), starts, rows, np.empty(size, np.uint64), np.empty((4, size)))
+        return EuclideanBlocks(stages[0], starts, rows, *lists, np.empty((4, max(size, groups + 1))))
+    return Blocks(reduce(Then, stages), starts, rows, *lists, np.empty((4, size)))
 
 
 def entry_table(penalty: Regulariser) -> Array:
