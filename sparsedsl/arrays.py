@@ -35,4 +35,5 @@ def read_only(array: Array) -> Array:
 
 def for_kernel(array: Array) -> Array:
     """Writable float64 in C order, copied only if need be. Any other type would compile a kernel again."""
-    return np.require(array, float, ["C", "W"])
+    array = np.asarray(array, float, "C")
+    return array if array.flags.writeable else array.copy()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -233,4 +234,4 @@ def stacked_bounds(constraints: Sequence[Coupling]) -> tuple[Array, Array]:
 
 def by_coupling(couplings: Sequence[Coupling], values: Array) -> list[Array]:
     """One value for each of their rows, as a column for each."""
-    return np.split(values[:, None], offsets([len(own.offset) for own in couplings])[1:])[:-1]
+    return [values[start:stop, None] for start, stop in pairwise(offsets([len(own.offset) for own in couplings]))]

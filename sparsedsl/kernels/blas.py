@@ -15,7 +15,7 @@ from ..arrays import Array
 from .jit import helper
 
 PLAIN, TRANSPOSED, LOWER_HALF, RIGHT = (np.uint8(ord(letter)) for letter in "NTLR")
-_ROUTINES = {"blas": ("dgemm", "dgemv", "dsyrk", "dtrsm", "dtrsv"), "lapack": ("dposv", "dpotrf")}
+_ROUTINES = {"blas": ("dgemm", "dgemv", "dsymv", "dsyrk", "dtrsm", "dtrsv"), "lapack": ("dposv", "dpotrf")}
 
 
 @functools.cache

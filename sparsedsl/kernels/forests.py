@@ -7,6 +7,22 @@ from .jit import helper, kernel
 
 
 @kernel
+def parents_first(starts: Array, children: Array, waiting: Array, order: Array) -> int:
+    """Put a DAG's nodes in order, given their counts of parents. Return how many lie below no cycle."""
+    count = done = 0
+    for node in range(len(waiting)):
+        if not waiting[node]:
+            order[count], count = node, count + 1
+    while done < count:
+        for edge in range(starts[order[done]], starts[order[done] + 1]):
+            waiting[children[edge]] -= 1
+            if not waiting[children[edge]]:
+                order[count], count = children[edge], count + 1
+        done += 1
+    return count
+
+
+@kernel
 def add_upwards(parent: Array, values: Array) -> None:
     """Make each row of `values` the sum over its node's subtree."""
     for node in range(len(parent)):

@@ -24,7 +24,7 @@ def padded(count: int) -> int:
 def aligned(count: int) -> Array:
     """Zeros in single precision, which start at a cache line."""
     room = np.zeros(count + LANES, np.float32)
-    return room[-room.ctypes.data % (4 * LANES) // 4 :][:count]
+    return room[-room.__array_interface__["data"][0] % (4 * LANES) // 4 :][:count]
 
 
 class Lanes(numba.types.Type):

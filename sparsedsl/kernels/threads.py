@@ -112,9 +112,14 @@ def _set_blas(settings: dict[Any, int]) -> None:
     if not settings:
         return
     # threadpoolctl ignores all threads but the first that set OpenBLAS, until that one leaves a `with` block.
-    with _blas().select(filepath=[]).limit():
+    with _no_libraries().limit():
         for library, threads in settings.items():
             library.set_num_threads(threads)
+
+
+@functools.cache
+def _no_libraries() -> Any:
+    return _blas().select(filepath=[])
 
 
 def _blas() -> Any:

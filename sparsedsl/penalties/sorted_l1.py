@@ -17,10 +17,44 @@ from ..structure.weights import checked_numbers
 from .separable import GroupPenalty
 
 
+def _largest_first(sizes: Array, floor: float) -> Array:
+    """The positions of the sizes above the floor. Sorting is most of a solve, and comparisons make it slow.
+
+    Positive floats rank as their bits do. So this sorts by one byte of those after another, from the least.
+    """
+    order, spare, bits = np.empty(len(sizes), np.int64), np.empty(len(sizes), np.int64), sizes.view(np.int64)
+    count, top, bottom = 0, 0, np.iinfo(np.int64).max
+    for i in range(len(sizes)):
+        order[count] = i
+        count += not sizes[i] <= floor
+    for place in range(count):
+        top, bottom = max(top, bits[order[place]]), min(bottom, bits[order[place]])
+    digits, starts = 0, np.empty(257, np.int64)
+    while count and (top - bottom) >> digits:
+        digits += 1
+    for shift in range(digits if count < 24 else max(digits - 16, 0) if count < 600 else 0, digits, 8):
+        starts[:] = 0
+        for place in range(count):
+            starts[((top - bits[order[place]]) >> shift & 255) + 1] += 1
+        for byte in range(256):
+            starts[byte + 1] += starts[byte]
+        for place in range(count):
+            byte = (top - bits[order[place]]) >> shift & 255
+            spare[starts[byte]] = order[place]
+            starts[byte] += 1
+        order, spare = spare, order
+    for place in range(1, count):  # a short list skips the last bytes, and is finished by insertion
+        own = order[place]
+        while place and sizes[order[place - 1]] < sizes[own]:
+            order[place], place = order[place - 1], place - 1
+        order[place] = own
+    return order[:count]
+
+
 class SortedL1(GroupPenalty):
     """The sum of weights * the magnitudes of all entries, largest first: SLOPE. The weights must not increase."""
 
-    is_norm = ignores_zeros = True
+    is_norm = ignores_zeros = precompile = True
     notation = "sum_j d_j |<x>|_(j)", r"\sum_j d_j \left|<x>\right|_{(j)}"
 
     def __init__(self, weights: Any, x: Expression | None = None) -> None:
@@ -47,7 +81,7 @@ class SortedL1(GroupPenalty):
     @staticmethod
     def group_value(x: Array, _weights: Array) -> float:
         sizes, total = np.abs(x), 0.0
-        for rank, i in enumerate(np.argsort(-sizes)):
+        for rank, i in enumerate(_largest_first(sizes, 0.0)):
             total += _weights[rank] * sizes[i]
         return total
 
@@ -55,8 +89,7 @@ class SortedL1(GroupPenalty):
     def group_prox(v: Array, step: float, _weights: Array) -> Array:
         """Pool the adjacent violators among the sorted magnitudes less their weights (Bogdan et al. 2015)."""
         sizes, out = np.abs(v), np.zeros(len(v))
-        large = np.flatnonzero(sizes > step * _weights[len(v) - 1])  # not even the least weight spares the others
-        order = large[np.argsort(-sizes[large])]
+        order = _largest_first(sizes, step * _weights[len(v) - 1])  # not even the least weight spares the others
         sums, starts, pools = np.empty(len(order)), np.zeros(len(order) + 1, np.int64), 0
         for rank in range(len(order)):
             total, start = sizes[order[rank]] - step * _weights[rank], rank

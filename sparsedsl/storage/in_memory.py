@@ -1,5 +1,6 @@
 """Designs held as NumPy arrays, scipy.sparse arrays or linear operators."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -147,9 +148,11 @@ class SparseDesign(Design):
         threads, p = thread_count(passes * self.entries), self.shape[1]
         if threads == 1:
             return [(0, p)]
-        cost = self.array.indptr + 12 * np.arange(p + 1)  # a column's loop costs about twelve entries
-        inner_ends = np.searchsorted(cost, cost[-1] * np.arange(1, threads) / threads)
-        return list(pairwise([0, *inner_ends.tolist(), p]))
+
+        def cost(stop: int) -> int:
+            return int(self.array.indptr[stop]) + 12 * stop  # a column's loop costs about twelve entries
+
+        return list(pairwise([0, *(bisect(range(p), cost(p) * i / threads, key=cost) for i in range(1, threads)), p]))
 
 
 class OperatorDesign(Design):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import networkx as nx
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..arrays import Array, offsets
 from ..errors import ModelError, plain
+from ..kernels.forests import parents_first
 from ..storage.reading import as_plain
 from .built import recorded
 from .index_sets import IndexSets, check_listing
@@ -29,35 +31,29 @@ class Hierarchy:
             raise ModelError("The graph has no nodes, so it defines no groups.")
         self.nodes: list[Any] = list(graph)
         self.size, self.variable_names = recorded(graph)
-        number = {node: place for place, node in enumerate(self.nodes)}
+        number = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
         successors = dict(graph.adjacency())
-        children = [successors[node] for node in self.nodes]
-        self.starts = offsets(list(map(len, children)))
+        children = list(map(successors.__getitem__, self.nodes))
+        self.starts = offsets(np.fromiter(map(len, children), np.int64, len(children)))
         self.children = np.fromiter(map(number.__getitem__, chain.from_iterable(children)), np.int64)
         self.is_leaf = np.diff(self.starts) == 0
         self.parent_counts = np.bincount(self.children, minlength=len(self.nodes))
         self.order = self._children_first(graph)
         self.keys = np.array(self.nodes) if set(map(type, self.nodes)) <= {int, np.int64} else self.nodes
-        attributes = [data for _, data in graph.nodes(data=True)]
-        used = set().union(*attributes)
+        attributes = list(map(itemgetter(1), graph.nodes(data=True)))
+        used = set().union(*filter(None, attributes))
         self.weights = [data.get("weight", 1.0) for data in attributes] if "weight" in used else None
         self.members = self._read_members(attributes) if "members" in used else None
 
     def _children_first(self, graph: Any) -> Array:
-        waiting, starts, children = self.parent_counts.tolist(), self.starts.tolist(), self.children.tolist()
-        order = np.flatnonzero(self.parent_counts == 0).tolist()
-        for node in order:
-            for child in children[starts[node] : starts[node + 1]]:
-                waiting[child] -= 1
-                if not waiting[child]:
-                    order.append(child)
-        if len(order) < len(self.nodes):
+        order = np.empty(len(self.nodes), np.int64)
+        if parents_first(self.starts, self.children, self.parent_counts.copy(), order) < len(order):
             cycle = [repr(plain(edge[0])) for edge in nx.find_cycle(graph)]
             raise ModelError(
                 f"The graph has a cycle: {' -> '.join([*cycle[:8], '...' if len(cycle) > 8 else cycle[0]])}. "
                 "Edges must run from parent to child only; remove the one that points back."
             )
-        return np.array(order[::-1])
+        return order[::-1].copy()
 
     def _read_members(self, attributes: list[dict[str, Any]]) -> list[tuple[Any, ...]]:
         given = (as_plain(data.get("members", ()), "members") for data in attributes)

@@ -73,7 +73,7 @@ def rough_products(self: Any, count: int, vectors: Array, number: int, out: Arra
 
 
 @dispatched
-def sparse_gram(self: Any, weights: Array, at: int, start: int, stop: int, out: Array) -> Any:
+def sparse_gram(self: Any, weights: Array, at: int, start: int, stop: int, held: int, out: Array) -> Any:
     """Write the rows from `start` to `stop` of the Gram matrix under `weights[at]`, up to its diagonal.
 
     Return False, having done nothing, where products with dense vectors are quicker.
@@ -158,7 +158,7 @@ class Dense(NamedTuple):
             for place in range(count):
                 out[index(top + vector), place] *= sizes[vector] * units[place]
 
-    def sparse_gram(self, weights: Array, at: int, start: int, stop: int, out: Array) -> bool:
+    def sparse_gram(self, weights: Array, at: int, start: int, stop: int, held: int, out: Array) -> bool:
         return False
 
 
@@ -172,6 +172,7 @@ class Sparse(NamedTuple):
     ends: Array  # where the copy's samples start and end,
     places: Array  # its entries' columns,
     copies: Array  # and their values
+    copied: Array  # how many columns it has, if it has room for all that are held. It then lasts, and grows
 
     def span(self, place: int) -> Any:
         return index(self.spans[place, 0]), self.spans[place, 1]
@@ -233,25 +234,30 @@ class Sparse(NamedTuple):
     def rough_products(self, count: int, vectors: Array, number: int, out: Array, top: int) -> None:
         pass  # its Hessians are always exact
 
-    def sparse_gram(self, weights: Array, at: int, start: int, stop: int, out: Array) -> bool:
-        spans, rows, values, n, counts, read, ends, places, copies = self
-        if stop - start < 4:
+    def sparse_gram(self, weights: Array, at: int, start: int, stop: int, held: int, out: Array) -> bool:
+        spans, rows, values, n, counts, read, ends, places, copies, copied = self
+        entries, done = 0, copied[0] if copied[0] <= start else 0
+        copied[0] = done
+        if stop - start < 4 and not done:
             return False
-        for i in range(n):
+        for place in range(held):
+            entries += spans[place, 1]
+        lasts = entries <= len(places) and n <= len(ends) and (done > 0 or start > 0)
+        for i in range(0 if done else n):
             counts[i] = 0
-        for place in range(stop):
+        for place in range(done, held if lasts and not done else stop):
             read[place] = spans[place, 0]
-            for other in range(place + 1 if place >= start else 0):
+            for other in range(place + 1 if start <= place < stop else 0):
                 out[place, other] = 0.0
-            for here in range(spans[place, 0], spans[place, 0] + spans[place, 1]):
+            for here in range(spans[place, 0], spans[place, 0] + (0 if done else spans[place, 1])):
                 counts[rows[index(here)]] += 1
-        last = 0
+        last, copied[0] = 0, stop * lasts
         while last < n:
-            first, total = last, 0
+            first, last, total = last, n if done else last, 0
             while last < min(n, first + len(ends)) and total + counts[last] <= len(places):
                 ends[last - first, 0] = ends[last - first, 1] = total
                 total, last = total + counts[last], last + 1
-            for place in range(stop):
+            for place in range(done, stop):
                 here, end = read[place], spans[place, 0] + spans[place, 1]
                 while here < end and rows[index(here)] < last:
                     i, value = index(rows[index(here)] - first), values[index(here)]

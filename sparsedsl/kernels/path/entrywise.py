@@ -19,7 +19,9 @@ class Entrywise(NamedTuple):
         table, rows, places = space.table, space.rows, space.places
         k, threshold, count = state.outputs, nearly * state.l1, 0
         for place in range(state.held):
-            is_wanted = False
+            at, is_wanted = index(place), False
+            if k == 1 and abs(table[GRADIENT, at]) <= threshold * table[L1, at] and not is_in_use(table, at):
+                continue  # the usual case, without a loop's overhead
             for c in range(k):
                 e = index(place * k + c)
                 is_wanted |= is_in_use(table, e) | (unit_step(table, e, threshold) != 0.0)
@@ -62,7 +64,7 @@ class Entrywise(NamedTuple):
         table, factor, order = space.table, space.factor, space.order
         if extend_factor(table, factor, order, state, gather_face(table, space.hessian, factor, order, state)):
             walk(table, factor, order, space.memory, state)
-            move_towards(table, space.hessian, space.image, state, 1.0)
+            move_towards(table, space.hessian, space.image, space.memory, state, 1.0)
 
     def group_value(self, table: Array, places: Array, state: Any, row: int) -> float:
         return 0.0

@@ -32,7 +32,7 @@ class EuclideanBlocks(Blocks):
         walk(table, factor, order, space.memory, state)
         _stop_at_origin(self, table, places, state)
         for attempt in range(6):  # from the end of the walk, back to its start
-            move_towards(table, hessian, image, state, 0.6 if 0 < attempt < 5 else 1.0)
+            move_towards(table, hessian, image, space.memory, state, 0.6 if 0 < attempt < 5 else 1.0)
             found = model_value(coupling, table, space.frozen, space.implicit, image, state)
             if found + penalty_value(self, table, places, state, TRIAL) <= value:
                 break

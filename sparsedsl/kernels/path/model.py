@@ -43,7 +43,7 @@ def hessian_rows(
     """
     n, width, filled, top = state.samples, state.width, 0, start * state.width**2
     is_plain = width == 1 and stop > state.free and not is_coupled(coupling)
-    if is_plain and sparse_gram(columns, curvature, at, start, stop, out):
+    if is_plain and sparse_gram(columns, curvature, at, start, stop, state.held, out):
         return
     for e in range(start * width, stop * width):
         place, own = e // width, index(e % width * n)

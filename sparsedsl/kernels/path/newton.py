@@ -177,14 +177,22 @@ def walk(table: Array, factor: Array, order: Array, vectors: Array, state: Any) 
 
 
 @routine
-def move_towards(table: Array, hessian: Array, image: Array, state: Any, share: float) -> None:
+def move_towards(table: Array, hessian: Array, image: Array, vectors: Array, state: Any, share: float) -> None:
     """Take TRIAL a share of the way to MOVE, which becomes the point that TRIAL has left."""
-    k = state.outputs
-    for place in range(state.known):
+    k, known = state.outputs, state.known
+    by_half = (
+        state.width == 1 and 2 * state.members > known * k
+    )  # the Hessian's, which is then less than the face's rows
+    for place in range(known):
         for c in range(k):
             e = index(place * k + c)
-            old = table[TRIAL, e]
+            old, change = table[TRIAL, e], 0.0
             if table[MOVE, e] != old:
                 table[TRIAL, e] = table[MOVE, e] if share == 1 else old + share * (table[MOVE, e] - old)
-                shift_explicit(hessian, image, state, place, c, table[TRIAL, e] - old)
-                table[MOVE, e] = old if share == 1 else table[MOVE, e]
+                table[MOVE, e], change = old if share == 1 else table[MOVE, e], table[TRIAL, e] - old
+            vectors[0, index(c * known + place)] = change
+            if change != 0.0 and not by_half:
+                shift_explicit(hessian, image, state, place, c, change)
+    for c in range(k if by_half else 0):
+        moves, changes = (vectors, c * known), (image, c * known)
+        fortran("dsymv", (LOWER_HALF, known, 1.0, (hessian, 0), hessian.shape[1], moves, 1, 1.0, changes, 1))

@@ -31,6 +31,8 @@ def screen_entries(
     l1, lower, upper = entries
     points, k = len(gauges), len(l1) // len(scores)
     for row in range(len(scores)):
+        if points * k == 1 and abs(gradients[row, 0]) <= levels[0, 0] * l1[row]:
+            continue
         for c in range(0 if is_held[row] else k):
             e, violations = index(row * k + c), 0
             for point in range(points if k == 1 else 0):  # the usual case, in a form that is vectorised

@@ -4,6 +4,7 @@ Each row of x in the working set has a *place*, and its entries are `place * out
 nested stretches from 0: the `free` rows, the `known` rows on which steps are taken, and all that are `held`.
 """
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +46,14 @@ OPEN, SOLVED, STALLED, OUT_OF_STEPS = range(4)
 
 
 def _record(integers: str, reals: str, flags: str = "") -> np.dtype:
+    """Python reads its fields as attributes too, as kernels do. Those of `numpy.record` take five times as long."""
     kinds = (integers, np.int64), (reals, np.float64), (flags, np.bool_)
-    return np.dtype((np.record, [(name, kind) for names, kind in kinds for name in names.split()]), align=True)
+    fields = [(name, kind) for names, kind in kinds for name in names.split()]
+    return np.dtype((type("Record", (np.void,), {name: _field(name) for name, _ in fields}), fields), align=True)
+
+
+def _field(name: str) -> property:
+    return property(itemgetter(name), lambda record, value: record.__setitem__(name, value))
 
 
 STATE = _record(

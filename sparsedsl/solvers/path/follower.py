@@ -53,7 +53,9 @@ class Follower:
         state["samples"], state["outputs"], state["width"] = design.shape[0] + extra, k, 1 if is_shared else k
         self.free_rows = free_rows(form, weights, state["width"])
         self.free, redundant, _ = self.free_rows
-        self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(penalty, np.r_[self.free, redundant])
+        self.is_proven = not isinstance(loss, NumPyLoss) and has_known_conjugate(
+            penalty, np.concatenate([self.free, redundant])
+        )
         self.strictness = 1.0 if self.is_proven else tuning.UNPROVEN_STRICTNESS
         is_plain = is_shared and isinstance(loss.coupling, Diagonal)
         settings = {
@@ -86,7 +88,8 @@ class Follower:
         for name, value in settings.items():
             state[name] = value
         self.held = Held(form, weights, state, self.widest, constraints.matrix, limits)
-        self.held.entries[np.ix_(np.array([at.LOWER, at.UPPER, at.ALWAYS]) - at.L1, redundant)] = 0.0
+        for row in (at.LOWER, at.UPPER, at.ALWAYS) if len(redundant) else ():
+            self.held.entries[row - at.L1, redundant] = 0.0
         has_dual = isinstance(loss.coupling, Diagonal) and not extra and may_have_dual_steps(form, state)
         self.dual = DualNewton(self.held) if has_dual else None
         self.reports = np.zeros(HISTORY + self.widest, at.REPORT)
@@ -216,15 +219,17 @@ class Follower:
         held, state, whole = self.held, self.state, self.form.penalty
         penalty = penalty_kind(whole if whole.is_entrywise else whole.on_rows(held.rows))
         # Other kinds would each compile the whole loop again. They share its routines, and Python calls those.
-        is_usual = type(penalty) is not Blocks and not isinstance(self.loss, NumPyLoss)
+        is_wanted = bool(whole.opaque) and all(own.atom.penalty.precompile for own in whole.opaque)
+        is_usual = (type(penalty) is not Blocks or is_wanted) and not isinstance(self.loss, NumPyLoss)
         state["point"], state["end"], state["phase"] = HISTORY, HISTORY + count, at.STARTING
         state["has_newton"], reports = type(penalty) is not Blocks, self.reports
         state["dual_cost"] = self.dual.cost(penalty) if self.dual else np.inf
         held.numbered()
+        columns = held.store.kind
         while True:
             state["pause_at"] = state["work"] + self.stretch.work_between_pauses
             run: Any = follow_compiled if is_usual else follow
-            if (need := run(held.store.kind, self.loss, penalty, held.space, state, reports, thetas)) == at.DONE:
+            if (need := run(columns, self.loss, penalty, held.space, state, reports, thetas)) == at.DONE:
                 break
             if need == at.NO_ROOM:
                 held.make_room()
@@ -283,7 +288,7 @@ def _extrapolating_shares(levels: Array) -> Array:
     shares = np.zeros((len(levels), HISTORY))
     shares[:, 0] = 1.0
     if len(levels) > 2:
-        here, a, b, c = levels[2:], levels[1:-1], levels[:-2], np.r_[np.nan, levels[:-3]]
+        here, a, b, c = levels[2:], levels[1:-1], levels[:-2], np.concatenate([[np.nan], levels[:-3]])
         line = (here - a) / (a - b)
         bend = (here - a) * (here - b) / (a - c)
         ahead, behind = bend / (a - b), bend / (b - c)

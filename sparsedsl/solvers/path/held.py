@@ -114,15 +114,14 @@ class SparseStore:
     def kind(self) -> Sparse:
         n = self.design.shape[0] + (0 if self.constraints is None else self.constraints.shape[0])
         places = len(self.spans)
-        room = min(max(_PANEL // 4, 32 * places), len(self.values))
+        room = min(max(_PANEL // 4 if len(self.values) > 4 * _PANEL else 4 * _PANEL, 32 * places), len(self.values))
         counts, read, ends = (
             np.empty(n, np.uint32),
             np.empty(places, np.int64),
-            np.empty((min(n, room + 1), 2), np.int64),
+            np.empty((min(n, 4 * _PANEL), 2), np.int64),
         )
-        return Sparse(
-            self.spans, self.rows, self.values, n, counts, read, ends, np.empty(room, np.uint32), np.empty(room)
-        )
+        copy = np.empty(room, np.uint32), np.empty(room), np.zeros(1, np.int64)
+        return Sparse(self.spans, self.rows, self.values, n, counts, read, ends, *copy)
 
 
 class Held:
@@ -216,10 +215,10 @@ class Held:
             space.factor[:size, :size] = self.space.factor[:size, :size]
         self.space = space
 
-    def numbered(self) -> Space:
-        """The space, for a penalty whose rows are the places as they are now."""
-        self.space = self.space._replace(rows=np.arange(len(self.rows)), places=np.arange(len(self.rows)))
-        return self.space
+    def numbered(self) -> None:
+        """Prepare the space for a penalty whose rows are the places as they are now."""
+        table, _, _, *others = self.space
+        self.space = Space(table, np.arange(len(self.rows)), np.arange(len(self.rows)), *others)
 
     def renumber(self) -> None:
         """After the loop has exchanged places."""
