@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import EPS, Array
-from .jit import helper, kernel
+from .jit import borrowed, helper, kernel
 from .pivoting import Entries, add_four, append_members, is_held, solve_forwards, walk
 
 _NOISE = 32 * EPS
@@ -47,6 +47,7 @@ def pivot_each(
     Each starts from its row of X, and takes at most `most` rounds. Z gets its predictions, and `report` its
     objective, gap, the part of that gap which no tolerance need cover, and rounds.
     """
+    shared, problems, own, X, Z = borrowed((shared, problems, own, X, Z))
     count, gram, factor, slack = X.shape[1], shared.gram, shared.factor, tol / 4
     numbers, places = np.zeros((7, count + 8)), np.zeros((4, max(count, Z.shape[1])), np.int64)
     gradient, up, down, side = numbers[0, :count], numbers[1], numbers[2], numbers[3]

@@ -15,7 +15,7 @@ from ..arrays import Array
 from .jit import helper
 
 PLAIN, TRANSPOSED, LOWER_HALF, RIGHT = (np.uint8(ord(letter)) for letter in "NTLR")
-_ROUTINES = {"blas": ("dgemm", "dgemv", "dsymv", "dsyrk", "dtrsm", "dtrsv"), "lapack": ("dposv", "dpotrf")}
+_ROUTINES = {"blas": ("dgemm", "dgemv", "dsymv", "dsyrk", "dtrsm", "dtrsv", "sgemm"), "lapack": ("dposv", "dpotrf")}
 
 
 @functools.cache
@@ -32,9 +32,9 @@ def link() -> dict[str, int]:
 def _interpreted(name: str, arguments: tuple[Any, ...]) -> int:
     def reference(argument: Any) -> Any:
         if isinstance(argument, tuple):
-            return ctypes.c_void_p(argument[0].ctypes.data + 8 * int(argument[1]))
-        kind = ctypes.c_double if isinstance(argument, float) else ctypes.c_int
-        return ctypes.byref((ctypes.c_uint8 if isinstance(argument, np.uint8) else kind)(argument))
+            return ctypes.c_void_p(argument[0].ctypes.data + argument[0].itemsize * int(argument[1]))
+        kind = np.intc if isinstance(argument, int | np.int64) else np.asarray(argument).dtype
+        return ctypes.byref(np.ctypeslib.as_ctypes_type(kind)(argument))
 
     info = ctypes.c_int(0)
     references = [*map(reference, arguments), *[ctypes.byref(info)] * (name in _ROUTINES["lapack"])]

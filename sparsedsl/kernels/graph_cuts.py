@@ -13,7 +13,7 @@ import numpy as np
 
 from ..arrays import Array
 from .graph_layout import Arcs, Index
-from .jit import helper, kernel
+from .jit import borrowed, helper, kernel
 from .threads import in_parallel, thread_count
 
 _UNREACHED = 2**31 - 1
@@ -85,6 +85,7 @@ def _load(net: _Network, of_edge: Array, capacities: Array, flows: Array) -> Arr
 @kernel
 def _divide(net: _Network, given: Array, noise: float, variance: float, budget: int) -> Array:
     """Work on these pieces and their parts until about `budget` arcs have been read. Return the unfinished ones."""
+    net = borrowed(net)
     pieces = np.empty((np.sum(given[:, 1] - given[:, 0]) // 2 + 1, 3), np.int64)
     count = len(given)
     for row in range(count):

@@ -27,7 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Not fastmath=True: that assumes there are no infinities, and bounds and weights may be infinite.
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-_OPTIONS["no_cfunc_wrapper"] = True
+_OPTIONS |= {"no_cfunc_wrapper": True, "no_rewrites": True}
 # What numba raises, before the kernel runs, for a cache file that is damaged or out of reach.
 _CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 _lock = threading.Lock()

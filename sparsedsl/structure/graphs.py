@@ -145,9 +145,13 @@ def _read_networkx(graph: Any, edge_attr: str | None) -> Graph:
     ends: Iterable[Any] = chain.from_iterable(neighbours)
     if set(map(type, nodes)) <= {int, np.int64, np.int32}:
         nodes = np.array(nodes, np.int64)
-    if not (isinstance(nodes, np.ndarray) and np.array_equal(nodes, np.arange(len(nodes)))):
-        ends = map(dict(zip(adjacency, range(len(nodes)), strict=True)).__getitem__, ends)
-    tails, heads = np.repeat(np.arange(len(nodes)), degrees), np.fromiter(ends, np.int64, degrees.sum())
+    if isinstance(nodes, np.ndarray) and len(nodes) and 0 <= nodes.min() <= nodes.max() < 8 * len(nodes):
+        numbers = np.empty(nodes.max() + 1, np.int64)  # a table is read far more quickly than a dict
+        numbers[nodes] = np.arange(len(nodes))
+        heads = numbers[np.fromiter(ends, np.int64, degrees.sum())]
+    else:
+        heads = np.fromiter(map(dict(zip(adjacency, range(len(nodes)), strict=True)).__getitem__, ends), np.int64)
+    tails = np.repeat(np.arange(len(nodes)), degrees)
     attributes: Iterable[Any] = chain.from_iterable(map(methodcaller("values"), neighbours))
     if not graph.is_directed():  # it lists each edge from both ends
         once = np.flatnonzero(forward := tails <= heads)

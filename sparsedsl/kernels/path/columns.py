@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...arrays import Array
 from ..blas import PLAIN, TRANSPOSED, fortran
 from ..blocks import index
@@ -9,6 +11,7 @@ from ..jit import dispatched, kernel
 from ..lanes import LANES, read, spread
 from ..thin_products import dot_in_threes
 
+_SINGLE = np.float32
 _THIN = 24  # vectors, past which BLAS is as quick and has threads
 
 
@@ -88,8 +91,8 @@ class Dense(NamedTuple):
     units: Array
     samples: int
     stride: int
-    panel: Array  # scratch, for vectors in single precision,
-    sizes: Array  # and their units
+    panel: Array  # scratch, for vectors in single precision and their products,
+    sizes: Array  # and for their units
 
     def span(self, place: int) -> Any:
         return index(place * self.samples), self.samples
@@ -153,10 +156,19 @@ class Dense(NamedTuple):
             sizes[vector], factor = size, 1 / size
             for i in range(n):
                 panel[index(vector * stride + i)] = factor * vectors[vector, i]
-        dot_in_threes(singles, count, stride, panel, 0, number, out, top)
+            for i in range(n, stride):
+                panel[index(vector * stride + i)] = 0.0
+        found = number * stride
+        if number <= _THIN:
+            dot_in_threes(singles, count, stride, panel, 0, number, out, top)
+        else:
+            operands = (singles, 0), stride, (panel, 0), stride, _SINGLE(0), (panel, found), count
+            fortran("sgemm", (TRANSPOSED, PLAIN, count, number, n, _SINGLE(1), *operands))
         for vector in range(number):
+            row, size = index(top + vector), sizes[vector]
             for place in range(count):
-                out[index(top + vector), place] *= sizes[vector] * units[place]
+                product = out[row, place] if number <= _THIN else panel[index(found + vector * count + place)]
+                out[row, place] = product * size * units[place]
 
     def sparse_gram(self, weights: Array, at: int, start: int, stop: int, held: int, out: Array) -> bool:
         return False

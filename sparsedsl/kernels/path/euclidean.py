@@ -43,7 +43,7 @@ class EuclideanBlocks(Blocks):
 def _stop_at_origin(blocks: Blocks, table: Array, places: Array, state: Any) -> None:
     """A move that takes a block far through its origin ends there. The face is too large, and its Hessian singular."""
     share, first, entries = 0.5, -1, blocks.entries
-    for block in range(len(blocks.starts) - 1):
+    for block in blocks.held:
         if is_known(blocks, places, state, block):
             length = inwards = 0.0
             for i in range(find_entries(blocks, places, state.outputs, block)[1]):
@@ -82,7 +82,7 @@ def _bends(blocks: Blocks, table: Array, state: Any, block: int, size: int) -> A
 @routine
 def _euclidean_slopes(blocks: Blocks, table: Array, places: Array, state: Any) -> None:
     """Write the groups' gradient at TRIAL in WORK, with inf in a group that is zero."""
-    for block in range(len(blocks.starts) - 1):
+    for block in blocks.held:
         if is_known(blocks, places, state, block):
             size = find_entries(blocks, places, state.outputs, block)[1]
             at, start, count = _bends(blocks, table, state, block, size)
@@ -95,7 +95,7 @@ def _euclidean_slopes(blocks: Blocks, table: Array, places: Array, state: Any) -
 def _euclidean_curvature(blocks: Blocks, table: Array, places: Array, factor: Array, state: Any, first: int) -> None:
     """Add the groups' Hessian at TRIAL to the factor's columns from `first`."""
     tree, entries = blocks.stage, blocks.entries
-    for block in range(len(blocks.starts) - 1):
+    for block in blocks.held:
         if not is_known(blocks, places, state, block):
             continue
         size = find_entries(blocks, places, state.outputs, block)[1]

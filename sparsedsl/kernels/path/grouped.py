@@ -18,6 +18,7 @@ class Blocks(NamedTuple):
     stage: Any
     starts: Array
     rows: Array
+    held: Array  # the blocks
     entries: Array  # scratch: a block's entries in the table
     places: Array  # scratch: its rows' places
     values: Array  # scratch
@@ -26,7 +27,7 @@ class Blocks(NamedTuple):
     def admit(self, columns: Any, space: Space, state: Any, nearly: float) -> int:
         table, rows, places = space.table, space.rows, space.places
         k, count, entries, v = state.outputs, 0, self.entries, self.values[0]
-        for block in range(len(self.starts) - 1):
+        for block in self.held:
             (at, size), is_wanted = find_entries(self, places, k, block), False
             for i in range(size):
                 v[i] = unit_step(table, entries[i], nearly * state.l1)
@@ -49,7 +50,7 @@ class Blocks(NamedTuple):
         v, lengths, roots, is_short = self.values[0], self.values[1], self.values[3], len(table) > state.local
         probe = 1.0 if state.is_explicit else np.sqrt(state.bend_unit) / state.per_move  # a move of the usual size
         clear(implicit, image, state)
-        for block in range(len(self.starts) - 1):
+        for block in self.held:
             if not is_known(self, places, state, block):
                 continue
             count = enlist(order, count, block, state)
@@ -140,7 +141,7 @@ class Blocks(NamedTuple):
     @kernel
     def group_value(self, table: Array, places: Array, state: Any, row: int) -> float:
         total, entries, v = 0.0, self.entries, self.values[0]
-        for block in range(len(self.starts) - 1):
+        for block in self.held:
             if is_known(self, places, state, block):
                 at, size = find_entries(self, places, state.outputs, block)
                 for i in range(size):
@@ -151,7 +152,7 @@ class Blocks(NamedTuple):
     @kernel
     def group_gauge(self, table: Array, places: Array, state: Any, floor: float) -> float:
         entries, values = self.entries, self.values
-        for block in range(len(self.starts) - 1):
+        for block in self.held:
             at, size = find_entries(self, places, state.outputs, block)
             for i in range(size):
                 values[1, i], values[2, i] = table[WORK, entries[i]], state.l1 * table[L1, entries[i]]

@@ -140,8 +140,8 @@ class DualNewton:
 
     def cost(self, blocks: Blocks) -> float:
         """Of a usual step. The loop asks for one once its own steps cost more."""
-        self.normals, rows = None, max(int(self.held.state["known"]), len(blocks.rows) // 2)
-        groups = rows * len(blocks.starts) // len(blocks.rows)
+        self.normals, rows = None, max(int(self.held.state["known"]), len(self.held.rows) // 2)
+        groups = rows * (len(blocks.held) + 1) // len(self.held.rows)
         return self.reluctance * (2 * self._step_cost(rows, groups) + self._factor_cost(rows, groups) / 10)
 
     def _step_cost(self, rows: int, groups: int) -> float:

@@ -25,7 +25,7 @@ from .dual_newton import DualNewton, may_have_dual_steps
 from .free_rows import free_rows
 from .held import Held
 from .strong_rules import StrongRules
-from .terms import NumPyLoss, has_known_conjugate, padded, penalty_kind
+from .terms import NumPyLoss, has_known_conjugate, padded
 
 
 class Follower:
@@ -217,7 +217,7 @@ class Follower:
 
     def _run(self, count: int, thetas: Array) -> None:
         held, state, whole = self.held, self.state, self.form.penalty
-        penalty = penalty_kind(whole if whole.is_entrywise else whole.on_rows(held.rows))
+        penalty = self.rules.held_penalty()
         # Other kinds would each compile the whole loop again. They share its routines, and Python calls those.
         is_wanted = bool(whole.opaque) and all(own.atom.penalty.precompile for own in whole.opaque)
         is_usual = (type(penalty) is not Blocks or is_wanted) and not isinstance(self.loss, NumPyLoss)

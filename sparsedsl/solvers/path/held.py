@@ -1,5 +1,6 @@
 """The loop's working set, and the arrays that grow with it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..working_set.columns import room_for
 from .terms import entry_table
 
 _PANEL = 1 << 18  # entries of the vectors whose products with the columns are found at once
+_WIDEST = math.isqrt(tuning.MOST_HESSIAN_ENTRIES)
 
 
 class DenseStore:
@@ -27,7 +29,7 @@ class DenseStore:
         self.design, self.weights, self.first, self.constraints = design, weights, int(np.argmax(weights)), constraints
         n = design.shape[0] + len(constraints)
         self.arrays: list[Array] = [np.empty((0, n)), np.empty((0, padded(n)), np.float32), np.empty((0, 1))]
-        self.scratch = aligned(vectors * padded(n)), np.empty(vectors)
+        self.vectors = vectors
 
     def reserve(self, room: int, count: int) -> None:
         for number, old in enumerate(self.arrays):
@@ -35,9 +37,8 @@ class DenseStore:
             self.arrays[number] = (aligned(size) if old.dtype == np.float32 else np.empty(size)).reshape(room, -1)
             self.arrays[number][:count] = old[:count]
         values, singles, units = self.arrays
-        self.kind = Dense(
-            values.ravel(), singles.ravel(), units.ravel(), values.shape[1], singles.shape[1], *self.scratch
-        )
+        scratch = np.empty(self.vectors * (singles.shape[1] + min(room, _WIDEST)), np.float32), np.empty(self.vectors)
+        self.kind = Dense(values.ravel(), singles.ravel(), units.ravel(), values.shape[1], singles.shape[1], *scratch)
 
     def move(self, sources: Array, holes: Array, count: int) -> None:
         for array in self.arrays:

@@ -15,7 +15,7 @@ from .. import tuning
 from ..working_set.screening import has_tall_blocks, least_held, units_of
 from ..working_set.shortlist import has_costly_passes
 from .held import Held
-from .terms import penalty_kind
+from .terms import on_whole_blocks, penalty_kind
 
 
 class StrongRules:
@@ -60,10 +60,24 @@ class StrongRules:
         more = wanted | self._best(self._scores(gradient, tuning.POSSIBLY_HELD * multiples))[0]
         return more if self.form.design.can_hold(int((more | self.held.is_held).sum())) else wanted
 
+    def held_penalty(self) -> Any:
+        penalty, rows = self.form.penalty, self.held.rows
+        if penalty.is_entrywise:
+            return self._kind
+        return (
+            penalty_kind(penalty.on_rows(rows))
+            if self.is_tall and len(rows) < len(self.held.is_held)
+            else on_whole_blocks(self._kind, rows)
+        )
+
+    @cached_property
+    def _kind(self) -> Any:
+        return penalty_kind(self.form.penalty)
+
     @cached_property
     def _whole(self) -> tuple[Any, ...]:
         entries = Entries(*(self.held.entries[row - at.L1].reshape(-1) for row in (at.L1, at.LOWER, at.UPPER)))
-        return (entries,) if self.form.penalty.is_entrywise else (penalty_kind(self.form.penalty), entries)
+        return (entries,) if self.form.penalty.is_entrywise else (self._kind, entries)
 
     def _screen(self, is_held: Array, gradients: Array, levels: Array, gauges: Array) -> Array:
         scores = np.zeros(self.form.shape[0])

@@ -63,11 +63,21 @@ def penalty_kind(penalty: Regulariser) -> Any:
         (blocks.starts, blocks.rows) if isinstance(blocks, Grouped) else (np.arange(count + 1), np.arange(count))
     )
     size = int(penalty.heights.max()) * k
-    lists = np.empty(size, np.uint64), np.empty(size, np.int64)
+    lists = np.arange(len(starts) - 1), np.empty(size, np.uint64), np.empty(size, np.int64)
     if len(stages) == 1 and isinstance(stages[0], Euclidean):
         groups = int((stages[0].spans[:, 1] - stages[0].spans[:, 0]).max())
         return EuclideanBlocks(stages[0], starts, rows, *lists, np.empty((4, max(size, groups + 1))))
     return Blocks(reduce(Then, stages), starts, rows, *lists, np.empty((4, size)))
+
+
+def on_whole_blocks(kind: Any, rows: Array) -> Any:
+    """The kind on some rows, which are numbered as they come. They cut through no block."""
+    numbers = np.full(len(kind.rows), -1)
+    numbers[rows] = np.arange(len(rows))
+    own = numbers[kind.rows]
+    held = (own[kind.starts[:-1]] >= 0).nonzero()[0]
+    assert (kind.starts[held + 1] - kind.starts[held]).sum() == len(rows)
+    return kind._replace(rows=own, held=held)
 
 
 def entry_table(penalty: Regulariser) -> Array:
