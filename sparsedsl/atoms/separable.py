@@ -3,7 +3,7 @@
 import inspect
 import re
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -27,8 +27,6 @@ from .base import Conic
 from .calls import cvxpy_form
 from .opaque import Opaque
 
-_remembering = cache(cache)
-
 
 class Functions:
     """A penalty's functions of one "entry" or one "group", with the present values of their parameters."""
@@ -41,13 +39,8 @@ class Functions:
                 raise ModelError(f"{self.name} must define the static method {unit}_{method}({arguments}).")
         self.arguments = {method: self._arguments(method) for method in self.given}
         self.parameters = tuple(self.arguments.get(method, ()) for method in METHODS)
-        compiled = tuple(
-            (method, (self.label(method), self.given[method])) for method in METHODS if method in self.given
-        )
-        self.kind = self._reading(own_kind)(EachEntry if unit == "entry" else EachGroup, compiled)
-
-    def _reading(self, read: Any) -> Any:
-        return _remembering(read) if self.penalty.precompile else read
+        compiled = {method: (self.label(method), self.given[method]) for method in METHODS if method in self.given}
+        self.kind = own_kind(EachEntry if unit == "entry" else EachGroup, compiled)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Functions, (self.penalty, self.unit)  # another process has yet to make the kind
@@ -60,7 +53,7 @@ class Functions:
         function, label, count = self.given[method], self.label(method), 2 if method == "prox" else 1
         if not (inspect.isfunction(function) or is_jitted(function)):
             raise ModelError(f"{label} must be a @staticmethod. To use self.width in it, add an argument named width.")
-        parameters = list(self._reading(inspect.signature)(function).parameters.values())
+        parameters = list(inspect.signature(function).parameters.values())
         if len(parameters) < count or any(p.kind > p.POSITIONAL_OR_KEYWORD for p in parameters):
             raise ModelError(f"{label} must take {('x', 'v, step')[count - 1]}, then plain positional parameters.")
         values = []

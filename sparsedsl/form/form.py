@@ -108,7 +108,7 @@ class Coupling:
 
     @property
     def has_impossible_row(self) -> bool:
-        if not self.has_matrix or self.penalty.bounds is None:
+        if not (self.has_sets and self.has_matrix) or self.penalty.bounds is None:
             return False
         (lower, upper), offset = self.penalty.bounds, self.offset[:, None]
         is_missed = np.maximum(lower - offset, offset - upper) > 16 * EPS * np.abs(offset)

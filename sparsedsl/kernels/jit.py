@@ -26,11 +26,12 @@ from numba.extending import intrinsic, overload, register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Not fastmath=True: that assumes there are no infinities, and bounds and weights may be infinite.
-_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-_OPTIONS |= {"no_cfunc_wrapper": True, "no_rewrites": True}
+_ARITHMETIC: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS = _ARITHMETIC | {"no_cfunc_wrapper": True}
 # What numba raises, before the kernel runs, for a cache file that is damaged or out of reach.
 _CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 _lock = threading.Lock()
+_callbacks: dict[Any, Any] = {}
 
 
 def kernel(function: Function) -> Function:
@@ -63,6 +64,18 @@ def kernel(function: Function) -> Function:
     return cast(Function, call)
 
 
+def callback(function: Callable[..., Any], signature: Any, kind: Any) -> int:
+    """The address of a function with C's conventions, which reaches this kind through a pointer."""
+    with _lock:
+        if (function, signature) not in _callbacks:
+            clone = _renamed(function, _kinds((kind,)))
+            try:
+                _callbacks[function, signature] = numba.cfunc(signature, cache=True, **_ARITHMETIC)(clone)
+            except (RuntimeError, *_CACHE_FAULTS):
+                _callbacks[function, signature] = numba.cfunc(signature, **_ARITHMETIC)(clone)
+        return _callbacks[function, signature].address
+
+
 def helper(function: Function) -> Function:
     """Let kernels call a function."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
@@ -81,10 +94,7 @@ def routine(function: Function) -> Function:
 
 
 def dispatched(function: Function) -> Function:
-    """Make `function(kind, ...)` call the method of the same name on the kind's class, inside a kernel too.
-
-    A method that is a `kernel` is compiled for Python's calls as well.
-    """
+    """Make `function(kind, ...)` call the method of the same name on the kind's class, inside a kernel too."""
 
     @functools.wraps(function)
     def call(kind: Any, *arguments: Any) -> Any:
@@ -93,7 +103,7 @@ def dispatched(function: Function) -> Function:
     @overload(call, strict=False, jit_options={"forceinline": True, **_OPTIONS})
     @functools.wraps(function)
     def select(kind: Any, *_: Any) -> Any:
-        return inspect.unwrap(getattr(kind.instance_class, function.__name__))
+        return getattr(kind.instance_class, function.__name__)
 
     return cast(Function, call)
 
@@ -135,7 +145,7 @@ def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
     return tuple(map(type, found))
 
 
-def _clone(function: Any, kinds: tuple[type, ...], cache: bool = True) -> Any:
+def _renamed(function: Any, kinds: tuple[type, ...]) -> Any:
     digest = hashlib.sha256(_reachable_source(function.__module__))
     for kind in kinds:
         digest.update(f"{kind.__module__}.{kind.__qualname__}".encode())
@@ -143,6 +153,11 @@ def _clone(function: Any, kinds: tuple[type, ...], cache: bool = True) -> Any:
             digest.update(_reachable_source(kind.__module__))
     clone = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     clone.__qualname__ = f"{function.__qualname__}_{digest.hexdigest()[:16]}"
+    return clone
+
+
+def _clone(function: Any, kinds: tuple[type, ...], cache: bool = True) -> Any:
+    clone = _renamed(function, kinds)
     try:
         compiled = numba.njit(nogil=True, cache=cache, **_OPTIONS)(clone)
     except RuntimeError:  # no folder is writable: compile in each process

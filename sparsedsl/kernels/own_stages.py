@@ -5,6 +5,7 @@ kernels that take it are cached apart from all others. `parameters` has one tupl
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,13 +110,13 @@ def _gathered(stage: Any, g: int, v: Array, factor: float) -> Array:
     return work[:size]
 
 
-def own_kind(base: type, functions: tuple[tuple[str, tuple[str, Any]], ...]) -> type:
+def own_kind(base: type, functions: Mapping[str, tuple[str, Any]]) -> type:
     """The stage for some of `METHODS`, each given as its name in messages and its function."""
-    tag = fingerprint(base.__name__, functions)
+    tag = fingerprint(base.__name__, tuple(functions.items()))
     name = f"{base.__name__}_{tag}"
     if name not in globals():  # a cached kernel finds its kinds here again by name
         members: dict[str, Any] = {"__slots__": (), "__module__": __name__}
-        for method, (shown, function) in functions:
+        for method, (shown, function) in functions.items():
             guard = _number if method != "prox" else _entry_prox if base is EachEntry else _group_prox
             guarded = guard(compiled_copy(function, tag + method), METHODS.index(method), shown)
             guarded.__qualname__, members[f"own_{method}"] = f"{name}_{method}", guarded

@@ -19,10 +19,6 @@ from .norms import GroupNorm
 
 
 class _Sum(Penalty):
-    precompile = False
-    """True compiles the solver's whole loop for this penalty. Its first use takes some seconds longer, and small solves
-    less time. What its functions read besides their arguments must then stay as it is."""
-
     _unit: str
 
     def __init_subclass__(cls) -> None:

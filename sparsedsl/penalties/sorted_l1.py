@@ -54,7 +54,7 @@ def _largest_first(sizes: Array, floor: float) -> Array:
 class SortedL1(GroupPenalty):
     """The sum of weights * the magnitudes of all entries, largest first: SLOPE. The weights must not increase."""
 
-    is_norm = ignores_zeros = precompile = True
+    is_norm = ignores_zeros = True
     notation = "sum_j d_j |<x>|_(j)", r"\sum_j d_j \left|<x>\right|_{(j)}"
 
     def __init__(self, weights: Any, x: Expression | None = None) -> None:

@@ -7,16 +7,16 @@ would cost as much:
 
 - Block coordinate descent on the columns, in single precision, with Anderson acceleration. A tree or `SortedL1` is one
   block, whose rows join the working set one at a time.
-- The same on a Hessian of the working set. For other losses than the squared, a Hessian serves until the extra steps
-  cost as much as a new one.
+- The same on a Hessian of the working set, found in single precision until that proves too coarse. For other losses
+  than the squared, a Hessian serves until the extra steps cost as much as a new one.
 - Active-set Newton steps on a Cholesky factor that follows the support, for magnitudes, squares, bounds and nested
   2-norms.
 - Newton's method on the dual, with one row a sample, for disjoint 2-norms whose support outnumbers the samples on a
   dense X. A `GroupPenalty` gets it if its prox shows it to be one.
 
 A few linear constraints join as further samples, with the loss of an augmented Lagrangian. Their multipliers are
-updated inside the loop, and extrapolated along a path. For a user's loss or penalty and for other norms, Python runs
-the same loop and calls its parts, so that these compile little.
+updated inside the loop, and extrapolated along a path. The loop returns to Python for each value of a user's loss.
+It reaches a user's penalty, and other norms, through a pointer, so that these compile little.
 
 The loop proves its own points, if their free entries are few and well conditioned. It writes the gap as a sum of
 Fenchel-Young residuals, which do not cancel, and bounds the loss's without its conjugate: by a chi-squared bound on

@@ -128,7 +128,6 @@ class Dense(NamedTuple):
             here, there = index(one * stride + i), index(other * stride + i)
             singles[here], singles[there] = singles[there], singles[here]
 
-    @kernel
     def times(self, count: int, table: Array, row: int, k: int, out: Array) -> None:
         values, n = self.values, self.samples
         x = table, row * table.shape[1]
@@ -218,7 +217,6 @@ class Sparse(NamedTuple):
         for end in range(2):
             spans[one, end], spans[other, end] = spans[other, end], spans[one, end]
 
-    @kernel
     def times(self, count: int, table: Array, row: int, k: int, out: Array) -> None:
         spans, rows, values, n = self.spans, self.rows, self.values, self.samples
         for c in range(k):

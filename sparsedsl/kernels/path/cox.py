@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Array
 from ..blocks import index
 from ..elementary import exp
-from ..jit import helper, kernel
+from ..jit import helper
 from .losses import OFFSET, OUTLYING, TARGET, WEIGHT
 from .space import CURVATURE, PREDICTION, THETA
 
@@ -84,7 +84,6 @@ class Cox(NamedTuple):
     coupling: Slots
     data: Array
 
-    @kernel
     def evaluate(self, samples: Array, state: Any) -> None:
         (firsts, stops, draws, deaths, has_entry, sums, bends), data = self
         shares, top, lowest = CURVATURE + 1, -np.inf, 0.0

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from ...arrays import Array
 from ..blocks import index
-from ..jit import kernel
 from .image import shift, slope_change
 from .newton import extend_factor, gather_face, move_towards, walk
 from .penalties import enlist, is_in_use, make_known, shrunk, unit_step
@@ -14,7 +13,6 @@ from .space import DIAGONAL, GRADIENT, L1, LOWER, RIDGE, TRIAL, UPPER, Space
 class Entrywise(NamedTuple):
     unused: int = 0
 
-    @kernel
     def admit(self, columns: Any, space: Space, state: Any, nearly: float) -> int:
         table, rows, places = space.table, space.rows, space.places
         k, threshold, count = state.outputs, nearly * state.l1, 0
@@ -37,7 +35,6 @@ class Entrywise(NamedTuple):
                 count = enlist(space.order, count, e, state)
         return count
 
-    @kernel
     def sweep(self, columns: Any, coupling: Any, space: Space, state: Any, count: int) -> tuple[float, int]:
         table, implicit, hessian, image, order = space.table, space.implicit, space.hessian, space.image, space.order
         k, moved, kept = state.outputs, 0.0, 0

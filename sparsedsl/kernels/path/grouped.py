@@ -6,7 +6,7 @@ import numpy as np
 
 from ...arrays import Array
 from ..blocks import block_prox, block_value, index
-from ..jit import helper, kernel
+from ..jit import helper
 from .image import clear, shift_all, slope_changes
 from .penalties import enlist, is_in_use, make_known, shrunk, unit_step
 from .space import DIAGONAL, GRADIENT, L1, LOWER, RIDGE, SHARE, TRIAL, UPPER, WORK, Space
@@ -23,7 +23,6 @@ class Blocks(NamedTuple):
     places: Array  # scratch: its rows' places
     values: Array  # scratch
 
-    @kernel
     def admit(self, columns: Any, space: Space, state: Any, nearly: float) -> int:
         table, rows, places = space.table, space.rows, space.places
         k, count, entries, v = state.outputs, 0, self.entries, self.values[0]
@@ -42,7 +41,6 @@ class Blocks(NamedTuple):
                     make_known(columns, table, rows, places, state, places[self.rows[r]])
         return count
 
-    @kernel
     def prepare(self, columns: Any, coupling: Any, space: Space, state: Any) -> int:
         """A block's step comes from its largest eigenvalue, whose share of the trace a few power steps find once."""
         table, implicit, hessian, image, order = space.table, space.implicit, space.hessian, space.image, space.order
@@ -92,7 +90,6 @@ class Blocks(NamedTuple):
             table[SHARE, entries[0]] = max(np.sqrt(largest) * (1.0 if is_short else 1.2), 1 / size)
         return count
 
-    @kernel
     def sweep(self, columns: Any, coupling: Any, space: Space, state: Any, count: int) -> tuple[float, int]:
         table, implicit, hessian, image, order = space.table, space.implicit, space.hessian, space.image, space.order
         places, own = space.places, self.places
@@ -138,7 +135,6 @@ class Blocks(NamedTuple):
             kept += is_live
         return moved, kept
 
-    @kernel
     def group_value(self, table: Array, places: Array, state: Any, row: int) -> float:
         total, entries, v = 0.0, self.entries, self.values[0]
         for block in self.held:
@@ -149,7 +145,6 @@ class Blocks(NamedTuple):
                 total += block_value(self.stage, block, at, size, v)
         return total
 
-    @kernel
     def group_gauge(self, table: Array, places: Array, state: Any, floor: float) -> float:
         entries, values = self.entries, self.values
         for block in self.held:

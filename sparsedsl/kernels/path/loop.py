@@ -27,10 +27,12 @@ from .space import (
     DIAGONAL,
     DONE,
     DUAL_STEP,
+    EVALUATED,
     EVALUATING,
     GRADIENT,
     HISTORY,
     JOINT,
+    LOSS,
     LOWER,
     NO_ROOM,
     OPEN,
@@ -52,8 +54,9 @@ _ROUGH = 0.1  # the reduction of the one step that is taken while more rows are 
 _OVERFLOWING = 1e100  # a start with such a loss is shrunk, since the squares of its slopes may not be finite
 
 
+@kernel
 def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, reports: Array, thetas: Array) -> int:
-    """Solve the open points up to `state.end`. Python can run it too, and then calls each routine as a kernel."""
+    """Solve the open points up to `state.end`. It may return earlier, with what it needs from Python."""
     columns, loss, penalty, space = borrowed((columns, loss, penalty, space))
     table, places, samples, coupling = space.table, space.places, space.samples, loss.coupling
     while state.point < state.end:
@@ -62,13 +65,13 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
             state.point += 1
             state.phase = STARTING
             continue
-        if state.work > state.pause_at and state.phase != EVALUATING:
+        if state.work > state.pause_at and state.phase < EVALUATING:
             return PAUSED
         if state.phase == STARTING:
             _extrapolate(table, state, reports)
             if state.constraints:
                 extrapolate_multipliers(space.limits, state, reports)
-        if state.phase != EVALUATING:
+        if state.phase < EVALUATING:
             if state.phase == STARTING or state.built >= state.known or not state.is_explicit:
                 state.wanted = admit(penalty, columns, space, state, state.nearly)
                 if state.known > 2 * state.wanted + 32:
@@ -107,11 +110,15 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
             state.step_cost += (state.work - began - state.step_cost) / 3
             state.sweeps = state.sweeps if state.has_factor else rounds
             state.phase, state.steps = EVALUATING, state.steps + 1
-        times(columns, state.known, table, TRIAL, state.outputs, samples)
-        if state.constraints:
-            set_aside(samples, space.limits, state)
-        evaluate(loss, samples, state)
-        state.augmented = 0.0
+        if state.phase != EVALUATED:
+            times(columns, state.known, table, TRIAL, state.outputs, samples)
+            if state.constraints:
+                set_aside(samples, space.limits, state)
+            if state.asks_for_loss:
+                state.phase = EVALUATED
+                return LOSS
+            evaluate(loss, samples, state)
+        state.phase, state.augmented = EVALUATING, 0.0
         if state.constraints:
             augment(samples, space.limits, state)
         state.penalty = penalty_value(penalty, table, places, state, TRIAL)
@@ -132,9 +139,6 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
         else:
             _judge(table, samples, state, reports, thetas)
     return DONE
-
-
-follow_compiled = kernel(follow)
 
 
 @routine

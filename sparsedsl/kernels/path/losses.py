@@ -16,7 +16,7 @@ import numpy as np
 from ...arrays import Array
 from ..blocks import index
 from ..elementary import exp, log1p
-from ..jit import dispatched, kernel
+from ..jit import dispatched
 from ..row_gradients import EXPONENTIAL, LOGISTIC, NEGATIVE_BINOMIAL, SHORTFALL, TWEEDIE, RowGradient
 from .space import CURVATURE, PREDICTION, THETA
 
@@ -99,7 +99,6 @@ class EntryLoss(NamedTuple):
     limit: float
     level: float
 
-    @kernel
     def evaluate(self, samples: Array, state: Any) -> None:
         _, data, formula, limit, level = self
         total = squares = linear = size = 0.0
@@ -187,7 +186,6 @@ class Softmax(NamedTuple):
     coupling: AcrossOutputs
     data: Array
 
-    @kernel
     def evaluate(self, samples: Array, state: Any) -> None:
         data = self.data
         n, k, shares = state.samples, state.outputs, CURVATURE + 1

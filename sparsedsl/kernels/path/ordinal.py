@@ -11,7 +11,7 @@ import numpy as np
 from ...arrays import Array
 from ..blocks import index
 from ..elementary import exp, log1p
-from ..jit import helper, kernel, routine
+from ..jit import helper, routine
 from .losses import OFFSET, OUTLYING
 from .space import CURVATURE, PREDICTION, THETA
 
@@ -119,7 +119,6 @@ class Ordinal(NamedTuple):
     coupling: Cutpoints
     data: Array
 
-    @kernel
     def evaluate(self, samples: Array, state: Any) -> None:
         (order, starts, weights, z, cuts, factors, moves), data = self
         mean = total = 0.0

@@ -4,9 +4,9 @@ Each row of x in the working set has a *place*, and its entries are `place * out
 nested stretches from 0: the `free` rows, the `known` rows on which steps are taken, and all that are `held`.
 """
 
-from operator import itemgetter
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from ...arrays import Array
@@ -40,20 +40,15 @@ HISTORY = 3
 # How many sweeps Anderson acceleration combines.
 MEMORY = 8
 
-STARTING, STEPPING, EVALUATING = range(3)
-DONE, PAUSED, NO_ROOM, DUAL_STEP = range(4)
+STARTING, STEPPING, EVALUATING, EVALUATED = range(4)
+DONE, PAUSED, NO_ROOM, DUAL_STEP, LOSS = range(5)
 OPEN, SOLVED, STALLED, OUT_OF_STEPS = range(4)
 
 
 def _record(integers: str, reals: str, flags: str = "") -> np.dtype:
-    """Python reads its fields as attributes too, as kernels do. Those of `numpy.record` take five times as long."""
     kinds = (integers, np.int64), (reals, np.float64), (flags, np.bool_)
     fields = [(name, kind) for names, kind in kinds for name in names.split()]
-    return np.dtype((type("Record", (np.void,), {name: _field(name) for name, _ in fields}), fields), align=True)
-
-
-def _field(name: str) -> property:
-    return property(itemgetter(name), lambda record, value: record.__setitem__(name, value))
+    return np.dtype((np.record if numba.config.DISABLE_JIT else np.void, fields), align=True)  # attributes are slow
 
 
 STATE = _record(
@@ -65,7 +60,7 @@ STATE = _record(
     "pause_at step_work step_cost dual_cost sweeps sweep_cost row_cost product_share hessian_waste factor_waste "
     "most_entries gauge excess augmented violation feasibility per_move slope_unit bend_unit model_rounding",
     "is_quadratic is_rough is_proven has_newton trusts_start is_explicit has_factor is_factor_old is_guess has_fallen "
-    "has_sparse_gram is_exact",
+    "has_sparse_gram is_exact asks_for_loss",
 )
 """
 width:        the outputs that one Hessian spans: 1 where they share it.

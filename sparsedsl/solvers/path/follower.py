@@ -11,7 +11,7 @@ from ...form.form import Form
 from ...kernels import blas, lanes
 from ...kernels.path import space as at
 from ...kernels.path.grouped import Blocks
-from ...kernels.path.loop import follow, follow_compiled
+from ...kernels.path.loop import follow
 from ...kernels.path.losses import Diagonal
 from ...kernels.path.multipliers import AIM, MULTIPLIERS, RHO, STIFFEST
 from ...kernels.path.space import HISTORY
@@ -25,7 +25,7 @@ from .dual_newton import DualNewton, may_have_dual_steps
 from .free_rows import free_rows
 from .held import Held
 from .strong_rules import StrongRules
-from .terms import NumPyLoss, has_known_conjugate, padded
+from .terms import NumPyLoss, explained, has_known_conjugate, padded
 
 
 class Follower:
@@ -70,6 +70,7 @@ class Follower:
             "offset_size": 0.0 if form.offset is None else np.abs(form.offset).max(),
             "most_entries": tuning.MOST_HESSIAN_ENTRIES,
             "has_sparse_gram": design.is_sparse and is_plain,
+            "asks_for_loss": isinstance(loss, NumPyLoss),
             "is_exact": design.is_sparse,
             "implicit_room": (k + (not isinstance(loss.coupling, Diagonal))) * lanes.padded(int(state["samples"])),
             "stride": lanes.padded(int(state["samples"])),
@@ -216,26 +217,24 @@ class Follower:
         return gaps if self.is_proven else np.full(len(batch), np.inf)
 
     def _run(self, count: int, thetas: Array) -> None:
-        held, state, whole = self.held, self.state, self.form.penalty
-        penalty = self.rules.held_penalty()
-        # Other kinds would each compile the whole loop again. They share its routines, and Python calls those.
-        is_wanted = bool(whole.opaque) and all(own.atom.penalty.precompile for own in whole.opaque)
-        is_usual = (type(penalty) is not Blocks or is_wanted) and not isinstance(self.loss, NumPyLoss)
+        held, state, reports, penalty = self.held, self.state, self.reports, self.rules.held_penalty()
         state["point"], state["end"], state["phase"] = HISTORY, HISTORY + count, at.STARTING
-        state["has_newton"], reports = type(penalty) is not Blocks, self.reports
+        state["has_newton"] = type(penalty) is not Blocks
         state["dual_cost"] = self.dual.cost(penalty) if self.dual else np.inf
         held.numbered()
-        columns = held.store.kind
-        while True:
-            state["pause_at"] = state["work"] + self.stretch.work_between_pauses
-            run: Any = follow_compiled if is_usual else follow
-            if (need := run(columns, self.loss, penalty, held.space, state, reports, thetas)) == at.DONE:
-                break
-            if need == at.NO_ROOM:
+        columns, loss, need = held.store.kind, NumPyLoss.stand_in if state["asks_for_loss"] else self.loss, at.PAUSED
+        while need != at.DONE:
+            if need != at.LOSS:
+                state["pause_at"] = state["work"] + self.stretch.work_between_pauses
+            with explained(penalty):
+                need = follow(columns, loss, penalty, held.space, state, reports, thetas)
+            if need == at.LOSS:
+                self.loss.evaluate(held.space.samples, state)
+            elif need == at.NO_ROOM:
                 held.make_room()
             elif need == at.DUAL_STEP:
                 self._step_on_dual(penalty)
-            elif state["phase"] == at.STEPPING and self._gives_up():
+            elif need == at.PAUSED and state["phase"] == at.STEPPING and self._gives_up():
                 held.table[at.TRIAL] = held.table[at.POINT]
                 reports["most_steps"][state["point"]], state["objective"], state["phase"] = 0, np.inf, at.EVALUATING
         held.renumber()

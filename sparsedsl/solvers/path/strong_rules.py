@@ -15,7 +15,7 @@ from .. import tuning
 from ..working_set.screening import has_tall_blocks, least_held, units_of
 from ..working_set.shortlist import has_costly_passes
 from .held import Held
-from .terms import on_whole_blocks, penalty_kind
+from .terms import explained, on_whole_blocks, penalty_kind
 
 
 class StrongRules:
@@ -62,13 +62,9 @@ class StrongRules:
 
     def held_penalty(self) -> Any:
         penalty, rows = self.form.penalty, self.held.rows
-        if penalty.is_entrywise:
-            return self._kind
-        return (
-            penalty_kind(penalty.on_rows(rows))
-            if self.is_tall and len(rows) < len(self.held.is_held)
-            else on_whole_blocks(self._kind, rows)
-        )
+        if self.is_tall and len(rows) < len(self.held.is_held):
+            return penalty_kind(penalty.on_rows(rows))
+        return self._kind if penalty.is_entrywise else on_whole_blocks(self._kind, rows)
 
     @cached_property
     def _kind(self) -> Any:
@@ -82,7 +78,8 @@ class StrongRules:
     def _screen(self, is_held: Array, gradients: Array, levels: Array, gauges: Array) -> Array:
         scores = np.zeros(self.form.shape[0])
         screen: Any = screen_entries if self.form.penalty.is_entrywise else screen_blocks
-        screen(*self._whole, is_held, np.ascontiguousarray(gradients), np.ascontiguousarray(levels), scores, gauges)
+        with explained(self._kind):
+            screen(*self._whole, is_held, np.ascontiguousarray(gradients), np.ascontiguousarray(levels), scores, gauges)
         return scores
 
     def check(self, products: Array, reports: Array, points: Array) -> tuple[Array, Array]:

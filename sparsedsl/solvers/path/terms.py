@@ -1,5 +1,6 @@
 """A form's loss and penalty as the compiled loop takes them."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from typing import Any
 
@@ -9,6 +10,7 @@ from ...arrays import Array
 from ...form.form import Form
 from ...form.regulariser import Regulariser
 from ...kernels.blocks import Grouped
+from ...kernels.erased import Erased, erase
 from ...kernels.path import losses
 from ...kernels.path.entrywise import Entrywise
 from ...kernels.path.euclidean import EuclideanBlocks
@@ -20,9 +22,10 @@ from ...language.data_term import DataTerm
 
 
 class NumPyLoss:
-    """A loss that is known by its methods, with a diagonal Hessian. Python then runs the loop."""
+    """A loss that is known by its methods, with a diagonal Hessian. The loop returns for each evaluation."""
 
     coupling = losses.Diagonal()
+    stand_in = losses.EntryLoss(coupling, np.empty((0, 0)), 0, 0.0, 0.0)  # so that it is not compiled again
 
     def __init__(self, loss: DataTerm, offset: Array | None) -> None:
         self.loss, self.offset = loss, offset
@@ -31,9 +34,9 @@ class NumPyLoss:
         loss, (n, k) = self.loss, self.loss.shape
         by_output = samples.reshape(len(samples), k, -1)[:, :, :n]  # without the constraints' samples
         z = by_output[PREDICTION].T + (0.0 if self.offset is None else self.offset)
-        state.loss = loss.value(z)
-        state.size, state.room = abs(state.loss), np.inf
-        if np.isfinite(state.loss):
+        state["loss"] = value = loss.value(z)
+        state["size"], state["room"] = abs(value), np.inf
+        if np.isfinite(value):
             by_output[THETA], by_output[CURVATURE] = loss.gradient(z).T, loss.curvature(z).diagonal.T
 
 
@@ -67,7 +70,12 @@ def penalty_kind(penalty: Regulariser) -> Any:
     if len(stages) == 1 and isinstance(stages[0], Euclidean):
         groups = int((stages[0].spans[:, 1] - stages[0].spans[:, 0]).max())
         return EuclideanBlocks(stages[0], starts, rows, *lists, np.empty((4, max(size, groups + 1))))
-    return Blocks(reduce(Then, stages), starts, rows, *lists, np.empty((4, size)))
+    return Blocks(erase(reduce(Then, stages), size), starts, rows, *lists, np.empty((4, size)))
+
+
+def explained(kind: Any) -> AbstractContextManager[None]:
+    """For kernels that take the penalty's kind, in which a user's function may fail."""
+    return kind.stage.explaining() if isinstance(getattr(kind, "stage", None), Erased) else nullcontext()
 
 
 def on_whole_blocks(kind: Any, rows: Array) -> Any:
