@@ -11,6 +11,7 @@ from ..arrays import Array
 from .jit import helper
 
 CLIPPED_RESIDUAL, LOGISTIC, SOFTMAX, EXPONENTIAL, SHORTFALL, CLASS_SHORTFALLS, TWEEDIE, NEGATIVE_BINOMIAL = range(8)
+LARGEST_LOG = 600.0  # an exponent is capped here, so that sums of its powers stay finite
 
 
 class RowGradient(NamedTuple):
@@ -50,9 +51,9 @@ def _of_entry(loss: RowGradient, z: float, y: float) -> float:
         odds = np.exp(-abs(z))
         return ((1 - y) - y * odds if z > 0 else (1 - y) * odds - y) / (1 + odds)
     if loss.formula == TWEEDIE:
-        return np.exp(min((2 - loss.limit) * z, 600.0)) - y * np.exp(min((1 - loss.limit) * z, 600.0))
+        return np.exp(min((2 - loss.limit) * z, LARGEST_LOG)) - y * np.exp(min((1 - loss.limit) * z, LARGEST_LOG))
     if loss.formula == NEGATIVE_BINOMIAL:
-        mean = np.exp(min(z, 600.0))
+        mean = np.exp(min(z, LARGEST_LOG))
         return (mean - y) / (1 + mean / loss.limit)
     if loss.formula == EXPONENTIAL:
         return np.exp(min(z, loss.limit)) - y

@@ -3,12 +3,24 @@
 import numpy as np
 import pytest
 from common import close
+from scipy.optimize import isotonic_regression
 
 import sparsedsl as sd
 
 
 def test_sorted_l1_pools_exactly():
     assert sd.prox(sd.SortedL1([3, 1, 1, 0.5]), [-4.5, 0.25, 5, 1.5]).tolist() == [-2.75, 0, 2.75, 0.5]
+
+
+@pytest.mark.parametrize("size", [5, 30, 500, 3000])
+@pytest.mark.parametrize("spread", [1e-13, 1, 100])
+def test_sorted_l1_is_an_isotonic_regression_of_the_magnitudes(size, spread):
+    rng = np.random.default_rng(size)
+    v = np.exp(spread * rng.standard_normal(size).round(2)) * rng.choice([-1, 0, 1], size)
+    weights, order, expected = np.linspace(0.9, 0.1, size), np.argsort(-np.abs(v)), np.zeros(size)
+    expected[order] = isotonic_regression(np.abs(v[order]) - weights, increasing=False).x.clip(0)
+    assert sd.prox(sd.SortedL1(weights), v) == pytest.approx(np.sign(v) * expected, rel=1e-11, abs=1e-12)
+    assert sd.value(sd.SortedL1(weights), v) == pytest.approx(weights @ np.abs(v[order]), rel=1e-13)
 
 
 @pytest.mark.parametrize(

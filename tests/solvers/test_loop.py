@@ -11,9 +11,11 @@ from sklearn.linear_model import MultiTaskLasso
 
 import sparsedsl as sd
 from sparsedsl.kernels.elementary import exp, log1p
+from sparsedsl.kernels.threads import serial_blas
 from sparsedsl.solvers import tuning
 from sparsedsl.solvers.monitor import Monitor
 from sparsedsl.solvers.path.held import Held
+from sparsedsl.storage.in_memory import DenseDesign
 
 LAM, N, P = sd.Parameter("lam"), 30, 150
 GROUPS = [list(range(start, start + 5)) for start in range(0, P, 5)]
@@ -133,3 +135,53 @@ def test_the_held_columns_are_freed_without_the_collector():
         assert results[1].status == "optimal" and count() == before
     finally:
         gc.enable()
+
+
+def violation(X, y, fit, lam):
+    """Of the lasso's KKT conditions, as a share of lam."""
+    slopes = X.T @ (y - X @ fit.coef - fit.intercept) / len(y)
+    return np.where(fit.coef != 0, np.abs(slopes - lam * np.sign(fit.coef)), np.abs(slopes) - lam).max() / lam
+
+
+def test_an_extrapolated_start_does_not_let_the_intercept_drift():
+    """An error that each start passes on would grow until it met the tolerance, and cost a second step a point."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 8))
+    y = rng.random(400) < 1 / (1 + np.exp(1 - 2 * X[:, 0] + X[:, 1]))
+    path = sd.path(sd.LogisticLoss(X, y) + LAM * sd.L1(), LAM, num=100, min_ratio=0.01, tol=1e-2)
+    misses = [np.mean(1 / (1 + np.exp(-X @ fit.coef - fit.intercept)) - y) for fit in path]
+    assert np.abs(misses).max() < 1e-3
+
+
+@pytest.mark.parametrize("columns, targets", [(1e-60, 1), (1e60, 1), (1, 1e-60), (1, 1e60)])
+@pytest.mark.parametrize("hessian", [0, 10**6])
+def test_single_precision_takes_data_beyond_its_range(columns, targets, hessian, monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_HESSIAN_ENTRIES", hessian)
+    X, y, _, _ = data(1)
+    X, y, lam = columns * X, targets * y, 0.1 * columns * targets
+    fit = sd.solve(sd.SquaredLoss(X, y) + lam * sd.L1(), tol=1e-11)
+    assert fit.status == "optimal" and violation(X, y, fit, lam) < 1e-7
+
+
+def test_columns_that_single_precision_cannot_tell_apart():
+    rng = np.random.default_rng(0)
+    X = np.repeat(rng.standard_normal((200, 5)), 4, axis=1) + 1e-4 * rng.standard_normal((200, 20))
+    y, levels = X @ rng.standard_normal(20) + rng.standard_normal(200), np.geomspace(1, 1e-6, 30)
+    path = sd.path(sd.SquaredLoss(X, y) + LAM * sd.L1(), LAM, values=levels, tol=1e-10)
+    assert len(path[-1].support) > 10
+    assert max(violation(X, y, fit, lam) for fit, lam in zip(path, levels, strict=True)) < 1e-3
+
+
+def test_a_sparse_gram_matrix_that_grows_along_a_path_gives_exact_steps():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((600, 120), density=0.1, rng=rng, format="csc")
+    y, levels = X @ rng.standard_normal(120) + rng.standard_normal(600), np.geomspace(0.1, 1e-4, 40)
+    path = sd.path(sd.SquaredLoss(X, y) + LAM * sd.L1(), LAM, values=levels, tol=1e-3)
+    assert np.median([violation(X, y, fit, lam) for fit, lam in zip(path, levels, strict=True)]) < 1e-9
+
+
+@pytest.mark.parametrize("lines, vectors, n", [(1, 2, 1), (7, 4, 33), (9, 24, 5)])
+def test_products_with_a_few_vectors(lines, vectors, n):
+    A, V = (np.random.default_rng(n).standard_normal((count, n)) for count in (lines, vectors))
+    with serial_blas():
+        assert DenseDesign(A.T).transposed_times(V.T) == pytest.approx(A @ V.T, rel=1e-13, abs=1e-13)

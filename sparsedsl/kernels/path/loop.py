@@ -1,8 +1,7 @@
 """Proximal Newton steps along a stretch of a path, on the held rows.
 
 Each point starts from an extrapolation of the last ones, and of their gradients. A step minimises a quadratic model of
-the loss, and an evaluation then checks the objective and the gap. Second-order work is bought as one would buy what one
-has been renting: once the sweeps that it replaces would cost as much.
+the loss, and an evaluation then checks the objective and the gap.
 """
 
 from typing import Any
@@ -11,14 +10,15 @@ import numpy as np
 
 from ...arrays import Array
 from ..jit import borrowed, kernel, routine
-from .columns import is_dense, pass_cost, times
+from .choice import choose_method, forget
+from .columns import pass_cost, times
 from .descent import descend
 from .gap import duality_gap, penalty_value
 from .image import find_diagonal, round_curvature
 from .losses import evaluate
 from .model import find_gradient, freeze, hessian_rows, mirror, project
 from .multipliers import augment, extrapolate_multipliers, set_aside, settle
-from .newton import make_exact, truncate
+from .newton import make_exact
 from .penalties import admit
 from .space import (
     ANSWERS,
@@ -31,7 +31,6 @@ from .space import (
     EVALUATING,
     GRADIENT,
     HISTORY,
-    JOINT,
     LOSS,
     LOWER,
     NO_ROOM,
@@ -75,7 +74,7 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
             if state.phase == STARTING or state.built >= state.known or not state.is_explicit:
                 state.wanted = admit(penalty, columns, space, state, state.nearly)
                 if state.known > 2 * state.wanted + 32:
-                    _forget(table, space.order, state, state.free)
+                    forget(table, space.order, state, state.free)
                     admit(penalty, columns, space, state, state.nearly)
             if state.phase == STARTING:
                 state.objective += penalty_value(penalty, table, places, state, POINT)
@@ -86,7 +85,7 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
             state.phase, began = STEPPING, state.work
             if state.step_cost > state.dual_cost and not state.idle and report.iterations < report.most_steps:
                 return DUAL_STEP
-            if not _choose_method(columns, table, space.order, state, space.hessian, space.factor):
+            if not choose_method(columns, table, space.order, state, space.hessian, space.factor):
                 return NO_ROOM
             if not state.built and not (state.is_quadratic and state.diagonals):
                 freeze(coupling, samples, space.frozen, state)
@@ -132,7 +131,7 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
         if state.is_proven:
             duality_gap(penalty, table, places, state)
         if state.constraints and settle(columns, table, samples, space.limits, state):
-            _forget(table, space.order, state, state.known)
+            forget(table, space.order, state, state.known)
             state.least_gap, state.slow = np.inf, state.slow // 2
         if _continue(state, reports):
             state.objective = state.loss + penalty_value(penalty, table, places, state, POINT)
@@ -160,59 +159,6 @@ def _extrapolate(table: Array, state: Any, reports: Array) -> None:
     state.excess, state.gauge = 1.0, 1.0
     state.steps = state.idle = state.slow = state.failures = 0
     state.reduction = _ROUGH if state.is_rough else state.first_reduction
-
-
-@routine
-def _forget(table: Array, order: Array, state: Any, known: int) -> None:
-    """Drop the Hessian, and the rows from `known` on."""
-    truncate(table, order, state, 0)
-    state.known, state.built, state.diagonals, state.hessian_waste = known, 0, 0, 0.0
-
-
-@routine
-def _choose_method(columns: Any, table: Array, order: Array, state: Any, hessian: Array, factor: Array) -> bool:
-    """Return whether there is room for it."""
-    reading = pass_cost(columns, state.known)
-    n, k, width, known, size, rows = state.samples, state.outputs, state.width, state.known, 0, 0
-    for place in range(known):
-        before = size
-        for c in range(k):
-            size += table[BASE, place * k + c] != 0.0
-        rows += size > before and place >= state.free
-    share = (size - state.free * k + k) / (rows * k + k)  # of a live row's entries, which are all that move
-    size = max(size, state.wanted * (k if table[JOINT, known * k - 1] else 1))  # with what is about to join the face
-    implicit = k * ((1.2 if is_dense(columns) else 2) * reading + 10 * known + n)
-    explicit = k * known * (0.1 * width * known * max(share, 0.2) + 15)
-    state.row_cost = width**2 * (0.5 * n + reading * state.product_share / (2 if state.is_exact else 4))
-    if state.has_sparse_gram:  # a few passes, and a product for each pair of a sample's entries
-        state.row_cost = reading * (6 + 2 * reading / n) / max(known, 1) + known
-    state.rows_at_once = 1 + int(state.step_work / state.row_cost)
-    factoring, newton = size**3 / 100 + 1.5 * size**2, explicit + size * (0.2 * size + 20)
-    # A fixed Hessian serves the rest of the path, and any other a few points.
-    lasting = state.left - state.point if state.is_quadratic else min(state.left - state.point, state.horizon)
-    sweeping = state.sweeps * min(implicit, explicit if state.is_explicit else np.inf)
-    gain = sweeping - 2 * newton
-    state.has_factor = state.has_newton and 2 * size**2 < state.most_entries and gain > 0 and state.jitter < 1e-2
-    if not state.members:
-        state.has_factor &= factoring < gain * min(lasting, state.horizon)
-    saving = state.sweeps * implicit - (2 * newton if state.has_factor else state.sweeps * explicit)
-    if state.hessian_waste > known * state.row_cost + factoring * state.has_factor:
-        _forget(table, order, state, known)
-    state.is_explicit = (known * width) ** 2 < state.most_entries and saving > 0
-    uses = lasting + state.steps if state.is_quadratic else 2 * lasting
-    state.is_explicit &= (known - state.built) * state.row_cost < saving * uses
-    state.has_factor &= state.is_explicit
-    if not state.is_explicit and state.built:
-        _forget(table, order, state, known)
-    elif not state.has_factor:
-        truncate(table, order, state, 0)
-    state.sweep_cost = explicit if state.is_explicit else implicit
-    state.explicit_size, state.implicit_size = (k * known, 0) if state.is_explicit else (0, state.implicit_room)
-    # Sweeps stop where their count would change one of these choices.
-    dearer = max(newton, factoring if state.is_explicit else known * state.row_cost) / state.sweep_cost
-    state.most_rounds = 20 if state.has_factor else int(min(max(2 * dearer, 2 * state.sweeps, 8), 300))
-    state.factor_need = known * k if state.has_factor else 0
-    return state.factor_need <= len(factor) and not (state.is_explicit and known > hessian.shape[1])
 
 
 @routine

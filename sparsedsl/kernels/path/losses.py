@@ -17,7 +17,7 @@ from ...arrays import Array
 from ..blocks import index
 from ..elementary import exp, log1p
 from ..jit import dispatched
-from ..row_gradients import EXPONENTIAL, LOGISTIC, NEGATIVE_BINOMIAL, SHORTFALL, TWEEDIE, RowGradient
+from ..row_gradients import EXPONENTIAL, LARGEST_LOG, LOGISTIC, NEGATIVE_BINOMIAL, SHORTFALL, TWEEDIE, RowGradient
 from .space import CURVATURE, PREDICTION, THETA
 
 # The rows of a loss's `data`.
@@ -132,7 +132,7 @@ class EntryLoss(NamedTuple):
             over_a, over_b, is_gamma = 1 / a, 1 / b if b else 0.0, 0.0 if b else 1.0
             for i in range(count):
                 weight, z = data[WEIGHT, i], samples[PREDICTION, i] + data[OFFSET, i]
-                up, down = exp(min(b * z, 600.0)), data[TARGET, i] * exp(min(-a * z, 600.0))
+                up, down = exp(min(b * z, LARGEST_LOG)), data[TARGET, i] * exp(min(-a * z, LARGEST_LOG))
                 rising, slope, bend = up * over_b + down * over_a, up - down, b * up + a * down
                 loss = weight * (rising + is_gamma * z - data[EXTRA, i])
                 samples[THETA, i], samples[CURVATURE, i] = weight * slope, weight * bend

@@ -10,8 +10,9 @@ from ...arrays import Array, for_kernel
 from ...form.form import Form
 from ...kernels.lanes import aligned, padded
 from ...kernels.path import space as at
-from ...kernels.path.columns import Dense, Sparse, load_columns
+from ...kernels.path.dense import Dense, load_columns
 from ...kernels.path.space import Space
+from ...kernels.path.sparse import Sparse
 from ...storage.columns import centre_filled
 from ...storage.design import Design
 from .. import tuning
