@@ -21,7 +21,6 @@ BACKWARDS = {
     ("language.expressions", "language.terms"),  # a scalar expression is a term
     ("language.scalars", "language.parameters"),  # a parameter with a shape is an expression
     ("language.expressions", "language.numpy_functions"),  # NumPy hands its functions to the expression
-    ("problem.fit", "problem.verify"),  # verify() makes a second Fit
     ("storage.design", "storage.views"),  # for old pickles
 }
 
@@ -78,7 +77,6 @@ def read_imports():
 
 
 MODULES, IMPORTS = read_imports()
-IMPORTS = [own for own in IMPORTS if not (own.when == "typing" and own.source.startswith("plot"))]  # what it draws
 FORWARDS = [own for own in IMPORTS if own.when != "call" or own[:2] not in BACKWARDS]
 
 

@@ -1,22 +1,19 @@
 """How fast each solver of a cross-check closes in."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from ..arrays import EPS
 from ..errors import ModelError
 from .drawing import COLOURS, axes, legend, log_ticks
-
-if TYPE_CHECKING:
-    from ..selection.comparison import CrossCheck
+from .results import Fit
 
 _QUANTITIES = {"error": "distance from the best objective", "gap": "proven gap"}
 
 
-def plot_cross_check(result: CrossCheck, ax: Any, x: str, y: str) -> Any:
+def plot_cross_check(result: Mapping[str, Fit], ax: Any, x: str, y: str) -> Any:
     """One curve a solver, with a dot at each check, and a larger one where it ended."""
     if x not in ("seconds", "iterations") or y not in tuple(_QUANTITIES):
         raise ModelError(f"x is 'seconds' or 'iterations', and y is 'error' or 'gap', not {x!r} and {y!r}.")

@@ -1,13 +1,12 @@
 """A fit, drawn on the structure of its penalty."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..compiler.model import Piece
 from ..errors import ModelError
 from ..language.loss import Loss
 from ..penalties.differences import TotalVariation, TrendFilter
@@ -28,13 +27,10 @@ from .drawing import (
     name_ticks,
 )
 from .graphs import draw_graph
+from .results import Fit
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
 from .terms import draw_term
 from .trees import draw_tree
-
-if TYPE_CHECKING:
-    from ..compiler.model import Piece
-    from ..problem.fit import Fit
 
 
 def plot_fit(fit: Fit, ax: Any = None, *, positions: Any = None, term: str | None = None) -> Any:
@@ -107,13 +103,13 @@ def _draw_fused(ax: Any, fit: Fit, table: Table, piece: Piece) -> None:
 
 
 def _has(fit: Fit, penalty: type) -> bool:
-    pieces = [] if fit._origin is None else fit._origin.problem._compiled.model.pieces
+    pieces = [] if fit._origin is None else fit._origin.model.pieces
     return any(isinstance(piece.source, penalty) for piece in pieces)
 
 
 def _observed(fit: Fit, table: Table) -> Array | None:
     """The data, where the model is one variable that stands for it; NaN where it has no weight."""
-    model = fit._solved("plot").problem._compiled.model
+    model = fit._solved("plot").model
     loss = model.losses[0] if len(model.losses) == len(model.variables) == 1 else None
     if loss is None or loss._z is not model.main or loss._targets.shape != table.values.shape:
         return None

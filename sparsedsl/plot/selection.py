@@ -1,8 +1,6 @@
 """Paths, cross-validation curves, selection frequencies and intervals."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -22,15 +20,9 @@ from .drawing import (
     name_of,
     name_ticks,
 )
+from .results import CrossValidation, Inference, Path, Stability, Tuning
 from .spacing import SpacedTicks
 from .structures import Groups, Table, has_groups, structured_pieces, table_of
-
-if TYPE_CHECKING:
-    from ..selection.cross_validation import CrossValidation
-    from ..selection.inference import Inference
-    from ..selection.paths import Path
-    from ..selection.subsampling import Stability
-    from ..selection.tuning import Tuning
 
 _MOST_BARS = 30
 
@@ -42,7 +34,7 @@ def plot_path(path: Path, ax: Any = None) -> Any:
     or else the features. The nine with the largest coefficients are named, and the rest are grey.
     """
     expect(path, "Path", "plot_path")
-    if not len(path):
+    if not len(path.values):
         raise ModelError("The path is empty, so there is nothing to draw.")
     table, order = table_of(path[0]), np.argsort(-path.values, kind="stable")
     moves = np.zeros(table.values.shape, bool)

@@ -1,23 +1,18 @@
 """What a fit's penalties say about how to draw it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..arrays import Array
 from ..atoms import Differences, IndexSets
 from ..atoms.latent import LatentNorms
-from ..compiler.model import unwhitened
+from ..compiler.model import Piece, unwhitened
 from ..structure.axis import Axis
 from ..structure.forest import Forest, as_forest
-
-if TYPE_CHECKING:
-    from ..compiler.model import Piece
-    from ..problem.fit import Fit
+from .results import Fit
 
 
 @dataclass(frozen=True)
@@ -30,7 +25,7 @@ class Table:
     quantity: str
 
     @classmethod
-    def of(cls, array: Array, labels: Sequence[Any], axis: int | None, quantity: str) -> Table:
+    def of(cls, array: Array, labels: Sequence[Any], axis: int | None, quantity: str) -> Self:
         values = array.reshape(len(array) if array.ndim else 1, -1)
         labels = [*labels, None, None] if array.ndim <= 2 else [None, None]
         rows, columns = (Axis(size, names) for size, names in zip(values.shape, labels, strict=False))
@@ -46,7 +41,7 @@ def table_of(fit: Fit, piece: Piece | None = None) -> Table:
     """A piece's argument, else `fit.coef`, on the scale that penalties see. A pickled fit has only the original."""
     if fit._origin is None:
         return Table.of(fit.coef, fit._labels, 0, "coefficient")
-    model = fit._origin.problem._compiled.model
+    model = fit._origin.model
     if piece is None:
         coef, scale = fit.coef, model.default("plot draws fit.coef")._scale
         return Table.of(coef if scale is None else (coef.T * scale).T, fit._labels, 0, _quantity(scale is not None))
@@ -72,7 +67,7 @@ def has_groups(piece: Piece) -> bool:
 
 def structured_pieces(fit: Fit) -> list[Piece]:
     """Those with named groups or a graph, in the order written. A pickled fit has none."""
-    pieces = [] if fit._origin is None else fit._origin.problem._compiled.model.pieces
+    pieces = [] if fit._origin is None else fit._origin.model.pieces
     return [unwhitened(piece) for piece in pieces if has_groups(piece) or isinstance(piece.function, Differences)]
 
 
@@ -91,7 +86,7 @@ class Groups:
     axis: int
 
     @classmethod
-    def of(cls, piece: Piece) -> Groups:
+    def of(cls, piece: Piece) -> Self:
         atom = _atom(piece)
         sets, size = atom.sets, piece.expression.shape[atom.axis]
         rank = np.arange(len(sets)) if atom.order is None else atom.order

@@ -1,17 +1,13 @@
 """One term of a formula, as its contribution to z."""
 
-from __future__ import annotations
-
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..errors import ModelError, some
 from .drawing import AS_TEXT, COLOURS, GREY, axes, label, legend, name_ticks
-
-if TYPE_CHECKING:
-    from ..problem.fit import Fit
+from .results import Fit
 
 _POINTS = 200
 _MOST_CURVES = 100

@@ -1,6 +1,7 @@
 """The answer to a solve."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arrays import Array
-from ..compiler.model import no_default
+from ..compiler.model import Model, no_default
 from ..errors import ModelError, check_version, counted, needing, some, warn
 from ..language.constraints import Constraint
 from ..language.expressions import Expression, Point
@@ -27,10 +28,10 @@ from .predictor import Predictor, nuisance_of, predictor_of
 from .refit import unpenalised
 from .sensitivity.derivative import derivative
 from .summaries import active_groups, group_table, segments
+from .verify import Verification, agrees, solve_as_written, touching
 
 if TYPE_CHECKING:
     from .problem import Problem
-    from .verify import Verification
 
 _STATE_VERSION = 4
 _SUMMARIES: dict[str, Callable[..., Any]] = {"groups": group_table, "segments": segments}
@@ -46,6 +47,10 @@ class Origin:
     tolerance: float  # the gap that counted as optimal
     multipliers: Callable[[], Any] | None = None  # from the solver's own dual point
     sizes: list[Array] | None = None  # of the norms under concave penalties, where the point does not give them
+
+    @property
+    def model(self) -> Model:
+        return self.problem._compiled.model
 
 
 class Fit:
@@ -73,7 +78,7 @@ class Fit:
     _stretches: Sequence[Stretch] | None = None
 
     def __init__(self, origin: Origin, plan: Any, **report: Any) -> None:
-        model = origin.problem._compiled.model
+        model = origin.model
         vars(self).update(report)
         self._origin: Origin | None = origin
         self._make_plan = plan
@@ -146,9 +151,9 @@ class Fit:
     @cached_property
     def _duals(self) -> dict[int, Array]:
         origin = self._optimum("Finding the multipliers")
-        if not origin.problem._compiled.model.has_multipliers:
+        if not origin.model.has_multipliers:
             return {}
-        origin.problem._compiled.model.require_convex("dual()", "Call it on a convex model.")
+        origin.model.require_convex("dual()", "Call it on a convex model.")
         return by_id((origin.multipliers or origin.problem._multipliers(origin.values, origin.point))())
 
     def derivative(self, parameter: Parameter | str) -> Array:
@@ -156,7 +161,7 @@ class Fit:
 
         Its shape is `coef.shape + parameter.shape`. Where it is not unique, that is a `ModelError`.
         """
-        return derivative(self, self._optimum("derivative()").problem._compiled.model.parameter(parameter, "parameter"))
+        return derivative(self, self._optimum("derivative()").model.parameter(parameter, "parameter"))
 
     @property
     def support(self) -> list[Any]:
@@ -169,7 +174,7 @@ class Fit:
     def active_groups(self) -> list[Any]:
         """The names of the groups with a non-zero entry, in the order given; for latent groups, a non-zero part."""
         origin = self._solved("active_groups")
-        return active_groups(origin.problem._compiled.model, origin.point)
+        return active_groups(origin.model, origin.point)
 
     def groups(self, penalty: Term | None = None) -> Any:
         """A DataFrame with each group's name, size, weight and norm, as the penalty sees it.
@@ -187,7 +192,7 @@ class Fit:
 
     def _summary(self, name: str, penalty: Term | None) -> Any:
         if self._origin is not None:
-            return _SUMMARIES[name](self._origin.problem._compiled.model, self._origin.point, penalty)
+            return _SUMMARIES[name](self._origin.model, self._origin.point, penalty)
         if penalty is not None or name not in self._summaries:
             raise ModelError(
                 f"A pickled Fit keeps {name}() only for a model with one such penalty, and takes no argument for it. "
@@ -200,16 +205,12 @@ class Fit:
         origin = self._solved("refit()")
         if self.plan.solver == "cvxpy":
             warn("cvxpy gives no exact zeros or ties, so refit() may find none to keep. Solve with solver='auto'.")
-        objective, constraints = unpenalised(model := origin.problem._compiled.model, origin.point, origin.values)
+        objective, constraints = unpenalised(model := origin.model, origin.point, origin.values)
         problem = type(origin.problem)(objective, constraints, solver=options.pop("solver", "auto"))
         if model.is_resampled:
-            own, compiled = (
-                {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)},
-                problem._compiled,
-            )
-            problem = problem._with(
-                compiled.with_losses({p: own[id(p.source)] for p in compiled.model.pieces if id(p.source) in own})
-            )
+            own = {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)}
+            losses = {p: own[id(p.source)] for p in problem._compiled.model.pieces if id(p.source) in own}
+            problem = problem._with(problem._compiled.with_losses(losses))
         return problem.solve(**{"warm_start": origin.point, **options})
 
     def to_pandas(self) -> Any:
@@ -234,11 +235,7 @@ class Fit:
         if matrix is None:
             names = self._labels[0]
         else:
-            names = (
-                matrix._labels_on(0)
-                if self._origin is None
-                else self._origin.problem._compiled.model.domain(matrix).names(0)
-            )
+            names = matrix._labels_on(0) if self._origin is None else self._origin.model.domain(matrix).names(0)
         axis, graph = Axis(len(values), names), nx.Graph()
         graph.add_nodes_from(map(axis.name, range(len(values))))
         edges = np.argwhere(np.triu(values, 1)).tolist()
@@ -253,7 +250,7 @@ class Fit:
 
     @cached_property
     def _predictor(self) -> Predictor | None:
-        return predictor_of(self._solved("predict").problem._compiled.model)
+        return predictor_of(self._solved("predict").model)
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """z for new rows. A frame's columns are matched by name, and a formula encodes a table as it did the first.
@@ -283,7 +280,7 @@ class Fit:
 
     @cached_property
     def _nuisance(self) -> dict[str, Any]:
-        return {} if self._origin is None else nuisance_of(self._origin.problem._compiled.model, self._origin.point)
+        return {} if self._origin is None else nuisance_of(self._origin.model, self._origin.point)
 
     @property
     def cutpoints(self) -> Array:
@@ -303,14 +300,21 @@ class Fit:
         strata = self._predictor.from_table(X, "strata", aligned({"X": X, "strata": strata})[1])  # type: ignore[union-attr]
         return survival_curves(self._nuisance, z, times, strata)
 
-    def verify(self) -> "Verification":
+    def verify(self) -> "Verification[Fit]":
         """Solve the model as written through cvxpy, and compare.
 
         The result has `ok`, `objective_difference`, `coef_difference` and `reference`, which is cvxpy's `Fit`.
         """
-        from .verify import verify
-
-        return verify(self, self._optimum("verify()"))
+        origin, started = self._optimum("verify()"), time.perf_counter()
+        problem, objective = origin.problem, self.objective
+        if origin.model.concave:
+            problem = problem._with(touching(problem._compiled, origin.values, origin.point, origin.sizes))
+            objective = problem._compiled.model.total(origin.point, origin.values)
+        route, monitor, solved = solve_as_written(problem._compiled, origin.values)
+        reference, main = problem._fit(route, monitor, started, []), route.compiled.model.main
+        largest = max(float(np.max(np.abs(self[v] - reference[v]))) for v in (origin.point if main is None else [main]))
+        ok = solved and agrees(objective, reference.objective, origin.tolerance, self.violation)
+        return Verification(ok, objective - reference.objective, largest, reference)
 
     def _optimum(self, what: str) -> Origin:
         if self.status == "blended":

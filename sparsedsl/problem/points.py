@@ -66,7 +66,7 @@ def point_of_fit(model: Model, fit: Fit) -> dict[Any, Array]:
                 point[b] = _by_name(model, b, np.broadcast_to(fit.intercept, b.shape), fit._labels[1:], "The fit")
     for variable, value in point.items():
         is_coef = variable._id == fit._main or (variable._id not in fit._values and variable is model.main)
-        if fit._origin is not None and (labels := fit._origin.problem._compiled.model._labels.get(variable)):
+        if fit._origin is not None and (labels := fit._origin.model._labels.get(variable)):
             point[variable] = _by_name(model, variable, value, labels, "The fit")
         elif is_coef:
             point[variable] = _by_name(model, variable, np.asarray(value), fit._labels, "The fit")

@@ -32,7 +32,7 @@ def blend(fit: Fit, refit: Fit, share: float) -> Fit:
     return Fit(
         replace(origin, point=point, multipliers=None, sizes=None),
         partial(origin.problem._plan_at, origin.values),
-        objective=origin.problem._compiled.model.total(point, origin.values),
+        objective=origin.model.total(point, origin.values),
         gap=np.inf,
         violation=max(fit.violation, refit.violation),
         status="blended",
