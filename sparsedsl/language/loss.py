@@ -288,7 +288,7 @@ class Loss(Term):
         assert isinstance(product, Product)
         twin._targets, twin._data_term = term.targets, lambda: term  # type: ignore[method-assign]
         z = twin._short(product.design, term.shape[:1], self._intercept is not None, None, None)
-        twin.coef._labels = self.coef._labels[0], None
+        twin.coef._labels, twin.coef._unpenalized = (self.coef._labels[0], None), self.coef._unpenalized
         twin._z = z if offset is None else z + offset[:, 0]
         return twin
 

@@ -243,6 +243,15 @@ def test_an_unpenalised_constant_column_leaves_the_intercept_alone(level):
     np.testing.assert_allclose(weights @ (mask * (X @ found.coef + found.intercept - Y) ** 2) / 2, best, atol=1e-6)
 
 
+@pytest.mark.parametrize("penalty", [sd.L1(), sd.GroupNorm([[0, 1], [2, 3]])])
+def test_unpenalised_columns_are_fitted_by_least_squares_once_the_others_are_zero(penalty):
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((30, 4)), rng.standard_normal((30, 3))
+    found = sd.solve_each(sd.SquaredLoss(X, Y, unpenalized=[0]) + 10 * penalty, tol=1e-12)
+    slopes, intercepts = np.polyfit(X[:, 0], Y, 1)
+    np.testing.assert_allclose(np.r_[found.coef, [found.intercept]], [slopes, *np.zeros((3, 3)), intercepts], atol=1e-5)
+
+
 def test_threads_and_sparse_designs_change_nothing():
     rng = np.random.default_rng(0)
     X, Y = rng.standard_normal((30, P)), rng.standard_normal((30, 3000))
