@@ -18,15 +18,24 @@ def call_named(owner: Any, method: str, *arguments: Any) -> Any:
 
 def call_checked(owner: Any, method: str, shape: Shape | None, *arguments: Any, finite: bool = False) -> Array:
     """With `finite`, it must not return inf either, and is not blamed for a point that has overflowed."""
-    if finite and not np.abs(arguments[0]).max(initial=0.0) < 1e150:
-        return np.asarray(call_named(owner, method, *arguments), float)
-    result = checked_result(owner, method, shape, call_named(owner, method, *arguments))
-    if finite and np.isinf(result).any():
-        raise ModelError(f"{type(owner).__name__}.{method} returned inf. It must return finite numbers.")
-    return result
+    given = call_named(owner, method, *arguments)
+    if not finite:
+        return checked_result(owner, method, shape, given)
+    result = _as_array(owner, method, shape, given)
+    if np.isfinite(result).all() or not np.abs(arguments[0]).max(initial=0.0) < 1e150:
+        return result
+    checked_result(owner, method, shape, result)  # NaN has a message of its own
+    raise ModelError(f"{type(owner).__name__}.{method} returned inf. It must return finite numbers.")
 
 
 def checked_result(owner: Any, method: str, shape: Shape | None, given: Any) -> Array:
+    if np.isnan(result := _as_array(owner, method, shape, given)).any():
+        name = f"{type(owner).__name__}.{method}"
+        raise ModelError(f"{name} returned NaN. It must return numbers, or inf outside its domain.")
+    return result
+
+
+def _as_array(owner: Any, method: str, shape: Shape | None, given: Any) -> Array:
     name = f"{type(owner).__name__}.{method}"
     if given is None:
         raise ModelError(f"{name} returned None. It must return its result, and not write to its arguments.")
@@ -37,8 +46,6 @@ def checked_result(owner: Any, method: str, shape: Shape | None, given: Any) -> 
         raise ModelError(f"{name} returned a {type(given).__name__} that does not hold real numbers.") from error
     if shape is not None and result.shape != shape:
         raise ModelError(f"{name} returned shape {result.shape}, but it must return shape {shape}.")
-    if np.isnan(result).any():
-        raise ModelError(f"{name} returned NaN. It must return numbers, or inf outside its domain.")
     return result
 
 
