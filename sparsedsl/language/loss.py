@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -74,8 +74,9 @@ class Loss(Term):
 
     classes: Array | None = None
 
-    # The order of the rows and of the outputs, for labelled inputs that come later.
     _predicts_rows = True  # whether z has a part for each row of the data
+    _is_ordered = False  # whether y holds the ranks of `classes`, between which cutpoints stand for an intercept
+    # The order of the rows and of the outputs, for labelled inputs that come later.
     _row_labels: Labels = None
     _output_labels: Labels = None
     _y: Expression | None = None  # where parameters stand for it
@@ -270,6 +271,15 @@ class Loss(Term):
     def predict(z: Array, classes: Array | None) -> Array:
         """What a fit predicts from z."""
         return z
+
+    @staticmethod
+    def _for_predicting(z: Array, cutpoints: Callable[[], Array]) -> Array:
+        """What `predict` and `predict_proba` take. Only a loss that has cutpoints asks for them."""
+        return z
+
+    def _given_labels(self, y: Array) -> Array:
+        """A classifier's labels, from what `encode` made of them."""
+        return self.predict(y - 0.5, self.classes)
 
     def _distance_to(self, targets: Array, level: float) -> RowSum | None:
         """The loss on other targets, each with the weight `level`, if it is half the squared distance to them."""

@@ -1,7 +1,7 @@
 """A smooth loss in which fitted nuisance parameters couple the rows."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -58,3 +58,17 @@ class ProfiledTerm(DataTerm):
                     return np.inf
             z, best = z + length * move, trial
         return np.inf
+
+
+class SharedNuisance(ProfiledTerm):
+    """Its rows are independent given a few such parameters, so those that some rows fit can score others."""
+
+    nuisance_count: int
+
+    @abstractmethod
+    def value_given(self, z: Array, training: Self) -> float:
+        """With the parameters that `training` fits at z."""
+
+    @abstractmethod
+    def gradient_given(self, z: Array, training: Self) -> Array:
+        """Of `value_given`, in which those parameters move with z too."""

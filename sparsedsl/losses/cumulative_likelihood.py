@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +11,7 @@ from ..arrays import Array, inner, offsets
 from ..atoms.base import Conic
 from ..kernels.path import ordinal
 from ..language.curvature import AcrossRows
-from ..language.profiled import ProfiledTerm
+from ..language.profiled import SharedNuisance
 from .labels import sigmoid
 
 
@@ -21,7 +21,7 @@ def ordinal_losses(z: Array, lower: Array, upper: Array) -> Array:
         return np.logaddexp(0, z - upper) + np.logaddexp(0, lower - z) - np.log(-np.expm1(lower - upper))
 
 
-class CumulativeLikelihood(ProfiledTerm):
+class CumulativeLikelihood(SharedNuisance):
     """`order` lists the rows that have weight, class by class. `ranks` numbers their classes, skipping empty ones."""
 
     name, floor = "OrdinalLoss", 0.0
@@ -33,6 +33,7 @@ class CumulativeLikelihood(ProfiledTerm):
         self.starts, self.own_weights = offsets(self.sizes[self.sizes > 0]), weights[self.order]
         self.ranks = np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
         self.totals = np.bincount(self.ranks, self.own_weights)
+        self.nuisance_count = len(self.totals) - 1
 
     @cached_property
     def rows_in_use(self) -> Array | None:
@@ -109,13 +110,11 @@ class CumulativeLikelihood(ProfiledTerm):
         _, cuts, centre, _ = self._fitted(z)
         return {"cutpoints": centre + cuts[np.cumsum(self.sizes > 0)[:-1]]}
 
-    def value_between(self, z: Array, cutpoints: Array) -> float:
-        """With these cutpoints in place of the best."""
-        cuts, codes = np.r_[-np.inf, cutpoints, np.inf], self.codes[self.order]
+    def value_given(self, z: Array, training: Self) -> float:
+        cuts, codes = np.r_[-np.inf, training.nuisance(z)["cutpoints"], np.inf], self.codes[self.order]
         return self.factor * inner(self.own_weights, ordinal_losses(z[self.order, 0], cuts[codes], cuts[codes + 1]))
 
-    def gradient_between(self, z: Array, training: "CumulativeLikelihood") -> Array:
-        """Of `value_between` at the cutpoints that other rows fit, which move with z too."""
+    def gradient_given(self, z: Array, training: Self) -> Array:
         _, cuts, centre, _ = training._fitted(z)
         own, ranks = z[self.order, 0] - centre, (np.cumsum(training.sizes > 0) - 1)[self.codes[self.order]]
         lower, upper, weights = cuts[ranks], cuts[ranks + 1], self.factor * self.own_weights

@@ -1,5 +1,6 @@
 """Regression for ordered classes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class OrdinalLoss(Loss):
     `predict` and `predict_proba` take c - z, with one column a cutpoint.
     """
 
-    is_nonnegative = has_asymptotes = True
+    is_nonnegative = has_asymptotes = _is_ordered = True
     notation = (
         "-log(expit(c[y] - <z>) - expit(c[y - 1] - <z>))",
         r"-\log\left(\sigma(c_y - <z>) - \sigma(c_{y-1} - <z>)\right)",
@@ -52,6 +53,13 @@ class OrdinalLoss(Loss):
         """z must hold every row, since the cutpoints depend on all of them."""
         cuts, codes = np.r_[-np.inf, self._data_term().nuisance(z)["cutpoints"], np.inf], y.astype(np.int64)
         return ordinal_losses(z, cuts[codes], cuts[codes + 1])
+
+    def _given_labels(self, y: Array) -> Array:
+        return np.asarray(self.classes)[y.astype(np.int64)]
+
+    @staticmethod
+    def _for_predicting(z: Array, cutpoints: Callable[[], Array]) -> Array:
+        return cutpoints() - z.reshape(-1, 1)
 
     @staticmethod
     def predict(z: Array, classes: Any) -> Array:

@@ -18,7 +18,6 @@ from ..language.loss import Loss
 from ..language.scalars import Parameter, Values
 from ..language.terms import Term
 from ..losses.cox import survival_curves
-from ..losses.ordinal import OrdinalLoss
 from ..storage.labels import aligned
 from ..structure.axis import Axis
 from .duals import by_id
@@ -166,9 +165,8 @@ class Fit:
     @property
     def support(self) -> list[Any]:
         """The rows of `coef` with a non-zero entry, as names where there are names."""
-        coef = np.atleast_1d(self.coef)
-        rows = Axis(len(coef), self._labels[0] if self._labels else None)
-        return [rows.name(row) for row in np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))]
+        rows = Axis(len(np.atleast_1d(self.coef)), self._labels[0] if self._labels else None)
+        return [rows.name(row) for row in used_rows(self.coef)]
 
     @cached_property
     def active_groups(self) -> list[Any]:
@@ -262,18 +260,19 @@ class Fit:
         outputs = self._labels[1] if len(self._labels) > 1 else None
         return self._predictor.decision_function(self._values, X, offset, outputs)
 
-    def _margins(self, z: Array) -> Array:
-        """What the loss predicts from."""
-        return self.cutpoints - z.reshape(-1, 1) if issubclass(self._predictor.loss, OrdinalLoss) else z  # type: ignore[union-attr]
+    def _margins(self, X: Any, offset: Any) -> tuple[type[Loss], Array]:
+        """The loss, and what it predicts from."""
+        z, loss = self.decision_function(X, offset), self._predictor.loss  # type: ignore[union-attr]
+        return loss, loss._for_predicting(z, lambda: self.cutpoints)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """z for regression, the mean for counts and amounts, and a label for a classifier."""
-        z = self._margins(self.decision_function(X, offset))
-        return self._predictor.loss.predict(z, self.classes)  # type: ignore[union-attr]
+        loss, z = self._margins(X, offset)
+        return loss.predict(z, self.classes)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Probabilities, whose last axis follows `classes`."""
-        z, loss = self._margins(self.decision_function(X, offset)), self._predictor.loss  # type: ignore[union-attr]
+        loss, z = self._margins(X, offset)
         if not hasattr(loss, "predict_proba"):
             raise ModelError("The model's loss gives no probabilities. Use predict or decision_function.")
         return loss.predict_proba(z)
@@ -363,6 +362,10 @@ _STORED = (
     *("objective", "gap", "violation", "status", "iterations", "seconds", "history", "classes", "active_groups"),
     *("_values", "_names", "_main", "_intercept", "_labels"),
 )
+
+
+def used_rows(coef: Array) -> Array:
+    return np.flatnonzero(coef.reshape(len(coef) if coef.ndim else 1, -1).any(axis=1))
 
 
 def _unwrapped(value: Array) -> Any:

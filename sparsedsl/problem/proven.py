@@ -7,7 +7,7 @@ from functools import partial
 from ..arrays import Array
 from ..language.scalars import Sweep
 from ..solvers.path.answers import Answers
-from .fit import Fit, Origin
+from .fit import Fit, Origin, used_rows
 from .problem import Problem
 
 
@@ -37,6 +37,13 @@ class Proven:
         product = layout.design.part(samples, answers.rows) @ answers.x.transpose(1, 0, 2).reshape(used, -1)
         z = product.reshape(len(samples), count, k).transpose(1, 0, 2)
         return z if layout.offset is None else z + layout.offset[samples]
+
+    def support_sizes(self) -> Iterator[int]:
+        """`len(fit.support)` for each point in turn."""
+        compiled = self.problem._compiled
+        main = compiled.model.default("fit.coef is ambiguous")
+        for number in range(len(self)):
+            yield len(used_rows(compiled.point(self.answers.point(number))[main]))
 
     def fit(self, number: int) -> Fit:
         problem, answers, (tol, atol) = self.problem, self.answers, self.tolerances

@@ -10,7 +10,6 @@ from ..kernels.concordance import concordant_weight
 from ..language.loss import Loss
 from ..losses.cox import CoxLoss
 from ..losses.logistic import LogisticLoss
-from ..losses.ordinal import OrdinalLoss
 from .strata import has_labels
 
 Measure = Callable[[Array], float]  # of the predictions of some rows
@@ -21,17 +20,17 @@ METRICS = "mse", "mae", "misclassification", "auc", "concordance"
 def measure(name: str, loss: Loss, rows: Array, weights: Array) -> Measure | None:
     """`weights` has one for each of these rows, or for each of their entries. None if nothing can be scored.
 
-    For an ordinal loss, "misclassification" takes the cutpoints less z.
+    "misclassification" takes what the loss predicts from.
     """
     y, is_binary, outputs = loss._targets[rows], _is_binary(loss), loss._targets.shape[1] // weights.shape[1]
-    if name in ("mse", "mae") and loss._predicts_rows and not isinstance(loss, CoxLoss | OrdinalLoss):
+    if name in ("mse", "mae") and loss._predicts_rows and not (loss._is_ordered or isinstance(loss, CoxLoss)):
         if (mean := _mean_of(loss)) is not None:
             power = 2 if name == "mse" else 1
             return _weighted(lambda z: np.abs(mean(z) - y) ** power, weights)
     elif name == "misclassification" and is_binary:
         return _weighted(lambda z: np.where(z > 0, 1 - y.clip(0), y.clip(0)) / outputs, weights)
-    elif name == "misclassification" and isinstance(loss, OrdinalLoss):
-        return _weighted(lambda z: loss.predict_proba(z).argmax(axis=1, keepdims=True) != y, weights)
+    elif name == "misclassification" and loss._is_ordered:
+        return _weighted(lambda z: loss.predict(z, loss.classes)[:, None] != loss._given_labels(y), weights)
     elif name == "misclassification" and has_labels(loss):
         return _weighted(lambda z: (z.argmax(axis=1) != y.argmax(axis=1))[:, None], weights)
     elif name in ("auc", "concordance") and is_binary:
@@ -49,7 +48,7 @@ def measure(name: str, loss: Loss, rows: Array, weights: Array) -> Measure | Non
 
 def _is_binary(loss: Loss) -> bool:
     has_two = loss.classes is not None and len(loss.classes) == 2 and not loss.couples_outputs
-    return isinstance(loss, LogisticLoss) or (has_two and not isinstance(loss, OrdinalLoss))
+    return isinstance(loss, LogisticLoss) or (has_two and not loss._is_ordered)
 
 
 def _suited(loss: Loss) -> str:

@@ -13,14 +13,14 @@ from ..errors import ModelError, check_version, counted, some
 from ..kernels.threads import limit_threads
 from ..language.constraints import Constraint
 from ..language.expressions import Variable
+from ..language.profiled import SharedNuisance
 from ..language.scalars import Parameter
 from ..language.terms import Term
-from ..losses.cumulative_likelihood import CumulativeLikelihood
 from ..options import checked_threads, is_position
-from ..problem.fit import Fit, Origin, import_pandas
+from ..problem.fit import Fit, Origin, import_pandas, used_rows
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
-from ..problem.proven import Proven, fits_of
+from ..problem.proven import Proven
 from ..problem.sensitivity.faces import Purpose
 from ..problem.sensitivity.linearised import Linearised
 from ..problem.sequence import solve_sequence
@@ -100,11 +100,14 @@ def path(
 
 
 def up_to_support(parts: Iterable[Fit | Proven], most: Any) -> Iterator[Fit | Proven]:
-    if most is not None and not (is_position(most) and most >= 0):
+    if most is None:
+        yield from parts
+        return
+    if not (is_position(most) and most >= 0):
         raise ModelError(f"max_support is a count of rows of coef, or None for no limit, not {most!r}.")
     for part in parts:
-        fits = () if most is None else fits_of(part)
-        over = next((i for i, fit in enumerate(fits) if len(fit.support) > most), None)
+        sizes = part.support_sizes() if isinstance(part, Proven) else [len(used_rows(part.coef))]
+        over = next((i for i, size in enumerate(sizes) if size > most), None)
         if over is None:
             yield part
             continue
@@ -222,11 +225,8 @@ class Path(Tabular, Sequence[Fit]):
         """For each fit, the trace of the Jacobian of its predictions in the data. Intercepts and cutpoints count."""
         linearised = Linearised(self._problem(), _FREEDOM)
         with WarningOnce(), np.errstate(all="ignore"):  # its solves only sharpen points whose status is known
-            cuts = sum(
-                len(p.function.totals) - 1
-                for p in linearised.compiled.model.pieces
-                if isinstance(p.function, CumulativeLikelihood)
-            )
+            terms = (piece.function for piece in linearised.compiled.model.pieces)
+            cuts = sum(term.nuisance_count for term in terms if isinstance(term, SharedNuisance))
             return read_only(np.array([linearised.at(fit).freedom() + cuts for fit in self]))
 
     def criterion(self, name: str) -> Array:

@@ -13,7 +13,7 @@ from ..arrays import Array
 from ..errors import ModelError, some, warn
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
-from ..losses.cumulative_likelihood import CumulativeLikelihood
+from ..language.profiled import SharedNuisance
 from ..options import as_number
 from ..problem.fit import Fit
 from ..problem.predictor import has_offset
@@ -72,14 +72,11 @@ class HeldOut:
     def _training(self) -> Any:
         return self._on_rows(self.scored.train)
 
-    def _cutpoints(self, z: Array) -> Array:
-        return self._training.nuisance(z)["cutpoints"]
-
     def mean_loss(self, z: Array) -> Array:
         if isinstance(self.total, RowSum):
             return self.total.values_on(self.rows, z) / self.weight
-        if isinstance(self.total, CumulativeLikelihood):
-            return np.array([self.total.value_between(own, self._cutpoints(own)) for own in z]) / self.weight
+        if isinstance(self.total, SharedNuisance):
+            return np.array([self.total.value_given(own, self._training) for own in z]) / self.weight
         saturated = sum(sign * term.floor for sign, term in self._terms if term.floor > -np.inf)
         return (
             np.array([sum(sign * term.value(own) for sign, term in self._terms) - saturated for own in z]) / self.weight
@@ -90,8 +87,8 @@ class HeldOut:
         z, count = np.reshape(fit[self.loss._z], self.total.shape), changes.shape[1]
         if not self.weight:
             return np.zeros(count), np.zeros((count, count))
-        if isinstance(self.total, CumulativeLikelihood):
-            slope = self.total.gradient_between(z, self._training)
+        if isinstance(self.total, SharedNuisance):
+            slope = self.total.gradient_given(z, self._training)
         else:
             slope = sum((sign * subgradient(term, z) for sign, term in self._terms), np.zeros(z.shape))
         curvature = self.total.metric(z, slope)
@@ -111,9 +108,10 @@ class HeldOut:
             weights = weights * np.reshape(mask, loss._targets.shape)
         if (of := measure(name, loss, self.rows, weights[self.rows])) is None:
             return None
-        if name == "misclassification" and isinstance(self.total, CumulativeLikelihood):
-            return lambda z: np.array([of(self._cutpoints(own) - own) for own in z])
-        return lambda z: np.array([of(own) for own in z])
+        return lambda z: np.array([of(self._for_predicting(own) if name == "misclassification" else own) for own in z])
+
+    def _for_predicting(self, z: Array) -> Array:
+        return self.loss._for_predicting(z, lambda: self._training.nuisance(z)["cutpoints"])
 
 
 @dataclass(frozen=True)

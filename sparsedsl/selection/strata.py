@@ -11,7 +11,6 @@ import numpy as np
 
 from ..arrays import Array, Shape
 from ..language.loss import Loss, sample_weights
-from ..losses.ordinal import OrdinalLoss
 
 
 def targets(loss: Loss) -> Array:
@@ -19,10 +18,8 @@ def targets(loss: Loss) -> Array:
     if (flags := events(loss)) is not None:
         return np.column_stack([loss._targets, flags])
     y = loss._targets.reshape(loss._z.shape or 1) if loss._predicts_rows else loss._targets
-    if isinstance(loss, OrdinalLoss):
-        return np.take(loss.classes, y.astype(np.int64))  # type: ignore[arg-type]
     if has_labels(loss):
-        return loss.predict(y - 0.5, loss.classes)
+        return loss._given_labels(y)
     mask = getattr(loss, "_mask", None)
     return y if mask is None else np.where(mask, y, np.nan)
 

@@ -87,7 +87,7 @@ class LinearModel(Versioned):
             X,
             y if has_named_outputs else values,
             sample_weight=weights,
-            intercept=self.fit_intercept and self._loss_class() is not OrdinalLoss,
+            intercept=self.fit_intercept and not self._is_ordered(),
             standardize=self.standardize,
             feature_names=getattr(self, "feature_names_in_", None),
         )
@@ -116,6 +116,9 @@ class LinearModel(Versioned):
 
     def _loss_class(self) -> Any:
         return getattr(make := self._loss_maker(), "func", make)
+
+    def _is_ordered(self) -> bool:
+        return getattr(self._loss_class(), "_is_ordered", False)
 
     def _read_targets(self, y: Array, weights: Array | None, given: Any) -> tuple[LossMaker, Any]:
         return self._loss_maker(), y
@@ -221,7 +224,7 @@ class Classifier(ClassifierMixin, LinearModel):
         classes = np.unique(y if weights is None else y[weights > 0])
         if len(classes) < 2:
             raise ModelError(f"A classifier needs two classes with weight, but y holds one class: {some(classes)}.")
-        if self._loss_class() is OrdinalLoss:  # scikit-learn's array has lost the order of the levels
+        if self._is_ordered():  # scikit-learn's array has lost the order of the levels
             return make, y if ordered_levels(given, "y") is None else given
         # A class of no weight is as good as absent. Its rows take another's label, which spares a copy of X.
         y = np.where(np.isin(y, classes), y, classes[:1])
@@ -245,20 +248,20 @@ class Classifier(ClassifierMixin, LinearModel):
 
     def _keep(self, fit: Fit, loss: Loss) -> Self:
         self.__dict__.pop("cutpoints_", None)
-        if isinstance(loss, OrdinalLoss):
+        if loss._is_ordered:
             self.cutpoints_ = fit.cutpoints
         return super()._keep(fit, loss)
 
     def _margins(self, X: Any) -> Array:
         """What the loss predicts from."""
         z = self._scores(X)
-        return self.cutpoints_ - z if hasattr(self, "cutpoints_") else z[:, 0] if z.shape[1] == 1 else z
+        return self._loss_type._for_predicting(z[:, 0] if z.shape[1] == 1 else z, lambda: self.cutpoints_)
 
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, in favour of `classes_[1]`; else one a class."""
-        if self._loss_class() is not OrdinalLoss:
+        if not hasattr(self, "cutpoints_"):
             return self._margins(X)
-        logs = np.log(self.predict_proba(X).clip(1e-300))
+        logs = np.log(self._probabilities(X).clip(1e-300))
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
     def predict(self, X: Any) -> Array:
@@ -273,11 +276,14 @@ class Classifier(ClassifierMixin, LinearModel):
     @available_if(gives_probabilities)
     def predict_proba(self, X: Any) -> Array:
         """One column for each of `classes_`; for several outputs, the probability that each is on."""
+        return self._probabilities(X)
+
+    def _probabilities(self, X: Any) -> Array:
         z = self._margins(X)
         probabilities = self._loss_type.predict_proba(z)  # type: ignore[attr-defined]
         return probabilities[..., 1] if self._is_multilabel else probabilities[:, np.argsort(self._label_values)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = tags.target_tags.multi_output = self._loss_class() is not OrdinalLoss
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = not self._is_ordered()
         return tags

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from .. import LogisticLoss, Loss, ModelError, MultinomialLoss, OrdinalLoss
+from .. import LogisticLoss, Loss, ModelError, MultinomialLoss
 from ..arrays import Array
 from ..errors import some
 from ..options import non_negative
@@ -79,7 +79,7 @@ class StreamingLabels(Streaming):
     def _batch_targets(self, y: Array, classes: Any, is_first: bool) -> tuple[Any, Array, Array]:
         check_classification_targets(y)
         make, known = self._loss_maker(), self._known_classes(classes, is_first)
-        if self._loss_class() is OrdinalLoss:
+        if self._is_ordered():
             raise ModelError("partial_fit cannot learn cutpoints a batch at a time. Use fit.")
         is_multilabel = y.shape[1:] not in ((), (1,))
         if not is_first and is_multilabel != self._is_multilabel:

@@ -117,6 +117,16 @@ def test_ordinal_with_two_classes_is_logistic():
     close(*tuned, 1e-4)
 
 
+class OwnOrdinal(sd.OrdinalLoss):
+    pass
+
+
+@pytest.mark.parametrize("loss", [OwnOrdinal, lambda X, y, intercept, **options: sd.OrdinalLoss(X, y, **options)])
+def test_a_classifier_scores_with_an_ordinal_loss_however_it_is_made(loss):
+    scores = SparseClassifier(alpha=0, loss=loss, tol=1e-12).fit(X, GRADES > 1).decision_function(X)
+    close(scores, linear_model.LogisticRegression(C=1e12, tol=1e-10).fit(X, GRADES > 1).decision_function(X), 1e-3)
+
+
 def test_an_ordinal_class_of_no_weight_gets_no_probability():
     fit = sd.solve(sd.OrdinalLoss(X, RATED, sample_weight=GRADES % 3 != 0) + 0.02 * sd.L1(), tol=1e-11)
     two = sd.solve(sd.LogisticLoss(X[GRADES % 3 != 0], GRADES[GRADES % 3 != 0]) + 0.02 * sd.L1(), tol=1e-11)
