@@ -246,6 +246,11 @@ def test_mistakes(call, words):
         call()
 
 
+def test_an_ordinal_loss_is_refused():
+    with pytest.raises(sd.ModelError, match="cutpoints"):
+        MTFLClassifier(loss="ordinal").fit(XS[0], XS[0][:, 0] > 0)
+
+
 def test_designs_of_different_widths_and_an_unfitted_omega():
     with pytest.raises(ValueError, match="4 features"):
         MTFLRegressor().fit([XS[0], XS[1][:, 1:]], YS[:2])
