@@ -87,7 +87,8 @@ class _Fold:
         if whole is not self.whole:
             self.whole, self.linearised = whole, Linearised(on_rows(whole, self.counts), _PURPOSE)
         with located("fold", self.number):
-            self.fit = self.linearised.problem.solve(params=values, warm_start=self.fit, progress=False, **options)
+            options = options | {"warm_start": self.fit or options.get("warm_start"), "progress": False}
+            self.fit = self.linearised.problem.solve(params=values, **options)
         return float(self.score.of_predictions([own.predictions(self.fit) for own in self.parts])[0])  # type: ignore[misc]
 
     def model(self, shifts: Sequence[Shift]) -> tuple[Array, Array]:
@@ -130,9 +131,6 @@ class _Search:
             own for number, splits in enumerate(folds) if (own := _Fold(whole, splits, reach, number)).score.weight
         ]
         self.shares = np.array([fold.score.weight for fold in self.folds]) / sum(own.score.weight for own in self.folds)
-
-    def _shifts(self, whole: Problem, values: Values) -> list[Shift]:
-        return list(shifts_of(whole._compiled, values, self.chosen))
 
     def values_at(self, logs: Array) -> Values:
         """Over the starts, so that an array keeps its labels."""
@@ -178,7 +176,8 @@ class _Search:
         """In the parameters' relative changes, at the trial that was kept."""
         for fold, state in zip(self.folds, self.kept[1], strict=True):
             fold.whole, fold.linearised, fold.fit = state
-        shifts, sizes = self._shifts(self.kept[0], self.values_at(logs)), self.sizes * np.exp(logs)
+        shifts = list(shifts_of(self.kept[0]._compiled, self.values_at(logs), self.chosen))
+        sizes = self.sizes * np.exp(logs)
         gradients, hessians = zip(*(fold.model(shifts) for fold in self.folds), strict=True)
         gradient, hessian = (
             np.nan_to_num(np.tensordot(self.shares, np.array(own), 1)) for own in (gradients, hessians)

@@ -86,6 +86,14 @@ def test_tuning_a_ridge_finds_the_least_of_a_fine_grid():
     assert result.best_params["lam"] == pytest.approx(grid.best_value, 0.2)
 
 
+def test_tuning_takes_the_options_of_a_solve():
+    objective = LOSS + LAM * sd.Ridge()
+    result = sd.tune(objective, [LAM], trials=3, progress=False, warm_start=np.ones(7), tol=1e-12)
+    centred = X - X.mean(axis=0)
+    best = np.linalg.solve(centred.T @ centred + 60 * result.best_params["lam"] * np.eye(7), centred.T @ Y)
+    np.testing.assert_allclose(result.best.coef, best, atol=1e-5)
+
+
 def test_tuning_refuses_what_it_cannot_move():
     with pytest.raises(sd.ModelError, match="positive"):
         sd.tune(LOSS + LAM * sd.L1(), [LAM], params={LAM: 0})
