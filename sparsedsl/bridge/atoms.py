@@ -25,7 +25,6 @@ from .reader import Reader
 from .summands import Summands
 
 Rest = list[tuple[Any, Array]] | None
-NOT_CONVEX = "It is subtracted, or has a negative weight, which is not convex"
 _CANCELLED = "Its variables cancel. Write its value as a number"
 
 
@@ -95,7 +94,7 @@ def _by_a_bound(reader: Reader, total: Summands, node: Any, weights: Array) -> R
     import cvxpy as cp
 
     sign = 1.0 if kind(node) in ("max", "maximum") else -1.0
-    _refuse_negative(node, sign * weights)
+    refuse_negative(node, sign * weights)
 
     def constraints(t: Any) -> list[Any]:
         if kind(node) in ("max", "min") and t.size > 1:
@@ -128,7 +127,7 @@ def _quad_over_lin(reader: Reader, total: Summands, node: Any, weights: Array) -
     if not node.args[1].is_constant() and node.size == 1 and all(map(reader.is_affine, node.args)):
         import cvxpy as cp
 
-        _refuse_negative(node, weights)
+        refuse_negative(node, weights)
         x, y = (cp.vec(argument, order="C") for argument in node.args)
         return [(reader.bounding(node.shape, lambda t: [cp.norm(cp.hstack([2 * x, y - t])) <= y + t]), weights)]
     if not node.args[1].is_constant() or not (divisor := reader.array(node.args[1]).item()) > 0:
@@ -150,7 +149,7 @@ def _squares(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest
         total.add_squared_positive_part(x.scaled(1.0 if name == "maximum" else -1.0), weights.ravel(), node)
     elif name == "norm1":
         rows = rows_of(inner, _argument(reader, node, _unsigned(inner.args[0])))
-        _refuse_negative(node, weights)
+        refuse_negative(node, weights)
         rows = rows.scaled(np.repeat(np.sqrt(weights.ravel() / weights.max()), rows.shape[1]))
         _add_term(total, node, 2 * weights.max(), rows, lambda x: ExclusiveLasso(rows.shape[1], x, axis=1))
     else:
@@ -210,7 +209,7 @@ def _exp(reader: Reader, total: Summands, node: Any, weights: Array) -> None:
 
 
 def _log(reader: Reader, total: Summands, node: Any, weights: Array) -> None:
-    _refuse_negative(node, -weights)
+    refuse_negative(node, -weights)
     total.add_log(_varying(node, _argument(reader, node).shifted(kind(node) == "log1p")), -weights.ravel(), node)
 
 
@@ -224,7 +223,7 @@ def _entropy(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest
     """entr(x) is -rel_entr(x, 1), and kl_div(x, y) is rel_entr(x, y) - x + y."""
     name, (first, *others) = kind(node), node.args
     weights = (-weights if name == "entr" else weights).ravel()
-    _refuse_negative(node, weights)
+    refuse_negative(node, weights)
     if others and not (first.is_constant() or others[0].is_constant()):
         raise unknown(node, "It is known where one of its arguments is constant")
     x, *rest = (_argument(reader, node, place=place).broadcast(node.shape) for place in range(len(node.args)))
@@ -244,7 +243,7 @@ def _entropy(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest
 
 
 def _log_det(reader: Reader, total: Summands, node: Any, weights: Array) -> None:
-    _refuse_negative(node, -weights)
+    refuse_negative(node, -weights)
     total.log_dets.append((_varying(node, _argument(reader, node)), -weights.item()))
 
 
@@ -280,7 +279,7 @@ def _norm(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest:
             x, weights = x.scaled(1 / lead), weights * abs(lead)
         _add_term(total, node, weights, x, lambda own: Norm(order, own))
         return None
-    _refuse_negative(node, weights)
+    refuse_negative(node, weights)
     axis = int(len(x.shape) == 2 and reduced_axes(node) == (0,))
     options: dict[str, Any] = {"weights": weights.ravel() / weights.max(), "ord": order, "axis": axis, "joint": True}
     _add_term(total, node, weights.max(), x if axis else rows_of(node, x), lambda own: GroupNorm(1, own, **options))
@@ -296,7 +295,7 @@ def _sorted(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest:
     if kind(node.args[0]) != "abs" and kind(node) == "sum_largest" and node.size == 1:
         import cvxpy as cp
 
-        _refuse_negative(node, weights)
+        refuse_negative(node, weights)
         level = reader.bounding((), lambda t: [])
         return [
             (min(float(node.k), node.args[0].size) * level + cp.sum(cp.pos(node.args[0] - level)), weights.reshape(()))
@@ -309,18 +308,18 @@ def _sorted(reader: Reader, total: Summands, node: Any, weights: Array) -> Rest:
     else:
         given = reader.array(node.args[1]).ravel()
         levels = -np.sort(-np.r_[given, np.zeros(x.size - len(given))])
-    _refuse_negative(node, levels)
+    refuse_negative(node, levels)
     _add_term(total, node, weights, x, lambda own: SortedL1(levels, own))
     return None
 
 
-def _refuse_negative(node: Any, weights: Any) -> None:
+def refuse_negative(node: Any, weights: Any) -> None:
     if np.min(weights) < 0:
-        raise unknown(node, NOT_CONVEX)
+        raise unknown(node, "It is subtracted, or has a negative weight, which is not convex")
 
 
 def _add_term(total: Summands, node: Any, weight: Any, x: Affine, penalty: Callable[[Any], Term]) -> None:
-    _refuse_negative(node, weight)
+    refuse_negative(node, weight)
     if x.parts:
         total.terms.append(float(compact(weight)) * penalty(x.expression()))
     elif x.constant.any():

@@ -18,8 +18,7 @@ from ..losses.quantile import QuantileLoss
 from ..losses.squared import SquaredLoss
 from ..penalties.entrywise import L1, Ridge
 from .affine import Affine, compact
-from .atoms import NOT_CONVEX
-from .nodes import unknown
+from .atoms import refuse_negative
 from .summands import Entrywise
 
 _ROUNDING = 1e-12
@@ -61,8 +60,7 @@ _WITH_ABSENT_CLASSES: dict[type[Loss], type[Loss]] = {
 
 def pieces_of(item: Entrywise, as_loss: bool) -> Pieces:
     """`as_loss` decides for squares and magnitudes, which can be either."""
-    if (item.heights < 0).any():
-        raise unknown(item.node, NOT_CONVEX)
+    refuse_negative(item.node, item.heights)
     if item.heights.any() or (item.slopes.any() and item.function != "pos squared"):
         yield from _RULES[item.function](item, as_loss)
 
@@ -72,16 +70,14 @@ def rises(item: Entrywise) -> tuple[Array, Array]:
     right, left = (
         np.where(np.abs(r) > _ROUNDING * item.heights, r, 0.0) for r in (item.heights + item.slopes, -item.slopes)
     )
-    if (item.heights < 0).any():
-        raise unknown(item.node, NOT_CONVEX)
+    refuse_negative(item.node, item.heights)
     return right, left
 
 
 def labelling_slopes(item: Entrywise) -> Array:
     """Slopes near the item's own that stand for labels, or for counts. A linear term must take the rest."""
     heights, slopes = item.heights, item.slopes
-    if (heights < 0).any():
-        raise unknown(item.node, NOT_CONVEX)
+    refuse_negative(item.node, heights)
     if item.function in ("pos", "logistic", "exp"):
         return np.clip(slopes, -np.where(heights > 0, np.inf, 0.0) if item.function == "exp" else -heights, 0.0)
     if item.function == "log":

@@ -105,11 +105,8 @@ class Compiled:
         rows, k = self.layout.rows, self.layout.shape[1]
         parts = [(rows[variable].start * k, *map(id, chain)) for variable, chain in expression._parts]
         key = self.layout.shape, sees_scale, bool(self.layout.hidden), *parts
-        known = earlier and earlier._matrices.get(key)
-        self._matrices[key] = known or (
-            expression,
-            self.layout.matrix(expression, sees_scale),
-        )  # it keeps the ids alive
+        known = earlier and earlier._matrices.get(key)  # the expression in it keeps the ids alive
+        self._matrices[key] = known or (expression, self.layout.matrix(expression, sees_scale))
         return self._matrices[key][1]
 
     def _linear_terms(self) -> tuple[list[Direct], Weighted]:
@@ -163,6 +160,9 @@ class Compiled:
         """At these values of the parameters that stand for data. New responses alone leave all else as it is."""
         if self.solved is not self.model or (model := self.model.with_responses(values)) is None:
             return Compiled(Model(*self.model.written, given=values), self)
+        return self._with_same_layout(model)
+
+    def _with_same_layout(self, model: Model) -> "Compiled":
         twin = copy.copy(self)
         twin.model = twin.solved = model
         twin.losses = _uses_of_losses(model.pieces)
@@ -179,14 +179,9 @@ class Compiled:
 
     def with_losses(self, functions: Mapping[Piece, DataTerm]) -> "Compiled":
         """With other functions of the same predictions in some losses' places. Nothing is compiled again."""
-        twin, model = copy.copy(self), copy.copy(self.model)
-        changed = {piece: replace(piece, function=function) for piece, function in functions.items()}
-        model.pieces = [changed.get(piece, piece) for piece in model.pieces]
-        if self.solved is not self.model:
-            return Compiled(model, self)
-        twin.model = twin.solved = model
-        twin.losses = _uses_of_losses(model.pieces)
-        return twin
+        model = copy.copy(self.model)
+        model.pieces = [replace(p, function=functions[p]) if p in functions else p for p in model.pieces]
+        return self._with_same_layout(model) if self.solved is self.model else Compiled(model, self)
 
     @cached_property
     def _uses(self) -> Counter[Variable]:
@@ -209,7 +204,7 @@ class Compiled:
     def form(self, values: Values | None, prices: Sequence[float] = (), objective: float = 1.0) -> Form:
         """The form of `objective` times the objective plus each budget's price times its left side.
 
-        With no values, it has the model's structure and weights of 1.
+        The prices are 0 by default. With no values, it has the model's structure and weights of 1.
         """
         values = None if values is None else self._priced(values, prices, objective)
         terms = [uses[0].function for uses in self.losses]
@@ -225,9 +220,10 @@ class Compiled:
     def _priced(self, values: Values, prices: Sequence[float], objective: float = 1.0) -> Values:
         if self._unit is None:
             return values
+        prices = prices or [0.0] * len(self.budgets)
         return {**values, self._unit: objective, **dict(zip(self.budgets, prices, strict=True))}
 
-    def folded_slopes(self, values: Values, prices: Sequence[float]) -> Array | float:
+    def folded_slopes(self, values: Values, prices: Sequence[float] = ()) -> Array | float:
         """The linear terms that have become weights of L1."""
         slopes = self.merged.folded.evaluate(self._priced(values, prices))
         return 0.0 if slopes is None else slopes

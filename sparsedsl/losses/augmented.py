@@ -13,7 +13,7 @@ from ..language.nonconvex import NonConvex
 from ..storage.labels import column_labels, is_count, row_index
 from ..storage.reading import as_finite
 from .labels import negative_entropy, one_hot, read_labels
-from .multinomial import MultinomialLoss, log_sum_exp
+from .multinomial import MultinomialLoss, log_sum_exp, row_totals
 
 _softmax = MultinomialLoss.predict_proba
 
@@ -91,7 +91,7 @@ class _SoftLabels(Loss):
 
     def gradient(self, z: Array, y: Array) -> Array:
         slopes = _softmax(z + self._shift) - y
-        return slopes - y * np.einsum("ik->i", slopes)[:, None]  # each row adds up to 0, however confident
+        return slopes - y * row_totals(slopes)[:, None]  # each row adds up to 0, however confident
 
     def curvature(self, z: Array, y: Array) -> tuple[Array, Array]:
         probabilities = _softmax(z + self._shift)
@@ -101,8 +101,8 @@ class _SoftLabels(Loss):
         return -y, 1 - y
 
     def conjugate(self, u: Array, y: Array) -> Array:
-        inside = np.einsum("ik->i", negative_entropy(u + y)) - u @ self._shift
-        return np.where(np.abs(np.einsum("ik->i", u)) > 1e-12, np.inf, inside)
+        inside = row_totals(negative_entropy(u + y)) - u @ self._shift
+        return np.where(np.abs(row_totals(u)) > 1e-12, np.inf, inside)
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp

@@ -11,7 +11,7 @@ from ..storage.cluster import OneHot, client_memory, holds_predictions, is_dask_
 from .labels import negative_entropy, one_hot, read_labels
 
 
-def _row_sums(values: Array) -> Array:
+def row_totals(values: Array) -> Array:
     return np.einsum("ik->i", values)  # several times faster than .sum along short rows
 
 
@@ -22,7 +22,7 @@ def _below_top(z: Array) -> Array:
 def log_sum_exp(z: Array) -> Array:
     """Of each row."""
     top = np.ascontiguousarray(z.T).max(axis=0)
-    return top + np.log(_row_sums(np.exp(z - top[:, None])))
+    return top + np.log(row_totals(np.exp(z - top[:, None])))
 
 
 class MultinomialLoss(Loss):
@@ -45,11 +45,11 @@ class MultinomialLoss(Loss):
 
     def value(self, z: Array, y: Array) -> Array:
         z = _below_top(z)
-        return np.log(_row_sums(np.exp(z))) - np.einsum("ik,ik->i", z, y)
+        return np.log(row_totals(np.exp(z))) - np.einsum("ik,ik->i", z, y)
 
     def gradient(self, z: Array, y: Array) -> Array:
         wrong = self.predict_proba(z) * (1 - y)
-        return wrong - y * _row_sums(wrong)[:, None]  # each row adds up to 0, however confident
+        return wrong - y * row_totals(wrong)[:, None]  # each row adds up to 0, however confident
 
     def _row_gradient(self) -> RowGradient:
         return RowGradient(SOFTMAX)
@@ -62,7 +62,7 @@ class MultinomialLoss(Loss):
         return -y, 1 - y
 
     def conjugate(self, u: Array, y: Array) -> Array:
-        return np.where(np.abs(_row_sums(u)) > 1e-12, np.inf, _row_sums(negative_entropy(u + y)))
+        return np.where(np.abs(row_totals(u)) > 1e-12, np.inf, row_totals(negative_entropy(u + y)))
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp
@@ -76,4 +76,4 @@ class MultinomialLoss(Loss):
     @staticmethod
     def predict_proba(z: Array) -> Array:
         odds = np.exp(_below_top(z))
-        return odds / _row_sums(odds)[:, None]
+        return odds / row_totals(odds)[:, None]

@@ -24,7 +24,7 @@ def multipliers_of(compiled: Compiled, values: Values, monitor: Monitor) -> Call
     has_couplings, x = bool(compiled.links or compiled.graphs or compiled.stencils), monitor.best.x
     proof, offered, allowed = best.proof, best.duals, _LOOSEST * monitor.target(monitor.best)
     if abs(monitor.best.objective) <= allowed and not compiled.merged.tilt:
-        form = compiled.form(values, [0.0] * len(compiled.budgets))
+        form = compiled.form(values)
         if Certificate(form).floor == 0:  # nothing is left to gain, so no constraint has a price
             zeros = [np.zeros((len(coupling.offset), 1)) for coupling in form.couplings]
             nothing = DualPoint(zeros, np.zeros(form.loss.shape), np.zeros(len(compiled.budgets)))

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError, SolveError, check_version, counted, some
+from ..errors import ModelError, SolveError, counted, some
 from ..language.constraints import Constraint
 from ..language.scalars import Values
 from ..language.terms import Term
@@ -16,9 +17,8 @@ from ..problem.problem import Params, Problem
 from ..problem.routes import route_for
 from ..problem.settings import Settings
 from .notices import WarningOnce
-from .reports import Tabular
+from .reports import Record
 
-_STATE_VERSION = 1
 _VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {"gradient descent": ("proximal", {"accelerate": False})}
 _STEPS = 20_000
 # Their error falls like one over the root of the steps, so more steps show nothing new.
@@ -26,17 +26,18 @@ _FEWER_STEPS = {"subgradient": 2000, "sgd": 200, "rda": 200}
 _COLUMNS = ("status", "objective", "gap", "violation", "support", "iterations", "seconds")
 
 
-class CrossCheck(Tabular, Mapping[str, Fit]):
+@dataclass(repr=False, eq=False)
+class CrossCheck(Record, Mapping[str, Fit]):
     """Each solver's `Fit`, by the solver's name.
 
     `failures` has the error of each solver that raised one, and `skipped` the reason of each that does not apply.
     `disagreements` says where one solver's claim is refuted by another's point.
     """
 
-    def __init__(
-        self, fits: dict[str, Fit], failures: dict[str, str], skipped: dict[str, str], disagreements: list[str]
-    ) -> None:
-        self._fits, self.failures, self.skipped, self.disagreements = fits, failures, skipped, disagreements
+    _fits: dict[str, Fit]
+    failures: dict[str, str]
+    skipped: dict[str, str]
+    disagreements: list[str]
 
     def __getitem__(self, solver: str) -> Fit:
         if solver not in self._fits:
@@ -83,13 +84,6 @@ class CrossCheck(Tabular, Mapping[str, Fit]):
         rows += [[name, "failed", *"-" * (len(_COLUMNS) - 1)] for name in self.failures]
         hidden = None if any(fit.violation for fit in self._fits.values()) else rows[0].index("violation")
         return title, [[cell for column, cell in enumerate(row) if column != hidden] for row in rows]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"version": _STATE_VERSION, **vars(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(self, state["version"], _STATE_VERSION)
-        vars(self).update({name: value for name, value in state.items() if name != "version"})
 
 
 def _row(fit: Fit) -> tuple[Any, ...]:

@@ -62,7 +62,7 @@ def leave_one_out(problem: Problem, points: Sequence[tuple[Any, int]]) -> Array:
 def _of_a_lasso(part: Proven, total: RowSum) -> Array:
     """Its face is its support, so a batch shares its columns. NaN where that does not serve."""
     compiled, answers, out = part.problem._compiled, part.answers, np.full(len(part), np.nan)
-    form, rows = compiled.form(part.sweep[answers.first], [0.0] * len(compiled.budgets)), answers.rows
+    form, rows = compiled.form(part.sweep[answers.first]), answers.rows
     if (
         form.couplings
         or compiled.budgets

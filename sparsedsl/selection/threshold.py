@@ -58,7 +58,7 @@ class Search:
     def __init__(self, problem: Problem, values: Values, boost: Parameter) -> None:
         self.problem, self.compiled, self.boost = problem, problem._compiled, boost
         self.values = {**values, boost: 1.0}
-        self.form = within_reach(self.compiled.form(self.values, [0.0] * len(self.compiled.budgets)))
+        self.form = within_reach(self.compiled.form(self.values))
         live = [piece for piece in self.compiled.model.pieces if piece.is_set or piece.multiplier.evaluate(self.values)]
         self._is_nonnegative = self.form.loss.floor == 0 and not self.form.is_tilted
         self.norms = [piece for piece in live if is_scaled(piece, boost)]

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array, offsets
+from ...language.linear_maps import Gather
 
 
 class Rescaled:
@@ -85,4 +86,4 @@ def _scales(table: Any, sharing: Any, c: Array, P: Any) -> tuple[Array, Array, f
 
 
 def _picks(columns: Array, width: int) -> Any:
-    return sp.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)), (len(columns), width))
+    return Gather(columns, width).matrix

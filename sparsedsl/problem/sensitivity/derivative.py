@@ -54,6 +54,6 @@ def derivative(fit: "Fit", parameter: Parameter) -> Array:
 
 
 def _has_same_kinks(local: Local, shifts: list[Shift]) -> bool:
-    forms = (own.compiled.form(own.values, [0.0] * len(own.compiled.budgets)) for own in shifts)
+    forms = (own.compiled.form(own.values) for own in shifts)
     places = [own.loss.kinks()[0] - own.predictions(local.x).ravel() for own in (local.form, *forms)]
     return all(np.array_equal(own, places[0]) for own in places)

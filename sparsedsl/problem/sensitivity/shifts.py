@@ -47,9 +47,8 @@ def shifts_of(compiled: Compiled, values: Values, parameters: Sequence[Parameter
 
 def smooth_gradient(compiled: Compiled, values: Values, x: Array) -> Array:
     """Of the losses and the linear terms."""
-    prices = [0.0] * len(compiled.budgets)
-    form = compiled.form(values, prices)
-    gradient = np.zeros(x.shape) + compiled.folded_slopes(values, prices)
+    form = compiled.form(values)
+    gradient = np.zeros(x.shape) + compiled.folded_slopes(values)
     if form.loss.shape[0]:
         z = form.predictions(x)
         # Between its kinks, a loss that has no gradient has its slopes' limits.
