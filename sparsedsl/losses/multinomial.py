@@ -45,7 +45,9 @@ class MultinomialLoss(Loss):
 
     def value(self, z: Array, y: Array) -> Array:
         z = _below_top(z)
-        return np.log(row_totals(np.exp(z))) - np.einsum("ik,ik->i", z, y)
+        others = np.exp(z)  # without one of the largest, beside which a confident row's loss would lose its digits
+        np.put_along_axis(others, z.argmax(axis=1)[:, None], 0.0, axis=1)
+        return np.log1p(row_totals(others)) - np.einsum("ik,ik->i", z, y)
 
     def gradient(self, z: Array, y: Array) -> Array:
         wrong = self.predict_proba(z) * (1 - y)

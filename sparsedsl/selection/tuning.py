@@ -26,7 +26,7 @@ from .scores import held_out, scorer_for
 from .variants import on_rows
 
 _PURPOSE = Purpose("Tuning by gradients", "The held-out loss has no known gradient", "Use cross_validate with grid=")
-_REACH = np.log(1e4)  # how far a parameter may move from its start
+_REACH = np.log(1e4)  # how far the first search goes without a gain, and how far a parameter may move after it
 _SCAN = np.log(3.0)  # the step of the first search, which scales all the parameters alike
 _LEAST_GAIN = 1e-3
 _DAMPING = 1e-4  # of the mean curvature
@@ -51,7 +51,7 @@ def tune(
     Args:
         parameters: numbers or arrays that scale penalties, weigh them or bound them. They start from their defaults.
         cv: with `seed` and `groups`, as in `cross_validate`.
-        trials: about how many values are tried at most, each with one solve a fold.
+        trials: how many values are tried at most, each with one solve a fold.
         params: the values of the other parameters, or other starts.
         as_solve: the options of `solve`.
     """
@@ -150,10 +150,11 @@ class _Search:
 
     def run(self, most: int) -> None:
         """The loss has a kink wherever a face changes, so only a trial shows whether a step gains."""
-        (logs, least), radius, model, idle = self._scanned(), _SCAN, None, 0
+        (logs, least), radius, model, idle = self._scanned(most), _SCAN, None, 0
+        lowest, highest = logs - _REACH, logs + _REACH
         while len(self.trials) < most and idle < 2:
             model = model or self._model(logs)
-            step, promised = _best_step(*model, np.maximum(-radius, -_REACH - logs), np.minimum(radius, _REACH - logs))
+            step, promised = _best_step(*model, np.maximum(-radius, lowest - logs), np.minimum(radius, highest - logs))
             if not promised > _LEAST_GAIN * abs(least) / 10:
                 return
             gain = least - (loss := self.loss(logs + step))
@@ -184,14 +185,16 @@ class _Search:
         )
         return gradient * sizes, hessian * np.outer(sizes, sizes)
 
-    def _scanned(self) -> tuple[Array, float]:
+    def _scanned(self, most: int) -> tuple[Array, float]:
         """Where every coefficient is zero the gradient is too, so the common scale is found without it."""
         logs, least = (zeros := np.zeros(len(self.sizes))), self.loss(zeros)
         self._keep()
         for sign in (-1, 1):
-            for steps in range(1, int(_REACH / _SCAN) + 1):
+            steps, has_gained = 0, False
+            while len(self.trials) < most and ((steps := steps + 1) * _SCAN <= _REACH or has_gained):
                 if (loss := self.loss(trial := zeros + sign * steps * _SCAN)) > least + 1e-6 * abs(least):
                     break
+                has_gained = loss < least - 1e-6 * abs(least)
                 if loss < least:
                     logs, least = trial, loss
                     self._keep()

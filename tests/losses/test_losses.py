@@ -250,3 +250,8 @@ def test_the_cold_start_fits_the_intercept(loss, expected):
 def test_bad_input_is_named(build, message):
     with pytest.raises(sd.ModelError, match=message):
         build()
+
+
+def test_a_confident_multinomial_row_keeps_its_digits():
+    loss = sd.MultinomialLoss(np.eye(3), [0, 1, 2], intercept=False)
+    assert sd.value(loss, 50 * np.eye(3)) == pytest.approx(2 * np.exp(-50), rel=1e-14, abs=0)

@@ -86,6 +86,13 @@ def test_tuning_a_ridge_finds_the_least_of_a_fine_grid():
     assert result.best_params["lam"] == pytest.approx(grid.best_value, 0.2)
 
 
+def test_tuning_goes_on_from_a_far_start_and_keeps_to_its_trials():
+    objective = sd.SquaredLoss(X[:20], Y[:20]) + LAM * sd.Ridge()
+    grid = sd.cross_validate(objective, LAM, values=np.geomspace(10, 1e-3, 200))
+    assert sd.tune(objective, [LAM], params={LAM: 1e5}).best_loss == pytest.approx(grid.mean.min(), 1e-3)
+    assert len(sd.tune(objective, [LAM], params={LAM: 1e5}, trials=2).losses) == 2
+
+
 def test_tuning_takes_the_options_of_a_solve():
     objective = LOSS + LAM * sd.Ridge()
     result = sd.tune(objective, [LAM], trials=3, progress=False, warm_start=np.ones(7), tol=1e-12)

@@ -13,6 +13,7 @@ import sparsedsl as sd
 from sparsedsl.kernels.elementary import exp, log1p
 from sparsedsl.kernels.threads import serial_blas
 from sparsedsl.solvers import tuning
+from sparsedsl.solvers.coordinate import Coordinate
 from sparsedsl.solvers.monitor import Monitor
 from sparsedsl.solvers.path.held import Held
 from sparsedsl.storage.in_memory import DenseDesign
@@ -169,7 +170,9 @@ def test_columns_that_single_precision_cannot_tell_apart():
     y, levels = X @ rng.standard_normal(20) + rng.standard_normal(200), np.geomspace(1, 1e-6, 30)
     path = sd.path(sd.SquaredLoss(X, y) + LAM * sd.L1(), LAM, values=levels, tol=1e-10)
     assert len(path[-1].support) > 10
-    assert max(violation(X, y, fit, lam) for fit, lam in zip(path, levels, strict=True)) < 1e-3
+    w, b = cp.Variable(20), cp.Variable()
+    best = cp.Problem(cp.Minimize(cp.sum_squares(X @ w + b - y) / 400 + 1e-6 * cp.norm1(w))).solve(cp.CLARABEL)
+    assert path[-1].objective == pytest.approx(best, rel=1e-7)
 
 
 def test_a_sparse_gram_matrix_that_grows_along_a_path_gives_exact_steps():
@@ -185,3 +188,36 @@ def test_products_with_a_few_vectors(lines, vectors, n):
     A, V = (np.random.default_rng(n).standard_normal((count, n)) for count in (lines, vectors))
     with serial_blas():
         assert DenseDesign(A.T).transposed_times(V.T) == pytest.approx(A @ V.T, rel=1e-13, abs=1e-13)
+
+
+@pytest.fixture
+def unaided(monkeypatch):
+    """The loop must prove its own points."""
+    monkeypatch.setattr(Coordinate, "finish", lambda *_: pytest.fail("The loop handed a point on."))
+
+
+@pytest.mark.parametrize("level", [0.0, 3.3])
+def test_a_constant_column_in_a_group_is_as_none(level, unaided):
+    X, y, _, _ = data(2)
+    X[:, 1] = level
+    fit = sd.solve(sd.SquaredLoss(X, y) + 0.1 * sd.GroupNorm(GROUPS), tol=1e-9)
+    w, b = cp.Variable(P), cp.Variable()
+    best = cp.Problem(cp.Minimize(cp.sum_squares(X @ w + b - y) / (2 * N) + 0.1 * lengths(w, GROUPS))).solve()
+    assert fit.objective == pytest.approx(best, rel=1e-6) and abs(fit.coef[1]) < 1e-9
+
+
+@pytest.mark.parametrize("stored", [np.asarray, sp.csc_array])
+def test_a_row_of_no_weight_may_hold_anything(stored, unaided):
+    X, y, _, _ = data(3)
+    X[-1, ::2] = 1e25
+    fit = sd.solve(sd.SquaredLoss(stored(X), y, sample_weight=np.arange(N) < N - 1) + 0.1 * sd.L1(), tol=1e-11)
+    assert violation(X[:-1], y[:-1], fit, 0.1) < 1e-7
+
+
+def test_a_tiny_column_under_a_constraint(unaided):
+    X, y, _, _ = data(4)
+    X[:, 5] *= 1e-25
+    loss, w, b = sd.SquaredLoss(X, y), cp.Variable(P), cp.Variable()
+    fit = sd.solve(loss + 0.1 * sd.L1(), [np.ones((1, P)) @ loss.coef == 0], tol=1e-8)
+    best = cp.Problem(cp.Minimize(cp.sum_squares(X @ w + b - y) / (2 * N) + 0.1 * cp.norm1(w)), [cp.sum(w) == 0])
+    assert fit.objective == pytest.approx(best.solve(cp.CLARABEL), rel=1e-6)

@@ -5,6 +5,8 @@ from typing import Any
 from ...arrays import Array
 from ..jit import dispatched
 
+LONGEST_MOVE = 1e18
+
 
 @dispatched
 def span(self: Any, place: int) -> Any:
@@ -24,6 +26,11 @@ def rounded_span(self: Any, place: int) -> Any:
 @dispatched
 def rounded(self: Any, at: Any, number: int) -> Any:
     """As `stored`, over the column's `unit`: one entry, or `LANES` in single precision. Proofs never read these."""
+
+
+@dispatched
+def scaled(self: Any, value: Any, move: float) -> Any:
+    """`rounded` entries times a move, cut short where a step without curvature would overflow single precision."""
 
 
 @dispatched

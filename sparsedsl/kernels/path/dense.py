@@ -8,8 +8,9 @@ from ...arrays import Array
 from ..blas import PLAIN, TRANSPOSED, fortran
 from ..blocks import index
 from ..jit import kernel
-from ..lanes import LANES, read, spread
+from ..lanes import LANES, fused, read, spread
 from ..thin_products import dot_in_threes
+from .columns import LONGEST_MOVE
 
 _SINGLE = np.float32
 _THIN = 24  # vectors, past which BLAS is as quick and has threads
@@ -37,6 +38,9 @@ class Dense(NamedTuple):
 
     def rounded(self, at: Any, number: int) -> Any:
         return index(number * LANES), read(self.singles, at + index(number * LANES), spread(0.0))
+
+    def scaled(self, value: Any, move: float) -> Any:
+        return fused(min(max(move, -LONGEST_MOVE), LONGEST_MOVE), value, 0.0)
 
     def nothing(self) -> Any:
         return spread(0.0)
@@ -109,21 +113,24 @@ class Dense(NamedTuple):
 def load_columns(block: Array, weights: Array, first: int, out: Dense, top: int, means: Array, sizes: Array) -> None:
     """Copy the rows of `block` to the places from `top`, less their weighted means, as changes from the sample `first`.
 
-    Weights of 0 keep them as they are. So does a column in which huge entries make a mean that would swamp the others.
+    A `first` of -1 keeps them as they are. So does a column in which huge entries make a mean that would swamp the
+    others. A sample of no weight may hold anything, so it has no part in the sizes, nor in single precision.
     """
     values, singles, units, length, stride, _, _ = out
-    n = len(weights)
+    n, total, used = len(weights), 0.0, 0
+    for i in range(n):
+        total, used = total + weights[i], used + (weights[i] > 0)
     for j in range(len(block)):
-        reference, mean, total, squares, swamped = block[j, index(first)], 0.0, 0.0, 0.0, 0
+        reference, mean, squares, swamped = block[j, first], 0.0, 0.0, 0
         for i in range(n):
-            mean += weights[i] * (block[j, i] - reference)
-            total += weights[i]
-            squares += block[j, i] * block[j, i]
-        mean = reference + mean / total if total else 0.0
+            x = block[j, i]
+            mean, squares = mean + weights[i] * (x - reference), squares + (x * x if weights[i] > 0 else 0.0)
+        mean = reference + mean / total if total and first >= 0 else 0.0
         for i in range(n):
             swamped += (block[j, i] != 0.0) & (abs(block[j, i]) < 1e-7 * abs(mean))
-        means[j], sizes[j] = 0.0 if swamped else mean, (squares / n) ** 0.5
+        means[j], sizes[j] = 0.0 if swamped else mean, (squares / max(used, 1)) ** 0.5
         units[top + j] = sizes[j] if sizes[j] > 1e-280 else 1.0
         at, short, mean, factor = index((top + j) * length), index((top + j) * stride), means[j], 1 / units[top + j]
         for i in range(n):
-            values[at + index(i)], singles[short + index(i)] = block[j, i] - mean, (block[j, i] - mean) * factor
+            values[at + index(i)] = x = block[j, i] - mean
+            singles[short + index(i)] = x * factor if weights[i] > 0 else 0.0

@@ -60,7 +60,7 @@ class Blocks(NamedTuple):
                 trace += table[DIAGONAL, entries[i]]
                 roots[i], lengths[i] = np.sqrt(table[DIAGONAL, entries[i]]), 0.0
             for i in range(size if is_short else 0):
-                lengths[i] = probe / roots[i]
+                lengths[i] = probe / roots[i] if roots[i] > 1e-99 else 0.0  # else the column has no curvature
                 shift_all(columns, coupling, implicit, hessian, image, state, own, height, width, lengths)
                 slope_changes(columns, coupling, implicit, image, state, own, i // k + 1, width, v)
                 for j in range(i + 1):

@@ -13,7 +13,7 @@ from ...arrays import Array
 from ..blocks import index
 from ..jit import helper, routine
 from ..lanes import LANES, added, fused, read, spread, write
-from .columns import nothing, rounded, rounded_span, unit
+from .columns import nothing, rounded, rounded_span, scaled, unit
 from .losses import centre, follows_moves, is_coupled
 from .space import BASE, DIAGONAL, GRADIENT, TRIAL
 
@@ -101,7 +101,7 @@ def shift(
         move *= unit(columns, place) * state.per_move
         for number in range(count):
             i, value = rounded(columns, at, number)
-            _move(coupling, implicit, starts, i, fused(move, value, 0.0))
+            _move(coupling, implicit, starts, i, scaled(columns, value, move))
 
 
 @helper

@@ -58,7 +58,7 @@ def fit_cuts(starts: Array, weights: Array, z: Array, cuts: Array, factor: Array
             factor[PIVOT, k], factor[BARRIER, k] = grounded + barrier, barrier
             carried = up_bend + grounded * (barrier / (grounded + barrier))
         if longest < 1e-8:
-            return True
+            return abs(cuts[1]) < np.inf  # max passes over a NaN
         _solve(factor, step)
         longest = closing = 0.0
         for j in range(1, classes):

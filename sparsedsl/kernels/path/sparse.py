@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ...arrays import Array
 from ..blocks import index
-from .columns import span, stored
+from .columns import LONGEST_MOVE, span, stored
 
 
 class Sparse(NamedTuple):
@@ -30,6 +30,9 @@ class Sparse(NamedTuple):
 
     def rounded(self, at: Any, number: int) -> Any:
         return stored(self, at, number)
+
+    def scaled(self, value: float, move: float) -> float:
+        return min(max(move * value, -LONGEST_MOVE), LONGEST_MOVE)
 
     def nothing(self) -> float:
         return 0.0

@@ -44,7 +44,7 @@ class ConcavePath:
     @classmethod
     def of(cls, compiled: Compiled, sweep: Sweep) -> "ConcavePath | None":
         """None unless the model is a compiled loss on one output, that penalty, and perhaps a ridge."""
-        model, form = compiled.solved, compiled.form(sweep[0], [0.0] * len(compiled.budgets))
+        model, form = compiled.solved, compiled.form(sweep[0])
         if len(model.concave) != 1 or form.shape[1] > 1 or compiled.layout.hidden:
             return None
         others = [piece for piece in model.pieces if not (piece.wrap or isinstance(piece.function, Squares))]

@@ -26,8 +26,9 @@ _WIDEST = math.isqrt(tuning.MOST_HESSIAN_ENTRIES)
 class DenseStore:
     """Each column ends with its entries in the `constraints`, which are not centred."""
 
-    def __init__(self, design: Design, weights: Array, constraints: Array, vectors: int) -> None:
-        self.design, self.weights, self.first, self.constraints = design, weights, int(np.argmax(weights)), constraints
+    def __init__(self, design: Design, weights: Array, centres: bool, constraints: Array, vectors: int) -> None:
+        self.design, self.weights, self.constraints = design, weights, constraints
+        self.first = int(np.argmax(weights)) if centres else -1
         n = design.shape[0] + len(constraints)
         self.arrays: list[Array] = [np.empty((0, n)), np.empty((0, padded(n)), np.float32), np.empty((0, 1))]
         self.vectors = vectors
@@ -60,7 +61,9 @@ class DenseStore:
         if len(self.constraints):
             values, singles, units = (array[count : count + len(rows)] for array in self.arrays)
             values[:, len(self.weights) :] = own = self.constraints[:, rows].T
-            singles[:, len(self.weights) : values.shape[1]] = np.clip(own / units, -1e30, 1e30)
+            larger = np.maximum(units, 1e-9 * np.abs(own).max(axis=1, keepdims=True))  # so that squares stay in range
+            singles *= units / larger
+            singles[:, len(self.weights) : values.shape[1]], units[:] = own / larger, larger
             found[1] += np.abs(own).max(axis=1) / len(self.weights)
         return found
 
@@ -68,8 +71,8 @@ class DenseStore:
 class SparseStore:
     """The entries of dropped columns stay until they outnumber the others."""
 
-    def __init__(self, design: Design, weights: Array, constraints: Array, vectors: int) -> None:
-        self.design, self.weights = design, weights
+    def __init__(self, design: Design, weights: Array, centres: bool, constraints: Array, vectors: int) -> None:
+        self.design, self.weights, self.used = design, weights * centres, weights > 0
         self.constraints = sp.csc_array(constraints) if len(constraints) else None
         self.spans, self.rows, self.values = np.empty((0, 2), np.int64), np.empty(0, np.uint32), np.empty(0)
 
@@ -90,9 +93,10 @@ class SparseStore:
     def _append(self, rows: Array, block: Any, count: int) -> Array:
         block = block if sp.issparse(block) else sp.csc_array(block)
         squares, filled = np.zeros(len(rows)), np.flatnonzero(np.diff(block.indptr))
-        squares[filled] = np.add.reduceat(np.square(block.data), block.indptr[filled])
+        entries = block.data if self.used.all() else np.where(self.used[block.indices], block.data, 0.0)
+        squares[filled] = np.add.reduceat(np.square(entries), block.indptr[filled])
         block, means = centre_filled(block, self.weights)
-        sizes = np.sqrt(squares / block.shape[0])
+        sizes = np.sqrt(squares / max(int(self.used.sum()), 1))
         if self.constraints is not None:
             block = sp.vstack([block, own := self.constraints[:, rows]], format="csc")
             sizes += abs(own).sum(axis=0) / len(self.weights)
@@ -134,7 +138,7 @@ class Held:
         centres = form.intercept is not None or (form.loss.ignores_shifts and not form.design.is_sparse)
         width, none, store = int(state["width"]), np.empty((0, 0)), SparseStore if form.design.is_sparse else DenseStore
         vectors = max(k, min(_PANEL // n, 128 * width, max(form.design.most_held // 8, 16) * width))
-        self.store = store(form.design, weights * centres, constraints, vectors)
+        self.store = store(form.design, weights, centres, constraints, vectors)
         self.entries, self.rows, self.means = entry_table(form.penalty), np.zeros(0, np.int64), np.zeros(form.shape[0])
         self.is_held = np.zeros(form.shape[0], bool)
         state["local"], largest = at.ANSWERS + 2 * (at.HISTORY + points), int(form.penalty.heights.max()) * k
