@@ -76,7 +76,7 @@ def _write(typing_context: Any, array: Any, at: Any, value: Any) -> Any:
 def _fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         x, y, z = (_converted(context, builder, *own, _common(a, b, c)) for own in zip(given, (a, b, c), strict=True))
-        return builder.fadd(builder.fmul(x, y, flags=["contract"]), z, flags=["contract", "nsz"])
+        return builder.fadd(builder.fmul(x, y, flags=["contract"]), z, flags=["contract", "nsz", "reassoc"])
 
     return _common(a, b, c)(a, b, c), generate
 

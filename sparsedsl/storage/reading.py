@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ModelError, plain, some
+from ..kernels.threads import serial_blas
 from .cluster import BY_ROW, DaskDesign, gathered, is_dask_array
 from .columns import precision_of
 from .compact import dense_design
@@ -20,6 +22,8 @@ from .labels import as_frame, as_series, column_labels, ordered_levels
 from .on_disk import DiskDesign
 from .operators import checked_operator
 from .tensors import TO_HOST, check_dense, is_on_device, is_tensor, shared, to_host
+
+_LARGE = 1 << 19  # entries
 
 
 def is_outside_memory(data: Any) -> bool:
@@ -220,7 +224,8 @@ def _canonical(matrix: Any, what: str) -> Any:
 
 def _check_finite(design: DenseDesign | SparseDesign, what: str) -> None:
     """One product finds NaN and inf without an array of flags as large as X."""
-    with np.errstate(all="ignore"):
+    is_large = design.entries > _LARGE  # BLAS's threads would spin on, through the first part of a solve
+    with np.errstate(all="ignore"), serial_blas() if is_large else nullcontext():
         if isinstance(design, SparseDesign) and np.isfinite(design.array.data.sum()):
             return
         sums = design.transposed_times(np.ones((design.shape[0], 1)))
