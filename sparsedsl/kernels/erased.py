@@ -18,6 +18,7 @@ from .blocks import block_prox, block_value
 from .jit import borrowed, callback, helper, kernel
 
 _BLOCK, _AT, _SIZE, _STEP, _GIVEN = range(5)  # of the last call; a step of NaN asks for the value
+_served: dict[Any, tuple[Any, int]] = {}  # by layout, the callback and the room for a stage
 
 
 class StageError(RuntimeError):
@@ -53,12 +54,24 @@ def erase(stage: Any, largest: int) -> Any:
     """For blocks of up to so many entries."""
     if numba.config.DISABLE_JIT:
         return stage
-    words, numbers = np.empty(_most_words(stage), np.int64), numba.types.CPointer(numba.float64)
-    _store(stage, words)
-    signature = numba.boolean(numba.types.CPointer(numba.typeof(stage)), numbers, numbers)
-    erased = Erased(callback(_serve, signature, stage), words, np.empty(_GIVEN + largest))
+    if (layout := _layout(stage)) not in _served:
+        numbers = numba.types.CPointer(numba.float64)
+        signature = numba.boolean(numba.types.CPointer(numba.typeof(stage)), numbers, numbers)
+        _served.setdefault(layout, (callback(_serve, signature, stage), _most_words(stage)))
+    served, count = _served[layout]
+    _store(stage, words := np.empty(count, np.int64))
+    erased = Erased(served.address, words, np.empty(_GIVEN + largest))
     erased.stage = stage
     return erased
+
+
+def _layout(value: Any) -> Any:
+    """All that sets its type in numba, which takes a tenth of a small solve to say."""
+    if isinstance(value, tuple):
+        return type(value), *map(_layout, value)
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.c_contiguous, value.flags.f_contiguous, value.flags.behaved
+    return type(value)
 
 
 def _most_words(value: Any) -> int:

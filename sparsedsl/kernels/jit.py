@@ -31,7 +31,6 @@ _OPTIONS = _ARITHMETIC | {"no_cfunc_wrapper": True}
 # What numba raises, before the kernel runs, for a cache file that is damaged or out of reach.
 _CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 _lock = threading.Lock()
-_callbacks: dict[Any, Any] = {}
 
 
 def kernel(function: Function) -> Function:
@@ -64,16 +63,13 @@ def kernel(function: Function) -> Function:
     return cast(Function, call)
 
 
-def callback(function: Callable[..., Any], signature: Any, kind: Any) -> int:
-    """The address of a function with C's conventions, which reaches this kind through a pointer."""
-    with _lock:
-        if (function, signature) not in _callbacks:
-            clone = _renamed(function, _kinds((kind,)))
-            try:
-                _callbacks[function, signature] = numba.cfunc(signature, cache=True, **_ARITHMETIC)(clone)
-            except (RuntimeError, *_CACHE_FAULTS):
-                _callbacks[function, signature] = numba.cfunc(signature, **_ARITHMETIC)(clone)
-        return _callbacks[function, signature].address
+def callback(function: Callable[..., Any], signature: Any, kind: Any) -> Any:
+    """Compile a function with C's conventions, which reaches this kind through a pointer."""
+    clone = _renamed(function, _kinds((kind,)))
+    try:
+        return numba.cfunc(signature, cache=True, **_ARITHMETIC)(clone)
+    except (RuntimeError, *_CACHE_FAULTS):
+        return numba.cfunc(signature, **_ARITHMETIC)(clone)
 
 
 def helper(function: Function) -> Function:

@@ -46,8 +46,7 @@ def _tokens(value: Any, attributes: tuple[str, ...], seen: list[Any]) -> Iterato
         for item in value if isinstance(value, tuple) else sorted(value, key=repr):
             yield from _tokens(item, attributes, seen)
     elif isinstance(value, types.CodeType):
-        yield value.co_code, value.co_names, value.co_varnames, value.co_freevars, value.co_exceptiontable
-        yield from _tokens(value.co_consts, (), seen)
+        yield _fingerprint_of_code(value)
     elif _is_library(value):
         yield getattr(value, "__module__", None), value.__name__
     elif (key := (id(value), attributes if _is_namespace(value) else ())) in seen:
@@ -61,6 +60,13 @@ def _tokens(value: Any, attributes: tuple[str, ...], seen: list[Any]) -> Iterato
         yield from _tokens(tuple(_members(value, attributes).items()), attributes, seen)
     else:  # its contents cannot be read, so no other process may reuse the code
         yield _THIS_PROCESS, id(value)
+
+
+@functools.lru_cache(maxsize=256)
+def _fingerprint_of_code(code: types.CodeType) -> str:
+    return fingerprint(
+        code.co_code, code.co_names, code.co_varnames, code.co_freevars, code.co_exceptiontable, code.co_consts
+    )
 
 
 def _copy(value: Any, attributes: tuple[str, ...], tag: str, copies: dict[Any, Any]) -> Any:
