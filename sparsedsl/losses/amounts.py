@@ -6,10 +6,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import ModelError
+from ..kernels.row_gradients import LARGEST_LOG
 from ..storage.reading import as_finite
-
-# Derivatives stop growing here, so that their sums stay finite. The values do not.
-LARGEST_LOG = 600.0
 
 
 def read_amounts(y: Any, who: str, noun: str = "counts") -> Array:
@@ -27,7 +25,7 @@ def log_or_zero(y: Array) -> Array:
 
 
 def capped_exp(z: Array) -> Array:
-    return np.exp(np.minimum(z, LARGEST_LOG))
+    return np.exp(np.minimum(z, LARGEST_LOG))  # derivatives stop growing there; the values do not
 
 
 def exponential_prox(v: Array, step: Array) -> Array:

@@ -7,10 +7,10 @@ import numpy as np
 from ..arrays import Array
 from ..atoms.program import Program, Rows
 from ..errors import ModelError
-from ..kernels.row_gradients import EXPONENTIAL, RowGradient
+from ..kernels.row_gradients import EXPONENTIAL, LARGEST_LOG, RowGradient
 from ..language.loss import Loss
 from ..options import checked_choice
-from .amounts import LARGEST_LOG, capped_exp, exponential_prox, log_or_zero, log_weighted, read_amounts
+from .amounts import capped_exp, exponential_prox, log_or_zero, log_weighted, read_amounts
 from .kinks import ROUNDING, within
 
 _BELOW_ZERO = 1e-10  # of the largest count: how far rounding may take a mean that is held at 0

@@ -90,9 +90,10 @@ def _thin_product(matrix: Array, thin: Array) -> Array:
     """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
     (count, n), number, is_serial = matrix.shape, thin.shape[1], is_blas_serial.get()
     is_threes = 1 < number <= _THIN and matrix.flags.c_contiguous and (is_serial or matrix.size >= 16 * _TILE)
-    if not is_threes and (matrix.size < 4 * _TILE or not is_serial):
-        is_turned = matrix.size >= 4 * _TILE and number <= _WIDE
-        return np.ascontiguousarray((thin.T @ matrix.T).T) if is_turned else matrix @ thin
+    if not is_threes and matrix.size < 4 * _TILE:
+        return matrix @ thin
+    if not (is_threes or is_serial):
+        return np.ascontiguousarray((thin.T @ matrix.T).T) if number <= _WIDE else matrix @ thin
     out, height = np.empty((count, number)), 4 * (1 + max(_TILE // n, count // 256))
     strips = [(matrix[top : top + height], out[top : top + height]) for top in range(0, count, height)]
     if is_threes:

@@ -58,6 +58,7 @@ class Follower:
         )
         self.strictness = 1.0 if self.is_proven else tuning.UNPROVEN_STRICTNESS
         is_plain = is_shared and isinstance(loss.coupling, Diagonal)
+        stride = lanes.padded(int(state["samples"]))
         settings = {
             "free": len(self.free),
             "known": len(self.free),
@@ -72,8 +73,8 @@ class Follower:
             "has_sparse_gram": design.is_sparse and is_plain,
             "asks_for_loss": isinstance(loss, NumPyLoss),
             "is_exact": design.is_sparse,
-            "implicit_room": (k + (not isinstance(loss.coupling, Diagonal))) * lanes.padded(int(state["samples"])),
-            "stride": lanes.padded(int(state["samples"])),
+            "implicit_room": (k + (not isinstance(loss.coupling, Diagonal))) * stride,
+            "stride": stride,
             "product_share": 1.0 if design.is_sparse else tuning.MATRIX_PRODUCT_SHARE,
             "step_work": tuning.STEP_WORK,
             "nearly": tuning.NEARLY_KNOWN,

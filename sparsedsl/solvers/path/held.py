@@ -71,7 +71,7 @@ class DenseStore:
 class SparseStore:
     """The entries of dropped columns stay until they outnumber the others."""
 
-    def __init__(self, design: Design, weights: Array, centres: bool, constraints: Array, vectors: int) -> None:
+    def __init__(self, design: Design, weights: Array, centres: bool, constraints: Array) -> None:
         self.design, self.weights, self.used = design, weights * centres, weights > 0
         self.constraints = sp.csc_array(constraints) if len(constraints) else None
         self.spans, self.rows, self.values = np.empty((0, 2), np.int64), np.empty(0, np.uint32), np.empty(0)
@@ -119,8 +119,9 @@ class SparseStore:
     @property
     def kind(self) -> Sparse:
         n = self.design.shape[0] + (0 if self.constraints is None else self.constraints.shape[0])
-        places = len(self.spans)
-        room = min(max(_PANEL // 4 if len(self.values) > 4 * _PANEL else 4 * _PANEL, 32 * places), len(self.values))
+        places, entries = len(self.spans), len(self.values)
+        # Few entries are copied whole, so that the copy can last. More go through one that stays in the cache.
+        room = entries if entries <= 4 * _PANEL else min(max(_PANEL // 4, 32 * places), entries)
         counts, read, ends = (
             np.empty(n, np.uint32),
             np.empty(places, np.int64),
@@ -136,9 +137,10 @@ class Held:
     def __init__(self, form: Form, weights: Array, state: Any, points: int, constraints: Array, limits: Array) -> None:
         self.form, self.state, n, k = form, state, int(state["samples"]), form.shape[1]
         centres = form.intercept is not None or (form.loss.ignores_shifts and not form.design.is_sparse)
-        width, none, store = int(state["width"]), np.empty((0, 0)), SparseStore if form.design.is_sparse else DenseStore
+        width, none = int(state["width"]), np.empty((0, 0))
         vectors = max(k, min(_PANEL // n, 128 * width, max(form.design.most_held // 8, 16) * width))
-        self.store = store(form.design, weights, centres, constraints, vectors)
+        given = form.design, weights, centres, constraints
+        self.store = SparseStore(*given) if form.design.is_sparse else DenseStore(*given, vectors)
         self.entries, self.rows, self.means = entry_table(form.penalty), np.zeros(0, np.int64), np.zeros(form.shape[0])
         self.is_held = np.zeros(form.shape[0], bool)
         state["local"], largest = at.ANSWERS + 2 * (at.HISTORY + points), int(form.penalty.heights.max()) * k
@@ -223,8 +225,7 @@ class Held:
 
     def numbered(self) -> None:
         """Prepare the space for a penalty whose rows are the places as they are now."""
-        table, _, _, *others = self.space
-        self.space = Space(table, np.arange(len(self.rows)), np.arange(len(self.rows)), *others)
+        self.space = self.space._replace(rows=np.arange(len(self.rows)), places=np.arange(len(self.rows)))
 
     def renumber(self) -> None:
         """After the loop has exchanged places."""
