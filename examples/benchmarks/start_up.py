@@ -5,6 +5,7 @@ function. With --skglm-python, the first is compared with a process that fits on
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -12,6 +13,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import sparsedsl
 
 DATA = """
 import sys
@@ -66,6 +69,7 @@ def main() -> None:
     parser.add_argument("--skglm-python", metavar="PATH", help="a Python that has skglm")
     parser.add_argument("--models", nargs="+", choices=PENALTIES, default=list(PENALTIES))
     options = parser.parse_args()
+    compileall.compile_dir(Path(sparsedsl.__file__).parent, quiet=1)  # as pip has done for the other packages
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         floor = Script(folder, "floor", FLOOR)

@@ -85,8 +85,8 @@ def _below(reader: Reader, node: Any, weights: Array, symbol: Scalar | None) -> 
     elif name == "matmul" and all(own.ndim in (1, 2) for own in node.args):
         matrix = reader.matrix(node.args[1 - place])
         rows = (matrix if place else matrix.T).reshape(-1, argument.shape[0 if place else -1])
-        pulled = rows.T @ (weights if place else weights.T).reshape(rows.shape[0], -1)
-        weights = (pulled if place else pulled.T).reshape(argument.shape)
+        adjoint = rows.T @ (weights if place else weights.T).reshape(rows.shape[0], -1)
+        weights = (adjoint if place else adjoint.T).reshape(argument.shape)
     else:
         weights = (reader.jacobian(node, place).T @ weights.ravel()).reshape(argument.shape)
     yield argument, np.asarray(weights), symbol

@@ -9,7 +9,7 @@ from ..arrays import Array, inner
 from ..form.regulariser import Placed, Regulariser
 
 # Up to this many entries strictly inside a box are treated as free, which gives a much tighter bound.
-_MOST_PINNED_IN_BOX = 500
+_MOST_EQUALITIES_IN_BOX = 500
 
 
 class DualPenalty:
@@ -50,15 +50,15 @@ class DualPenalty:
         """Entries where V must be zero."""
         return self.flat & np.isinf(self.lower) & np.isinf(self.upper)
 
-    def pinned(self, x: Array) -> Array:
+    def equalities(self, x: Array) -> Array:
         """Entries where V is to be made zero: it must be where x is free, and should be where x is off its bounds."""
         if self.penalty.bounds is None:
             return self.flat
         inside = self.flat & (self.lower < x) & (x < self.upper)
-        few = np.count_nonzero(inside) <= _MOST_PINNED_IN_BOX
+        few = np.count_nonzero(inside) <= _MOST_EQUALITIES_IN_BOX
         return inside if few else inside & (np.isinf(self.lower) | np.isinf(self.upper))
 
-    def stray(self, V: Array) -> Array:
+    def infeasible(self, V: Array) -> Array:
         """Entries where V pushes towards a missing bound with nothing to resist it. No shrinking mends those."""
         return self.flat & (((V > 0) & (self.upper == np.inf)) | ((V < 0) & (self.lower == -np.inf)))
 

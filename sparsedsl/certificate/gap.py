@@ -147,7 +147,7 @@ class Certificate:
         if not proves:
             evaluation.gradient = np.zeros(x.shape)
         elif not (self.can_bound and self._raise_bound(evaluation, duals)):
-            evaluation.gradient = form.add_pulls(self.form.design.transposed_times(theta), duals.couplings)
+            evaluation.gradient = form.add_adjoints(self.form.design.transposed_times(theta), duals.couplings)
         if form.couplings:
             evaluation.violation = self._violation(evaluation, duals.couplings)
         if (
@@ -183,38 +183,43 @@ class Certificate:
         x, theta = evaluation.x, evaluation.theta
         arguments = [coupling.argument(x) for coupling in self.form.couplings]
         duals = list(offered.couplings) or [np.zeros(argument.shape) for argument in arguments]
-        duals = [dual * ~part.stray(dual) for part, dual in zip(self.coupled, duals, strict=True)]
-        pinned, tilt = self.direct.unbounded if offered.is_balanced else self.direct.pinned(x), self.form.penalty.tilt
-        held = np.zeros(x.shape) if self.tilt.is_strict else None  # the values of V on the pinned entries
+        duals = [dual * ~part.infeasible(dual) for part, dual in zip(self.coupled, duals, strict=True)]
+        equalities, tilt = (
+            self.direct.unbounded if offered.is_balanced else self.direct.equalities(x),
+            self.form.penalty.tilt,
+        )
+        held = np.zeros(x.shape) if self.tilt.is_strict else None  # the values of V in the equalities
         for _ in range(4 + 4 * self.tilt.is_strict):
-            if pinned.any():
+            if equalities.any():
                 wanted = None if held is None else -held - (0.0 if tilt is None else tilt)
-                found = self._projected(evaluation.z, pinned, theta, arguments, duals, wanted)
+                found = self._projected(evaluation.z, equalities, theta, arguments, duals, wanted)
                 if found is None:
                     return False
                 theta, duals = found
-            V = self.form.add_pulls(self._pulled(theta), duals)
+            V = self.form.add_adjoints(self._adjoint(theta), duals)
             evaluation.gradient = V = np.ascontiguousarray(V)
-            # What is left on pinned entries is rounding, but it counts where their values are large and cancel.
+            # What is left of the equalities is rounding, but it counts where their values are large and cancel.
             V, dropped = -V if tilt is None else -V - tilt, 0.0
-            if pinned.any():
-                flags = np.broadcast_to(pinned, V.shape)
+            if equalities.any():
+                flags = np.broadcast_to(equalities, V.shape)
                 own = 0.0 if held is None else held[flags]
                 dropped, V[flags] = abs(inner(V[flags] - own, x[flags])), own
                 if tilt is not None and dropped > _MOST_DROPPED * evaluation.size:
                     return True  # that is no rounding error, and x may be running off along a ray
-            stray = self.direct.stray(V) if self.form.penalty.bounds is not None else np.zeros(1, bool)
+            infeasible = self.direct.infeasible(V) if self.form.penalty.bounds is not None else np.zeros(1, bool)
             if held is not None and (repair := self.tilt.repair(theta, [V, *duals], [x, *arguments])):
-                theta, duals, stray = repair.theta, repair.couplings, stray | repair.moved
+                theta, duals, infeasible = repair.theta, repair.couplings, infeasible | repair.moved
                 held = np.where(repair.moved, repair.V, held)
-            elif not stray.any():
+            elif not infeasible.any():
                 break
-            if np.count_nonzero(stray) > max(20, int(pinned.sum()), 0 if held is None else 2 * np.count_nonzero(x)):
+            if np.count_nonzero(infeasible) > max(
+                20, int(equalities.sum()), 0 if held is None else 2 * np.count_nonzero(x)
+            ):
                 return True  # far from optimal: not worth a large projection
-            pinned = pinned | stray
+            equalities = equalities | infeasible
         else:
             return True
-        if not any(part.stray(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
+        if not any(part.infeasible(dual).any() for part, dual in zip(self.coupled, duals, strict=True)):
             can_absorb = any(part.can_absorb for part in self.parts)
             for absorbing in (True,) if tilt is not None else (False, True) if can_absorb else (False,):
                 bound, shrink = self._dual_value(evaluation.z, theta, [V, *duals], [x, *arguments], absorbing)
@@ -222,27 +227,27 @@ class Certificate:
                     evaluation.bound, evaluation.proof = bound - dropped, Proof(duals, theta, shrink, bound - dropped)
         return True
 
-    def _pulled(self, theta: Array) -> Array:
+    def _adjoint(self, theta: Array) -> Array:
         known = self.known_product
         return known[1].copy() if known and known[0] is theta else self.form.design.transposed_times(theta)
 
     def _projected(
         self,
         z: Array,
-        pinned: Array,
+        equalities: Array,
         theta: Array,
         arguments: Sequence[Array],
         duals: Sequence[Array],
         wanted: Array | None = None,
     ) -> tuple[Array, list[Array]] | None:
-        if not self._projections or not np.array_equal(self._projections[0].pinned, pinned):
-            self._projections[:] = [Orthogonaliser(self.form, pinned, self.is_close)]
+        if not self._projections or not np.array_equal(self._projections[0].equalities, equalities):
+            self._projections[:] = [Orthogonaliser(self.form, equalities, self.is_close)]
         return self._projections[0](theta, duals, partial(self._metrics, z, theta, arguments, duals), wanted)
 
     def dual_point(self, x: Array, z: Array) -> Array:
         """The loss's gradient, made orthogonal to the free directions of a form without couplings."""
-        theta, pinned = self.form.loss.gradient(z), self.direct.pinned(x)
-        found = self._projected(z, pinned, theta, (), ()) if pinned.any() else None
+        theta, equalities = self.form.loss.gradient(z), self.direct.equalities(x)
+        found = self._projected(z, equalities, theta, (), ()) if equalities.any() else None
         return theta if found is None else found[0]
 
     def _metrics(
@@ -305,7 +310,7 @@ class Certificate:
         least = usual_residual(form, evaluation.loss, evaluation.theta) / np.median(effects) if len(effects) else 0.0
         gradient = evaluation.gradient  # it is of a projected dual point, if one was sought
         if self.can_bound:
-            gradient = form.add_pulls(form.design.transposed_times(evaluation.theta), duals)
+            gradient = form.add_adjoints(form.design.transposed_times(evaluation.theta), duals)
         total = length(form.penalty.prox, form.penalty.ridge, x, -gradient, 0.01 * float(least))
         for coupling, dual in zip(form.couplings, duals, strict=True):
             total += length(coupling.penalty.prox, coupling.penalty.ridge, coupling.argument(evaluation.x), dual)

@@ -23,7 +23,7 @@ class Link:
         return self.coupling.transposed[self.entries]
 
     def reach(self, dual: Array) -> Array:
-        """A bound on the terms of `pulled`. A constraint's dual may be huge in a row that is tiny, or empty."""
+        """A bound on the terms of `adjoint`. A constraint's dual may be huge in a row that is tiny, or empty."""
         plain = self.lengths * np.sqrt(inner(dual, dual))
         if not (self.coupling.has_sets and self.coupling.has_matrix):
             return plain
@@ -37,8 +37,8 @@ class Link:
         rows = squares @ np.ones(squares.shape[1])
         return np.sqrt(rows), np.sqrt(squares.T @ (1 / np.where(rows > 0, rows, 1.0)))[self.entries]
 
-    def pulled(self, dual: Array) -> Array:
-        return self.coupling.pulled(dual).ravel()[self.entries]
+    def adjoint(self, dual: Array) -> Array:
+        return self.coupling.adjoint(dual).ravel()[self.entries]
 
     def pushed(self, move: Array) -> Array:
         x = np.zeros(len(self.coupling.column_lengths))

@@ -80,17 +80,17 @@ def _centred(form: Form, rows: Array) -> Columns:
 
 
 class Orthogonaliser:
-    """The nearest dual point that is orthogonal to the columns of the `pinned` entries.
+    """The nearest dual point that is orthogonal to the columns of the `equalities` entries.
 
     Nearness is in the metric of the loss's curvature. The move is then the first-order change that refitting those
     entries would make, so it keeps the dual point in the conjugate's domain whenever that refit is small.
     For points that are already close, a cruder move along a spanning forest spares a sparse factorisation.
     """
 
-    def __init__(self, form: Form, pinned: Array, is_close: bool = False) -> None:
-        self.form, self.pinned = form, pinned
-        self.rows = np.flatnonzero(pinned.any(axis=1))
-        self.mask = np.broadcast_to(pinned[self.rows], (len(self.rows), form.shape[1]))
+    def __init__(self, form: Form, equalities: Array, is_close: bool = False) -> None:
+        self.form, self.equalities = form, equalities
+        self.rows = np.flatnonzero(equalities.any(axis=1))
+        self.mask = np.broadcast_to(equalities[self.rows], (len(self.rows), form.shape[1]))
         self.places = np.nonzero(self.mask)
         self.design: Design = Subset(form.design, self.rows)
         self.columns: Any = _centred(form, self.rows) if self._may_hold() else None
@@ -253,8 +253,8 @@ class Orthogonaliser:
         return move
 
     def _pull(self, theta: Array, duals: Sequence[Array]) -> Array:
-        pulled = self.design.transposed_times(theta)[self.places]
-        return sum((link.pulled(dual) for link, dual in zip(self.links, duals, strict=False)), pulled)
+        adjoint = self.design.transposed_times(theta)[self.places]
+        return sum((link.adjoint(dual) for link, dual in zip(self.links, duals, strict=False)), adjoint)
 
     def _push(self, move: Array, curvature: Curvature, metrics: Sequence[Array]) -> tuple[Array, list[Array]]:
         W = np.zeros(self.mask.shape)

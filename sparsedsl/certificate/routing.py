@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array, offsets
+from ..form.face import pairs_of
 from ..form.form import Coupling
 from ..form.grid import Grid
-from ..form.ties import pairs_of
 from ..kernels.spanning import carry, span
 
 

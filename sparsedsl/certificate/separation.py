@@ -12,9 +12,9 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..errors import ConvergenceWarning, warn
+from ..form.face import tied_basis
 from ..form.form import Form
 from ..form.regulariser import Regulariser
-from ..form.ties import tied_basis
 from ..language.linear_maps import Gather
 from ..storage.columns import dense
 

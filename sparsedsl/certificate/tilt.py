@@ -43,7 +43,9 @@ class Tilt:
             return 0.0
         direct, V = self.parts[0], -self.slopes
         others = (placed for placed in direct.penalty.opaque if not placed.atom.has("dual_norm"))
-        if direct.stray(V).any() or any(o.atom.conjugate(np.take(V, o.positions) / o.weight) == np.inf for o in others):
+        if direct.infeasible(V).any() or any(
+            o.atom.conjugate(np.take(V, o.positions) / o.weight) == np.inf for o in others
+        ):
             return np.inf
         gauge = direct.gauge(V, np.zeros(V.shape), True, 0.0)
         return gauge if gauge < _DEEPEST else np.inf
@@ -68,12 +70,12 @@ class Tilt:
             not part.is_in_cones(dual) or not (may_shrink or part.gauge(dual, point, True) <= 1 + _ROUNDING)
             for part, dual, point in triples
         ]
-        is_stray = any(part.stray(dual).any() for part, dual, _ in triples[1:])
-        if not (is_stray or any(is_outside)) and (may_shrink or form.loss.gauge(theta) <= 1 + _ROUNDING):
+        is_infeasible = any(part.infeasible(dual).any() for part, dual, _ in triples[1:])
+        if not (is_infeasible or any(is_outside)) and (may_shrink or form.loss.gauge(theta) <= 1 + _ROUNDING):
             return None
         couplings = []
         for coupling, (part, dual, point), flag in zip(form.couplings, triples[1:], is_outside[1:], strict=True):
-            dual = _with_free_heads(coupling, part, dual * ~part.stray(dual))
+            dual = _with_free_heads(coupling, part, dual * ~part.infeasible(dual))
             couplings.append(dual - part.excess(dual, point) if flag else dual)
         direct, V, x = triples[0]
         excess = direct.excess(V, x) if is_outside[0] else np.zeros(V.shape)

@@ -173,8 +173,8 @@ class Laws:
             return f"{verdict} it does not scale with x.", {"c * value(x)": c * plain, "value(c * x)": scaled}
         rest = self.function.prox(x, 1e6 * inner(x, x) / plain) if plain > 0 and self.has("prox") else x
         for point in (x, np.ones(x.shape), -np.ones(x.shape), *self.axes, rest):
-            is_speck = point is rest and np.abs(rest).max() <= 1e-4 * np.abs(x).max()
-            if not is_speck and point.any() and self.value(point) <= 1e-12 * abs(plain) * (point is rest):
+            is_spurious = point is rest and np.abs(rest).max() <= 1e-4 * np.abs(x).max()
+            if not is_spurious and point.any() and self.value(point) <= 1e-12 * abs(plain) * (point is rest):
                 return f"{verdict} it is not positive away from zero.", {"x": point, "value(x)": self.value(point)}
         return None
 

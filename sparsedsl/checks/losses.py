@@ -94,7 +94,7 @@ class _LossLaws(Laws):
         if self.has("gradient"):
             self.uphold(self.gradient_is_the_slope, 2, draw)
             if self.has("curvature"):
-                self.uphold(self.curvature_is_the_bend, 2, draw)
+                self.uphold(self.curvature_is_the_derivative, 2, draw)
         if self.function.loss is not None:
             self.uphold(self.declarations_hold, 1, lambda trial: {"z": self.point(trial)})
 
@@ -112,7 +112,7 @@ class _LossLaws(Laws):
         figures = {"gradient(z)": gradient, "gradient @ d": inner(gradient, d)}
         return verdict, figures | {"slope of value": float(f"{(ahead - behind) / (2 * width):.6g}")}
 
-    def curvature_is_the_bend(self, z: Array, d: Array) -> Broken:
+    def curvature_is_the_derivative(self, z: Array, d: Array) -> Broken:
         term, width = self.function.term, 1e-6 * max(1, np.abs(z).max())
         if not z.any() or not np.isfinite([self.value(z + side * width * d) for side in (-1, 1)]).all():
             return None  # at zero, solvers ask a piecewise loss for its typical curvature

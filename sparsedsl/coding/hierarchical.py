@@ -93,11 +93,11 @@ class HierarchicalCoding(Learner, ReadsParts):
         """Minus the mean objective of an image."""
         return -float(np.mean([objective for _, objective in self._solved(X)]))
 
-    def _improve_upper(self, upper: Array, means: Array, stiffness: Array) -> float:
+    def _improve_upper(self, upper: Array, means: Array, curvatures: Array) -> float:
         """Each image's code is the prox of its descriptors' mean code. Return the sum of those objectives."""
         total = 0.0
-        for level in np.unique(stiffness):
-            own, scale = stiffness == level, np.sqrt(level)
+        for level in np.unique(curvatures):
+            own, scale = curvatures == level, np.sqrt(level)
             design = scale * np.eye(upper.shape[1])
             found = solutions(scale * means[own], design, self.penalty, None, warm_start=upper[own].T)
             upper[own], total = found.coef.T, total + found.objectives.sum()

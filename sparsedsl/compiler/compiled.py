@@ -117,7 +117,7 @@ class Compiled:
                 x, weight = piece.expression, self._weight(piece)
                 weights, whole = flat(piece.function.weights, x.shape), slice(0, layout.shape[0])
                 if x._parts:
-                    own = Slopes(layout.pulled(x, weights))
+                    own = Slopes(layout.adjoint(x, weights))
                     slopes.append(Direct(weight, own, Placement(layout.shape, layout.shape[1], whole)))
                 if x._constant is not None and (constant := weights @ x._constant):
                     level.add(weight, constant)

@@ -11,8 +11,8 @@ from ..arrays import Array, offsets
 from ..atoms import Differences, Edges, GroupNorms, Magnitudes
 from ..atoms.entrywise import flat
 from ..errors import counted
+from ..form.face import pairs_of
 from ..form.fusion import Fusion, Lanes
-from ..form.ties import pairs_of
 from ..kernels.forests import connect
 from ..language.scalars import Multiplier, Values
 from .layout import Placement

@@ -162,7 +162,7 @@ class Layout:
             positions[pick.places] = np.where(pick.factors == 1, pick.entries + self.rows[pick.variable].start * k, -1)
         return None if (positions < 0).any() else Placement(expression.shape, k, picked=positions)
 
-    def pulled(self, expression: Expression, weights: Array) -> Array:
+    def adjoint(self, expression: Expression, weights: Array) -> Array:
         """The gradient in x of `weights @ expression`, which sees the original values."""
         out = np.zeros(self.shape)
         for variable, chain in expression._parts:

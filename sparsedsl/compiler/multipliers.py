@@ -118,7 +118,7 @@ class Multipliers:
     def _direct(self) -> _Direct:
         form, x = self._form, self.x
         penalty, folded = form.penalty, self.compiled.folded_slopes(self.values, self.dual.prices.tolist())
-        rest = -form.add_pulls(form.design.transposed_times(self._theta), self.dual.couplings) - folded
+        rest = -form.add_adjoints(form.design.transposed_times(self._theta), self.dual.couplings) - folded
         rest -= (0.0 if penalty.tilt is None else penalty.tilt) + (0.0 if penalty.ridge is None else penalty.ridge * x)
         self._l1 = l1 = np.broadcast_to((0.0 if penalty.l1 is None else penalty.l1) - np.abs(folded), x.shape)
         magnitudes = np.where(np.abs(x) > _NOISE * np.abs(x).max(), l1 * np.sign(x), np.clip(rest, -l1, l1))

@@ -8,9 +8,9 @@ from ..arrays import Array
 from ..atoms import Bounds, GroupNorms
 from ..atoms.entrywise import flat
 from ..errors import counted
+from ..form.face import pairs_of
 from ..form.grid import Grid
 from ..form.order import Order
-from ..form.ties import pairs_of
 from ..kernels.isotonic import follow_chains
 from ..language.expressions import Expression
 from ..language.linear_maps import Stencilled

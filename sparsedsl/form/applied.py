@@ -29,7 +29,7 @@ class Applied(Coupling):
     def times(self, x: Array) -> Array:
         return self.operator.matvec(x.ravel())[:, None]
 
-    def pulled(self, dual: Array) -> Array:
+    def adjoint(self, dual: Array) -> Array:
         return self.operator.rmatvec(dual.ravel())
 
     def terms(self, x: Array, probes: int = 2) -> Array:
@@ -44,7 +44,7 @@ class Applied(Coupling):
 
     @cached_property
     def _probe(self) -> Array:
-        return self.pulled(np.random.default_rng(0).standard_normal(len(self.offset)))
+        return self.adjoint(np.random.default_rng(0).standard_normal(len(self.offset)))
 
     def slopes(self) -> Array:
         return np.zeros(self.operator.shape[1])

@@ -12,10 +12,10 @@ from ..arrays import EPS, Array, offsets
 from ..language.data_term import DataTerm
 from ..storage.design import Design
 from ..storage.in_memory import DenseDesign
+from .face import pairs_of
 from .limit import Limit
 from .regulariser import Placed, Regulariser
 from .stacked import Stacked
-from .ties import pairs_of
 
 _SHORT_ROW = 60
 
@@ -41,7 +41,7 @@ class Coupling:
     def argument(self, x: Array) -> Array:
         return self.times(x) + self.offset[:, None]
 
-    def pulled(self, dual: Array) -> Array:
+    def adjoint(self, dual: Array) -> Array:
         """The adjoint of `times`."""
         return self._transposed_view @ dual
 
@@ -176,10 +176,10 @@ class Form:
         weights = np.ones(self.design.shape[0]) if used is None else 1.0 * used
         return np.sqrt(self.design.squares(weights / weights.sum())) if weights.any() else np.zeros(self.shape[0])
 
-    def add_pulls(self, gradient: Array, duals: Sequence[Array]) -> Array:
+    def add_adjoints(self, gradient: Array, duals: Sequence[Array]) -> Array:
         """The same array, plus each coupling's dual as it acts on x. With no duals it stays as it is."""
         for coupling, dual in zip(self.couplings, duals, strict=False):
-            gradient += coupling.pulled(dual).reshape(gradient.shape)
+            gradient += coupling.adjoint(dual).reshape(gradient.shape)
         return gradient
 
     def predictions(self, x: Array) -> Array:

@@ -95,7 +95,7 @@ class Grid(Coupling):
 
     argument = times
 
-    def pulled(self, dual: Array) -> Array:
+    def adjoint(self, dual: Array) -> Array:
         out = np.zeros(self.size)
         out[self.entries] = self.stencil.adjoint(dual)
         return out

@@ -129,15 +129,15 @@ def pivot_each(
 @helper
 def _limits(own: Entries, x: Array, j: int, slack: float) -> tuple[float, float]:
     """How steeply the loss must fall, upwards and downwards, to move an entry that is held."""
-    weight, bend = own.l1[j], own.ridge[j] * x[j]
-    up = bend + weight * (slack + (1.0 if x[j] >= 0 else -1.0))
-    down = weight * (slack + (1.0 if x[j] <= 0 else -1.0)) - bend
+    weight, ridged = own.l1[j], own.ridge[j] * x[j]
+    up = ridged + weight * (slack + (1.0 if x[j] >= 0 else -1.0))
+    down = weight * (slack + (1.0 if x[j] <= 0 else -1.0)) - ridged
     return up if x[j] < own.upper[j] else np.inf, down if x[j] > own.lower[j] else np.inf
 
 
 @helper
 def _strongest(gradient: Array, up: Array, down: Array, inverse: Array, noise: float) -> int:
-    """The held entry that most wants to move, or -1. Floats are compared as integers, whose maximum vectorises."""
+    """The held entry with the largest KKT violation, or -1. Floats are compared as integers, which vectorises."""
     best = 0
     for j in range(len(gradient)):
         strength = max(-gradient[j] - up[j], gradient[j] - down[j]) * inverse[j]

@@ -33,23 +33,23 @@ def step_each(penalty: Any, blocks: Any, ridge: Array, now: Iterates, G: Array, 
 
 
 @kernel
-def advance_each(now: Iterates, ridge: Array, X: Array, Z: Array, bends: Array, lengths: Array) -> None:
-    """Accept each new point whose step was short enough for the curvature `bends` along it, or else shorten the step.
+def advance_each(now: Iterates, ridge: Array, X: Array, Z: Array, curvatures: Array, lengths: Array) -> None:
+    """Accept each new point whose step was short enough for the `curvatures` along it, or else shorten the step.
 
     `lengths` gets the size of an accepted step, in the objective's units.
     """
     for b in range(len(X)):
-        moved, bend, turn, size = 0.0, bends[b], 0.0, 0.0
+        moved, curvature, turn, size = 0.0, curvatures[b], 0.0, 0.0
         for j in range(X.shape[1]):
             change = X[b, j] - now.ahead[b, j]
             moved += change * change
-            bend += ridge[j] * change * change
+            curvature += ridge[j] * change * change
             turn += change * (X[b, j] - now.X[b, j])
             size += X[b, j] * X[b, j]
         step = now.steps[b]
-        if not bend * step <= moved and moved > 1e-28 * size:
-            now.steps[b] = min(0.8 * step, max(0.1 * step, moved / bend)) if bend < 1e300 else 0.1 * step
-            if not bend < 1e300:  # the point ahead may be outside the loss's range
+        if not curvature * step <= moved and moved > 1e-28 * size:
+            now.steps[b] = min(0.8 * step, max(0.1 * step, moved / curvature)) if curvature < 1e300 else 0.1 * step
+            if not curvature < 1e300:  # the point ahead may be outside the loss's range
                 _extrapolate(now.X[b], now.ahead[b], now.X[b], 0.0)
                 _extrapolate(now.Z[b], now.z_ahead[b], now.Z[b], 0.0)
             continue
@@ -58,7 +58,7 @@ def advance_each(now: Iterates, ridge: Array, X: Array, Z: Array, bends: Array, 
         _extrapolate(now.X[b], now.ahead[b], X[b], momentum)
         _extrapolate(now.Z[b], now.z_ahead[b], Z[b], momentum)
         lengths[b] = (moved * max(size, moved)) ** 0.5 / step
-        now.steps[b] = step * (1.0 if not moved else 1.25 if 2 * bend * step < moved else 1.03)
+        now.steps[b] = step * (1.0 if not moved else 1.25 if 2 * curvature * step < moved else 1.03)
 
 
 @helper

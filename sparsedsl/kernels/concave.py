@@ -54,10 +54,14 @@ def _at(shape: Shape, t: float, a: float) -> tuple[float, float, float]:
     if kind == LOG_SUM:
         return outer * a * c * np.log1p(t / c), outer * a * c / (c + t), outer * a * c / (c + t) ** 2
     first = a if kind == SCAD else 0.0
-    bend, size = 1 / (c - (kind == SCAD)), min(t, c * a)
+    curvature, size = 1 / (c - (kind == SCAD)), min(t, c * a)
     beyond = max(size - first, 0.0)
-    slope = a - bend * beyond if t < c * a else 0.0
-    return outer * (a * size - bend * beyond * beyond / 2), outer * max(slope, 0.0), outer * bend * (first < t < c * a)
+    slope = a - curvature * beyond if t < c * a else 0.0
+    return (
+        outer * (a * size - curvature * beyond * beyond / 2),
+        outer * max(slope, 0.0),
+        outer * curvature * (first < t < c * a),
+    )
 
 
 @helper
@@ -143,7 +147,7 @@ def _newton(self: Descent, shape: Shape, a: Array, ridge: Array, own: Array, slo
             for j in range(first, first + width):
                 live[size], size = j, size + 1
     matrix, step, is_clear = np.empty(size * size), np.empty(size), not size
-    for has_bends in (1.0, 0.0):
+    for is_curved in (1.0, 0.0):
         if is_clear:
             break
         for j in range(size):
@@ -154,7 +158,7 @@ def _newton(self: Descent, shape: Shape, a: Array, ridge: Array, own: Array, slo
         for group in owners[:count]:
             first, width = self.places[group], self.starts[group + 1] - self.starts[group]
             t = _norm(own, first, first + width)
-            _, weight, bend = _at(shape, t, a[group])
+            _, weight, curvature = _at(shape, t, a[group])
             inverse = 1 / t if t else 0.0
             across = weight * inverse * (width > 1)
             for j in range(width):
@@ -162,7 +166,7 @@ def _newton(self: Descent, shape: Shape, a: Array, ridge: Array, own: Array, slo
                 matrix[(at + j) * (size + 1)] += across
                 for other in range(j, width):
                     along = own[first + j] * inverse * own[first + other] * inverse
-                    matrix[(at + j) * size + at + other] -= (across + has_bends * bend) * along
+                    matrix[(at + j) * size + at + other] -= (across + is_curved * curvature) * along
             at += width
         is_clear = solve_positive(matrix, size, step, 0, 1)
     if not is_clear:

@@ -12,7 +12,7 @@ from .jit import helper, kernel
 
 # The rows of the table. FACTOR and DEPTH have one value a cone, at its head.
 SLACK, DUAL, AXIS, MIDDLE, RESIDUAL, WANTED, SECOND, SLACK_CHANGE, DUAL_CHANGE, SCALED, SPARE, FACTOR, DEPTH = range(13)
-BEND, MIX = 13, 14
+OWN_COLUMN, MIX = 13, 14
 HEIGHT = 15
 
 
@@ -42,7 +42,7 @@ def _rotate(table: Array, source: int, target: int, head: int, stop: int, sign: 
 
 
 @helper
-def _haste(table: Array, row: int, head: int, stop: int, sign: float) -> float:
+def _inverse_step(table: Array, row: int, head: int, stop: int, sign: float) -> float:
     """Of a move by `sign` times that row, from the middle."""
     inverse = 1 / table[DEPTH, index(head)]
     top, first = table[MIDDLE, index(head)] * inverse, table[row, index(head)]
@@ -70,15 +70,15 @@ def scale_cones(table: Array, starts: Array, is_bound: bool, values: Array, soft
             table[RESIDUAL, index(i)] = values[index(i)] - table[SLACK, index(i)]
             table[AXIS, index(i)] = first * table[SLACK, index(i)] + second * table[DUAL, index(i)]
         table[AXIS, head] = top = first * table[SLACK, head] - second * table[DUAL, head]
-        table[FACTOR, head], table[DEPTH, head], bend = factor, np.sqrt(dual * primal), 2 * top * top - 1
+        table[FACTOR, head], table[DEPTH, head], spread = factor, np.sqrt(dual * primal), 2 * top * top - 1
         _rotate(table, SLACK, MIDDLE, head, stop, 1.0, factor)
         for i in range(head + 1, stop):
             roots[index(i)] = 1 / np.sqrt(primal / dual + softness[index(i)])
-            table[BEND, index(i)] = -np.sqrt(2.0) * table[AXIS, index(i)]
-            table[MIX, index(i)] = -2 * top / bend * table[AXIS, index(i)]
-        roots[head], table[BEND, head] = factor, 1.0
+            table[OWN_COLUMN, index(i)] = -np.sqrt(2.0) * table[AXIS, index(i)]
+            table[MIX, index(i)] = -2 * top / spread * table[AXIS, index(i)]
+        roots[head], table[OWN_COLUMN, head] = factor, 1.0
         if is_bound:
-            roots[head], roots[starts[-1] + cone] = 1 / np.sqrt(primal / dual / bend + softness[head]), factor
+            roots[head], roots[starts[-1] + cone] = 1 / np.sqrt(primal / dual / spread + softness[head]), factor
 
 
 @kernel
@@ -102,8 +102,8 @@ def shift_cones(
 
 @kernel
 def move_cones(table: Array, starts: Array, is_bound: bool, roots: Array, pushed: Array) -> float:
-    """Return the haste. The slack's change comes from the dual's, so that no error of the solve takes it outside."""
-    haste = total = 0.0
+    """Return the inverse step. The slack's change comes from the dual's, so no error of the solve takes it outside."""
+    inverse_step = total = 0.0
     for cone in range(len(starts) - 1):
         head, stop = starts[cone], starts[cone + 1]
         table[DUAL_CHANGE, head] = lead = roots[head] * pushed[head] if is_bound else 0.0
@@ -118,6 +118,6 @@ def move_cones(table: Array, starts: Array, is_bound: bool, roots: Array, pushed
         _rotate(table, SPARE, SLACK_CHANGE, head, stop, -1.0, inverse)
         for i in range(head + 1, stop):
             table[SECOND, index(i)] = -primal * table[SCALED, index(i)] - dual * table[SPARE, index(i)]
-        own = max(_haste(table, SPARE, head, stop, 1.0), _haste(table, SCALED, head, stop, -1.0))
-        haste, total = max(haste, own), total + table[SECOND, head]
-    return haste + 0 * total  # NaN if any change is
+        own = max(_inverse_step(table, SPARE, head, stop, 1.0), _inverse_step(table, SCALED, head, stop, -1.0))
+        inverse_step, total = max(inverse_step, own), total + table[SECOND, head]
+    return inverse_step + 0 * total  # NaN if any change is

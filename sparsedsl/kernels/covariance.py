@@ -17,9 +17,9 @@ def _descend(gram: Array, count: int, beta: Array, pull: Array, weights: Array, 
     for _ in range(_MOST_PASSES):
         largest = 0.0
         for a in range(count):
-            row, bend = gram[a * count : (a + 1) * count], gram[a * count + a]
-            ahead = beta[a] * bend + pull[a]
-            move = (ahead - min(max(ahead, -weights[a]), weights[a])) / bend - beta[a]
+            row, curvature = gram[a * count : (a + 1) * count], gram[a * count + a]
+            ahead = beta[a] * curvature + pull[a]
+            move = (ahead - min(max(ahead, -weights[a]), weights[a])) / curvature - beta[a]
             if move:
                 beta[a], largest = beta[a] + move, max(largest, abs(move))
                 for b in range(count):

@@ -39,15 +39,15 @@ def find_shifts(table: Array, values: Array, roots: Array, aim: float, share: fl
 
 
 @kernel
-def find_haste(table: Array, roots: Array, pushed: Array) -> float:
-    haste = total = 0.0
+def find_inverse_step(table: Array, roots: Array, pushed: Array) -> float:
+    inverse_step = total = 0.0
     for i in range(len(roots)):
         table[CHANGE, i] = roots[i] * pushed[i]
         total += table[CHANGE, i]
         for side in range(2):
             room, slack = _changes(table, i, side)
-            haste = max(haste, -room / table[ROOM + side, i], -slack / (table[SLACK + side, i] + 1e-300))
-    return haste + 0 * total  # NaN if any change is
+            inverse_step = max(inverse_step, -room / table[ROOM + side, i], -slack / (table[SLACK + side, i] + 1e-300))
+    return inverse_step + 0 * total  # NaN if any change is
 
 
 @kernel

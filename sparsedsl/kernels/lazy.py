@@ -35,7 +35,7 @@ def descend_lazily(
     k, kept = width(blocks), 1.0 if rule.method == SAGA else 0.0
     z = np.empty(k)
     for j in range(len(x)):
-        step = 1 / (rule.stiffness * rule.metric[j] + rule.ridge[j])
+        step = 1 / (rule.lipschitz * rule.metric[j] + rule.ridge[j])
         for c in range(k):
             e = j * k + c
             cells[e, _X], cells[e, _TOTAL], cells[e, _STEP], cells[e, _TAKEN] = x[j, c], total[j, c], step, 0.0
@@ -119,13 +119,13 @@ def average_lazily(
             cells[e, _LOWER], cells[e, _UPPER] = own.lower[e], own.upper[e]
     for now in range(len(order)):
         i, seen = index(order[now]), rule.seen + now
-        stiffness = rule.stiffness * np.sqrt(max(seen + rule.delay, 1))
+        lipschitz = rule.lipschitz * np.sqrt(max(seen + rule.delay, 1))
         for c in range(k):
             prediction = 0.0
             for q in range(starts[i], starts[i + index(1)]):
                 j = index(columns[q])  # the first row sees x as it was left, which may have been under another rule
                 prediction += values[q] * (
-                    _averaged(cells, j * index(k) + index(c), seen, stiffness) if now else x[j, c]
+                    _averaged(cells, j * index(k) + index(c), seen, lipschitz) if now else x[j, c]
                 )
             z[c] = prediction
         weighted_change(rows, loss, rule.method, table, i, k, z)
@@ -134,14 +134,14 @@ def average_lazily(
             for q in range(starts[i], starts[i + index(1)]):
                 cells[index(columns[q]) * index(k) + index(c), _TOTAL] += pull * values[q]
     seen = rule.seen + len(order)
-    stiffness = rule.stiffness * np.sqrt(max(seen + rule.delay, 1))
+    lipschitz = rule.lipschitz * np.sqrt(max(seen + rule.delay, 1))
     for j in range(len(x)):
         for c in range(k):
-            x[j, c], total[j, c] = _averaged(cells, index(j * k + c), seen, stiffness), cells[j * k + c, _TOTAL]
+            x[j, c], total[j, c] = _averaged(cells, index(j * k + c), seen, lipschitz), cells[j * k + c, _TOTAL]
 
 
 @helper
-def _averaged(cells: Array, e: Any, seen: int, stiffness: float) -> float:
-    hold = stiffness * cells[e, _METRIC]
+def _averaged(cells: Array, e: Any, seen: int, lipschitz: float) -> float:
+    hold = lipschitz * cells[e, _METRIC]
     new = _soft(hold * cells[e, _CENTRE] - cells[e, _TOTAL], seen * cells[e, _L1]) / (hold + seen * cells[e, _RIDGE])
     return min(max(new, cells[e, _LOWER]), cells[e, _UPPER])

@@ -25,7 +25,7 @@ def dual_by_prox(norm: Any, v: Array) -> float:
     """An upper bound on the dual norm of a vector, within about 1e-11 of it; inf if the prox never reaches zero.
 
     Newton's steps rise towards the least t with prox(v, t) = 0, and only such a t is returned. A prox may leave a
-    speck u for ever. Then v - u lies in t times the dual ball, so t plus the dual norm of u is the bound.
+    tiny u for ever. Then v - u lies in t times the dual ball, so t plus the dual norm of u is the bound.
     """
     rest, u = v, v.copy()
     total, unit, t, most, margin = 0.0, 1.0, 0.0, np.inf, 1e-15

@@ -32,14 +32,14 @@ class State(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """With h = stiffness * metric, a step of SGD or SAGA has the length 1 / (h + ridge) in each row of x.
+    """With h = lipschitz * metric, a step of SGD or SAGA has the length 1 / (h + ridge) in each row of x.
 
     After t rows, RDA is held to `centre` by h * sqrt(t + delay). `ridge` is each block's largest, and `rest` is
     what each entry's own adds to that; it joins the gradient.
     """
 
     method: int
-    stiffness: float
+    lipschitz: float
     seen: int
     delay: int
     metric: Array
@@ -89,11 +89,11 @@ def step_in_batches(
             if method != RDA:
                 _add_row(rows.matrix, i, rows.gains[i] / count - (method == SAGA), changes[b], k, pull)
         seen = rule.seen + start + count
-        stiffness = rule.stiffness * (np.sqrt(seen + rule.delay) if method == RDA else 1.0)
+        lipschitz = rule.lipschitz * (np.sqrt(seen + rule.delay) if method == RDA else 1.0)
         for block in range(blocks.blocks):
             top = first(blocks, block)
             height, leader = first(blocks, block + 1) - top, row_at(blocks, top)
-            hold, times = stiffness * rule.metric[leader], seen if method == RDA else 1
+            hold, times = lipschitz * rule.metric[leader], seen if method == RDA else 1
             step = 1 / (hold + times * rule.ridge[leader])
             for r in range(height):
                 row = row_at(blocks, top + r)

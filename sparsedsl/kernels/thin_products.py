@@ -4,6 +4,8 @@ from ..arrays import Array
 from .blocks import index
 from .jit import routine
 
+THIN = 24  # vectors, past which BLAS is as quick and has threads
+
 
 @routine
 def dot_in_threes(lines: Array, count: int, n: int, vectors: Array, at: int, number: int, out: Array, top: int) -> None:

@@ -81,7 +81,7 @@ class Wrap(NamedTuple):
             raise ModelError(f"{type(self.function).__name__}.slope returned a negative number. f must not fall.")
         return slopes
 
-    def bends(self, t: Array, weights: Array, values: Values) -> Array:
+    def curvatures(self, t: Array, weights: Array, values: Values) -> Array:
         """Minus the second derivative, where t is not 0."""
         live, out = t > 0, np.zeros(len(t))
         below, above = (self.slopes(t[live] * factor, weights[live], values) for factor in (1 - 1e-6, 1 + 1e-6))

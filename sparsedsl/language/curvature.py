@@ -112,14 +112,14 @@ class AcrossRows(ImplicitCurvature):
 
 
 class ContrastCurvature(ImplicitCurvature):
-    """Row i is the Hessian of sum(d * (z - s @ z)^2) / 2, for row i of `stiffness` and of `centre`."""
+    """Row i is the Hessian of sum(d * (z - s @ z)^2) / 2, for row i of `weights` and of `centre`."""
 
-    def __init__(self, stiffness: Array, centre: Array) -> None:
-        super().__init__(2 * (stiffness + centre * row_sums(stiffness)))
-        self.stiffness, self.centre = stiffness, centre
+    def __init__(self, weights: Array, centre: Array) -> None:
+        super().__init__(2 * (weights + centre * row_sums(weights)))
+        self.weights, self.centre = weights, centre
 
     def times(self, change: Array) -> Array:
-        pulls = self.stiffness * (change - row_sums(self.centre * change))
+        pulls = self.weights * (change - row_sums(self.centre * change))
         return pulls - self.centre * row_sums(pulls)
 
     def on_entries(self, columns: Columns, rows: Array, outputs: Array) -> Array:
@@ -132,6 +132,6 @@ class ContrastCurvature(ImplicitCurvature):
                 return sp.csc_array((block.data * values[places], block.indices, block.indptr), shape=block.shape)
             return block * values.T[outputs].T
 
-        half = self.stiffness - self.centre * row_sums(self.stiffness) / 2
+        half = self.weights - self.centre * row_sums(self.weights) / 2
         across = dense(weighted(half).T @ weighted(self.centre))
-        return Curvature(self.stiffness).on_entries(columns, rows, outputs) - across - across.T
+        return Curvature(self.weights).on_entries(columns, rows, outputs) - across - across.T

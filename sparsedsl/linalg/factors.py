@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array, inner
-from ..kernels.triangular import cholesky_solve
+from ..kernels.triangular import cholesky_solve, walk_in_box
 from ..size_limits import limits
 from .fill import dense_core, factor_size
 
@@ -101,10 +101,10 @@ def conjugate_gradients(apply: Solve, precondition: Solve, tolerance: float, ste
         direction = precondition(residual)
         size = start = inner(residual, direction)
         for _ in range(steps):
-            if size <= tolerance**2 * start or not (bend := inner(direction, pushed := apply(direction))) > 0:
+            if size <= tolerance**2 * start or not (curvature := inner(direction, pushed := apply(direction))) > 0:
                 break
-            x += size / bend * direction
-            residual -= size / bend * pushed
+            x += size / curvature * direction
+            residual -= size / curvature * pushed
             scaled = precondition(residual)
             size, previous = inner(residual, scaled), size
             direction = scaled + size / previous * direction
@@ -138,3 +138,15 @@ class ShortRows:
         else:
             solve = jacobi(sum((matrix.power(2).T @ own for matrix, own, _ in triples), diagonal)[:, None])
         return lambda right: solve(right.reshape(-1, 1)).reshape(right.shape)
+
+
+def boxed_newton(hessian: Array, gradient: Array, lower: Array, upper: Array) -> Array:
+    """A move that lowers the quadratic within a box about zero."""
+    if not np.isfinite(hessian).all():
+        return np.zeros(len(gradient))
+    scales, factor = scaled_cholesky(np.ascontiguousarray(hessian), 1e-11)
+    target, step, units = -(gradient * scales)[None], np.zeros(len(scales)), np.where(scales > 0, scales, 1.0)
+    cholesky_solve(factor, target)
+    low, high = lower / units, upper / units
+    walk_in_box(factor, target[0], low, high, step, np.empty((min(len(step), 50 + len(step) // 8), len(step))))
+    return np.where(step <= low, lower, np.where(step >= high, upper, step * scales))

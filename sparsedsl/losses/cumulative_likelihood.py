@@ -82,8 +82,8 @@ class CumulativeLikelihood(SharedNuisance):
         z, cuts, _, factor = self._fitted(z)
         sides = np.r_[self.ranks, self.ranks + 1]
         margins = np.tile(z, 2) - cuts[sides]
-        bends = self.factor * np.tile(self.own_weights, 2) * sigmoid(margins) * sigmoid(-margins)
-        links = sp.csr_array((bends, (np.tile(self.order, 2), sides)), (self.shape[0], len(cuts)))[:, 1:-1]
+        curvatures = self.factor * np.tile(self.own_weights, 2) * sigmoid(margins) * sigmoid(-margins)
+        links = sp.csr_array((curvatures, (np.tile(self.order, 2), sides)), (self.shape[0], len(cuts)))[:, 1:-1]
         return _CutCurvature(links, (self.factor or 1.0) * factor[:, 1:-1])
 
     def admitted(self, theta: Array) -> Array:

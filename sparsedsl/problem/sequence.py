@@ -17,10 +17,9 @@ from ..language.expressions import Point
 from ..language.scalars import Sweep
 from ..losses.length import Length
 from ..solvers import tuning
-from ..solvers.monitor import Monitor
+from ..solvers.monitor import Monitor, WarmStart
 from ..solvers.path.answers import Answers, Stretch
 from ..solvers.path.follower import blas_threads_for
-from ..solvers.trail import Trail
 from .concave_sequence import reweighted_sequence
 from .fit import Fit
 from .problem import Problem
@@ -116,7 +115,7 @@ class StretchRoute(Route):
 
     def __init__(self, compiled: Compiled, sweep: Sweep, asked: str) -> None:
         super().__init__(compiled, sweep[0], asked)
-        self.sweep, self.place, self.trail, self.base = sweep, 0, Trail(), self.form
+        self.sweep, self.place, self.warm, self.base = sweep, 0, WarmStart(), self.form
         self.least_atol = self.distortion = 0.0
         self._x: Array | None = None
         self._batches: Iterator[Answers] | None = None
@@ -188,7 +187,7 @@ class StretchRoute(Route):
 
     def run(self, given: Point, monitor: Monitor, options: Options) -> None:
         self.start(given, monitor)
-        monitor.trail, self.values = self.trail, self.sweep[self.place]
+        monitor.warm, self.values = self.warm, self.sweep[self.place]
         form = _form_at(self.compiled, self.sweep, self.base, self.place)
         self.instance = Instance(self.compiled, self.values, form)
         if self._batch is not None:

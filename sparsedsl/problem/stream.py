@@ -18,7 +18,7 @@ from ..losses.squared import SquaredLoss
 from ..solvers.base import missing_any_prox
 from ..solvers.classical.coordinates import Coordinates
 from ..solvers.classical.samples import row_terms
-from ..solvers.classical.stream import METHODS, Batch, Memory
+from ..solvers.classical.stream import METHODS, Memory, MiniBatch
 from ..solvers.monitor import Monitor
 from ..solvers.start import null_fit
 from ..storage.design import Design, Identity
@@ -94,7 +94,7 @@ class Stream:
             memory = self._first_memory(compiled, form, loss, coordinates, start)
         prox = _SolvedProx(form) if form.couplings else None
         with np.errstate(all="ignore"):
-            x = Batch(form, weights, coordinates, METHODS[method], prox).learn(memory)
+            x = MiniBatch(form, weights, coordinates, METHODS[method], prox).learn(memory)
         point, kept = compiled.point(x + 0.0), vars(memory) | {name: vars(memory)[name] / scale for name in _POINTS}
         intercept = np.zeros(loss.coef.shape[1:]) if loss.intercept is None else point[loss.intercept]
         stream = replace(stream, rows=memory.rows, weight=memory.weight, model=model, memory=kept, can_tie=True)

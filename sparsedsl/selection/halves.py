@@ -103,10 +103,10 @@ class RowHalves(Halves):
         hessian = np.tensordot(
             images, np.stack([curvature.times(own) for own in np.moveaxis(images, 2, 0)], 2), ([0, 1], [0, 1])
         )
-        stiffness, directions = np.linalg.eigh(hessian)
-        root = directions / np.sqrt(np.maximum(stiffness, 1e-300))
+        eigenvalues, directions = np.linalg.eigh(hessian)
+        root = directions / np.sqrt(np.maximum(eigenvalues, 1e-300))
         if (
-            stiffness[0] <= 1e-12 * stiffness[-1]
+            eigenvalues[0] <= 1e-12 * eigenvalues[-1]
             or (pulls := deleted_pulls(own := images @ root, curvature, term.gradient(z))) is None
         ):
             raise PURPOSE.refusal("some selected coefficient rests on a single row of the second half")

@@ -209,8 +209,8 @@ def _best_step(gradient: Array, hessian: Array, lowest: Array, highest: Array) -
 
     if not gradient.any():
         return gradient, 0.0
-    stiffness, directions = np.linalg.eigh(hessian)
-    roots = np.sqrt(stiffness.clip(0) + _DAMPING * max(stiffness.mean(), np.abs(gradient).mean()))
+    eigenvalues, directions = np.linalg.eigh(hessian)
+    roots = np.sqrt(eigenvalues.clip(0) + _DAMPING * max(eigenvalues.mean(), np.abs(gradient).mean()))
     bounds = np.expm1(lowest), np.expm1(highest) + 1e-12
     change = lsq_linear((directions * roots).T, -(gradient @ directions) / roots, bounds, "bvls").x
     return np.log1p(change), -float(change @ (gradient + hessian @ change / 2))

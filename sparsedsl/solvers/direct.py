@@ -101,7 +101,7 @@ class Direct(Solver):
         ridge, z = 0.0 if centred.penalty.ridge is None else centred.penalty.ridge, centred.predictions(part)
         for _ in range(_MOST_REFINEMENTS):
             gradient = centred.design.transposed_times(centred.loss.gradient(z)) + ridge * part
-            part = part - solve(form.add_pulls(gradient, ridge_duals(form, part)))
+            part = part - solve(form.add_adjoints(gradient, ridge_duals(form, part)))
             z = centred.predictions(part)
             monitor.iterations += 1
             if monitor.record(certificate.evaluate(working.expand(part), z, Duals(ridge_duals(form, part)))):
@@ -198,8 +198,8 @@ def _by_samples(working: WorkingSet) -> Solve:
         mean_part = 0.0 if form.ones is None else right[form.ones]
         step = inverse * (right - means * mean_part)
         pushed = root * design.times(step)
-        pulled = solve_kernel(pushed - unit @ (unit.T @ pushed))
-        step -= inverse * design.transposed_times(root * (pulled - unit @ (unit.T @ pulled)))
+        adjoint = solve_kernel(pushed - unit @ (unit.T @ pushed))
+        step -= inverse * design.transposed_times(root * (adjoint - unit @ (unit.T @ adjoint)))
         if form.ones is not None and total:
             step[form.ones] = mean_part / total - (means * step).sum(axis=0)
         return step

@@ -12,22 +12,19 @@ from ..errors import SolveError
 from ..form.form import Form
 from . import tuning
 from .monitor import Monitor
+from .refiners.face_projection import NOISE, FaceProjection
 from .refiners.interior.finish import Finish
 from .refiners.semismooth import AugmentedLagrangian, newton_cost
-from .refiners.snap import NOISE, Snap
 from .split import Split, subgradient
+from .stall import Stall
 from .system import System
 from .working_set.columns import WorkingSet
 from .working_set.screening import Screening
 from .working_set.shortlist import Shortlist, has_costly_passes
 
-_MOST_WORK = 3e8
-_STEPS_IN_A_FINISH = 12
-_PATIENCE = 8
-
 
 class Method(Protocol):
-    """`work` counts effort, in units of about a nanosecond. `rho` is the stiffness that suits the model."""
+    """`work` counts effort, in units of about a nanosecond. `rho` is the penalty parameter that suits the model."""
 
     work: float
     rho: float
@@ -57,8 +54,8 @@ def drive(
 
     The interior-point method goes first if its work is within `interior_leads`.
     """
-    trail, (n, count) = monitor.trail, form.design.shape
-    earlier, working, duals = (trail and trail.state) or (None, WorkingSet(form), _first_duals(form, x))
+    warm, (n, count) = monitor.warm, form.design.shape
+    earlier, working, duals = (warm and warm.state) or (None, WorkingSet(form), _first_duals(form, x))
     certificate = Certificate(form, earlier)
     working.reweigh(form)
     selection: Screening | None = None
@@ -84,10 +81,10 @@ def drive(
         if working.hold(wanted) or engine is None:
             engine = Engine(working, monitor, finishes, certificate if wanted.all() else None, interior_leads)
             engine.start(method_for, current, duals, is_warm=earlier is not None)
-            if monitor.relay is not None and selection is None:
-                for other in monitor.relay:
+            if monitor.warm_engines is not None and selection is None:
+                for other in monitor.warm_engines:
                     engine.take_over(other)
-                monitor.relay[:] = [engine]
+                monitor.warm_engines[:] = [engine]
         elif engine.has_stalled:
             return
         goal = max(0.5 * monitor.target(current), (0.01 if complete else 0.2) * min(current.error, 1e300))
@@ -100,8 +97,8 @@ def drive(
             while current.error > goal and monitor.steps_left and not engine.has_stalled:
                 current, duals = engine.advance()
             current = certificate.evaluate(working.expand(current.x), current.z, duals)
-        if trail is not None:
-            trail.state = certificate, working, duals
+        if warm is not None:
+            warm.state = certificate, working, duals
         if monitor.record(current):
             return
 
@@ -138,7 +135,7 @@ class Engine:
         self.is_whole, self.has_stalled, self.is_newton_next = whole is not None, False, False
         self.newton: AugmentedLagrangian | None = None
         self.interior, self.newton_work = Finish(self.form, interior_leads), 0.0
-        self.reluctance, self.idle, self.least = 1.0, 0.0, (np.inf, np.inf, np.inf)
+        self.backoff, self.stall = 1.0, Stall(monitor.tol)
         self._system: System | None = None
         self._method: Method | None = None
         form = self.form
@@ -168,8 +165,8 @@ class Engine:
         return Split(self.form, self.first)
 
     @cached_property
-    def snap(self) -> Snap:
-        return Snap(self.form, self.split.squares)
+    def projection(self) -> FaceProjection:
+        return FaceProjection(self.form, self.split.squares)
 
     @property
     def method(self) -> Method:
@@ -187,34 +184,31 @@ class Engine:
         elif other.newton is not None and other.latest.violation <= self.monitor.tol:
             theta = other.duals.loss
             self.duals = Duals(other.duals.couplings, None if theta is None else self.form.loss.admitted(theta))
-            self.newton = AugmentedLagrangian(self.split, self.system, self.x, self.duals, self.monitor, other.newton)
+            self._start_newton(other.newton)
+
+    def _start_newton(self, rho: float | AugmentedLagrangian) -> None:
+        self.newton = AugmentedLagrangian(self.split, self.system, self.x, self.duals, self.monitor, rho)
 
     def advance(self) -> tuple[Evaluation, Duals]:
         """The evaluation is of the whole problem if the working set is, and else of the working set's."""
-        is_stuck = self.idle >= _PATIENCE - 1 or self.latest.objective == np.inf
-        work = 1 + (self._method.work if self._method else 0) + self.newton_work + _MOST_WORK * is_stuck
+        is_stuck = self.stall.idle >= tuning.PATIENCE - 1 or self.latest.objective == np.inf
+        work = 1 + (self._method.work if self._method else 0) + self.newton_work + 2 * tuning.STEP_WORK * is_stuck
         is_due = self.finishes and self.working.columns is not None and self.interior.is_due(work)
         if (is_due and self._has_gained_inside()) or not self.monitor.steps_left or self.monitor.status != "running":
             return self.latest, self.duals
         if self.is_newton_next and newton_cost(self.split, self.system, self.x) < np.inf:
             self.is_newton_next = False
-            self.newton = AugmentedLagrangian(
-                self.split, self.system, self.x, self.duals, self.monitor, self.newton or 100.0
-            )
+            self._start_newton(self.newton or 100.0)
         method, earlier, before = self.method, self.duals, self.monitor.iterations
-        least = max(3e6, _STEPS_IN_A_FINISH * self.is_lean * 20 * self.check_cost)
-        if self.newton is None and self.finishes and method.work > least * self.reluctance:
-            cost = _STEPS_IN_A_FINISH * newton_cost(self.split, self.system, self.x)
-            if method.work > self.reluctance * cost:
-                self.newton, self.idle = (
-                    AugmentedLagrangian(
-                        self.split, self.system, self.x, earlier, self.monitor, min(10 * method.rho, 1e6)
-                    ),
-                    0,
-                )
-        budget = min(max(4 * self.check_cost, 0.25 * method.work), _MOST_WORK)
+        least = max(3e6, tuning.NEWTON_STEPS * self.is_lean * 20 * self.check_cost)
+        if self.newton is None and self.finishes and method.work > least * self.backoff:
+            cost = tuning.NEWTON_STEPS * newton_cost(self.split, self.system, self.x)
+            if method.work > self.backoff * cost:
+                self._start_newton(min(10 * method.rho, 1e6))
+                self.stall.idle = 0
+        budget = min(max(4 * self.check_cost, 0.25 * method.work), tuning.STEP_WORK)
         if is_lean := self.is_lean and self.newton is None:
-            budget = min(max(self.check_cost, 0.05 * method.work), _MOST_WORK)
+            budget = min(max(self.check_cost, 0.05 * method.work), tuning.STEP_WORK)
         self.x, self.duals = (self.newton or method).advance(budget)
         self.monitor.iterations = max(self.monitor.iterations, before + 1)  # so that max_iter ends idle rounds too
         if is_lean and self._glances():
@@ -222,7 +216,7 @@ class Engine:
         evaluation = self.latest = self.evaluated(self.x, self.duals, None if self.newton else method.rho)
         if self.newton is not None:
             self.newton_work += (1 + self.monitor.iterations - before) * newton_cost(self.split, self.system, self.x)
-        if evaluation.violation > self.monitor.tol and evaluation.violation > 0.5 * self.least[2]:
+        if evaluation.violation > self.monitor.tol and evaluation.violation > 0.5 * self.stall.violation:
             self._refuse_if_infeasible(earlier)
         self._watch(evaluation)
         return evaluation, self.duals
@@ -233,7 +227,9 @@ class Engine:
         x = self.working.expand(self.x)
         self.latest = self.certificate.evaluate(x, self.method.predictions, self.duals, proves=False)
         is_settled = abs(before.objective - self.latest.objective) <= 0.1 * monitor.target(self.latest)
-        if monitor.steps_left and work < (1.15 * self.proved_at if is_settled else 2 * self.proved_at + 5 * _MOST_WORK):
+        if monitor.steps_left and work < (
+            1.15 * self.proved_at if is_settled else 2 * self.proved_at + 8 * tuning.STEP_WORK
+        ):
             return True
         self.proved_at = work
         return False
@@ -251,7 +247,7 @@ class Engine:
                 monitor.bound = max(monitor.bound, best.bound)
             return False
         assert best.duals is not None
-        self.latest, self.duals, self.idle = best, best.duals, 0
+        self.latest, self.duals, self.stall.idle = best, best.duals, 0
         self.x, self.is_newton_next = self.part(best), True
         return True
 
@@ -260,24 +256,24 @@ class Engine:
             self._evaluate(self.form.penalty.project(x), duals), provisional=True
         )
 
-    def snapped(self, x: Array, duals: Duals, rho: float | None) -> tuple[Array, list[Array]]:
+    def projected(self, x: Array, duals: Duals, rho: float | None) -> tuple[Array, list[Array]]:
         """With no `rho`, the proxes are the Newton steps'."""
         terms, images = self.newton.terms[1:] if self.newton and not rho else self.split.coupled, []
-        for term, dual, can_tie in zip(terms, duals.couplings, self.snap.can_tie, strict=False):
+        for term, dual, can_tie in zip(terms, duals.couplings, self.projection.can_tie, strict=False):
             argument = term.argument(x) if can_tie else np.zeros((0, 1))
             dual = dual if term.ridge is None or not can_tie else dual - term.ridge * argument
             images.append(term.multiplier(argument, dual, rho or 1.0)[1] if can_tie else argument)
-        return self.snap(x, images), images
+        return self.projection(x, images), images
 
     def evaluated(self, x: Array, duals: Duals, rho: float | None) -> Evaluation:
-        (point, images), monitor = self.snapped(x, duals, rho), self.monitor
+        (point, images), monitor = self.projected(x, duals, rho), self.monitor
         best = self._evaluate(point, duals)
         if self.newton is not None and not rho:
             self.newton.tighten(best, self.certificate)
         bound = max(best.bound, monitor.bound)
         if best.objective - bound <= monitor.target(best) and best.violation <= monitor.tol:
             target, unit = monitor.target(best), np.sqrt(abs(best.objective) / self.split.squares.max())
-            for share, cleaner in self.snap.cleaner(x, images, unit):
+            for share, cleaner in self.projection.cleaner(x, images, unit):
                 trial = self._evaluate(cleaner, duals)
                 allowed = min(best.objective + (1e-3 if share > NOISE else 1) * target, bound + target - best.rounding)
                 if trial.objective <= allowed and trial.violation <= monitor.tol:
@@ -292,24 +288,13 @@ class Engine:
         """Newton steps that stop gaining give way to the first-order method; when that stops too, nothing is left."""
         # Without a minimiser no dual point is found, and the objective creeps down for ever.
         is_adrift = -np.inf < evaluation.bound <= self.certificate.floor
-        least_gain = 4 * evaluation.rounding + is_adrift * 1e-3 * self.monitor.target(evaluation)
-        now = evaluation.objective + least_gain, 1.1 * evaluation.error, 1.1 * evaluation.violation
-        gained = (
-            (now[0] < self.least[0] and evaluation.violation <= self.monitor.tol)
-            or now[1] < self.least[1]
-            or now[2] < self.least[2]
+        least_gain = is_adrift * 1e-3 * self.monitor.target(evaluation)
+        gained = self.stall.note(evaluation, least_gain, 0.25 if self.newton and self.newton.is_adapting else 1)
+        if self.newton is not None and self.stall.idle >= tuning.PATIENCE:
+            self.newton, self.stall.idle, self.backoff = None, 0, 4 * self.backoff
+        self.has_stalled = self.stall.idle >= (
+            tuning.PATIENCE if is_adrift and self.backoff > 1 else 3 * tuning.PATIENCE
         )
-        self.idle = 0 if gained else self.idle + (0.25 if self.newton and self.newton.is_adapting else 1)
-        feasible = evaluation.violation <= self.monitor.tol
-        reached = (
-            evaluation.objective if feasible else np.inf,
-            evaluation.error if feasible else np.inf,
-            max(evaluation.violation, 0.0),
-        )
-        self.least = tuple(map(min, self.least, reached))  # type: ignore[assignment]
-        if self.newton is not None and self.idle >= _PATIENCE:
-            self.newton, self.idle, self.reluctance = None, 0, 4 * self.reluctance
-        self.has_stalled = self.idle >= (_PATIENCE if is_adrift and self.reluctance > 1 else 3 * _PATIENCE)
         # More digits may be asked for than there are.
         is_blurred = max(self.monitor.target(evaluation), evaluation.error / 100) < evaluation.rounding
         self.has_stalled |= is_blurred and not gained
@@ -324,7 +309,7 @@ class Engine:
         triples = zip(self.form.couplings, self.duals.couplings, earlier.couplings, strict=True)
         growth = [now - before for coupling, now, before in triples if coupling.has_sets]
         sets = self.form.sets_alone()
-        pulls = [own.pulled(dual).reshape(self.x.shape) for own, dual in zip(sets.couplings, growth, strict=True)]
+        pulls = [own.adjoint(dual).reshape(self.x.shape) for own, dual in zip(sets.couplings, growth, strict=True)]
         reach = sum(own.magnitudes.T @ np.abs(dual) for own, dual in zip(sets.couplings, growth, strict=True))
         if pulls and np.abs(sum(pulls) * sets.penalty.free).sum() > 0.5 * np.sum(reach):
             return  # in a proof, the pulls on the free entries cancel

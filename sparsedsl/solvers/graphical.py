@@ -18,14 +18,14 @@ from ..kernels.covariance import sweep_columns
 from ..kernels.forests import connect
 from ..language.log_det import LogDet, log_det
 from ..storage.views import Picks
+from . import tuning
 from .base import Solver
 from .monitor import Monitor
 from .splitting import Splitting
+from .stall import Stall
 
-_PATIENCE = 10  # checks without a smaller gap
 _SINGULAR = 10 * EPS  # an eigenvalue of a correlation matrix, over its order
 _MOST_CLIQUES = 1000
-_STEP_WORK = 2e7  # entries that are read between looks at the clock
 
 
 class Graphical(Solver):
@@ -130,18 +130,20 @@ class _Blocks:
             )
 
     def solve(self, monitor: Monitor) -> None:
-        weight, order, idle, least = self.form.loss.weight, len(self.variances), 0, np.inf  # type: ignore[attr-defined]
+        weight, order, stall = self.form.loss.weight, len(self.variances), Stall()  # type: ignore[attr-defined]
         level = float(np.log(self.variances).sum()) + order - sum(len(block.S) for block in self.blocks)
         if not all(block.bound > -np.inf for block in self.blocks):
             return
-        while idle < _PATIENCE:
+        while stall.idle < tuning.PATIENCE:
             objective = weight * (level + sum(block.objective for block in self.blocks))
             gap = weight * sum(block.objective - block.bound for block in self.blocks)
             size = weight * (float(np.abs(np.log(self.variances)).sum()) + sum(own.size for own in self.blocks) + order)
             found = Evaluation.of(np.zeros(0), np.zeros(0), objective, objective - gap, 16 * EPS * size)
             found.size = abs(objective) + weight * order
             target = monitor.target(found)
-            if gap <= target or monitor.is_due or monitor.is_watched or not monitor.steps_left or idle == _PATIENCE - 1:
+            stall.note(found, least_gain=np.inf)  # a creeping objective is better left to ADMM
+            is_last = gap <= target or stall.idle >= tuning.PATIENCE or not monitor.steps_left
+            if is_last or monitor.is_due or monitor.is_watched:
                 found.x = found.gradient = self._point()
                 found.z = found.theta = self.form.predictions(found.x)
                 if monitor.record(found):
@@ -150,7 +152,6 @@ class _Blocks:
                 (block.improve(0.5 * target / weight * len(block.S) / order, monitor) for block in self.blocks),
                 default=1,
             )
-            idle, least = (idle + 1) * (gap > 0.9 * least), min(least, gap)
 
     def _point(self) -> Array:
         x = np.zeros(self.form.shape)
@@ -202,7 +203,7 @@ class _Block:
         enough = max(np.sqrt(goal / (self._gap_per_change or size)), 1e-3 * self.change, 1e-15)
         while count < min(monitor.steps_left, 30):
             tolerance, self.change, count = max(0.03 * self.change, 0.1 * enough), 0.0, count + 1
-            for first in range(0, size, width := max(1, int(_STEP_WORK / size / 20))):
+            for first in range(0, size, width := max(1, int(tuning.STEP_WORK / size / 200))):
                 stop = min(first + width, size) if monitor.steps_left else first
                 self.change = max(
                     self.change, sweep_columns(self.S, self.weights, self.W, self.B, first, stop, min(tolerance, 1e-3))

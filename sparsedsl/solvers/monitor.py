@@ -9,12 +9,18 @@ import numpy as np
 
 from ..arrays import Array
 from ..certificate.gap import Evaluation, Proof
-from .trail import Trail
 
 DEFAULT_MAX_ITER = 100_000
 _SECONDS_BETWEEN_RECORDS = 1.0
 _FEW_DIGITS = 1e-3
 _NOTHING = 1e-9  # a gap that is not worth a warning where a constant response leaves the objective no size
+
+
+class WarmStart:
+    """What a sequence of solves carries from each to the next, between forms of one structure."""
+
+    state: Any = None  # whatever the solver keeps
+    low_rank: Any = None  # that solver's own, since it hands over to another
 
 
 @dataclass
@@ -34,8 +40,10 @@ class Monitor:
     status: str = "running"
     prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
     priced: tuple[Array, Evaluation] | None = None  # the prices that gave the bound, and their model's answer
-    trail: Trail | None = None  # where this solve is one of a sequence
-    relay: list[Any] | None = None  # where a solve at other prices left its state, for this one to take and replace
+    warm: WarmStart | None = None  # where this solve is one of a sequence
+    warm_engines: list[Any] | None = (
+        None  # where a solve at other prices left its state, for this one to take and replace
+    )
     knots: Any = None  # the levels and points at which the path bends, from a solver that follows it
     has_default_limit: bool = False  # on iterations
     distortion: float = 0.0  # the share of the objective by which the form that is solved may differ from the model

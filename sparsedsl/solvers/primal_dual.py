@@ -14,7 +14,7 @@ from . import tuning
 from .driver import drive
 from .methods.coupled_prox import has_sweeps
 from .methods.few_rows import few_rows
-from .methods.primal_dual import PrimalDual as Method
+from .methods.primal_dual import Pdhg
 from .monitor import Monitor
 from .splitting import Splitting
 
@@ -40,7 +40,7 @@ class PrimalDual(Splitting):
         return "restarted primal-dual hybrid gradient steps, which only apply the design and the couplings"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        drive(form, x, monitor, lambda engine, x, duals: Method(engine.split, x, duals, monitor))
+        drive(form, x, monitor, lambda engine, x, duals: Pdhg(engine.split, x, duals, monitor))
 
 
 def _suits_device(form: Form) -> bool:

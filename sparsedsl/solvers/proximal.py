@@ -1,6 +1,6 @@
 """The proximal gradient solver.
 
-Without couplings it takes a working set, and Newton steps on the support. Graphs and overlapping groups join the prox
+Without couplings it takes a working set, and Newton steps on the face. Graphs and overlapping groups join the prox
 through dual ascent, warm-started from the step before, and graphs get Newton steps with one unknown for each fused
 piece. A few linear constraints join it by Newton steps on their multipliers. An entrywise penalty with a
 `LinearOperator` takes orthant-wise L-BFGS steps. A fused signal beside a few unpenalised covariates takes quasi-Newton

@@ -21,7 +21,7 @@ from .methods.balls import balls_of, has_balls
 from .methods.fista import Fista
 from .methods.inexact_fista import curvature_bound
 from .monitor import Monitor
-from .split import Term
+from .split import SplitTerm
 
 _MOST_STEPS = 20  # about one centre; a smoothed problem that takes longer is too stiff
 
@@ -44,18 +44,18 @@ class Smoothing(Solver):
 class _Smooth:
     """One smoothed coupling, reached through its prox."""
 
-    def __init__(self, term: Term, centre: Array) -> None:
+    def __init__(self, term: SplitTerm, centre: Array) -> None:
         self.term, self.centre, self.dual = term, centre, centre
 
     def add_gradient(self, x: Array, rho: float, gradient: Array) -> None:
         """It also sets `dual`, the maximiser at x."""
         term, argument = self.term, self.term.argument(x)
         self.dual = term.multiplier(argument, self.centre, rho)[0]
-        gradient += term.pulled(self.dual if term.ridge is None else self.dual + term.ridge * argument)
+        gradient += term.adjoint(self.dual if term.ridge is None else self.dual + term.ridge * argument)
 
     def change(self) -> float:
         """The squared distance from the centre to the maximiser."""
-        return inner(shift := self.dual - self.centre, shift / self.term.stiffness)
+        return inner(shift := self.dual - self.centre, shift / self.term.rhos)
 
     def maximiser(self) -> Array:
         return self.dual
@@ -64,16 +64,16 @@ class _Smooth:
 class _SmoothBalls(_Smooth):
     """The same in one kernel, for graphs, trees' nodes and overlapping groups. Duals are in the order of the balls."""
 
-    def __init__(self, term: Term, centre: Array) -> None:
+    def __init__(self, term: SplitTerm, centre: Array) -> None:
         assert term.coupling is not None
         self.order, *balls = balls_of(term.coupling.penalty)
         matrix, self.balls, self.size = term.coupling.matrix[self.order], tuple(balls), len(centre)
         indices = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint64)
         self.rows = (*indices, matrix.data, term.coupling.offset[self.order])
-        super().__init__(replace(term, stiffness=term.stiffness[self.order, 0]), centre[self.order, 0])
+        super().__init__(replace(term, rhos=term.rhos[self.order, 0]), centre[self.order, 0])
 
     def add_gradient(self, x: Array, rho: float, gradient: Array) -> None:
-        self.dual, rates = np.empty(len(self.order)), rho * self.term.stiffness
+        self.dual, rates = np.empty(len(self.order)), rho * self.term.rhos
         smoothed_gradient(self.rows, self.balls, rates, self.centre, x.ravel(), self.dual, gradient.reshape(-1))  # type: ignore[arg-type]
 
     def maximiser(self) -> Array:
@@ -88,19 +88,19 @@ class Smoothed(Fista):
         self.split, self.is_fixed, self.rho = engine.split, mu is not None, 1.0
         self.terms, centres = self.split.coupled, self.split.duals_at(x, duals, False)[1:]
         if mu is not None:
-            self.terms = [replace(term, stiffness=_squared_radii(term) / mu) for term in self.terms]
+            self.terms = [replace(term, rhos=_squared_radii(term) / mu) for term in self.terms]
             centres = [0 * centre for centre in centres]
         triples = zip(self.terms, centres, self.form.couplings, strict=True)
         self.parts = [(_SmoothBalls if has_balls(c.penalty) else _Smooth)(t, centre) for t, centre, c in triples]
         self.step_work = sum(20_000 + 4 * coupling.matrix.nnz for coupling in self.form.couplings)
         self.change, self.steps = np.inf, 0
-        self._stiffen(1.0)
+        self._scale_rho(1.0)
         self.begin(x, self.form.loss.gradient(self.form.predictions(x)))
 
-    def _stiffen(self, factor: float) -> None:
+    def _scale_rho(self, factor: float) -> None:
         self.rho *= factor
         weights = [
-            self.rho * t.stiffness * (not c.is_smooth) + (0.0 if t.ridge is None else t.ridge)
+            self.rho * t.rhos * (not c.is_smooth) + (0.0 if t.ridge is None else t.ridge)
             for t, c in zip(self.terms, self.form.couplings, strict=True)
         ]
         self.extra = curvature_bound(self.terms, weights, self.form.shape)
@@ -137,12 +137,12 @@ class Smoothed(Fista):
         for part in self.parts:
             part.centre = part.dual
         if factor != 1:
-            self._stiffen(factor)
+            self._scale_rho(factor)
             self.change = np.inf
             self.rescale()
 
 
-def _squared_radii(term: Term) -> Array:
+def _squared_radii(term: SplitTerm) -> Array:
     """Each row's weight, squared: it is part of C, so that the set is a product of unit balls."""
     assert term.coupling is not None
     penalty = term.coupling.penalty

@@ -1,4 +1,4 @@
-"""A form as a smooth part plus terms that are each reached by a prox, with a natural stiffness for every entry."""
+"""A form as a smooth part plus terms that are each reached by a prox, with a natural penalty parameter for each."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,22 +15,22 @@ from ..language.data_term import DataTerm, RowSum
 from ..storage.design import column_squares
 
 # An equality's dual never meets a limit, so it can take long steps.
-_EQUALITY_STIFFNESS = 100.0
+_EQUALITY_RHO = 100.0
 _UNEVEN = 10.0  # the ratio of curvatures below which they are left as they are
 
 
 @dataclass(eq=False)
-class Term:
+class SplitTerm:
     """A function of `linear(x) + offset`. `blocks` labels the flat entries that its prox treats together.
 
-    `stiffness` has one value a row, equal within a block. It turns the argument's units into its dual's.
+    `rhos` are penalty parameters, one a row and equal within a block. They turn the argument's units into its dual's.
     """
 
     linear: Callable[[Array], Array]
-    pulled: Callable[[Array], Array]
+    adjoint: Callable[[Array], Array]
     offset: Array | float
     prox: Callable[[Array, Array], Array]
-    stiffness: Array
+    rhos: Array
     blocks: Array
     ridge: Array | None = None
     coupling: Coupling | None = None
@@ -46,7 +46,7 @@ class Term:
 
     def multiplier(self, argument: Array, dual: Array, rho: float) -> tuple[Array, Array]:
         """The augmented Lagrangian's next dual, and the prox at which that is a subgradient."""
-        steps = 1 / (rho * self.stiffness)
+        steps = 1 / (rho * self.rhos)
         ahead = argument + steps * dual
         near = self.prox(ahead, steps)
         return (ahead - near) / steps, near
@@ -67,32 +67,32 @@ class Split:
         usual = float(np.exp(np.log(squares[squares > 0]).mean())) if squares.any() else _without_curvature(form)
         self.squares = np.where(squares > 1e-24 * usual, squares, usual)[:, None]
         self.evened, penalty = _evened(form, self.squares[:, 0], typical), form.penalty
-        stiffness = block_means(self.evened, penalty.block_of)[:, None]
-        stiffness[penalty.free.all(axis=1)] *= 1e-6
-        self.direct = Term(_same, _same, 0.0, penalty.prox, stiffness, _blocks(penalty), penalty.ridge)
+        rhos = block_means(self.evened, penalty.block_of)[:, None]
+        rhos[penalty.free.all(axis=1)] *= 1e-6
+        self.direct = SplitTerm(_same, _same, 0.0, penalty.prox, rhos, _blocks(penalty), penalty.ridge)
         self.coupled = [self._coupled(coupling, np.repeat(1 / self.evened, k)) for coupling in form.couplings]
         offset, level = 0.0 if form.offset is None else form.offset, typical.mean() if typical.any() else 1.0
-        design, loss, stiffness = form.design, form.loss, np.full((len(typical), 1), level)
-        stiffness = stiffness if loss.usual_curvature() is None else typical[:, None]
-        self.loss = Term(design.times, design.transposed_times, offset, loss.prox, stiffness, _loss_blocks(loss))
+        design, loss, rhos = form.design, form.loss, np.full((len(typical), 1), level)
+        rhos = rhos if loss.usual_curvature() is None else typical[:, None]
+        self.loss = SplitTerm(design.times, design.transposed_times, offset, loss.prox, rhos, _loss_blocks(loss))
 
-    def _coupled(self, coupling: Coupling, softness: Array) -> Term:
+    def _coupled(self, coupling: Coupling, softness: Array) -> SplitTerm:
         penalty, shape = coupling.penalty, self.form.shape
-        stiffness = 1 / penalty.block_scales(coupling.row_squares(softness))[:, None]
+        rhos = 1 / penalty.block_scales(coupling.row_squares(softness))[:, None]
         if penalty.bounds is not None:
-            stiffness[(penalty.bounds[0] == penalty.bounds[1]) & ~penalty.joint] *= _EQUALITY_STIFFNESS
-        return Term(
+            rhos[(penalty.bounds[0] == penalty.bounds[1]) & ~penalty.joint] *= _EQUALITY_RHO
+        return SplitTerm(
             coupling.times,
-            lambda dual: coupling.pulled(dual).reshape(shape),
+            lambda dual: coupling.adjoint(dual).reshape(shape),
             coupling.offset[:, None],
             penalty.prox,
-            stiffness,
+            rhos,
             _blocks(penalty),
             penalty.ridge,
             coupling,
         )
 
-    def terms(self, with_loss: bool) -> list[Term]:
+    def terms(self, with_loss: bool) -> list[SplitTerm]:
         return [self.direct, *self.coupled] + [self.loss] * with_loss
 
     def duals_at(self, x: Array, given: Duals, with_loss: bool) -> list[Array]:
@@ -102,7 +102,7 @@ class Split:
         rest = -form.design.transposed_times(theta) - (0.0 if self.direct.ridge is None else self.direct.ridge * x)
         duals = []
         for term, dual in zip(self.coupled, given.couplings, strict=True):
-            rest -= term.pulled(dual)
+            rest -= term.adjoint(dual)
             duals.append(dual if term.ridge is None else dual - term.ridge * term.argument(x))
         return [self.direct.multiplier(x, rest, 1e3)[0], *duals] + [theta] * with_loss
 
@@ -140,7 +140,7 @@ def _typical_curvature(form: Form, x: Array) -> Array:
 
 
 def _evened(form: Form, squares: Array, typical: Array) -> Array:
-    """A column too short to outpull its penalties gets the stiffness that they need, up to that of the long ones.
+    """A column too short to outpull its penalties gets the rho that they need, up to that of the long ones.
 
     Its dual must reach their slope while its entry hardly moves. The result does not depend on the columns' units.
     """

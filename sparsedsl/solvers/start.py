@@ -36,8 +36,8 @@ def null_fit(form: Form) -> tuple[Array, float]:
         x[form.ones] = shift
     if form.ones is not None and loss.has("gradient") and loss.has("curvature"):
         for _ in range(2 if loss.is_quadratic else 50):
-            slope, bend = loss.gradient(z).sum(axis=0), loss.curvature(z).diagonal.sum(axis=0)
-            step = -slope / np.where(bend > 0, bend, np.inf)
+            slope, curvature = loss.gradient(z).sum(axis=0), loss.curvature(z).diagonal.sum(axis=0)
+            step = -slope / np.where(curvature > 0, curvature, np.inf)
             while not (trial := loss.value(z + step)) <= value and np.abs(step).max() > 1e-10:
                 step = step / 4
             if not trial <= value:

@@ -1,4 +1,4 @@
-"""The linear system of a splitting step: the loss's curvature, plus each term's resistance through its map."""
+"""The linear system of a splitting step: the loss's curvature, plus each term's generalised Jacobian."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -161,8 +161,8 @@ def _by_disjoint_rows(matrix: Any, diagonal: Array, weights: Array) -> Solve:
     """Woodbury's identity, whose inner matrix is diagonal."""
     inverse = 1 / diagonal
     pushed = sp.csr_array(matrix.multiply(inverse))
-    gains, pulled = weights / (1 + weights * (matrix.power(2) @ inverse)), pushed.T.tocsr()
-    return lambda right: (inverse * right.ravel() - pulled @ (gains * (pushed @ right.ravel()))).reshape(right.shape)
+    gains, adjoint = weights / (1 + weights * (matrix.power(2) @ inverse)), pushed.T.tocsr()
+    return lambda right: (inverse * right.ravel() - adjoint @ (gains * (pushed @ right.ravel()))).reshape(right.shape)
 
 
 def _weighted(weight: Any, matrix: Any) -> Any:

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from ..arrays import Array, for_kernel, read_only
 from ..kernels.sparse_products import Compressed, add_product, transposed_product
-from ..kernels.thin_products import dot_in_threes
+from ..kernels.thin_products import THIN, dot_in_threes
 from ..kernels.threads import in_parallel, in_turns, is_blas_serial, thread_count
 from ..size_limits import check_size
 from .columns import Columns, weighted_gram
@@ -20,7 +20,7 @@ from .design import Design, Residence, RowBlocks
 # Other types and layouts are widened in tiles of this many entries, which stay in the cache.
 _TILE = 1 << 17
 _UNEVEN_COLUMNS = 1.7  # the deviation of the logarithms of two squares' means is 1.28 by chance
-_THIN, _WIDE = 24, 40  # columns
+_WIDE = 40  # columns
 
 
 class DenseDesign(Design):
@@ -89,7 +89,7 @@ class DenseDesign(Design):
 def _thin_product(matrix: Array, thin: Array) -> Array:
     """BLAS is up to twice as fast on a large matrix when the thin operand is on the left."""
     (count, n), number, is_serial = matrix.shape, thin.shape[1], is_blas_serial.get()
-    is_threes = 1 < number <= _THIN and matrix.flags.c_contiguous and (is_serial or matrix.size >= 16 * _TILE)
+    is_threes = 1 < number <= THIN and matrix.flags.c_contiguous and (is_serial or matrix.size >= 16 * _TILE)
     if not is_threes and matrix.size < 4 * _TILE:
         return matrix @ thin
     if not (is_threes or is_serial):

@@ -15,11 +15,11 @@ def checked_operator(operator: Any, what: str = "X") -> Any:
     """The same operator, if on random vectors it is real and finite, and its `rmatvec` is its adjoint."""
     (n, p), rng = matrix_shape(operator.shape, what), np.random.default_rng(0)
     v, u = rng.uniform(-2, 2, (p, 1)), rng.uniform(-2, 2, (n, 1))
-    image, pulled = _applied(operator, "matmat", v, what), _applied(operator, "rmatmat", u, what)
-    is_single = any(getattr(own, "dtype", None) in (np.float16, np.float32) for own in (operator, image, pulled))
-    image, pulled = image.astype(float), pulled.astype(float)
-    forwards, backwards = inner(u, image), inner(v, pulled)
-    allowed = (_SINGLE if is_single else _DOUBLE) * np.sqrt(inner(image, image) + inner(pulled, pulled))
+    image, adjoint = _applied(operator, "matmat", v, what), _applied(operator, "rmatmat", u, what)
+    is_single = any(getattr(own, "dtype", None) in (np.float16, np.float32) for own in (operator, image, adjoint))
+    image, adjoint = image.astype(float), adjoint.astype(float)
+    forwards, backwards = inner(u, image), inner(v, adjoint)
+    allowed = (_SINGLE if is_single else _DOUBLE) * np.sqrt(inner(image, image) + inner(adjoint, adjoint))
     if abs(forwards - backwards) > allowed:
         raise ModelError(
             f"{what} is a LinearOperator whose rmatvec is not the adjoint of its matvec: for random u and v, "

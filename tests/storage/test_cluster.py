@@ -17,7 +17,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.client import FutureCancelledError
 
 import sparsedsl as sd
-from sparsedsl.solvers.workers import solver as workers
+from sparsedsl.solvers import tuning
 from sparsedsl.storage.connection import despite_outages
 from sparsedsl.storage.reading import as_design
 
@@ -164,14 +164,14 @@ def test_other_losses_and_penalties(passes, loss, penalty):
 
 @pytest.mark.parametrize(("loss", "penalty"), [("multinomial", "lasso"), ("poisson", "signs")])
 def test_without_room_for_a_hessian_it_is_learnt_from_few_passes(passes, monkeypatch, loss, penalty):
-    monkeypatch.setattr(workers, "MOST_UNKNOWNS", 0)
+    monkeypatch.setattr(tuning, "MOST_SENT_UNKNOWNS", 0)
     fit, expected = (sd.solve(*PENALTIES[penalty](LOSSES[loss](own))) for own in (blocks(X, 150), X))
     assert_agree(fit, expected)
     assert fit.iterations > 5 and len(passes) < 90 and fit.support == expected.support
 
 
 def test_steps_on_a_working_set_bring_back_its_rows_alone(passes, monkeypatch):
-    monkeypatch.setattr(workers, "MOST_UNKNOWNS", 0)
+    monkeypatch.setattr(tuning, "MOST_SENT_UNKNOWNS", 0)
     wide = np.c_[UNITS, np.random.default_rng(0).standard_normal((300, 1500))].astype(np.float32)
     objectives = (sd.MultinomialLoss(own, LABELS) + 0.12 * sd.L21() for own in (blocks(wide, 300), wide))
     assert_agree(sd.solve(next(objectives), solver="workers"), sd.solve(next(objectives)))

@@ -128,8 +128,8 @@ def _as_norms(piece: Piece) -> _Norms | None:
         atom, inner = unwrapped(atom.composed(shape), inner)
     ord, is_squared, shift = 1.0, isinstance(atom, Squares | RowSum), np.zeros(1)
     if isinstance(atom, RowSum) and atom.is_quadratic and atom.floor == 0 == atom.value(atom.targets):
-        shift, bends = -atom.targets.ravel(), flat(atom.curvature(atom.targets).diagonal, atom.shape)
-        atom = Squares(bends.reshape(shape))
+        shift, curvatures = -atom.targets.ravel(), flat(atom.curvature(atom.targets).diagonal, atom.shape)
+        atom = Squares(curvatures.reshape(shape))
     if isinstance(atom, Magnitudes | Squares):
         weights = factor * flat(atom.weights, inner.shape)
         rows = np.flatnonzero(weights)

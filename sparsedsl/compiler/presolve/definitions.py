@@ -16,7 +16,7 @@ from ..picks import picks_of
 from .affine import is_permutation, is_standardised, picked, pull, solved_for, substituted
 from .rewriting import Multipliers, Rewriting, is_bare
 
-_SPECK = 1e-10  # of a row's terms: what rounding leaves of a zero that is now a sum
+_SPURIOUS = 1e-10  # of a row's terms: what rounding leaves of a zero that is now a sum
 
 
 def halve(rewriting: Rewriting, matrix: Variable) -> None:
@@ -50,7 +50,7 @@ def eliminate(rewriting: Rewriting, variable: Variable, uses: Sequence[Piece]) -
 
     def value_at(point: Point) -> Array:
         own = value._evaluate(point)
-        own[np.abs(own) <= (_SPECK * _size_of_terms(value, point) if gives_zeros else 0.0)] = 0.0
+        own[np.abs(own) <= (_SPURIOUS * _size_of_terms(value, point) if gives_zeros else 0.0)] = 0.0
         for piece in bounds:
             own = np.clip(own.reshape(piece.expression.shape), piece.function.lower, piece.function.upper)
         return own

@@ -10,12 +10,9 @@ import numpy as np
 
 from ...arrays import Array
 from ..jit import routine
-from .columns import is_dense, pass_cost
+from .columns import pass_cost, sweep_passes
 from .newton import truncate
-from .space import (
-    BASE,
-    JOINT,
-)
+from .space import BASE, JOINT
 
 
 @routine
@@ -37,7 +34,7 @@ def choose_method(columns: Any, table: Array, order: Array, state: Any, hessian:
         rows += size > before and place >= state.free
     share = (size - state.free * k + k) / (rows * k + k)  # of a live row's entries, which are all that move
     size = max(size, state.wanted * (k if table[JOINT, known * k - 1] else 1))  # with what is about to join the face
-    implicit = k * ((1.2 if is_dense(columns) else 2) * reading + 10 * known + n)
+    implicit = k * (sweep_passes(columns) * reading + 10 * known + n)
     explicit = k * known * (0.1 * width * known * max(share, 0.2) + 15)
     state.row_cost = width**2 * (0.5 * n + reading * state.product_share / (2 if state.is_exact else 4))
     if state.has_sparse_gram:  # a few passes, and a product for each pair of a sample's entries

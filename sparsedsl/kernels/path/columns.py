@@ -44,8 +44,8 @@ def unit(self: Any, place: int) -> Any:
 
 
 @dispatched
-def is_dense(self: Any) -> Any:
-    """Whether all columns store the same samples."""
+def sweep_passes(self: Any) -> Any:
+    """The cost of a sweep over the `rounded` entries, in passes."""
 
 
 @dispatched

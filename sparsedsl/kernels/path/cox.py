@@ -21,7 +21,7 @@ _JOINING, _LEAVING, _OWN, _FULL = range(4)
 class Slots(NamedTuple):
     """Row i is at risk from the slot `firsts[i]` until `stops[i]`. The curvature's shares are the rows' risks.
 
-    `bends`, for the model and then for the last evaluation, has each slot's sums over its draws of
+    `curvatures`, for the model and then for the last evaluation, has each slot's sums over its draws of
     deaths / size^2, times the powers 0, 1 and 2 of the share that its joining rows have in the draw.
     """
 
@@ -31,10 +31,10 @@ class Slots(NamedTuple):
     deaths: Array
     has_entry: bool
     sums: Array
-    bends: Array
+    curvatures: Array
 
     def centre(self, curvature: Array, at: int, image: Array, n: int, k: int) -> None:
-        firsts, stops, draws, _, has_entry, sums, bends = self
+        firsts, stops, draws, _, has_entry, sums, curvatures = self
         which, running = index(at > 0), 0.0
         for t in range(len(draws)):
             sums[_JOINING, t] = 0.0
@@ -44,8 +44,8 @@ class Slots(NamedTuple):
                 sums[_JOINING, stops[i]] -= curvature[at + 1, i] * image[i]
         for t in range(len(draws)):
             joining = sums[_JOINING, t]
-            sums[_FULL, t] = bends[which, 0, t] * running + bends[which, 1, t] * joining
-            sums[_OWN, t] = bends[which, 1, t] * running + bends[which, 2, t] * joining
+            sums[_FULL, t] = curvatures[which, 0, t] * running + curvatures[which, 1, t] * joining
+            sums[_OWN, t] = curvatures[which, 1, t] * running + curvatures[which, 2, t] * joining
             running = running + joining if draws[t] >= 0 else 0.0
         _accumulate(draws, sums)
         for i in range(len(firsts)):
@@ -55,10 +55,10 @@ class Slots(NamedTuple):
             image[index(n + i)] = total * (curvature[at + 1, i] / (curvature[at, i] + 1e-300))
 
     def hold(self) -> None:
-        bends = self.bends
+        curvatures = self.curvatures
         for power in range(3):
-            for t in range(bends.shape[2]):
-                bends[0, power, t] = bends[1, power, t]
+            for t in range(curvatures.shape[2]):
+                curvatures[0, power, t] = curvatures[1, power, t]
 
     def is_coupled(self) -> bool:
         return True
@@ -85,7 +85,7 @@ class Cox(NamedTuple):
     data: Array
 
     def evaluate(self, samples: Array, state: Any) -> None:
-        (firsts, stops, draws, deaths, has_entry, sums, bends), data = self
+        (firsts, stops, draws, deaths, has_entry, sums, curvatures), data = self
         shares, top, lowest = CURVATURE + 1, -np.inf, 0.0
         for i in range(len(firsts)):
             top = max(top, samples[PREDICTION, i] + data[OFFSET, i] if data[WEIGHT, i] > 0 else -np.inf)
@@ -111,12 +111,16 @@ class Cox(NamedTuple):
                 share, amount = draw / draws[t], deaths[t] / draws[t]
                 risks = before + share * joining
                 hazard = amount / risks
-                bend = hazard / risks
+                curvature = hazard / risks
                 total += amount * np.log(risks)
                 full, own, crowd = full + hazard, own + share * hazard, crowd + risks / draw
-                plain, mixed, squared = plain + bend, mixed + share * bend, squared + share * share * bend
+                plain, mixed, squared = (
+                    plain + curvature,
+                    mixed + share * curvature,
+                    squared + share * share * curvature,
+                )
             sums[_FULL, t], sums[_OWN, t], sums[_JOINING, t] = full, own, crowd
-            bends[1, 0, t], bends[1, 1, t], bends[1, 2, t] = plain, mixed, squared
+            curvatures[1, 0, t], curvatures[1, 1, t], curvatures[1, 2, t] = plain, mixed, squared
             spread += full * joined
         _accumulate(draws, sums)
         squares = linear = 0.0

@@ -9,11 +9,10 @@ from ..blas import PLAIN, TRANSPOSED, fortran
 from ..blocks import index
 from ..jit import kernel
 from ..lanes import LANES, fused, read, spread
-from ..thin_products import dot_in_threes
+from ..thin_products import THIN, dot_in_threes
 from .columns import LONGEST_MOVE
 
 _SINGLE = np.float32
-_THIN = 24  # vectors, past which BLAS is as quick and has threads
 
 
 class Dense(NamedTuple):
@@ -48,8 +47,8 @@ class Dense(NamedTuple):
     def unit(self, place: int) -> float:
         return self.units[place]
 
-    def is_dense(self) -> bool:
-        return True
+    def sweep_passes(self) -> float:
+        return 1.2
 
     def pass_cost(self, count: int) -> float:
         return count * (5 + 0.1 * self.samples)
@@ -77,7 +76,7 @@ class Dense(NamedTuple):
         given, found = (vectors, at), (out, top * stride)
         if number == 1:
             fortran("dgemv", (TRANSPOSED, n, count, 1.0, (values, 0), n, given, 1, 0.0, found, 1))
-        elif number <= _THIN:
+        elif number <= THIN:
             dot_in_threes(values, count, n, vectors.ravel(), at, number, out, top)
         else:
             fortran("dgemm", (TRANSPOSED, PLAIN, count, number, n, 1.0, (values, 0), n, given, n, 0.0, found, stride))
@@ -94,7 +93,7 @@ class Dense(NamedTuple):
             for i in range(n, stride):
                 panel[index(vector * stride + i)] = 0.0
         found = number * stride
-        if number <= _THIN:
+        if number <= THIN:
             dot_in_threes(singles, count, stride, panel, 0, number, out, top)
         else:
             operands = (singles, 0), stride, (panel, 0), stride, _SINGLE(0), (panel, found), count
@@ -102,7 +101,7 @@ class Dense(NamedTuple):
         for vector in range(number):
             row, size = index(top + vector), sizes[vector]
             for place in range(count):
-                product = out[row, place] if number <= _THIN else panel[index(found + vector * count + place)]
+                product = out[row, place] if number <= THIN else panel[index(found + vector * count + place)]
                 out[row, place] = product * size * units[place]
 
     def sparse_gram(self, weights: Array, at: int, start: int, stop: int, held: int, out: Array) -> bool:

@@ -38,8 +38,10 @@ def descend(columns: Any, coupling: Any, penalty: Any, space: Space, state: Any,
     columns, coupling, penalty, space = borrowed((columns, coupling, penalty, space))
     table, places, image, frozen, hessian = space.table, space.places, space.image, space.frozen, space.hessian
     implicit, memory, images, entrywise = space.implicit, space.memory, space.implicit_memory, is_entrywise(penalty)
-    state.per_move = np.sqrt(state.bend_unit) / np.sqrt(abs(state.objective) or 1.0) if state.bend_unit else 1.0
-    state.slope_unit = state.bend_unit / state.per_move
+    state.per_move = (
+        np.sqrt(state.curvature_unit) / np.sqrt(abs(state.objective) or 1.0) if state.curvature_unit else 1.0
+    )
+    state.slope_unit = state.curvature_unit / state.per_move
     reduction = reduction if state.is_explicit else max(reduction, 1e-4)  # as far as single precision goes
     count = prepare(penalty, columns, coupling, space, state)
     _start_at_base(columns, coupling, table, implicit, hessian, image, state)

@@ -42,15 +42,17 @@ class Entrywise(NamedTuple):
             e = order[0, number]
             place, at = e if k == 1 else e // k, index(e)
             slope = table[GRADIENT, at] + slope_change(columns, coupling, implicit, image, state, place, e - place * k)
-            old, l1, bend = (
+            old, l1, curvature = (
                 table[TRIAL, at],
                 state.l1 * table[L1, at],
                 table[DIAGONAL, at] + state.ridge * table[RIDGE, at],
             )
-            new = min(max(shrunk(table[DIAGONAL, at] * old - slope, l1) / bend, table[LOWER, at]), table[UPPER, at])
+            new = min(
+                max(shrunk(table[DIAGONAL, at] * old - slope, l1) / curvature, table[LOWER, at]), table[UPPER, at]
+            )
             if new != old:
                 table[TRIAL, at] = new
-                moved += bend * (new - old) ** 2
+                moved += curvature * (new - old) ** 2
                 shift(columns, coupling, implicit, hessian, image, state, place, e - place * k, new - old)
             order[0, kept] = e
             kept += (new != 0.0) | (abs(slope) > state.nearly * l1)

@@ -59,7 +59,7 @@ def _stop_at_origin(blocks: Blocks, table: Array, places: Array, state: Any) -> 
 
 
 @helper
-def _bends(blocks: Blocks, table: Array, state: Any, block: int, size: int) -> Any:
+def _curvatures(blocks: Blocks, table: Array, state: Any, block: int, size: int) -> Any:
     """For each group, the sums of weight / norm and of weight / norm^3 over it and those above it. Return the block's
     first owner and first group. The sums lie in `values[1]` and `values[2]`, from that group on."""
     tree, values = blocks.stage, blocks.values
@@ -74,8 +74,11 @@ def _bends(blocks: Blocks, table: Array, state: Any, block: int, size: int) -> A
     values[1, count] = values[2, count] = 0.0
     for g in range(count - 1, -1, -1):
         parent, weight = min(tree.parent[start + g] - start, count), tree.weights[start + g]
-        bend = state.groups * tree.scales[block] * weight / np.sqrt(values[0, g]) if weight > 0 else 0.0
-        values[1, g], values[2, g] = values[1, parent] + bend, values[2, parent] + bend / (values[0, g] + 1e-300)
+        curvature = state.groups * tree.scales[block] * weight / np.sqrt(values[0, g]) if weight > 0 else 0.0
+        values[1, g], values[2, g] = (
+            values[1, parent] + curvature,
+            values[2, parent] + curvature / (values[0, g] + 1e-300),
+        )
     return at, start, count
 
 
@@ -85,10 +88,10 @@ def _euclidean_slopes(blocks: Blocks, table: Array, places: Array, state: Any) -
     for block in blocks.held:
         if is_known(blocks, places, state, block):
             size = find_entries(blocks, places, state.outputs, block)[1]
-            at, start, count = _bends(blocks, table, state, block, size)
+            at, start, count = _curvatures(blocks, table, state, block, size)
             for i in range(size):
-                e, bend = blocks.entries[i], blocks.values[1, min(blocks.stage.owner[at + i] - start, count)]
-                table[WORK, e] = bend * table[TRIAL, e] if bend < 1e100 else np.inf
+                e, curvature = blocks.entries[i], blocks.values[1, min(blocks.stage.owner[at + i] - start, count)]
+                table[WORK, e] = curvature * table[TRIAL, e] if curvature < 1e100 else np.inf
 
 
 @routine
@@ -99,7 +102,7 @@ def _euclidean_curvature(blocks: Blocks, table: Array, places: Array, factor: Ar
         if not is_known(blocks, places, state, block):
             continue
         size = find_entries(blocks, places, state.outputs, block)[1]
-        at, start, count = _bends(blocks, table, state, block, size)
+        at, start, count = _curvatures(blocks, table, state, block, size)
         for i in range(size):
             column = np.int64(table[MEMBER, entries[i]]) - 1
             if column < first:

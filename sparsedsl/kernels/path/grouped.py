@@ -46,7 +46,7 @@ class Blocks(NamedTuple):
         table, implicit, hessian, image, order = space.table, space.implicit, space.hessian, space.image, space.order
         places, own, k, width, count, entries = space.places, self.places, state.outputs, state.width, 0, self.entries
         v, lengths, roots, is_short = self.values[0], self.values[1], self.values[3], len(table) > state.local
-        probe = 1.0 if state.is_explicit else np.sqrt(state.bend_unit) / state.per_move  # a move of the usual size
+        probe = 1.0 if state.is_explicit else np.sqrt(state.curvature_unit) / state.per_move  # a move of the usual size
         clear(implicit, image, state)
         for block in self.held:
             if not is_known(self, places, state, block):
@@ -104,8 +104,8 @@ class Blocks(NamedTuple):
             for i in range(size):
                 trace += table[DIAGONAL, entries[i]]
                 ridge = max(ridge, table[RIDGE, entries[i]])
-            bend = min(state.caution * table[SHARE, entries[0]], 1.0) * trace + state.ridge * ridge
-            step, height, first = 1 / bend, self.starts[block + 1] - start, 0.0
+            curvature = min(state.caution * table[SHARE, entries[0]], 1.0) * trace + state.ridge * ridge
+            step, height, first = 1 / curvature, self.starts[block + 1] - start, 0.0
             slope_changes(columns, coupling, implicit, image, state, own, height, k, slopes)
             for i in range(size):
                 slopes[i], changes[i], v[i] = slopes[i] + table[GRADIENT, entries[i]], 0.0, 0.0
@@ -125,7 +125,7 @@ class Blocks(NamedTuple):
                 first = first if attempt else length
                 if length <= 0.01 * first:
                     break
-            moved += bend * first
+            moved += curvature * first
             is_live = False
             for i in range(size):
                 is_live |= (v[i] != 0.0) | (changes[i] != 0.0)

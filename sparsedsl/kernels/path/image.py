@@ -17,7 +17,7 @@ from .columns import nothing, rounded, rounded_span, scaled, unit
 from .losses import centre, follows_moves, is_coupled
 from .space import BASE, DIAGONAL, GRADIENT, TRIAL
 
-_MOVED, _MEANS, _BENDS, _SHARES = range(4)
+_MOVED, _MEANS, _CURVATURES, _SHARES = range(4)
 _TINY = 1e-28  # smaller curvature counts as none, since products below the normal range are slow
 
 
@@ -32,12 +32,12 @@ def round_curvature(coupling: Any, frozen: Array, implicit: Array, state: Any) -
     n, total = state.samples, 1e-300
     for i in range(state.width * n):
         total += frozen[0, i]
-    state.bend_unit, factor = total, 1 / total
+    state.curvature_unit, factor = total, 1 / total
     for c in range(state.width):
         starts = _starts(state, c)
         for i in range(n):
-            bend, share = factor * frozen[0, index(c * n + i)], frozen[1, index(c * n + i)]
-            implicit[starts[_BENDS] + index(i)] = bend if bend > _TINY else 0.0
+            curvature, share = factor * frozen[0, index(c * n + i)], frozen[1, index(c * n + i)]
+            implicit[starts[_CURVATURES] + index(i)] = curvature if curvature > _TINY else 0.0
             if follows_moves(coupling):
                 implicit[starts[_SHARES] + index(i)] = share if share > _TINY else 0.0
 
@@ -53,10 +53,10 @@ def clear(implicit: Array, image: Array, state: Any) -> None:
 @helper
 def _force(coupling: Any, implicit: Array, starts: Any, i: Any, like: Any) -> Any:
     """The change of theta."""
-    moved, bend = read(implicit, starts[_MOVED] + i, like), read(implicit, starts[_BENDS] + i, like)
+    moved, curvature = read(implicit, starts[_MOVED] + i, like), read(implicit, starts[_CURVATURES] + i, like)
     if is_coupled(coupling):
-        return fused(bend, fused(-1.0, read(implicit, starts[_MEANS] + i, like), moved), 0.0)
-    return fused(bend, moved, 0.0)
+        return fused(curvature, fused(-1.0, read(implicit, starts[_MEANS] + i, like), moved), 0.0)
+    return fused(curvature, moved, 0.0)
 
 
 @helper
@@ -164,15 +164,15 @@ def find_diagonal(columns: Any, coupling: Any, table: Array, implicit: Array, st
                 total, starts = nothing(columns), _starts(state, c)
                 for number in range(count):
                     i, value = rounded(columns, at, number)
-                    bend = read(implicit, starts[_BENDS] + i, value)
-                    total = fused(fused(value, value, 0.0), _own(coupling, implicit, starts, i, bend), total)
-                diagonal = added(total) * state.bend_unit * unit(columns, place) ** 2 + 1e-200
+                    curvature = read(implicit, starts[_CURVATURES] + i, value)
+                    total = fused(fused(value, value, 0.0), _own(coupling, implicit, starts, i, curvature), total)
+                diagonal = added(total) * state.curvature_unit * unit(columns, place) ** 2 + 1e-200
             table[DIAGONAL, place * k + c] = diagonal
 
 
 @helper
-def _own(coupling: Any, implicit: Array, starts: Any, i: Any, bend: Any) -> Any:
+def _own(coupling: Any, implicit: Array, starts: Any, i: Any, curvature: Any) -> Any:
     """What the means leave of a curvature, with a margin for rounding."""
     if follows_moves(coupling):
-        return fused(bend, fused(-1.0, read(implicit, starts[_SHARES] + i, bend), 1 + 1e-6), 0.0)
-    return fused(bend, 1.0, 0.0)
+        return fused(curvature, fused(-1.0, read(implicit, starts[_SHARES] + i, curvature), 1 + 1e-6), 0.0)
+    return fused(curvature, 1.0, 0.0)

@@ -90,7 +90,7 @@ def follow(columns: Any, loss: Any, penalty: Any, space: Space, state: Any, repo
             if not state.built and not (state.is_quadratic and state.diagonals):
                 freeze(coupling, samples, space.frozen, state)
             if not state.is_explicit:
-                if not state.bend_unit:
+                if not state.curvature_unit:
                     round_curvature(coupling, space.frozen, space.implicit, state)
                 find_diagonal(columns, coupling, table, space.implicit, state, state.diagonals)
                 state.diagonals = state.known if state.is_quadratic else 0

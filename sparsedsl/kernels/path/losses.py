@@ -133,13 +133,13 @@ class EntryLoss(NamedTuple):
             for i in range(count):
                 weight, z = data[WEIGHT, i], samples[PREDICTION, i] + data[OFFSET, i]
                 up, down = exp(min(b * z, LARGEST_LOG)), data[TARGET, i] * exp(min(-a * z, LARGEST_LOG))
-                rising, slope, bend = up * over_b + down * over_a, up - down, b * up + a * down
+                rising, slope, curvature = up * over_b + down * over_a, up - down, b * up + a * down
                 loss = weight * (rising + is_gamma * z - data[EXTRA, i])
-                samples[THETA, i], samples[CURVATURE, i] = weight * slope, weight * bend
+                samples[THETA, i], samples[CURVATURE, i] = weight * slope, weight * curvature
                 total += loss
                 size += weight * (rising + abs(data[EXTRA, i]) + (up + down) * abs(z))
-                is_usual = abs(slope) < OUTLYING * bend
-                squares += weight * slope * (is_usual * slope / (bend + 1e-300))
+                is_usual = abs(slope) < OUTLYING * curvature
+                squares += weight * slope * (is_usual * slope / (curvature + 1e-300))
                 linear += (1 - is_usual) * loss
         else:  # a parabola in the residual between two ends, and straight beyond them
             near, has_ends = 0.0, formula == SHORTFALL or limit < np.inf

@@ -25,7 +25,7 @@ def freeze(coupling: Any, samples: Array, frozen: Array, state: Any) -> None:
         0.0 if state.is_quadratic or is_coupled(coupling) else state.damping * state.steepness / (state.size + 1e-300)
     )
     hold(coupling)
-    state.bend_unit = 0.0
+    state.curvature_unit = 0.0
     for i in range(frozen.shape[1]):
         frozen[0, i] = max(samples[CURVATURE, i], level * abs(samples[THETA, i]))
         if is_coupled(coupling):

@@ -22,7 +22,7 @@ from .space import CURVATURE, GRADIENT, POINT, PREDICTION, THETA
     LENGTH,  # how many entries its left side has,
     TOTAL,  # and the sum of their magnitudes
     RHO,
-    STIFFEST,
+    LARGEST_RHO,
     AIM,  # NaN while it is idle
     MULTIPLIER,
     VALUE,  # of the left side
@@ -152,9 +152,12 @@ def _update(samples: Array, limits: Array, state: Any) -> bool:
         elif aim == aim:
             miss = _miss(limits, row, aim)
             # A row that only zeros can meet has a range of multipliers. Steps of the usual length stay just outside.
-            is_speck = aim == 0 and miss > 0.5 * limits[TERMS, row]
-            limits[MULTIPLIER, row] = theta + is_speck * (theta - limits[MULTIPLIER, row])
-            if miss > 0.3 * limits[MISS, row] > 1e-9 * limits[TERMS, row] and limits[RHO, row] < limits[STIFFEST, row]:
+            is_spurious = aim == 0 and miss > 0.5 * limits[TERMS, row]
+            limits[MULTIPLIER, row] = theta + is_spurious * (theta - limits[MULTIPLIER, row])
+            if (
+                miss > 0.3 * limits[MISS, row] > 1e-9 * limits[TERMS, row]
+                and limits[RHO, row] < limits[LARGEST_RHO, row]
+            ):
                 limits[RHO, row], has_changed = 10 * limits[RHO, row], True
             limits[MISS, row] = miss
     return has_changed

@@ -14,8 +14,6 @@ from ..jit import helper, routine
 from .image import shift_explicit
 from .space import DIAGONAL, GRADIENT, L1, LOWER, MEMBER, MOVE, RIDGE, TRIAL, UPPER, WORK
 
-_LEAST_ROUGH_PIVOT = 1e-4  # of its diagonal entry; below it a Hessian in single precision has too few digits
-
 
 @helper
 def _piece(table: Array, state: Any, e: Any, slope: float) -> tuple[float, float, float]:
@@ -132,7 +130,7 @@ def extend_factor(table: Array, factor: Array, order: Array, state: Any, start: 
         fortran("dsyrk", (LOWER_HALF, PLAIN, count, start, -1.0, across, stride, 1.0, corner, stride))
     has_failed = count > 0 and fortran("dpotrf", (LOWER_HALF, count, corner, stride)) != 0
     for row in range(start, 0 if state.is_exact else state.members):
-        has_failed |= factor[row, row] ** 2 < _LEAST_ROUGH_PIVOT * table[DIAGONAL, order[1, row]]
+        has_failed |= factor[row, row] ** 2 < state.least_rough_pivot * table[DIAGONAL, order[1, row]]
     if has_failed:
         truncate(table, order, state, 0)
         if not state.is_exact:

@@ -46,17 +46,17 @@ def fit_cuts(starts: Array, weights: Array, z: Array, cuts: Array, factor: Array
     for _ in range(_MOST_STEPS):
         step[0] = factor[PIVOT, 0] = carried = 0.0
         for k in range(classes):
-            lower, upper, total, up, down, up_bend, down_bend = cuts[k], cuts[k + 1], 0.0, 0.0, 0.0, 0.0, 0.0
+            lower, upper, total, up, down, up_curvature, down_curvature = cuts[k], cuts[k + 1], 0.0, 0.0, 0.0, 0.0, 0.0
             for number in range(starts[k], starts[k + 1]):
                 weight, own = weights[index(number)], z[index(number)]
                 above, below = _logistic(own - upper), _logistic(lower - own)
                 total, up, down = total + weight, up + weight * above[0], down + weight * below[0]
-                up_bend, down_bend = up_bend + weight * above[1], down_bend + weight * below[1]
+                up_curvature, down_curvature = up_curvature + weight * above[1], down_curvature + weight * below[1]
             push = 1 / np.expm1(upper - lower)
-            barrier, grounded = total * push * (1 + push), carried + down_bend + 1e-300
+            barrier, grounded = total * push * (1 + push), carried + down_curvature + 1e-300
             step[k], step[k + 1] = step[k] - down - total * push, up + total * push
             factor[PIVOT, k], factor[BARRIER, k] = grounded + barrier, barrier
-            carried = up_bend + grounded * (barrier / (grounded + barrier))
+            carried = up_curvature + grounded * (barrier / (grounded + barrier))
         if longest < 1e-8:
             return abs(cuts[1]) < np.inf  # max passes over a NaN
         _solve(factor, step)
@@ -138,19 +138,19 @@ class Ordinal(NamedTuple):
             strongest, barrier = max(strongest, push), np.log1p(push)
             for number in range(starts[k], starts[k + 1]):
                 i, weight, slope = order[index(number)], weights[index(number)], 0.0
-                upper = bend = 0.0
+                upper = curvature = 0.0
                 for sign in (-1.0, 1.0):
                     margin = sign * (z[index(number)] - cuts[k + (sign > 0)])
                     wrong, upper, odds = _logistic(margin)
                     loss = weight * (max(margin, 0.0) + log1p(odds))
-                    slope, bend, total = slope + sign * wrong, bend + upper, total + loss
+                    slope, curvature, total = slope + sign * wrong, curvature + upper, total + loss
                     is_usual = margin < np.log(OUTLYING)
                     squares += weight * (1 / odds if margin > 0 else odds) if is_usual else 0.0
                     linear += 0.0 if is_usual else loss
                 samples[THETA, i], samples[CURVATURE, i], samples[CURVATURE + 1, i] = (
                     weight * slope,
-                    weight * bend,
-                    upper / bend,
+                    weight * curvature,
+                    upper / curvature,
                 )
                 total, squares = total + weight * barrier, squares + weight * push
                 size += weight * (1 + push) * (1 + abs(z[index(number)]))

@@ -17,7 +17,7 @@ from .penalties import radius, shrunk
 
 
 class Entries(NamedTuple):
-    """Of all the rows, by flat entry."""
+    """Of all the rows, by flat entry; or by row, where the outputs are alike."""
 
     l1: Array
     lower: Array
@@ -29,12 +29,12 @@ def screen_entries(
     entries: Entries, is_held: Array, gradients: Array, levels: Array, scores: Array, gauges: Array
 ) -> None:
     l1, lower, upper = entries
-    points, k = len(gauges), len(l1) // len(scores)
+    points, k, width = len(gauges), gradients.shape[1] // len(gauges), len(l1) // len(scores)
     for row in range(len(scores)):
         if points * k == 1 and abs(gradients[row, 0]) <= levels[0, 0] * l1[row]:
             continue
         for c in range(0 if is_held[row] else k):
-            e, violations = index(row * k + c), 0
+            e, violations = index(row * width + c * (width > 1)), 0
             for point in range(points if k == 1 else 0):  # the usual case, in a form that is vectorised
                 violations += abs(gradients[row, point]) > levels[0, point] * l1[e]
             for point in range(points if violations or k > 1 else 0):
@@ -51,7 +51,7 @@ def screen_blocks(
     """A gauge of inf is not looked for."""
     blocks = borrowed(blocks)
     (l1, lower, upper), values, starts, rows = entries, blocks.values, blocks.starts, blocks.rows
-    k, lengths = len(l1) // len(scores), np.empty(len(gauges))
+    k, width, lengths = gradients.shape[1] // len(gauges), len(l1) // len(scores), np.empty(len(gauges))
     for block in range(len(starts) - 1):
         start, height, is_outside = starts[block], starts[block + 1] - starts[block], False
         for r in range(height):
@@ -66,10 +66,8 @@ def screen_blocks(
             for point in range(points if k > 1 else 0):
                 total = 0.0
                 for c in range(k):
-                    total += (
-                        shrunk(gradients[row, index(point * k + c)], levels[0, point] * l1[row * index(k) + index(c)])
-                        ** 2
-                    )
+                    weight = l1[row * index(width) + index(c)] if width > 1 else l1[row]
+                    total += shrunk(gradients[row, index(point * k + c)], levels[0, point] * weight) ** 2
                 lengths[point] += total
         for point in range(points):
             if lengths[point] < (1 - 1e-12) * (inside * levels[1, point]) ** 2:
@@ -77,7 +75,8 @@ def screen_blocks(
             for r in range(height):
                 row = rows[index(start + r)]
                 for c in range(k):
-                    e, i, v = index(row * k + c), index(r * k + c), -gradients[index(row), index(point * k + c)]
+                    e, i = index(row * width + c if width > 1 else row), index(r * k + c)
+                    v = -gradients[index(row), index(point * k + c)]
                     values[1, i] = v = v if (upper[e] if v > 0 else lower[e]) != 0.0 else 0.0
                     values[2, i] = levels[0, point] * l1[e]
                     values[0, i] = shrunk(v, values[2, i])

@@ -58,7 +58,8 @@ STATE = _record(
     "l1 groups ridge tol atol objective loss squares linear room size offset_size steepness moved_cost penalty gap "
     "least_gap digit rounding shrink damping caution jitter least_jitter reduction first_reduction nearly work "
     "pause_at step_work step_cost dual_cost sweeps sweep_cost row_cost product_share hessian_waste factor_waste "
-    "most_entries gauge excess augmented violation feasibility per_move slope_unit bend_unit model_rounding",
+    "most_entries gauge excess augmented violation feasibility per_move slope_unit curvature_unit model_rounding "
+    "least_rough_pivot",
     "is_quadratic is_rough is_proven has_newton trusts_start is_explicit has_factor is_factor_old is_guess has_fallen "
     "has_sparse_gram is_exact asks_for_loss",
 )
@@ -73,7 +74,7 @@ excess:       during continuation, the factor by which l1 and groups exceed the 
 constraints:  how many samples, the last ones, are those of `multipliers.py`. `augmented` is their part of the loss.
 feasibility:  the violation that is allowed.
 is_exact:     whether the Hessian is found in double precision. It is from the first sign that single is too coarse.
-per_move:     scales the implicit model's predictions. Its curvature is in `bend_unit`, which is 0 until it is rounded.
+per_move:     scales the implicit model's predictions. Its curvature is in `curvature_unit`, or 0 if unrounded.
 squares, linear, room, size: see `losses.py`.
 work:         a count of effort, in units of about a nanosecond. Choices of method rest on it, and never on a clock.
 step_cost:    the usual work of the loop's own steps. Past `dual_cost`, it asks for steps on the dual.

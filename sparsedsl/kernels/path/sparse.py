@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ...arrays import Array
 from ..blocks import index
-from .columns import LONGEST_MOVE, span, stored
+from .columns import LONGEST_MOVE, span, stored, transposed_times
 
 
 class Sparse(NamedTuple):
@@ -40,8 +40,8 @@ class Sparse(NamedTuple):
     def unit(self, place: int) -> float:
         return 1.0
 
-    def is_dense(self) -> bool:
-        return False
+    def sweep_passes(self) -> float:
+        return 2.0
 
     def pass_cost(self, count: int) -> float:
         total = 0
@@ -79,7 +79,7 @@ class Sparse(NamedTuple):
                 out[top + vector, place] = total
 
     def rough_products(self, count: int, vectors: Array, number: int, out: Array, top: int) -> None:
-        pass  # its Hessians are always exact
+        transposed_times(self, count, vectors, 0, number, out, top)
 
     def sparse_gram(self, weights: Array, at: int, start: int, stop: int, held: int, out: Array) -> bool:
         spans, rows, values, n, counts, read, ends, places, copies, copied = self

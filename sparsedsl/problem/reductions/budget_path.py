@@ -127,7 +127,7 @@ class BudgetPath:
                 return
 
     def _mixture(self, pair: list[_Priced], share: float, limit: float, bound: float) -> _Found | None:
-        """If it is optimal. It keeps the nearer answer's zeros, where the other would leave specks."""
+        """If it is optimal. It keeps the nearer answer's zeros, where the other would leave spurious non-zeros."""
         form, (tol, atol) = self.instance.form, self.monitor.tolerances
         below, above = (self._whole(own.rows, own.values) for own in pair)
         x = below + share * (above - below)

@@ -16,15 +16,14 @@ from ...compiler.violation import overspent, violation
 from ...errors import SolveError
 from ...form.form import Form
 from ...language.data_term import DataTerm
+from ...solvers import tuning
 from ...solvers.monitor import Monitor
-from ...solvers.refiners.snap import NOISE, Snap
+from ...solvers.refiners.face_projection import NOISE, FaceProjection
 from .prices import Prices
 
 Run = Callable[[Form, Array, Monitor], None]
 
-_PATIENCE = 4  # rounds that teach nothing before any point within tolerance will do; twice as many end the search
 _RISES_BEFORE_DOUBT = 6
-_MOST_DOUBTS = 3  # further rounds for an answer that is optimal, but has specks
 _LEAST_STEPS = 5000  # that one priced model may take
 
 
@@ -50,7 +49,7 @@ class BudgetSearch:
         self.points: list[Evaluation] = []  # with the model's objective, and the violation of its sets alone
         self.estimate = -np.inf  # the bound, or what stands in for it where a conjugate is unknown
         self.doubts = 0
-        self.relay: list[Any] = []
+        self.warm_engines: list[Any] = []
         self._measured: tuple[Array | None, Array] = None, self.limits
 
     def solve(self, x: Array) -> None:
@@ -74,12 +73,12 @@ class BudgetSearch:
             prices.add(current, point.objective, excess)
             learnt = max(expected - point.objective - current @ excess, self.estimate - known)
             idle = 0 if is_nearer or is_resisted or learnt > 0.01 * target else idle + 1
-            if self._record(is_patient=idle < _PATIENCE):
+            if self._record(is_patient=idle < tuning.COSTLY_PATIENCE):
                 return
             rises += bool(is_rising and monitor.best.violation > 0)
             if rises and is_rising and not rises % _RISES_BEFORE_DOUBT:
                 self._refute(current, point.x)
-            if idle >= 2 * _PATIENCE or not current.max() < 1e100 * prices.first.max():
+            if idle >= 2 * tuning.COSTLY_PATIENCE or not current.max() < 1e100 * prices.first.max():
                 break
             goal = max(
                 0.01 * min(prices.gain, float(current @ np.abs(excess))), (1e-3 if self.doubts else 0.1) * target
@@ -128,7 +127,7 @@ class BudgetSearch:
         inner = _Aimed(monitor.tol / 2, goal, steps, monitor.deadline, on_record, 0.1 * monitor.least_atol)
         inner.trusts_start, before = monitor.trusts_start or bool(self.points), monitor.iterations
         inner.scale = abs(self.points[-1].objective) if self.points else np.inf
-        inner.relay = self.relay if goal else None
+        inner.warm_engines = self.warm_engines if goal else None
         if monitor.atol is not None:
             inner.least_atol = 0.1 * monitor.atol
         self.run(form, x, inner)
@@ -177,26 +176,26 @@ class BudgetSearch:
             is_clean = prices.planes(prices.centre)[members].max() <= self.estimate + 10 * monitor.target(point)
             is_done = is_clean and self._will_do(point)
         if is_done or (not is_patient and monitor.is_final(point)):
-            point, has_specks = self._cleaned(point)
-            self.doubts += has_specks
-            is_done = not has_specks or self.doubts > _MOST_DOUBTS
+            point, has_spurious = self._cleaned(point)
+            self.doubts += has_spurious
+            is_done = not has_spurious or self.doubts > tuning.MOST_DOUBTS
         return monitor.record(point, provisional=is_patient and not is_done)
 
     def _cleaned(self, point: Evaluation) -> tuple[Evaluation, bool]:
-        """Remove the specks that mixing, or prices a little off, leave on zeros and ties. Say whether some remain."""
-        form, monitor, has_specks = self._priced, self.monitor, False
+        """Remove the spurious non-zeros that mixing, or prices a little off, leave. Say whether some remain."""
+        form, monitor, has_spurious = self._priced, self.monitor, False
         images = [coupling.argument(point.x) for coupling in form.couplings]
         has_sets = any(coupling.has_sets for coupling in form.couplings) or form.penalty.has_sets
-        for share, x in Snap(form).cleaner(point.x, images, 0.0):
+        for share, x in FaceProjection(form).cleaner(point.x, images, 0.0):
             missed = max(point.violation, violation(self.instance, x) if has_sets else 0.0)
             trial = self._judged(replace(self._at(x, missed), rounding=point.rounding))
             is_cheap = share <= NOISE or trial.objective <= point.objective + 0.1 * monitor.target(point)
-            # A speck that further rounds have not removed is worth any loss within the tolerance.
-            is_stubborn = share < 1e-4 and self.doubts >= _MOST_DOUBTS
+            # A spurious non-zero that further rounds have not removed is worth any loss within the tolerance.
+            is_stubborn = share < 1e-4 and self.doubts >= tuning.MOST_DOUBTS
             if (is_cheap or is_stubborn) and self._will_do(trial):
-                return trial, has_specks
-            has_specks = share < 1e-4
-        return point, has_specks
+                return trial, has_spurious
+            has_spurious = share < 1e-4
+        return point, has_spurious
 
     def _will_do(self, point: Evaluation) -> bool:
         """Stricter than the status, under which a miss at a high price could buy a lower objective."""

@@ -110,7 +110,7 @@ class FreeColumns:
             monitor.iterations, monitor.prices, monitor.priced = inner.iterations, inner.prices, inner.priced
             return monitor.record(self._as_returned(clear, inner, scales), provisional)
 
-        inner = replace(monitor, trail=None, distortion=0.0)
+        inner = replace(monitor, warm=None, distortion=0.0)
         inner.on_record = lambda _: not inner.is_final(inner.best) and record(provisional=True)
         solve(clear, self._inward(x, scales), inner)
         if monitor.status == "running" and not record(provisional=False) and inner.status == "max_iter":

@@ -8,7 +8,7 @@ maximise the least of those planes, and the same linear programme gives the best
 import numpy as np
 
 from ...arrays import EPS, Array
-from ...solvers.refiners.support import boxed_newton
+from ...linalg.factors import boxed_newton
 
 _REACH = 5.0  # the most that one step multiplies or divides a price by
 _NEGLIGIBLE = 0.01  # a price that has fallen to this share of its first value may be 0

@@ -98,8 +98,8 @@ class Face:
         rates, directions = np.linalg.eigh((jacobian + jacobian.T) / 2)
         along, rows = rates > 1e-5, sp.csr_array(directions.T) @ matrix[moves]
         self.held.append(rows[~along])
-        stiffness = np.where(rates[along] < 1 - 1e-6, 1 / rates[along] - 1, 0.0) / step
-        self.roots.append((1.0, sp.csr_array(rows[along].multiply(np.sqrt(stiffness)[:, None]))))
+        curvatures = np.where(rates[along] < 1 - 1e-6, 1 / rates[along] - 1, 0.0) / step
+        self.roots.append((1.0, sp.csr_array(rows[along].multiply(np.sqrt(curvatures)[:, None]))))
 
 
 def _diagonal(values: Array) -> Any:

@@ -186,8 +186,8 @@ def _at_kinks(term: Any, z: Array) -> Array:
     loss, y = term.loss, term.targets
     reach = 1e-6 * np.abs(z - y).mean() + 1e-9 * np.abs(z).max()
     lower, upper = loss.slopes(y)
-    bend = loss.value(z + reach, y) + loss.value(z - reach, y) - 2 * loss.value(z, y)
-    return (bend >= 1e-3 * reach * (upper - lower)) & (term.weights > 0)
+    curvature = loss.value(z + reach, y) + loss.value(z - reach, y) - 2 * loss.value(z, y)
+    return (curvature >= 1e-3 * reach * (upper - lower)) & (term.weights > 0)
 
 
 def _has_opaque_apart(form: Form) -> bool:
@@ -227,8 +227,8 @@ def _add(
     else:
         gradients = face.add(atom, price * weights, part.shape, matrix, u, noise)
     if part.piece.wrap and sizes is not None:
-        bends = part.piece.wrap.bends(sizes, part.own_weights, values)
-        face.roots.append((-1.0, sp.diags_array(np.sqrt(bends)) @ gradients @ matrix))
+        curvatures = part.piece.wrap.curvatures(sizes, part.own_weights, values)
+        face.roots.append((-1.0, sp.diags_array(np.sqrt(curvatures)) @ gradients @ matrix))
     normal = matrix.T @ (gradients.T @ weights) if part.piece.price else np.zeros(matrix.shape[1])
     if shifted:
         changes = np.column_stack([(own.weights(at, sizes) - weights) / length for own, at, length in shifted])
@@ -259,8 +259,8 @@ def _typical_size(form: Any, x: Array) -> float:
     if form.loss.has("curvature"):
         slope = form.design.transposed_times(form.loss.gradient(z))
         change = form.design.times(slope)
-        bend = inner(change, form.loss.curvature(z).times(change))
-        step = np.abs(slope).max() * inner(slope, slope) / bend if bend > 0 else 0.0
+        curvature = inner(change, form.loss.curvature(z).times(change))
+        step = np.abs(slope).max() * inner(slope, slope) / curvature if curvature > 0 else 0.0
     else:  # the size at which the coefficients would move the predictions by a mean loss
         change = form.design.times(np.random.default_rng(0).standard_normal(x.shape))
         step = form.loss.value(z) / np.broadcast_to(form.loss.weights, z.shape).sum() / (np.abs(change).mean() or 1.0)

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array
+from ...form.face import tied_basis
 from ...form.form import Form
-from ...form.ties import tied_basis
 from ...language.curvature import Curvature
 from ...linalg.factors import unit_scales
 from ...size_limits import check_size
@@ -60,14 +60,14 @@ class System:
         if rest.shape[0]:
             rows = rest.toarray() * scales
             inside = null_space(np.linalg.qr(rows / np.abs(rows).max(axis=1, keepdims=True), "r"), 1e-12)
-            stiffness, directions = np.linalg.eigh(inside.T @ total @ inside)
+            eigenvalues, directions = np.linalg.eigh(inside.T @ total @ inside)
             directions = inside @ directions
         elif (inverse := _inverse_root(total)) is not None:
             return scales[:, None] * inverse, inverse[:, :0]
         else:
-            stiffness, directions = np.linalg.eigh(total)
-        seen, directions = stiffness > 1e-12 * stiffness.max(initial=1.0), scales[:, None] * directions
-        return directions[:, seen] / np.sqrt(stiffness[seen]), directions[:, ~seen]
+            eigenvalues, directions = np.linalg.eigh(total)
+        seen, directions = eigenvalues > 1e-12 * eigenvalues.max(initial=1.0), scales[:, None] * directions
+        return directions[:, seen] / np.sqrt(eigenvalues[seen]), directions[:, ~seen]
 
     @property
     def rank(self) -> int:

@@ -11,13 +11,13 @@ from ...language.data_term import RowSum
 from ..greedy.batch import pursue_each
 from ..monitor import Monitor
 from .gradient import Gradient
-from .outputs import Answers, Outputs, why_not_apart
+from .outputs import OutputAnswers, Outputs, why_not_apart
 from .pivots import as_squares, pivot_all, why_not_pivots
 
 
 def solve_together(
     new_form: Callable[[], Form], loss: RowSum, offset: Array | None, x: Array, limits: Monitor
-) -> Answers | None:
+) -> OutputAnswers | None:
     """With `loss` and `offset` in place of the form's own, from x, which is overwritten. None if no method applies."""
     form = new_form()
     if why_not_apart(form) or (form.limits and not _can_pursue(form)):
@@ -37,7 +37,7 @@ def _can_pursue(form: Form) -> bool:
     return is_plain and why_not_pivots(form) is None and bool((form.penalty.free & form.counted).all())
 
 
-def _pursue_all(outputs: Outputs, most: int) -> Answers:
+def _pursue_all(outputs: Outputs, most: int) -> OutputAnswers:
     every, rows = slice(0, outputs.loss.shape[1]), outputs.rows
     (weights, centres, _), offset = as_squares(outputs.loss, every), outputs.offset_of(every)
     linear = (weights * (centres - offset)) @ rows
@@ -47,4 +47,4 @@ def _pursue_all(outputs: Outputs, most: int) -> Answers:
         grams = (outputs.columns[:, own > 0] * own[own > 0] @ rows[own > 0] for own in weights)
         x = np.vstack([pursue_each(gram, own[None], most) for gram, own in zip(grams, linear, strict=True)])
     z, zeros = x @ outputs.columns + offset, np.zeros(len(x))
-    return Answers(x, z, outputs.loss.value_by_output(z.T), zeros + np.inf, zeros, zeros, zeros)
+    return OutputAnswers(x, z, outputs.loss.value_by_output(z.T), zeros + np.inf, zeros, zeros, zeros)

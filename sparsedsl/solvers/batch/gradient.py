@@ -8,10 +8,10 @@ from ...arrays import EPS, Array, for_kernel
 from ...form.regulariser import Regulariser
 from ...kernels.batch_steps import Iterates, advance_each, gauge_each, step_each, value_each
 from ...language.data_term import RowSum
+from .. import tuning
 from ..monitor import Monitor
-from .outputs import Answers, Outputs
+from .outputs import OutputAnswers, Outputs
 
-_MOST_STEPS = 2000  # an output that needs more does better with a solver of its own
 _STEPS_BETWEEN_CHECKS = 12
 
 
@@ -23,14 +23,14 @@ class Gradient:
         self.ridge = np.zeros(penalty.shape[0]) if penalty.ridge is None else penalty.ridge[:, 0].copy()
         self.can_bound = outputs.loss.has("conjugate") and penalty.covered.all() and penalty.norm is not None
 
-    def solve(self, span: slice, answers: Answers) -> Iterator[None]:
+    def solve(self, span: slice, answers: OutputAnswers) -> Iterator[None]:
         outputs, places, x = self.outputs, np.arange(span.start, span.stop), answers.x[span].copy()
         loss, offset = _by_rows(outputs.loss.on_outputs(span)), outputs.offset_of(span)
         answers.least_atols[span] = 1e-12 * np.abs(loss.value_by_output(offset.T)) * (outputs.intercept is None)
         z, lengths = x @ outputs.columns + offset, np.full(len(x), np.inf)
         first_step = 1 / (np.square(outputs.columns) @ loss.weights.max(axis=1) + self.ridge + 1e-100).max()
         now = Iterates(x, z, x.copy(), z.copy(), np.full(len(x), first_step), np.zeros(len(x)))
-        taken, most = 0, min(self.limits.max_iter, _MOST_STEPS)
+        taken, most = 0, min(self.limits.max_iter, tuning.MOST_BATCH_STEPS)
         while len(places):
             for _ in range(count := min(_STEPS_BETWEEN_CHECKS + taken // 16, most - taken)):
                 self._step(loss, offset, now, lengths)
@@ -58,8 +58,8 @@ class Gradient:
         step_each(penalty.kernel, penalty.blocks, self.ridge, now, x, penalty.scratch[0])
         z = x @ outputs.columns
         z += offset
-        bends = np.einsum("bi,bi->b", loss.gradient(z.T).T - theta, z - now.z_ahead)
-        advance_each(now, self.ridge, x, z, bends, lengths)
+        curvatures = np.einsum("bi,bi->b", loss.gradient(z.T).T - theta, z - now.z_ahead)
+        advance_each(now, self.ridge, x, z, curvatures, lengths)
 
     def _objectives(self, loss: RowSum, now: Iterates) -> tuple[Array, Array]:
         """And their rounding errors."""

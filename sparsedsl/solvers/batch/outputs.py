@@ -28,7 +28,7 @@ def why_not_apart(form: Form) -> str | None:
 
 
 @dataclass
-class Answers:
+class OutputAnswers:
     """One row an output. A gap includes its rounding error, and is inf until one is proved."""
 
     x: Array
@@ -64,18 +64,20 @@ class Outputs:
         n, k = self.loss.shape
         if self.loss.distance is not None:
             return self.loss.distance[0] * (self.columns @ self.columns.T)
-        bends = self.loss.on_outputs(slice(0, 2)).curvature(np.zeros((n, min(2, k)))).diagonal
-        return (scaled := self.columns * np.sqrt(bends.T)) @ scaled.T if bends.shape[1] == 1 else None
+        curvatures = self.loss.on_outputs(slice(0, 2)).curvature(np.zeros((n, min(2, k)))).diagonal
+        return (scaled := self.columns * np.sqrt(curvatures.T)) @ scaled.T if curvatures.shape[1] == 1 else None
 
     def offset_of(self, span: slice) -> Array:
         """One row an output."""
         shape = span.stop - span.start, len(self.rows)
         return np.zeros(shape) if self.offset is None else np.ascontiguousarray(self.offset[:, span].T)
 
-    def solve(self, x: Array, new_worker: Callable[[], "Worker"]) -> Answers:
+    def solve(self, x: Array, new_worker: Callable[[], "Worker"]) -> OutputAnswers:
         """From x, which has one row an output and is overwritten. Each thread gets a worker of its own."""
         (k, p), n = x.shape, len(self.rows)
-        answers = Answers(x, np.empty((k, n)), np.zeros(k), np.full(k, np.inf), np.zeros(k), np.zeros(k), np.zeros(k))
+        answers = OutputAnswers(
+            x, np.empty((k, n)), np.zeros(k), np.full(k, np.inf), np.zeros(k), np.zeros(k), np.zeros(k)
+        )
         threads = min(k, thread_count(k * n * p))
         size = max(1, min(_CHUNK // max(p, n // 4), -(-k // threads)))
         spans = iter([slice(start, min(start + size, k)) for start in range(0, k, size)])
@@ -84,7 +86,7 @@ class Outputs:
             in_parallel(self._work, [(new_worker(), spans, answers, stopped) for _ in range(threads)])
         return answers
 
-    def _work(self, worker: "Worker", spans: Iterator[slice], answers: Answers, stopped: list[bool]) -> None:
+    def _work(self, worker: "Worker", spans: Iterator[slice], answers: OutputAnswers, stopped: list[bool]) -> None:
         try:
             with np.errstate(all="ignore"):
                 for span in spans:
@@ -103,5 +105,5 @@ class Outputs:
 
 
 class Worker(Protocol):
-    def solve(self, span: slice, answers: Answers) -> Iterator[None]:
+    def solve(self, span: slice, answers: OutputAnswers) -> Iterator[None]:
         """Fill in these rows of the answers, yielding at least once a second."""

@@ -10,10 +10,10 @@ from ...form.form import Form
 from ...form.regulariser import Regulariser
 from ...kernels.batch_pivots import Problems, Shared, pivot_each
 from ...language.data_term import RowSum
+from .. import tuning
 from ..monitor import Monitor
-from .outputs import Answers, Outputs
+from .outputs import OutputAnswers, Outputs
 
-WIDEST = 3000  # each thread holds a Cholesky factor of this size
 MOST_ROUNDS = 500
 
 
@@ -25,10 +25,12 @@ def why_not_pivots(form: Form) -> str | None:
         return "the penalty is not a sum of magnitudes, squares and bounds"
     if any(a is not None and a.shape[1] > 1 for a in (penalty.l1, penalty.ridge, *(penalty.bounds or ()))):
         return "the outputs have different penalties"
-    return f"there are over {WIDEST:,} features" if form.shape[0] > WIDEST else None
+    return f"there are over {tuning.WIDEST_BATCH_GRAM:,} features" if form.shape[0] > tuning.WIDEST_BATCH_GRAM else None
 
 
-def pivot_all(outputs: Outputs, penalty: Regulariser, x: Array, limits: Monitor, most: int = MOST_ROUNDS) -> Answers:
+def pivot_all(
+    outputs: Outputs, penalty: Regulariser, x: Array, limits: Monitor, most: int = MOST_ROUNDS
+) -> OutputAnswers:
     """With at most so many rounds for each output."""
     gram, most = outputs.gram, min(most, limits.steps_left)
     return outputs.solve(x, lambda: Pivots(outputs, penalty, gram, limits, most))
@@ -45,7 +47,7 @@ class Pivots:
         scratch = np.zeros((p, p)) if gram is None else gram
         self.shared = Shared(outputs.rows, outputs.columns, scratch, factor, np.empty(n), gram is None)
 
-    def solve(self, span: slice, answers: Answers) -> Iterator[None]:
+    def solve(self, span: slice, answers: OutputAnswers) -> Iterator[None]:
         limits, rows, offset = self.limits, self.outputs.rows, self.outputs.offset_of(span)
         weights, centres, floors = as_squares(self.outputs.loss, span)
         targets, intercept = for_kernel(centres - offset), self.outputs.intercept
@@ -79,6 +81,6 @@ def as_squares(whole: RowSum, span: slice) -> tuple[Array, Array, Array | float]
         return np.full((1, len(targets)), level), targets[:, span].T, 0.0
     loss = whole.on_outputs(span)
     zero = np.zeros(loss.shape)
-    bends = loss.curvature(zero).diagonal
-    centres = -loss.gradient(zero) / np.where(bends > 0, bends, 1.0)
-    return for_kernel(bends.T), centres.T, loss.value_by_output(centres)
+    curvatures = loss.curvature(zero).diagonal
+    centres = -loss.gradient(zero) / np.where(curvatures > 0, curvatures, 1.0)
+    return for_kernel(curvatures.T), centres.T, loss.value_by_output(centres)

@@ -1,6 +1,6 @@
 """The batch solver.
 
-Each output takes a few greedy coordinate steps, then a Newton step on its support, until no entry wants to move.
+Each output takes a few greedy coordinate steps, then a Newton step on its support, until the KKT conditions hold.
 Outputs run in parallel. Under a mask, each builds the rows of its own Gram matrix that it needs.
 
 In `solve_each`, nested groups and other smooth losses take accelerated proximal gradient steps, with a step size and a
@@ -39,10 +39,10 @@ class Batch(Solver):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         assert isinstance(form.loss, RowSum)
-        trail = monitor.trail
-        outputs = trail.state if trail and trail.state else Outputs(form, form.loss, form.offset)
-        if trail:
-            trail.state = outputs
+        warm = monitor.warm
+        outputs = warm.state if warm and warm.state else Outputs(form, form.loss, form.offset)
+        if warm:
+            warm.state = outputs
         # One call of the kernel is quickest, but a callback wants steps to see, and a warm start may need none.
         is_warm = monitor.trusts_start and np.count_nonzero(x) > x.shape[1]
         for most in (0, 1, 4, 16, MOST_ROUNDS) if monitor.is_watched else (0, MOST_ROUNDS)[not is_warm :]:
@@ -56,5 +56,5 @@ class Batch(Solver):
             bound = objective + rounding - float(answers.gaps.sum())
             if monitor.record(Evaluation.of(x, z, objective, bound, rounding)):
                 return
-        monitor.trail = None
+        monitor.warm = None
         Coordinate().run(form, np.ascontiguousarray(x), monitor)

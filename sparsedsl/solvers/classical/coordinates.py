@@ -115,10 +115,12 @@ class _TiedProx:
                 break
             move, x, after = _line_search(at, self.shift, self.inverse @ miss, miss)
             self.shift, change, miss = self.shift + move, miss - after, after
-            if not (bend := move @ change) > 0.5 * move @ move:  # it is at least 1, so the prox's own error prevails
+            if (
+                not (curvature := move @ change) > 0.5 * move @ move
+            ):  # it is at least 1, so the prox's own error prevails
                 break
             pushed = self.inverse @ change
-            cross = np.outer(move, (1 + change @ pushed / bend) / 2 * move - pushed) / bend
+            cross = np.outer(move, (1 + change @ pushed / curvature) / 2 * move - pushed) / curvature
             self.inverse += cross + cross.T
         return np.vstack([x, V[-1] + self.shift])
 

@@ -14,13 +14,13 @@ from ...kernels.pivoting import Entries
 from ...size_limits import check_size, limits
 from ...storage.design import column_squares
 from ...storage.views import Subset
+from .. import tuning
 from ..working_set.columns import WorkingSet
 
 _FEW_COLUMNS = 100  # which are all held from the start
 _SPARE_PER_STEP = 4
 _LEAST_SPARE = 16
 _MOST_CHECKED = 4_000_000  # pulls at once
-_MOST_WORK = 5e8  # multiply-adds in one stretch
 _NOISE = 1e-14
 
 
@@ -101,7 +101,7 @@ class Homotopy:
             places[working.rows] = np.arange(len(working.rows))
             members[:] = places[named]
         most = self.steps if len(working.rows) < size else 4 * self.steps
-        return max(min(most, int(_MOST_WORK / (len(working.rows) * (len(members) + most)))), 4)
+        return max(min(most, int(tuning.STEP_WORK / (len(working.rows) * (len(members) + most)))), 4)
 
     def _reach(self, pulls: Array) -> Array:
         """The pulls' sizes, in the directions that the sign limits leave open."""

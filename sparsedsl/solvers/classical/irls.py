@@ -11,15 +11,15 @@ from ...form.form import Form
 from ...form.fusion import Fusion
 from ...form.regulariser import Regulariser
 from ...kernels.forests import add_upwards
+from .. import tuning
 from ..base import Solver, missing_loss_method
 from ..monitor import Monitor
-from ..refiners.snap import Snap
-from ..refiners.support import step_on_support, support_cost
+from ..refiners.face_newton import face_cost, has_face_step, step_on_face
+from ..refiners.face_projection import FaceProjection
+from ..stall import Stall
 from .newton import NewtonSteps, ridge_of
-from .progress import Progress
-from .specks import without_specks
+from .spurious import without_spurious
 
-_PATIENCE = 30
 _NEAR = 1e-3  # the relative gap from which exact zeros are tried
 _MOST_DOUBTS = 30  # further steps for a point that is optimal, but has no exact zeros
 _POLISHES = 3
@@ -43,13 +43,13 @@ class Irls(Solver):
         return "iteratively reweighted least squares, with a smoothing that shrinks with the gap"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        steps, certificate, progress = NewtonSteps(form), Certificate(form), Progress()
+        steps, certificate, stall = NewtonSteps(form), Certificate(form), Stall()
         penalties, exact = form.penalties, _Exact(steps, certificate)
         if monitor.record(current := certificate.evaluate(x)):
             return
         part, z, blur, doubts = steps.working.restrict(x), current.z, abs(current.objective) or 1.0, 0
         norms = max(sum(map(_norm_count, penalties)), 1)
-        while progress.idle < _PATIENCE:
+        while stall.idle < tuning.LOOP_PATIENCE:
             blur = min(blur, 0.3 * max(current.error, 0.01 * monitor.target(current), 1e-100) / norms)
             weights = [_weights(*pair, blur) for pair in zip(penalties, steps.arguments(part), strict=True)]
             part, z = steps.take(part, z, weights)
@@ -57,7 +57,7 @@ class Irls(Solver):
             duals = Duals([w * argument for w, argument in zip(weights[1:], steps.arguments(part)[1:], strict=True)])
             current = certificate.evaluate(steps.working.expand(part), z, duals)
             monitor.bound = max(monitor.bound, current.bound)
-            progress.note(current)
+            stall.note(current)
             is_final = monitor.is_final(current)
             if is_final or (current.error <= _NEAR * abs(current.objective) and not monitor.iterations % 5):
                 for candidate in exact.candidates(current, duals):
@@ -94,20 +94,21 @@ class _Exact:
 
     def __init__(self, steps: NewtonSteps, certificate: Certificate) -> None:
         self.steps, self.certificate, self.form = steps, certificate, certificate.form
-        self.snap = Snap(self.form) if self.form.couplings else None
+        self.projection = FaceProjection(self.form) if self.form.couplings else None
 
     def candidates(self, current: Evaluation, duals: Duals) -> Iterator[Evaluation]:
         form, working, evaluate = self.form, self.steps.working, self.certificate.evaluate
-        if self.snap is not None:
+        if self.projection is not None:
             images = [coupling.argument(current.x) for coupling in form.couplings]
             unit = np.sqrt(abs(current.objective) / (self.steps.squares.mean() or 1.0))
-            points = [x for _, x in self.snap.cleaner(current.x, images, unit)] or [current.x]
+            points = [x for _, x in self.projection.cleaner(current.x, images, unit)] or [current.x]
             yield from (evaluate(x, None, duals) for x in points[:3])
             return
         for _ in range(_POLISHES):
             start = working.restricted(current)
-            part = without_specks(form.penalty, start.x, start.gradient, self.steps.squares)
+            part = without_spurious(form.penalty, start.x, start.gradient, self.steps.squares)
             z = working.form.predictions(part)
-            if support_cost(working, part) < np.inf and (better := step_on_support(working, part, z)) is not None:
+            can_step = has_face_step(working) and face_cost(working, part) < np.inf
+            if can_step and (better := step_on_face(working, part, z)) is not None:
                 part, z = better, working.form.predictions(better)
             yield (current := evaluate(working.expand(part), z))

@@ -38,15 +38,15 @@ class Lars(Solver):
         return "least angle regression with the lasso modification, from the level at which all is zero"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        trail, weights = monitor.trail, weights_of(form)[:, 0]
-        path = trail and trail.state
+        warm, weights = monitor.warm, weights_of(form)[:, 0]
+        path = warm and warm.state
         if not path or not path.resume(form, weights):
-            path = Homotopy(form, weights, keeps_knots=trail is None)
+            path = Homotopy(form, weights, keeps_knots=warm is None)
         certificate = path.certificate = Certificate(form, path.certificate)
-        if trail is None:
+        if warm is None:
             monitor.knots = path.knots
         else:
-            trail.state = path
+            warm.state = path
         target, current, refinements = float(form.penalty.l1 is not None), certificate.evaluate(path.x), 0
         while not monitor.record(current, provisional=path.level > target or not monitor.iterations):
             refinements += path.level <= target

@@ -20,7 +20,7 @@ _MOST_TIED_BATCHES = 64  # in a pass, where each prox is a search
 class Learner(ABC):
     """It keeps no rows: `learn` can go on with any samples that have the first ones' coordinates.
 
-    `stiffness` is the Lipschitz constant from which the steps follow, and `given` the method's own constant, where
+    `lipschitz` is the Lipschitz constant from which the steps follow, and `given` the method's own constant, where
     the user has set that instead. `period` is the number of rows in a pass.
     """
 
@@ -29,7 +29,7 @@ class Learner(ABC):
     def __init__(self, samples: Samples, x: Array, given: float | None = None, batch: int | None = None) -> None:
         self.penalty, self.coordinates, self.given = samples.form.penalty, samples.coordinates, given
         self.prox = self.coordinates.prox(self.penalty.prox, samples.terms[0].loss.couples_outputs)
-        self.period, self.seen, self.stiffness = len(samples.gains), 0, 1.0
+        self.period, self.seen, self.lipschitz = len(samples.gains), 0, 1.0
         penalty, ridge = self.penalty, np.zeros(x.shape) + (0 if self.penalty.ridge is None else self.penalty.ridge)
         self.ridge = self.coordinates.padded(penalty.block_maxima(ridge.max(axis=1)))
         self.rest = self.coordinates.padded(ridge) - self.ridge[:, None]
@@ -37,7 +37,7 @@ class Learner(ABC):
         self.can_be_lazy = self.is_compiled and penalty.is_entrywise and not (self.method == RDA and self.rest.any())
         self.batch = min(batch or self._natural_batch(samples), self.period)
         if given is None:
-            self.stiffness = samples.stiffness(
+            self.lipschitz = samples.lipschitz(
                 row_curvatures(samples.form.loss, samples.form.predictions(x)), self.batch
             )
         self.restart(samples, x)
@@ -61,7 +61,7 @@ class Learner(ABC):
 
     @abstractmethod
     def schedule(self) -> tuple[float, int]:
-        """The rule's stiffness and delay, for the rest of this period."""
+        """The rule's Lipschitz constant and delay, for the rest of this period."""
 
     def is_lazy(self, samples: Samples) -> bool:
         return self.can_be_lazy and self.batch == 1 and samples.is_sparse
@@ -70,9 +70,9 @@ class Learner(ABC):
         """Take the steps for these rows."""
         while len(order):
             rows, order = np.split(order, [self.period - self.seen % self.period])
-            (stiffness, delay), penalty = self.schedule(), self.penalty
+            (lipschitz, delay), penalty = self.schedule(), self.penalty
             arrays = self.coordinates.metric, self.ridge, self.rest, self.centre
-            rule = Rule(self.method, float(stiffness), self.seen, delay, *arrays)
+            rule = Rule(self.method, float(lipschitz), self.seen, delay, *arrays)
             if not self.is_compiled:
                 self._step_in_numpy(samples, rows, rule)
             elif self.is_lazy(samples):
@@ -106,7 +106,7 @@ class Learner(ABC):
 
     def _step_in_numpy(self, samples: Samples, order: Array, rule: Rule) -> None:
         """The steps of `step_in_batches`, through the loss's and the penalty's own methods."""
-        (x, total, table), hold, ridge = self.state, rule.stiffness * rule.metric[:, None], rule.ridge[:, None]
+        (x, total, table), hold, ridge = self.state, rule.lipschitz * rule.metric[:, None], rule.ridge[:, None]
         for start in range(0, len(order), self.batch):
             rows = order[start : start + self.batch]
             count, seen = len(rows), rule.seen + start + len(rows)

@@ -11,13 +11,13 @@ from ...form.form import Form
 from ...form.regulariser import Regulariser
 from ...linalg.line_search import line_search
 from ...storage.design import column_squares
+from .. import tuning
 from ..base import Solver, missing_loss_method
 from ..monitor import Monitor
+from ..stall import Stall
 from ..system import System
 from ..working_set.columns import WorkingSet
-from .progress import Progress
 
-_PATIENCE = 8
 _LEAST_DAMPING = 1e-12  # so that an entry moves even where the loss is linear in it
 
 
@@ -35,12 +35,12 @@ class Newton(Solver):
         return "damped Newton steps with a line search"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        steps, certificate, progress = NewtonSteps(form), Certificate(form), Progress()
+        steps, certificate, stall = NewtonSteps(form), Certificate(form), Stall()
         weights = [ridge_of(penalty) for penalty in form.penalties]
         part, z = steps.working.restrict(x), form.predictions(x)
         while not monitor.record(current := certificate.evaluate(x, z, Duals(ridge_duals(form, x)))):
-            progress.note(current)
-            if progress.idle >= _PATIENCE:
+            stall.note(current)
+            if stall.idle >= tuning.PATIENCE:
                 return
             part, z = steps.take(part, z, weights)
             x = steps.working.expand(part)
@@ -67,7 +67,7 @@ class NewtonSteps:
         """The next point and its predictions. `weights` follow the form's `penalties`."""
         form, loss = self.working.form, self.working.form.loss
         pulls = [weight * argument for weight, argument in zip(weights, self.arguments(x), strict=True)]
-        gradient = form.add_pulls(form.design.transposed_times(loss.gradient(z)) + pulls[0], pulls[1:])
+        gradient = form.add_adjoints(form.design.transposed_times(loss.gradient(z)) + pulls[0], pulls[1:])
         direct = (weights[0] + self.damping * self.squares[:, None]).ravel()
         curvature = None if loss.is_quadratic else loss.curvature(z)
         move = -self.system.solver(curvature, direct, [weight.ravel() for weight in weights[1:]])(gradient)
@@ -81,9 +81,9 @@ class NewtonSteps:
         form = self.working.form
         change, moves = form.design.times(move), [move, *(c.matrix @ move.reshape(-1, 1) for c in form.couplings)]
         linear = sum(map(inner, pulls, moves))
-        bend = sum(inner(weight * own, own) for weight, own in zip(weights, moves, strict=True))
+        curvature = sum(inner(weight * own, own) for weight, own in zip(weights, moves, strict=True))
 
         def slope_at(length: float) -> float:
-            return inner(form.loss.gradient(z + length * change), change) + linear + length * bend
+            return inner(form.loss.gradient(z + length * change), change) + linear + length * curvature
 
         return line_search(slope_at, start) if (start := slope_at(0.0)) < 0 else 0.0

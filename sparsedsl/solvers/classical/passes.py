@@ -7,19 +7,16 @@ import numpy as np
 
 from ...arrays import Array
 from ...certificate.gap import Certificate, Evaluation
+from .. import tuning
 from ..monitor import Monitor
+from ..stall import Stall
 from ..working_set.columns import WorkingSet
 from .learner import Learner
-from .progress import Progress
 from .samples import Samples, row_curvatures
-from .specks import without_specks
+from .spurious import without_spurious
 
-_WORK_AT_ONCE = 20_000_000  # entries, between looks at the clock
 _ROW_WORK, _NUMPY_WORK = 20, 20_000  # what a row, and a batch in NumPy, cost in entries
-_PATIENCE = 3  # checks without progress before a precise method's step is halved; four times as many end the solve
-_MOST_DOUBTS = 3  # further checks for a point that is optimal, but has specks
 _RUNAWAY = 1e50
-_NEARLY = 1.1  # a zero block is held if a gradient so many times its own would move it
 
 
 class Passes:
@@ -36,17 +33,17 @@ class Passes:
             self.curvatures = row_curvatures(form.loss, np.zeros(form.loss.shape))
 
     def run(self, rng: np.random.Generator) -> None:
-        progress, current = Progress(), self.monitor.best
+        stall, current = Stall(), self.monitor.best
         ceiling, last, taken = 2 * abs(current.objective), current, 0
-        while progress.idle < 4 * _PATIENCE:
+        while stall.idle < 4 * tuning.COSTLY_PATIENCE:
             self._tune(current)
             taken = self._take(self._passes_until_check(last, current, taken), rng)
             last, current = current, self._checked(ceiling)
             if self._record(current):
                 return
             if self.is_precise:
-                progress.note(current)
-                self.caution *= 2 if progress.idle and not progress.idle % _PATIENCE else 1
+                stall.note(current)
+                self.caution *= 2 if stall.idle and not stall.idle % tuning.COSTLY_PATIENCE else 1
 
     def _restricted(self, whole: Evaluation) -> Evaluation:
         """On the samples' columns."""
@@ -59,10 +56,10 @@ class Passes:
         """Steps follow the rows' curvature, where the user has not set them. Only a precise method's may grow."""
         learner, samples, remembered = self.learner, self.samples, self.curvatures / (2 if self.is_precise else 1)
         self.curvatures = np.maximum(row_curvatures(self.form.loss, current.z), remembered)
-        learner.stiffness = self.caution
+        learner.lipschitz = self.caution
         if learner.given is None:
             samples.favour(self.curvatures)
-            learner.stiffness *= samples.stiffness(self.curvatures, learner.batch)
+            learner.lipschitz *= samples.lipschitz(self.curvatures, learner.batch)
 
     @property
     def _work_per_row(self) -> float:
@@ -81,7 +78,7 @@ class Passes:
     def _take(self, passes: int, rng: np.random.Generator) -> int:
         """Return how many were begun."""
         monitor, learner, before = self.monitor, self.learner, self.monitor.iterations
-        rows = max(_WORK_AT_ONCE, 10 * learner.centre.size) / self._work_per_row
+        rows = max(tuning.STEP_WORK / 10, 10 * learner.centre.size) / self._work_per_row
         chunk = learner.batch * max(1, int(rows / learner.batch))
         for _ in range(passes):
             monitor.iterations += 1
@@ -106,24 +103,24 @@ class Passes:
         return best
 
     def _record(self, current: Evaluation) -> bool:
-        """An optimal point first loses its specks. Return whether to stop."""
+        """An optimal point first loses its spurious non-zeros. Return whether to stop."""
         monitor, samples, coordinates = self.monitor, self.samples, self.samples.coordinates
         monitor.bound = max(monitor.bound, current.bound)
         if not monitor.is_final(current):
             return monitor.record(current)
         own, curvatures = self._restricted(current), samples.column_squares(self.curvatures)
-        if coordinates.is_tied:  # no intercept makes up for a speck
+        if coordinates.is_tied:  # no intercept makes up for a spurious non-zero
             x, gradient, curvatures = own.x, own.gradient, curvatures[:-1] + curvatures[-1] * coordinates.means**2
         else:
             x = coordinates.centred(own.x)
             gradient = own.gradient - np.outer(coordinates.means, own.gradient[coordinates.intercept or 0])
-        clean = without_specks(samples.form.penalty, x, gradient, curvatures)
+        clean = without_spurious(samples.form.penalty, x, gradient, curvatures)
         if np.array_equal(clean, x):
             return monitor.record(current)
         if monitor.is_final(trial := self.certificate.evaluate(self._expanded(coordinates.original(clean)))):
             return monitor.record(trial)
         self.doubts += 1
-        return monitor.record(current, provisional=self.doubts <= _MOST_DOUBTS)
+        return monitor.record(current, provisional=self.doubts <= tuning.MOST_DOUBTS)
 
 
 class NarrowedPasses(Passes):
@@ -147,7 +144,7 @@ class NarrowedPasses(Passes):
     def _tune(self, current: Evaluation) -> None:
         held = np.zeros(self.form.shape[0], bool)
         held[self.working.rows] = True
-        wanted = self._moving(current, _NEARLY)
+        wanted = self._moving(current, 1 / tuning.NEARLY_HELD)
         # Dropping columns can cycle, so it is allowed only while the gap keeps falling.
         wanted |= held & (not current.error < 0.8 * self.least_error)
         self.least_error = min(self.least_error, current.error)

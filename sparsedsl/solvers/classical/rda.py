@@ -19,9 +19,9 @@ class RdaLearner(Learner):
 
     def schedule(self) -> tuple[float, int]:
         if self.given is not None:
-            return self.given * self.stiffness, 0
+            return self.given * self.lipschitz, 0
         # As if one pass had been taken: a gamma that made the very first step safe would make all later ones tiny.
-        return self.stiffness * self.batch / self.period**0.5, self.period
+        return self.lipschitz * self.batch / self.period**0.5, self.period
 
 
 class Rda(Stochastic):

@@ -23,7 +23,7 @@ class SagaLearner(Learner):
         self.state = State(self.state.x, for_kernel(samples.matrix.T @ table), table)
 
     def schedule(self) -> tuple[float, int]:
-        return _MARGIN * self.stiffness if self.given is None else self.stiffness / self.given, 0
+        return _MARGIN * self.lipschitz if self.given is None else self.lipschitz / self.given, 0
 
 
 class Saga(Stochastic):

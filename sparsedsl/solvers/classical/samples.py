@@ -30,11 +30,11 @@ def row_curvatures(loss: DataTerm, z: Array) -> Array:
     """The most that each row's weighted loss bends near z."""
     if loss.has("curvature"):
         own = loss.curvature(z)
-        bends = own.diagonal if own.shares is None else own.diagonal * np.minimum(2 - 2 * own.shares, 1)
-        return np.broadcast_to(bends, (len(z), bends.shape[1])).max(axis=1)
+        curvatures = own.diagonal if own.shares is None else own.diagonal * np.minimum(2 - 2 * own.shares, 1)
+        return np.broadcast_to(curvatures, (len(z), curvatures.shape[1])).max(axis=1)
     theta, nudge = loss.gradient(z), 1e-3 * (np.abs(z).max() or 1.0) * (-1.0) ** np.arange(z.shape[1])
-    bends = np.abs((loss.gradient(z + nudge) - theta) / nudge)
-    return np.maximum(bends, loss.metric(z, theta).diagonal).max(axis=1)
+    curvatures = np.abs((loss.gradient(z + nudge) - theta) / nudge)
+    return np.maximum(curvatures, loss.metric(z, theta).diagonal).max(axis=1)
 
 
 class Samples:
@@ -148,7 +148,7 @@ class Samples:
         times = np.diff((np.cumsum(self._rates) + rng.random()).astype(np.int64), prepend=0)
         return rng.permutation(np.repeat(np.arange(len(times)), times))
 
-    def stiffness(self, curvatures: Array, batch: int) -> float:
+    def lipschitz(self, curvatures: Array, batch: int) -> float:
         """The Lipschitz constant of a batch's gradient, in the metric."""
         single = float((self.gains * curvatures * self._lengths).max())
         if batch == 1 or not single:

@@ -16,7 +16,7 @@ class SgdLearner(Learner):
     method = SGD
 
     def schedule(self) -> tuple[float, int]:
-        return self.stiffness / (self.given or 1.0) * (1 + self.seen // self.period) ** _DECAY, 0
+        return self.lipschitz / (self.given or 1.0) * (1 + self.seen // self.period) ** _DECAY, 0
 
 
 class Sgd(Stochastic):

@@ -34,17 +34,17 @@ class Stochastic(Solver):
         batch, rng = count_or_none("batch_size", options["batch_size"]), generator(options["seed"])
         if not self.is_precise:
             monitor.limit_by_default(_DEFAULT_PASSES)
-        certificate, trail = Certificate(form), monitor.trail
+        certificate, warm = Certificate(form), monitor.warm
         if monitor.record(certificate.evaluate(x)):
             return
         new_learner = partial(self.learner, given=given, batch=batch)
         if self.is_precise and given is None and form.penalty.has_prox_part:
             NarrowedPasses(new_learner, certificate, monitor).run(rng)
             return
-        samples = (trail and trail.state) or (Samples(form) if given is None else Samples.as_given(form))
+        samples = (warm and warm.state) or (Samples(form) if given is None else Samples.as_given(form))
         samples.form = form
-        if trail is not None:
-            trail.state = samples
+        if warm is not None:
+            warm.state = samples
         passes = Passes(certificate, monitor, self.is_precise)
         passes.samples, passes.learner = samples, new_learner(samples, samples.coordinates.started(form, x))
         passes.run(rng)

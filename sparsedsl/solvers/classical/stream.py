@@ -15,6 +15,7 @@ from ...atoms.calls import call_checked
 from ...errors import SolveError
 from ...form.form import Form
 from ...kernels.stochastic import RDA, SGD
+from .. import tuning
 from .coordinates import Coordinates, Prox
 from .learner import Learner
 from .samples import Samples, row_curvatures
@@ -24,7 +25,6 @@ METHODS = {"rda": RDA, "sgd": SGD}
 _DECAY = {RDA: 0.6, SGD: 0.65}  # of the step, as a power of the rows seen
 _LEAST_PERIOD = 32  # rows, for which the step stays near its first length
 _FOREVER = 1 << 40  # rows: a delay that keeps RDA's hold constant, and a period that never ends
-_WORK_AT_ONCE = 20_000_000  # entries, between chances for Ctrl-C
 _COSTLY_STEPS = 4  # in a stretch, where each prox is a solve
 _ATTEMPTS = 30
 _RECENCY = 4  # in RDA's answer, the point after t rows counts as t to the power of one less than this
@@ -78,7 +78,7 @@ class _Steady(Learner):
         return (self.hold / _FOREVER**0.5, _FOREVER) if self.method == RDA else (self.hold / self.batch, 0)
 
 
-class Batch:
+class MiniBatch:
     """The rows of a form whose loss is their weighted mean. Where it has couplings, `prox` serves them too."""
 
     def __init__(self, form: Form, weights: Array, coordinates: Coordinates, method: int, prox: Prox | None) -> None:
@@ -117,7 +117,7 @@ class Batch:
         if learner.coordinates.is_tied and curvatures.any():  # each prox is a search: take all the rows that are safe
             greatest = self.samples.greatest_curvature(curvatures) * self.count / len(rows)
             batch = max(batch, int(min(usual / (2 * greatest), len(rows))))
-        hold = max(usual, batch * self.samples.stiffness(curvatures, batch) if curvatures.any() else 0.0) or 1.0
+        hold = max(usual, batch * self.samples.lipschitz(curvatures, batch) if curvatures.any() else 0.0) or 1.0
         ceiling = 100 * (max(abs(before), memory.level) + self.form.penalty.value(memory.x))
         for _ in range(_ATTEMPTS):
             self._run(learner, memory, rows, batch, hold)
@@ -130,8 +130,8 @@ class Batch:
         memory.x = x
         if self.method == RDA:
             held = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * learner.coordinates.metric[:, None]
-            pulled = held * (learner.centre - learner.state.x) - learner.state.total
-            memory.slope = learner.coordinates.untied(pulled) / learner.seen
+            adjoint = held * (learner.centre - learner.state.x) - learner.state.total
+            memory.slope = learner.coordinates.untied(adjoint) / learner.seen
             memory.averaged += (weight := self.weights[rows].sum())
             kept = max(1 - weight / memory.averaged, 0.0) ** _RECENCY
             memory.mean_x = x + kept * (memory.mean_x - x)
@@ -176,7 +176,7 @@ class Batch:
         learner.hold, learner.seen = hold, round(memory.averaged / self.unit) if self.method == RDA else 0
         learner.state.total[:] = -learner.seen * learner.coordinates.padded(memory.slope)
         whole = len(rows) - len(rows) % batch
-        chunk = batch * max(1, int(_WORK_AT_ONCE / self.row_size / self.form.shape[1] / batch))
+        chunk = batch * max(1, int(tuning.STREAM_WORK / self.row_size / self.form.shape[1] / batch))
         for part in np.split(rows, [*range(chunk, whole, chunk), whole]):
             learner.batch = min(batch, len(part)) or 1  # the last few rows take a step as much shorter as they are few
             learner.learn(self.samples, part)

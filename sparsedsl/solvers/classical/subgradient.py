@@ -91,7 +91,7 @@ class _Walk:
             nudge = _nudge(z, level)
             theta = (z - form.loss.prox(z, np.full((len(z), 1), nudge))) / nudge
         duals = [_subgradient(coupling.penalty, coupling.argument(x), level) for coupling in form.couplings]
-        gradient = form.add_pulls(form.design.transposed_times(theta), duals)
+        gradient = form.add_adjoints(form.design.transposed_times(theta), duals)
         gradient += _subgradient(form.penalty, x, level, gradient)
         direction = gradient / self.metric
         size = inner(gradient, direction)

@@ -5,8 +5,7 @@ import numpy as np
 from ...arrays import Array, for_kernel
 from ...kernels.pursuit import Pursuit, encode
 from ...kernels.threads import in_parallel, thread_count
-
-_WORK_PER_CALL = 2e8  # multiply-adds between chances for Ctrl-C
+from .. import tuning
 
 
 def pursue_each(gram: Array, correlations: Array, count: int) -> Array:
@@ -20,7 +19,7 @@ def pursue_each(gram: Array, correlations: Array, count: int) -> Array:
         return codes
     work = len(gram) * count * (count + 8) / 2
     threads = thread_count(work * len(codes))
-    share = max(1, min(-(-len(codes) // threads), int(_WORK_PER_CALL / work)))
+    share = max(1, min(-(-len(codes) // threads), int(tuning.STEP_WORK / work)))
     spans = [slice(first, first + share) for first in range(0, len(codes), share)]
     for first in range(0, len(spans), threads):
         calls = [

@@ -9,6 +9,7 @@ import numpy as np
 from ...atoms.counts import Count
 from ...form.form import Form
 from ...kernels.pursuit import Pursuit, advance, substitute
+from .. import tuning
 from .metric import Metric, free_rows
 from .refits import is_least_squares
 from .search import Point, Search
@@ -17,7 +18,6 @@ _MOST_FACTOR = 1 << 26  # entries: 512 MB
 _MOST_KEPT, _MOST_KEPT_ENTRIES = 128, 1 << 24
 # With less than this share of a pick outside the others' span, the factor's answer has too few digits.
 _WELL_APART = 1e-4
-_WORK_PER_CALL = 2e8  # multiply-adds between chances for Ctrl-C
 
 
 def is_plain(form: Form) -> bool:
@@ -41,7 +41,7 @@ def pursue(search: Search, by_residual: bool) -> None:
     state = Pursuit.start(correlations, (metric.lengths + squares.ridge[:, 0]) * (metric.lengths > 0), count)
     gram, size = _GramRows(metric, count), 0
     while True:
-        stop = min(count, monitor.max_iter, size + 1 + int(_WORK_PER_CALL / (p * (size + 1))))
+        stop = min(count, monitor.max_iter, size + 1 + int(tuning.STEP_WORK / (p * (size + 1))))
         size, is_done = advance(state, gram.rows, gram.slots, size, stop, 2 * search.noise, by_residual)
         monitor.iterations = size
         if is_done or size == count:

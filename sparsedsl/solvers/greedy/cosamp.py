@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...form.form import Form
+from .. import tuning
 from .base import Greedy, has_graph
 from .search import Search
-
-_PATIENCE = 8  # rounds with no better point; a round may raise the objective on its way to a better support
 
 
 class Cosamp(Greedy):
@@ -21,7 +20,7 @@ class Cosamp(Greedy):
     def search(self, search: Search, **options: Any) -> None:
         point = best = search.mended(search.start())
         seen, waited = set(), 0
-        while waited < _PATIENCE and not search.is_exact(best):
+        while waited < tuning.PATIENCE and not search.is_exact(best):
             used = point.x != 0
             if (support := np.flatnonzero(used).tobytes()) in seen:
                 break

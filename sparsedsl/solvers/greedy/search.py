@@ -100,7 +100,7 @@ class Search:
         gradient[self.metric.lengths == 0] = 0.0
         if form.penalty.ridge is not None:
             gradient += form.penalty.ridge * x
-        return Slope(form.add_pulls(gradient, ridge_duals(form, x)), along)
+        return Slope(form.add_adjoints(gradient, ridge_duals(form, x)), along)
 
     def stepped(self, point: Point, slope: Slope, size: float = 1.0) -> tuple[Array, Array]:
         """A proximal gradient step, and its entries' `worth`. For least squares a size of 1 is best for each alone."""

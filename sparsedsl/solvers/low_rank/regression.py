@@ -25,7 +25,7 @@ class Regression:
         self.anderson, self.lam, self.level = Anderson(self.pull.size, _MEMORY), 0.0, inner(Y, Y) / 2
 
     def _begin(self, lam: float) -> None:
-        """The stiffness is the curvature of the loss along the directions that carry the answer."""
+        """The penalty parameter is the curvature of the loss along the directions that carry the answer."""
         if not (rough := thresholded(self.pull, lam)).any():  # the answer is zero, and the steps will keep it
             self.Z, self.dual, self.lam = rough, self.pull, lam
         elif not self.Z.any():

@@ -12,15 +12,13 @@ from ...kernels.threads import serial_blas
 from ...storage.columns import dense
 from ...storage.design import Identity
 from ...storage.views import Picks
+from .. import tuning
 from ..base import Solver
 from ..monitor import Monitor
 from ..proximal import Proximal
 from .completion import Completion
 from .regression import Regression
 
-_PATIENCE = 60  # the cost, in proximal steps, after which those take over
-_LEAST_COMPLETED = 80  # rows and columns of a matrix whose decomposition costs more than alternation
-_SIDE_PER_OUTPUT = 60  # past this, decomposing X costs more than the proximal steps that it saves
 _THREADED = 1e8  # multiply-adds
 
 
@@ -58,9 +56,9 @@ class LowRank(Solver):
 
     def drawback(self, form: Form) -> str | None:
         if _is_completion(form):
-            is_small = min(form.penalty.opaque[0].positions.shape) < _LEAST_COMPLETED
+            is_small = min(form.penalty.opaque[0].positions.shape) < tuning.LEAST_COMPLETED
             return "the matrix is so small that decomposing it is cheap" if is_small else None
-        is_large = min(form.design.shape) > _SIDE_PER_OUTPUT * form.shape[1] or form.design.entries > 2e7
+        is_large = min(form.design.shape) > tuning.SIDE_PER_OUTPUT * form.shape[1] or form.design.entries > 2e7
         is_sparse = 10 * form.design.entries < np.prod(form.design.shape)
         return "decomposing X would cost more than it saves" if is_large or is_sparse else None
 
@@ -70,14 +68,14 @@ class LowRank(Solver):
         return "ADMM in the basis of X's singular vectors"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
-        earlier, kept = (monitor.trail and monitor.trail.low_rank) or (None, None)
+        earlier, kept = (monitor.warm and monitor.warm.low_rank) or (None, None)
         certificate, placed = Certificate(form, earlier, is_close=True), form.penalty.opaque[0]
         if monitor.steps_left and 0 < placed.weight < np.inf:
             is_large = max(form.design.entries, x.size) * min(*form.design.shape, *placed.positions.shape) > _THREADED
             with nullcontext() if is_large else serial_blas():
                 own = kept if kept and kept.is_of(form) else (_Entries if _is_completion(form) else _Columns)(form)
-                if monitor.trail is not None:
-                    monitor.trail.low_rank = certificate, own
+                if monitor.warm is not None:
+                    monitor.warm.low_rank = certificate, own
                 if own.is_usable:
                     x = _iterate(own, placed.weight, certificate, monitor)
         if monitor.status == "running":
@@ -86,16 +84,16 @@ class LowRank(Solver):
 
 def _iterate(own: "_Entries | _Columns", lam: float, certificate: Certificate, monitor: Monitor) -> Array:
     method, spent, strictness = own.method, 0.0, 0.7
-    while spent < _PATIENCE:
+    while spent < tuning.LOW_RANK_BUDGET:
         with serial_blas():
             objective, gap = method.step(lam)
         monitor.iterations, spent = monitor.iterations + 1, spent + method.step_cost
         is_near = gap <= strictness * monitor.target(Evaluation.of(own.weights, own.weights, objective, objective))
-        if is_near or spent >= _PATIENCE or monitor.is_watched or not monitor.steps_left:
+        if is_near or spent >= tuning.LOW_RANK_BUDGET or monitor.is_watched or not monitor.steps_left:
             x, theta = own.answer()
             if monitor.record(certificate.evaluate(x, duals=Duals((), theta))):
                 break
-            strictness, spent = strictness * (0.1 if is_near else 1), spent + is_near * _PATIENCE / 5
+            strictness, spent = strictness * (0.1 if is_near else 1), spent + is_near * tuning.LOW_RANK_BUDGET / 5
         with serial_blas():
             method.reweigh(lam)
     return monitor.best.x

@@ -1,4 +1,4 @@
-"""The alternating direction method of multipliers, with Anderson acceleration and a stiffness that adapts."""
+"""The alternating direction method of multipliers, with Anderson acceleration and an adaptive penalty parameter."""
 
 import numpy as np
 
@@ -40,18 +40,18 @@ class Admm:
         if not self.splits_loss:
             self.pull -= form.design.transposed_times(form.loss.gradient(form.predictions(self.pull)))
         for term in split.coupled:
-            self.pull -= 0.0 if term.ridge is None else term.pulled(term.ridge * term.offset)
+            self.pull -= 0.0 if term.ridge is None else term.adjoint(term.ridge * term.offset)
         self.step_work = 40_000 * len(self.terms) + 40 * self.starts[-1] + system.solve_cost
         self.step_work += self.splits_loss * (form.design.entries + _prox_work(form))
         self.steps, self.adapts_at = 0, 10
         self._factorise()
 
     def _factorise(self) -> None:
-        self.stiffness = [self.rho * term.stiffness for term in self.terms]
-        self.roots = [np.sqrt(stiffness) for stiffness in self.stiffness]
+        self.rhos = [self.rho * term.rhos for term in self.terms]
+        self.roots = [np.sqrt(rhos) for rhos in self.rhos]
         weights = [
-            plus_diagonal(np.broadcast_to(stiffness, near.shape).ravel(), term.ridge, near.shape)
-            for term, stiffness, near in zip(self.terms, self.stiffness, self.near, strict=True)
+            plus_diagonal(np.broadcast_to(rhos, near.shape).ravel(), term.ridge, near.shape)
+            for term, rhos, near in zip(self.terms, self.rhos, self.near, strict=True)
         ]
         loss = weights.pop() if self.splits_loss else None
         self.solve = self.system.solver(loss, weights[0], weights[1:])
@@ -75,25 +75,25 @@ class Admm:
         if self._read is self.state:
             return
         self._read = self.state
-        for i, (term, root, stiffness) in enumerate(zip(self.terms, self.roots, self.stiffness, strict=True)):
+        for i, (term, root, rhos) in enumerate(zip(self.terms, self.roots, self.rhos, strict=True)):
             ahead = self.state[self.starts[i] : self.starts[i + 1]].reshape(self.near[i].shape) / root
-            self.near[i] = term.prox(ahead, 1 / stiffness)
-            self.duals[i] = stiffness * (ahead - self.near[i])
+            self.near[i] = term.prox(ahead, 1 / rhos)
+            self.duals[i] = rhos * (ahead - self.near[i])
 
     def _step(self) -> None:
         self._read_state()
-        parts = list(zip(self.terms, self.stiffness, self.near, self.duals, strict=True))
+        parts = list(zip(self.terms, self.rhos, self.near, self.duals, strict=True))
         if self.system.kind == "iterative":  # an inexact solve must start from the last x
             form, x = self.split.form, self.x
             right = 0.0 if self.splits_loss else -form.design.transposed_times(form.loss.gradient(form.predictions(x)))
-            for term, stiffness, near, dual in parts:
+            for term, rhos, near, dual in parts:
                 argument = term.argument(x)
-                right -= term.pulled(
-                    stiffness * (argument - near) + dual + (0 if term.ridge is None else term.ridge * argument)
+                right -= term.adjoint(
+                    rhos * (argument - near) + dual + (0 if term.ridge is None else term.ridge * argument)
                 )
             self.x = x + self.solve(right)  # type: ignore[arg-type]
         else:
-            self.x = self.solve(sum((t.pulled(s * (near - t.offset) - dual) for t, s, near, dual in parts), self.pull))
+            self.x = self.solve(sum((t.adjoint(s * (near - t.offset) - dual) for t, s, near, dual in parts), self.pull))
         moves = [
             (root * (t.argument(self.x) - near)).ravel()
             for t, root, near in zip(self.terms, self.roots, self.near, strict=True)

@@ -22,8 +22,6 @@ from .pixel_prox import PixelProx
 
 _EDGE_RELAXATION = 1.6
 _GROUP_RELAXATION = 1.0
-_LONGEST_SWEPT_CHAIN = 32
-_MOST_SWEEPS = 320  # past these, minimum cuts cost less
 
 
 def exact_fusion(
@@ -54,7 +52,7 @@ class _Edges:
         self.fusion, graph = fusion, fusion.graph
         self.members, edges = graph.positions, graph.edges
         self.can_be_exact = not graph.is_signed and not graph.joint
-        self.is_chain = self.can_be_exact and graph.chain_places is not None and edges.size > _LONGEST_SWEPT_CHAIN
+        self.is_chain = self.can_be_exact and graph.chain_places is not None and edges.size > tuning.LONGEST_SWEPT_CHAIN
         # With one lane, neighbouring updates overlap only if they share no node.
         self.order = graph.flow_graph.sweep_order if graph.lanes == 1 and not self.is_chain else np.arange(len(edges))
         weights = np.broadcast_to(fusion.weights, len(edges))
@@ -76,7 +74,7 @@ class _Edges:
     def ascend(self, y: Array, steps: Array, sweeps: int, is_fresh: bool) -> None:
         """Improve the dual, and keep the flat y in step with it. A fresh y has not yet had the dual taken from it."""
         own, step, joint = y[self.members], steps[self.members[0]], self.fusion.graph.joint
-        if self.is_chain or (self.can_be_exact and sweeps >= _MOST_SWEEPS):
+        if self.is_chain or (self.can_be_exact and sweeps >= tuning.MOST_SWEEPS):
             if not is_fresh:
                 sweep_graph(*self.edges, self.flows, own, -step, np.array([1.0, 0, 0, 0]))
             flows = np.ascontiguousarray(self.dual.reshape(self.flows.shape).T)
@@ -128,7 +126,7 @@ class _Chains:
 
     def __init__(self, order: Order, dual: Array) -> None:
         self.order, self.members, self.work = order, np.zeros((0, 1), np.int64), 3.0 * len(dual)
-        self.pull = order.pulled(dual)[order.entries, 0]
+        self.pull = order.adjoint(dual)[order.entries, 0]
         self.pools = np.empty((len(self.pull) + 1, 3))
 
     @property
@@ -269,15 +267,15 @@ class CoupledProx:
 
     @property
     def exact_work(self) -> float:
-        return _MOST_SWEEPS * sum(part.work for part in self.parts.values())
+        return tuning.MOST_SWEEPS * sum(part.work for part in self.parts.values())
 
     def sharpen(self) -> None:
-        self.sweeps = min(2 * self.sweeps, _MOST_SWEEPS)
+        self.sweeps = min(2 * self.sweeps, tuning.MOST_SWEEPS)
 
     @contextmanager
     def exactly(self) -> Iterator[None]:
         """For a while, as exact as it can be."""
-        usual, self.sweeps = self.sweeps, _MOST_SWEEPS
+        usual, self.sweeps = self.sweeps, tuning.MOST_SWEEPS
         yield
         self.sweeps = usual
 

@@ -10,7 +10,6 @@ from .. import tuning
 from ..monitor import Monitor
 from .pixel_prox import PixelProx
 
-_MOST_STEPS = 20_000  # an interior point costs about twice as much
 _MARGINS = 1e-3, 0.03, 0.3  # of a dual from the edge of its ball, for its pixel to count as flat
 
 
@@ -43,7 +42,9 @@ def denoise_grid(form: Form, grid: Grid, v: Array, curvature: float, monitor: Mo
         objective, gap = prox.advance(2 / np.arange(steps + 1, steps + count + 1))
         steps, monitor.iterations = steps + count, monitor.iterations + count
         target = monitor.target(Evaluation.of(v, v, curvature * objective + plain, -np.inf)) / curvature
-        is_over = not monitor.steps_left or (steps > _MOST_STEPS and len(grid.offset) < 10 * tuning.MOST_FACTORED_GRID)
+        is_over = not monitor.steps_left or (
+            steps > tuning.MOST_GRID_STEPS and len(grid.offset) < 10 * tuning.MOST_FACTORED_GRID
+        )
         is_met = gap <= max(0.5 * target, prox.noise / curvature)
         if prox.is_single and (is_met or is_over or monitor.is_due or monitor.is_watched):
             prox.widen()

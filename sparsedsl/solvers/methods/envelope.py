@@ -14,10 +14,10 @@ from ...form.form import Form
 from ...linalg.factors import factorised
 from ...linalg.line_search import line_search
 from ...storage.columns import weighted_gram
+from .. import tuning
 from ..monitor import Monitor
 from .denoise import flow_duals, fused_prox, lone_fusion
 
-_MOST_COVARIATES = 30
 _MOST_UNKNOWNS = 2000  # covariates times outputs, over which the inverse Hessian is dense
 
 
@@ -26,11 +26,11 @@ def covariates_of(form: Form) -> tuple[Array, float] | None:
     design, loss, penalty = form.design, form.loss, form.penalty
     if not (form.couplings and loss.is_quadratic and design.is_sparse) or penalty.ridge is not None:
         return None
-    if design.entries > (_MOST_COVARIATES + 1) * design.shape[0] or (fusion := lone_fusion(form)) is None:
+    if design.entries > (tuning.MOST_COVARIATES + 1) * design.shape[0] or (fusion := lone_fusion(form)) is None:
         return None
     is_free = np.array(penalty.free.all(axis=1))
     is_free[fusion.graph.positions // form.shape[1]] = False
-    if not 0 < np.count_nonzero(is_free) <= min(_MOST_COVARIATES, _MOST_UNKNOWNS // form.shape[1]):
+    if not 0 < np.count_nonzero(is_free) <= min(tuning.MOST_COVARIATES, _MOST_UNKNOWNS // form.shape[1]):
         return None
     columns, curvature = design.columns(np.flatnonzero(~is_free)), loss.curvature(np.zeros(loss.shape))
     if (np.diff(columns.indptr) != 1).any() or np.bincount(columns.indices).max() > 1 or not curvature.is_shared:

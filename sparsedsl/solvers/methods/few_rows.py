@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from ...arrays import Array
 from ...form.form import Coupling, Form, by_coupling, stacked_bounds
 from ...form.order import Order
+from ...linalg.factors import boxed_newton
 from .. import tuning
-from ..refiners.support import boxed_newton
 
 _MOST_ROUNDS = 6
 

@@ -25,7 +25,7 @@ class _OnGram:
     def gradient(self, image: Array) -> Array:
         return image
 
-    def bend(self, move: Array, before: Array, after: Array) -> float:
+    def curvature(self, move: Array, before: Array, after: Array) -> float:
         """The change of the gradient along a move from the point of the last `gradient`."""
         return inner(move, after - before)
 
@@ -44,7 +44,7 @@ class _OnColumns:
         self.theta = self.form.loss.gradient(image)
         return self.form.design.transposed_times(self.theta)
 
-    def bend(self, move: Array, before: Array, after: Array) -> float:
+    def curvature(self, move: Array, before: Array, after: Array) -> float:
         return inner(after - before, self.form.loss.gradient(after) - self.theta)
 
 
@@ -56,7 +56,7 @@ class Fista:
 
     def __init__(self, working: WorkingSet, monitor: Monitor, accelerate: bool = True) -> None:
         self.working, self.form, self.monitor, self.accelerate = working, working.form, monitor, accelerate
-        self.work, self.stiffness = 0.0, 1.0
+        self.work, self.lipschitz = 0.0, 1.0
         self.x: Array | None = None
         self.prox: Callable[[Array, Array], Array] = self.form.penalty.prox
         self.blocks, self.extra = self.form.penalty.block_of, np.zeros(self.form.shape[0])
@@ -80,7 +80,7 @@ class Fista:
         """Each block's step follows its own columns' lengths, so their units do not matter."""
         ridge, block, self.has_extra = self.form.penalty.ridge, self.blocks, bool(self.extra.any())
         squares = (
-            self.smooth.squares + self.extra / max(self.stiffness, 1) + (0 if ridge is None else ridge.max(axis=1))
+            self.smooth.squares + self.extra / max(self.lipschitz, 1) + (0 if ridge is None else ridge.max(axis=1))
         )
         scales = block_means(squares, block)
         self.scales = np.where(scales > 0, scales, 1e-12 * scales.max() or 1.0)[:, None]
@@ -97,27 +97,29 @@ class Fista:
         self.monitor.iterations += 1
         for _ in range(200):
             self.work += 25_000 + smooth.work + 15 * x.size
-            steps = 1 / (self.stiffness * self.scales)
+            steps = 1 / (self.lipschitz * self.scales)
             new = self.prox(_added(gradient * -steps, ahead), steps)
             image, move = smooth.image(new), new - ahead
             weighted = self.scales * move
-            length, bend = inner(weighted, move), smooth.bend(move, self.image_ahead, image)
+            length, curvature = inner(weighted, move), smooth.curvature(move, self.image_ahead, image)
             if penalty.ridge is not None:
-                bend += inner(penalty.ridge * move, move)
+                curvature += inner(penalty.ridge * move, move)
             if self.has_extra:
-                bend += inner(self.extra[:, None] * move, move)
-            if bend <= self.stiffness * length or length <= 1e-29 * inner(self.scales * new, new):
+                curvature += inner(self.extra[:, None] * move, move)
+            if curvature <= self.lipschitz * length or length <= 1e-29 * inner(self.scales * new, new):
                 break
-            self.stiffness = min(1.3 * bend / length, 10 * self.stiffness) if bend < np.inf else 10 * self.stiffness
-        moved, advance = self.stiffness * length * self.stiffness, new - x
+            self.lipschitz = (
+                min(1.3 * curvature / length, 10 * self.lipschitz) if curvature < np.inf else 10 * self.lipschitz
+            )
+        moved, advance = self.lipschitz * length * self.lipschitz, new - x
         if not self.accelerate or inner(weighted, advance) < 0:
             self.momentum = 1.0
         momentum = (1 + np.sqrt(1 + 4 * self.momentum**2)) / 2
         share = (self.momentum - 1) / momentum
         self.ahead, self.image_ahead = _added(advance, new, share), _added(image - self.image, image, share)
         self.image, self.momentum = image, momentum
-        if bend < 0.7 * self.stiffness * length:
-            self.stiffness *= 0.95
+        if curvature < 0.7 * self.lipschitz * length:
+            self.lipschitz *= 0.95
         return new, moved
 
 

@@ -8,16 +8,15 @@ from ...arrays import Array
 from ...certificate.gap import Duals, Evaluation, ridge_duals
 from ...kernels.forests import connect
 from ..driver import Engine
-from ..refiners.pieces import has_pieces, piece_cost, step_on_pieces
-from ..refiners.support import step_on_support, support_cost
-from ..split import Term
+from ..refiners.face_newton import face_cost, has_face_step, step_on_face
+from ..split import SplitTerm
 from .coupled_prox import CoupledProx
 from .fista import Fista
 
 _LEAST_STRETCH = 20  # steps, over which progress is judged
 
 
-def curvature_bound(terms: Sequence[Term], weights: Sequence[Array], shape: tuple[int, int]) -> Array:
+def curvature_bound(terms: Sequence[SplitTerm], weights: Sequence[Array], shape: tuple[int, int]) -> Array:
     """For each row of x, a bound on the sum of M' diag(weight) M, by Gershgorin's discs."""
     total = np.zeros(shape[0] * shape[1])
     for term, weight in zip(terms, weights, strict=True):
@@ -45,13 +44,12 @@ class InexactFista(Fista):
             joint = getattr(part, "fusion", None) is not None and part.fusion.graph.joint
             connect(self.blocks, rows.ravel(), np.broadcast_to(rows[0, 0] if joint else rows[0], rows.shape).flatten())
         self.begin(x, form.loss.gradient(form.predictions(x)))
-        has_face = has_pieces(engine.working) and bool(self.coupled.parts) if form.couplings else True
-        self.judged_at = 0
-        self.least, self.has_face = np.inf, accelerate and has_face
-        self.tried_at, self.tried_with, self.reluctance = -np.inf if engine.is_warm else 0.0, np.inf, 0.5
+        self.has_face = accelerate and has_face_step(engine.working) and bool(self.coupled.parts or not form.couplings)
+        self.least, self.judged_at = np.inf, 0
+        self.tried_at, self.tried_with, self.backoff = -np.inf if engine.is_warm else 0.0, np.inf, 0.5
 
     def _pull(self, x: Array) -> Array | float:
-        return sum(term.pulled(term.ridge * term.argument(x)) for term in self.squares)
+        return sum(term.adjoint(term.ridge * term.argument(x)) for term in self.squares)
 
     def advance(self, budget: float) -> tuple[Array, Duals]:
         x = self._jump(self.engine.latest) if self.has_face else None
@@ -69,7 +67,7 @@ class InexactFista(Fista):
             x, moved = self.step(x)
             self.work += self.coupled.work
             if self.coupled.pixels:
-                self.coupled.pixels.allowed = moved / self.stiffness
+                self.coupled.pixels.allowed = moved / self.lipschitz
             if not moved > (enough := reduction**2 * moved if enough is None else enough):
                 break
         if self.monitor.iterations < self.judged_at + _LEAST_STRETCH * self.engine.is_lean:
@@ -85,13 +83,12 @@ class InexactFista(Fista):
         if self.work == self.tried_at or not self.monitor.steps_left:
             return None
         form, start = self.form, self.engine.part(latest)
-        cost_of, step_on_face = (piece_cost, step_on_pieces) if form.couplings else (support_cost, step_on_support)
-        cost = cost_of(self.working, start) + self.coupled.exact_work
-        if cost == np.inf or self.work - self.tried_at < self.reluctance * cost:
+        cost = face_cost(self.working, start) + self.coupled.exact_work
+        if cost == np.inf or self.work - self.tried_at < self.backoff * cost:
             return None
         x = step_on_face(self.working, start, latest.z)
         self.tried_at = self.work
-        self.reluctance *= 2 if x is None or latest.error > 0.5 * self.tried_with else 1
+        self.backoff *= 2 if x is None or latest.error > 0.5 * self.tried_with else 1
         self.tried_with = latest.error
         if x is None:
             return None

@@ -82,8 +82,8 @@ class OrthantWise:
                 self.x, self.predictions, self.objective = x, z, objective
                 self._remember()
                 return True
-            bend = rise + decrement
-            direction *= np.clip(decrement / (2 * bend), 0.1, 0.5) if decrement > 0 and bend < np.inf else 0.1
+            curvature = rise + decrement
+            direction *= np.clip(decrement / (2 * curvature), 0.1, 0.5) if decrement > 0 and curvature < np.inf else 0.1
         had_pairs, self.known = self.known > 1, 1
         return had_pairs or self.excess > 1
 
@@ -92,17 +92,17 @@ class OrthantWise:
         moves, changes = np.empty((2, len(slots) - 1, len(free)))
         gather_pairs(self.points, self.gradients, slots, free, moves, changes)
         pairs = [
-            (move, change, bend)
+            (move, change, curvature)
             for move, change in zip(moves, changes, strict=True)
-            if (bend := inner(move, change)) > 0
+            if (curvature := inner(move, change)) > 0
         ]
         result, softness, shares = slopes.copy(), self.softness[free], []
-        for move, change, bend in pairs:
-            shares.append(inner(move, result) / bend)
+        for move, change, curvature in pairs:
+            shares.append(inner(move, result) / curvature)
             result -= shares[-1] * change
-        for _, change, bend in pairs[:1]:
-            self.length = bend / inner(change, softness * change)
+        for _, change, curvature in pairs[:1]:
+            self.length = curvature / inner(change, softness * change)
         result *= 1.5 * self.length * softness  # the latest pair's curvature is mostly that of the stiffest directions
-        for (move, change, bend), share in zip(pairs[::-1], shares[::-1], strict=True):
-            result += (share - inner(change, result) / bend) * move
+        for (move, change, curvature), share in zip(pairs[::-1], shares[::-1], strict=True):
+            result += (share - inner(change, result) / curvature) * move
         return result

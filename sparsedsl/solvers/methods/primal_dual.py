@@ -15,14 +15,14 @@ from ...form.regulariser import block_means
 from ...storage.device import DeviceColumns
 from ...storage.tensors import to_host
 from ..monitor import Monitor
-from ..split import Split, Term
+from ..split import Split, SplitTerm
 from .device_loss import on_device
 
 _POWER_STEPS = 12
 _SUFFICIENT, _NECESSARY, _LONGEST = 0.2, 0.5, 0.3  # shares of the first residual, and of all the steps
 
 
-class PrimalDual:
+class Pdhg:
     """The state is x, and then the dual of each coupling, each ridge and the loss. The last may lie on X's device."""
 
     predictions = None
@@ -46,16 +46,16 @@ class PrimalDual:
             self.norm = 1.1 * self._squared_norm() or 1.0
             self._restart()
 
-    def _pulled(self, duals: list[Array]) -> Array:
+    def _adjoint(self, duals: list[Array]) -> Array:
         return sum(
-            (term.pulled(dual) for term, dual in zip(self.terms, duals, strict=True)), np.zeros(self.split.form.shape)
+            (term.adjoint(dual) for term, dual in zip(self.terms, duals, strict=True)), np.zeros(self.split.form.shape)
         )
 
     def _squared_norm(self) -> float:
         """Of the maps, between the metrics of the steps. Where it is too low, a step shows so."""
         x, length = np.random.default_rng(0).standard_normal(self.split.form.shape) / np.sqrt(self.scales), 0.0
         for _ in range(_POWER_STEPS):
-            x = self._pulled([term.stiffness * term.linear(x) for term in self.terms]) / self.scales
+            x = self._adjoint([term.rhos * term.linear(x) for term in self.terms]) / self.scales
             if not (length := np.sqrt(inner(x, self.scales * x))) > 0 or self.monitor.is_late():
                 break
             x /= length
@@ -63,7 +63,7 @@ class PrimalDual:
 
     def _restart(self) -> None:
         self.state = self.anchor = self.near
-        self.pull = self.anchor_pull = self._pulled(self.state[1:])
+        self.pull = self.anchor_pull = self._adjoint(self.state[1:])
         self.since, self.first, self.last = 0, np.inf, np.inf
 
     def advance(self, budget: float) -> tuple[Array, Duals]:
@@ -84,7 +84,10 @@ class PrimalDual:
             new,
             *(t.multiplier(t.argument(ahead), u, self.rho)[0] for t, u in zip(self.terms, duals, strict=True)),
         ]
-        pull, moves = self._pulled(self.near[1:]), [near - own for near, own in zip(self.near, self.state, strict=True)]
+        pull, moves = (
+            self._adjoint(self.near[1:]),
+            [near - own for near, own in zip(self.near, self.state, strict=True)],
+        )
         self.steps, self.since, self.work = self.steps + 1, self.since + 1, self.work + self.step_work
         self.monitor.iterations += 1
         primal, dual = self._lengths(moves)
@@ -109,7 +112,7 @@ class PrimalDual:
     def _lengths(self, moves: list[Array]) -> tuple[float, float]:
         """Squared, of x's move and of the duals', at a rho of 1."""
         triples = zip(self.inners, self.terms, moves[1:], strict=True)
-        dual = sum(own(move, move / term.stiffness) for own, term, move in triples)
+        dual = sum(own(move, move / term.rhos) for own, term, move in triples)
         return self.norm * inner(moves[0], self.scales * moves[0]), dual
 
 
@@ -122,8 +125,8 @@ def _mixed(move: Array, near: Array, anchor: Array, share: float) -> Array:
     return move
 
 
-def _ridge_of(term: Term) -> Term:
+def _ridge_of(term: SplitTerm) -> SplitTerm:
     ridge = term.ridge
     assert ridge is not None
-    stiffness = np.maximum(ridge.max(axis=1, keepdims=True), 1e-12 * ridge.max())
-    return replace(term, prox=lambda v, steps: v / (1 + steps * ridge), stiffness=stiffness)
+    rhos = np.maximum(ridge.max(axis=1, keepdims=True), 1e-12 * ridge.max())
+    return replace(term, prox=lambda v, steps: v / (1 + steps * ridge), rhos=rhos)

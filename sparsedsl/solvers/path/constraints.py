@@ -84,8 +84,8 @@ class Constraints(NamedTuple):
         )
         limits[at.AIM] = np.where(limits[at.LOW] == limits[at.HIGH], limits[at.LOW], np.nan)
         curvature = np.broadcast_to(form.loss.curvature(np.zeros(form.loss.shape)).diagonal, form.loss.shape)
-        limits[at.RHO] = tuning.CONSTRAINT_STIFFNESS * (curvature.sum() / k or 1.0)
-        limits[at.STIFFEST] = 1e4 * limits[at.RHO]
+        limits[at.RHO] = tuning.CONSTRAINT_RHO * (curvature.sum() / k or 1.0)
+        limits[at.LARGEST_RHO] = 1e4 * limits[at.RHO]
         return limits
 
     def needed(self, limits: Array, x: Array) -> Array:

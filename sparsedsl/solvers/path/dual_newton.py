@@ -26,7 +26,7 @@ from ...linalg.anderson import mixing_weights
 from .. import tuning
 from ..working_set.screening import has_tall_blocks
 from .held import Held
-from .singles import Columns, inverse_cholesky, single_product
+from .singles import SingleColumns, inverse_cholesky, single_product
 
 _MOST_STEPS, _MEMORY = 16, 6
 _PRECISION = 1e-4  # the share of an error that single precision can remove
@@ -91,13 +91,13 @@ class _Groups:
 class _Factor:
     """The `whitener` is the inverse of the lower factor of I + the outer products."""
 
-    def __init__(self, columns: Columns, multiples: Array) -> None:
+    def __init__(self, columns: SingleColumns, multiples: Array) -> None:
         matrix = columns.outer_products(multiples)
         self.mass, self.mean = inner(multiples, columns.sizes**2), float(matrix.diagonal().mean())
         matrix.flat[:: len(matrix) + 1] += 1
         self.whitener = inverse_cholesky(matrix)
 
-    def growth(self, columns: Columns, multiples: Array) -> float:
+    def growth(self, columns: SingleColumns, multiples: Array) -> float:
         """Of the trace, at other multiples. Along a path the matrix mostly grows, which an old factor can follow."""
         return (1 + self.mean * inner(multiples, columns.sizes**2) / (self.mass or np.inf)) / (1 + self.mean)
 
@@ -105,7 +105,7 @@ class _Factor:
 class _Normals:
     """How the groups' norms of correlations change with the residual: by `scales * plain @ residual @ directions`."""
 
-    def __init__(self, columns: Columns, groups: _Groups, correlations: Array, whitener: Array) -> None:
+    def __init__(self, columns: SingleColumns, groups: _Groups, correlations: Array, whitener: Array) -> None:
         along = groups.shrunk(correlations)
         along = np.where(groups.lengths(along)[groups.of, None] > 0, along, correlations)
         along = along / (groups.lengths(along)[groups.of, None] + 1e-300)
@@ -119,7 +119,7 @@ class _Normals:
         self.gram = np.ascontiguousarray(single_product(self.whitened, self.whitened.T).T)
         if is_row:
             self.gram *= single_product(self.directions.astype(np.float32), self.directions.T)
-        self.bends = np.maximum(self.gram.diagonal(), 1e-12 * self.gram.diagonal().max())
+        self.curvatures = np.maximum(self.gram.diagonal(), 1e-12 * self.gram.diagonal().max())
 
     def along(self, rows: Array, residual: Array) -> Array:
         return np.einsum("gk,gk->g", single_product(rows, residual), self.directions)
@@ -129,7 +129,7 @@ class DualNewton:
     """It outlives working sets."""
 
     def __init__(self, held: Held) -> None:
-        self.held, self.reluctance = held, 1.0
+        self.held, self.backoff = held, 1.0
         self.factor: _Factor | None = None
         self.normals: _Normals | None = None
         self.wasted, self.fresh_steps = 0.0, 0  # work beyond the steps that the factor needed when it was new
@@ -142,7 +142,7 @@ class DualNewton:
         """Of a usual step. The loop asks for one once its own steps cost more."""
         self.normals, rows = None, max(int(self.held.state["known"]), len(self.held.rows) // 2)
         groups = rows * (len(blocks.held) + 1) // len(self.held.rows)
-        return self.reluctance * (2 * self._step_cost(rows, groups) + self._factor_cost(rows, groups) / 10)
+        return self.backoff * (2 * self._step_cost(rows, groups) + self._factor_cost(rows, groups) / 10)
 
     def _step_cost(self, rows: int, groups: int) -> float:
         n, k = self.held.form.loss.shape
@@ -155,10 +155,10 @@ class DualNewton:
     def step(self) -> int:
         """Set TRIAL near the model's minimiser, and return how many iterations that took; or 0, leaving it."""
         if self.weights is None:
-            self.reluctance = np.inf
+            self.backoff = np.inf
             return 0
         held, groups = self.held, _Groups(self.held, self.weights)
-        columns, table, sizes = Columns(held), held.table[:, groups.span], (len(groups.of), len(groups.weights))
+        columns, table, sizes = SingleColumns(held), held.table[:, groups.span], (len(groups.of), len(groups.weights))
         lengths = groups.lengths(table[at.BASE]) * (groups.lengths(table[at.POINT]) > 0)
         multiples, correlations = groups.multiples(lengths), -table[at.GRADIENT]
         is_stale = self.factor is None or self.wasted > self._factor_cost(*sizes)
@@ -175,11 +175,11 @@ class DualNewton:
             self.wasted = self.wasted * (not is_fresh) + (steps - self.fresh_steps + 0.5) * self._step_cost(*sizes)
             if steps:
                 return steps
-        self.factor, self.reluctance = None, 2 * self.reluctance
+        self.factor, self.backoff = None, 2 * self.backoff
         return 0
 
     def _iterate(
-        self, columns: Columns, groups: _Groups, lengths: Array, whitener: Array, growth: float, normals: _Normals
+        self, columns: SingleColumns, groups: _Groups, lengths: Array, whitener: Array, growth: float, normals: _Normals
     ) -> int:
         """The unknowns are the lengths, and the scaled residual's change since BASE."""
         table, state = self.held.table, self.held.state
@@ -202,11 +202,11 @@ class DualNewton:
                 break
             mismatch, lowest, move = single_product(whitener, mismatch), -lengths * normals.scales, 0.0 * lengths
             slopes = growth * excess / normals.scales + normals.along(normals.whitened, mismatch)
-            descend_above(normals.gram, normals.bends, slopes, lowest, move)
+            descend_above(normals.gram, normals.curvatures, slopes, lowest, move)
             pushed = single_product(normals.whitened.T, move[:, None] * normals.directions)
             change = single_product(whitener.T, mismatch - pushed).ravel() / growth
             points.append(np.concatenate([residual.ravel() + change, lengths + move / normals.scales]))
-            steps.append(np.concatenate([change, move * np.sqrt(normals.bends) / growth]))
+            steps.append(np.concatenate([change, move * np.sqrt(normals.curvatures) / growth]))
             mixed = np.einsum("i,ij->j", mixing_weights(np.array(steps)), np.array(points)) if done else points[0]
             residual, lengths = mixed[: len(change)].reshape(residual.shape), mixed[len(change) :]
             lengths = np.where((lengths > 0) & (move > lowest), lengths, 0.0)

@@ -13,7 +13,7 @@ from ...kernels.path import space as at
 from ...kernels.path.grouped import Blocks
 from ...kernels.path.loop import follow
 from ...kernels.path.losses import Diagonal
-from ...kernels.path.multipliers import AIM, MULTIPLIERS, RHO, STIFFEST
+from ...kernels.path.multipliers import AIM, LARGEST_RHO, MULTIPLIERS, RHO
 from ...kernels.path.space import HISTORY
 from ...kernels.threads import serial_blas
 from .. import tuning
@@ -46,8 +46,8 @@ class Follower:
         weights, self.loss = _row_weights(form, loss), padded(loss, k, extra)
         is_shared = k == 1 or (form.loss.is_quadratic and form.loss.curvature(np.zeros(form.loss.shape)).is_shared)
         if k > 1 and extra:  # outputs share a Hessian only while their constraints aim alike, with one rho
-            limits[STIFFEST], is_shared = (
-                limits[RHO if is_shared else STIFFEST],
+            limits[LARGEST_RHO], is_shared = (
+                limits[RHO if is_shared else LARGEST_RHO],
                 is_shared and not np.isnan(limits[AIM]).any(),
             )
         state["samples"], state["outputs"], state["width"] = design.shape[0] + extra, k, 1 if is_shared else k
@@ -79,7 +79,8 @@ class Follower:
             "step_work": tuning.STEP_WORK,
             "nearly": tuning.NEARLY_KNOWN,
             "horizon": tuning.HESSIAN_LIFE,
-            "patience": tuning.PATIENCE,
+            "patience": tuning.LOOP_PATIENCE,
+            "least_rough_pivot": tuning.LEAST_ROUGH_PIVOT,
             "sweeps": 5,
             "damping": 0.01,
             "caution": 1.0,
@@ -290,8 +291,8 @@ def _extrapolating_shares(levels: Array) -> Array:
     if len(levels) > 2:
         here, a, b, c = levels[2:], levels[1:-1], levels[:-2], np.concatenate([[np.nan], levels[:-3]])
         line = (here - a) / (a - b)
-        bend = (here - a) * (here - b) / (a - c)
-        ahead, behind = bend / (a - b), bend / (b - c)
+        curvature = (here - a) * (here - b) / (a - c)
+        ahead, behind = curvature / (a - b), curvature / (b - c)
         line = np.where(np.abs(line) < 3, line, 0.0)
         is_tame = np.abs(ahead) + np.abs(behind) < 6
         ahead, behind = line + np.where(is_tame, ahead, 0.0), np.where(is_tame, behind, 0.0)

@@ -11,7 +11,7 @@ from .held import DenseStore, Held
 _PANEL = 1024
 
 
-class Columns:
+class SingleColumns:
     """Those that are not free. Each sample is scaled by the root of its curvature, and the free columns are projected
     out."""
 

@@ -89,14 +89,13 @@ def on_whole_blocks(kind: Any, rows: Array) -> Any:
 
 
 def entry_table(penalty: Regulariser) -> Array:
-    """The rows from L1 to ALWAYS of the loop's table, for all of x."""
-    table, (lower, upper) = np.empty((6, *penalty.shape)), penalty.bounds or (-np.inf, np.inf)
-    table[0], table[1] = (0.0 if weights is None else weights for weights in (penalty.l1, penalty.ridge))
-    table[2], table[3], table[4], restless = lower, upper, penalty.joint, ~penalty.covered
+    """The rows from L1 to ALWAYS of the loop's table, for all of x. It has one column if the outputs are alike."""
+    (lower, upper), restless = penalty.bounds or (-np.inf, np.inf), ~penalty.covered
     if penalty.bounds is not None:
         restless = restless & (lower != 0) & (upper != 0) | (lower > 0) | (upper < 0)
-    table[5] = restless | penalty.needed[:, None] if penalty.opaque else restless
-    return table
+    weights = (0.0 if own is None else own for own in (penalty.l1, penalty.ridge))
+    rows = *weights, lower, upper, penalty.joint, restless | penalty.needed[:, None]
+    return np.array(np.broadcast_arrays(*rows), float, order="C")
 
 
 def has_known_conjugate(penalty: Regulariser, projected: Array) -> bool:

@@ -1,7 +1,7 @@
-"""A stiffness for each block of a term, in the method of multipliers.
+"""A penalty parameter rho for each block of a term, in the method of multipliers.
 
 One factor for all the blocks is enough where the columns have like sizes. Where they do not, a block may need 1e12
-times its natural stiffness to move its dual at all, while its neighbour's dual would be lost in rounding.
+times its natural rho to move its dual at all, while its neighbour's dual would be lost in rounding.
 """
 
 from dataclasses import replace
@@ -9,24 +9,24 @@ from dataclasses import replace
 import numpy as np
 
 from ...arrays import EPS, Array
-from ..split import Term
+from ..split import SplitTerm
 
-# Limits on the stiffness, over the ratio of a block's dual to its prox.
-_FIRST = 1e2  # a stiffer start leaves Newton steps too narrow a valley
+# Limits on rho, over the ratio of a block's dual to its prox.
+_FIRST = 1e2  # a larger start leaves Newton steps too narrow a valley
 _ROUNDED = 1e7  # beyond it, rounding in the argument swamps the dual
 _WALL = 1e11  # beyond it, a kink is too narrow for a line search to land in
 
 
-class Stiffness:
+class PenaltyParameters:
     """`term` has the present values."""
 
-    def __init__(self, term: Term, argument: Array, dual: Array, level: float) -> None:
+    def __init__(self, term: SplitTerm, argument: Array, dual: Array, level: float) -> None:
         self.term, self.labels = term, term.blocks[:: argument.shape[1]]
         self.residual, self.largest = np.zeros(argument.shape), np.zeros((len(argument), 1))
         dual, near = self.term.multiplier(argument, dual, 1.0)
         ratio = self._ratio(dual, near)
         self._set(
-            np.minimum(term.stiffness, np.where(ratio < np.inf, _FIRST * ratio, _ROUNDED * level / self._sums(near**2)))
+            np.minimum(term.rhos, np.where(ratio < np.inf, _FIRST * ratio, _ROUNDED * level / self._sums(near**2)))
         )
 
     def adapt(self, argument: Array, spread: Array, dual: Array, common: float, own: float, level: float) -> bool:
@@ -35,7 +35,7 @@ class Stiffness:
         `dual` is the old one, and `spread` is the size of the numbers that add up to the argument.
         """
         new, near = self.term.multiplier(argument, dual, 1.0)
-        before, old, self.residual = self.residual, self.term.stiffness, argument - near
+        before, old, self.residual = self.residual, self.term.rhos, argument - near
         lengths, kept = self._lengths(self.residual), self._sums(before * self.residual) / self._sums(before**2)
         self.largest = np.maximum(self.largest, lengths)
         is_real = lengths > EPS * (100 * self._lengths(spread) + self.largest)
@@ -49,10 +49,10 @@ class Stiffness:
         return bool(is_stuck.any())
 
     def scale(self, factor: float) -> None:
-        self._set(factor * self.term.stiffness)
+        self._set(factor * self.term.rhos)
 
-    def _set(self, stiffness: Array) -> None:
-        self.term = replace(self.term, stiffness=stiffness)
+    def _set(self, rhos: Array) -> None:
+        self.term = replace(self.term, rhos=rhos)
 
     def _lengths(self, values: Array) -> Array:
         return np.sqrt(self._sums(values**2))
@@ -63,4 +63,4 @@ class Stiffness:
     def _ratio(self, dual: Array, point: Array) -> Array:
         """Entries at zero, whose duals may be of any size, have no say. Infinite where the prox moves nothing."""
         ratio = self._sums(np.abs(dual * point)) / self._sums(point**2)
-        return np.where(ratio > 1e-14 * self.term.stiffness, ratio, np.inf)
+        return np.where(ratio > 1e-14 * self.term.rhos, ratio, np.inf)

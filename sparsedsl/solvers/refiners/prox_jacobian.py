@@ -6,21 +6,21 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import EPS, Array, offsets
-from ..split import Term
+from ..split import SplitTerm
 
 _LEAST_SHIFT = 1e-4  # the share of its size by which a prox must move a block, for differences to be accurate
 
 
-def resistance(term: Term, argument: Array, dual: Array) -> Any:
+def generalised_jacobian(term: SplitTerm, argument: Array, dual: Array) -> Any:
     """The Jacobian of `term.multiplier`, over the flat entries: a vector if it is diagonal, else a sparse matrix.
 
     One difference serves an entry of every block, and entries that the prox sets to zero need none. A block that
     the prox hardly moves is measured at a longer step, from the point that has the same prox and subgradient.
     """
-    blocks, steps = term.blocks, 1 / term.stiffness
+    blocks, steps = term.blocks, 1 / term.rhos
     ahead = argument + steps * dual
     near = term.prox(ahead, steps)
-    stiffness = np.broadcast_to(term.stiffness, ahead.shape).ravel()
+    rhos = np.broadcast_to(term.rhos, ahead.shape).ravel()
 
     def lengths(values: Array) -> Array:
         return np.sqrt(np.bincount(blocks, values.ravel() ** 2))[blocks]
@@ -41,7 +41,7 @@ def resistance(term: Term, argument: Array, dual: Array) -> Any:
         return np.where(np.abs(change) > np.maximum(16 * EPS * size, 1e-8 * width), change, 0.0) / width
 
     if term.largest_block == 1:
-        return np.clip(differences(slice(None)), 0, 1) * stiffness
+        return np.clip(differences(slice(None)), 0, 1) * rhos
     live, dead = np.flatnonzero(~is_dead), np.flatnonzero(is_dead)
     live = live[np.argsort(blocks[live], kind="stable")]
     counts = np.bincount(blocks[live])
@@ -61,7 +61,7 @@ def resistance(term: Term, argument: Array, dual: Array) -> Any:
         places = corner[heads, None, None] + np.arange(count**2).reshape(count, count)
         tables[places] = _at_shorter_step(tables[places], stretch[live[heads], None])
     rows, columns = np.r_[dead, np.repeat(live, height)], np.r_[dead, columns]
-    half = np.r_[np.ones(len(dead)), tables] * stiffness[rows] / 2
+    half = np.r_[np.ones(len(dead)), tables] * rhos[rows] / 2
     return sp.csr_array((np.r_[half, half], (np.r_[rows, columns], np.r_[columns, rows])), shape=(near.size,) * 2)
 
 

@@ -16,17 +16,17 @@ from ...certificate.gap import Certificate, Duals, Evaluation
 from ...language.data_term import Curvature
 from ...linalg.line_search import line_search
 from ..monitor import Monitor
-from ..split import Split, Term
+from ..split import Split, SplitTerm
 from ..system import System, plus_diagonal
-from .penalty_parameter import Stiffness
-from .prox_jacobian import resistance
+from .penalty_parameter import PenaltyParameters
+from .prox_jacobian import generalised_jacobian
 
 _MOST_STEPS = 25
-_MOST_RESISTANCE = 50_000_000  # entries of one block's Jacobian, which is dense
+_MOST_JACOBIAN_ENTRIES = 50_000_000  # entries of one block's Jacobian, which is dense
 _LONGEST = 1e3  # step: rounding can make a flat direction seem stiff
 _DIVERGED = 1e50  # times the objective: a step promises so much only once rounding has misled the line search
 _RESTART = 30.0  # how much softer than at the end of a nearby model's run
-_STIFFEST = 1e6  # beyond it, rounding in the arguments swamps the duals
+_LARGEST_RHO = 1e6  # beyond it, rounding in the arguments swamps the duals
 _SLACKEST = 1e-18  # below it, rounding in the gradient would carry x far along a flat direction
 
 
@@ -35,14 +35,14 @@ def newton_cost(split: Split, system: System, x: Array) -> float:
     terms = split.terms(not split.form.loss.has("curvature"))
     colours = [term.largest_block for term in terms]
     colours[0] = min(colours[0], int(np.count_nonzero(x)) + 1)
-    if any(count * term.largest_block > _MOST_RESISTANCE for count, term in zip(colours, terms, strict=True)):
+    if any(count * term.largest_block > _MOST_JACOBIAN_ENTRIES for count, term in zip(colours, terms, strict=True)):
         return np.inf
     work = sum((count + 6) * (40_000 + 20 * len(term.blocks)) for count, term in zip(colours, terms, strict=True))
     return system.factor_cost + work + 150 * sum(count * len(t.blocks) for count, t in zip(colours, terms, strict=True))
 
 
 class AugmentedLagrangian:
-    """`is_adapting` says that the last update stiffened some block, or slackened the anchor, and so may yet gain."""
+    """`is_adapting` says that the last update raised some rho, or lowered the proximal weight, so it may yet gain."""
 
     def __init__(
         self,
@@ -53,24 +53,26 @@ class AugmentedLagrangian:
         monitor: Monitor,
         start: "float | AugmentedLagrangian",
     ) -> None:
-        """`start` is a multiple of the natural stiffnesses, or a run on a nearby model that has learnt better."""
+        """`start` is a multiple of the natural rhos, or a run on a nearby model that has learnt better."""
         self.split, self.system, self.monitor, self.x = split, system, monitor, x
         self.splits_loss = not split.form.loss.has("curvature")
         self.duals = split.duals_at(x, duals, True)
         self.work, self.change, self.is_adapting = 0.0, np.inf, False
         self.rho: float = start.rho / _RESTART if isinstance(start, AugmentedLagrangian) else start
-        self.hold: float = start.hold * _RESTART if isinstance(start, AugmentedLagrangian) else 1 / (100 * self.rho)
+        self.proximal_weight: float = (
+            start.proximal_weight * _RESTART if isinstance(start, AugmentedLagrangian) else 1 / (100 * self.rho)
+        )
         self.travel, level = np.inf, max(self._level(split.loss.argument(x)), 1e6 * monitor.least_atol)
-        self.stiffnesses: list[Stiffness] = []
+        self.parameters: list[PenaltyParameters] = []
         for place, (term, dual) in enumerate(zip(split.terms(self.splits_loss), self.duals, strict=False)):
-            values = self.rho * term.stiffness
+            values = self.rho * term.rhos
             if isinstance(start, AugmentedLagrangian) and np.array_equal(start.terms[place].blocks, term.blocks):
-                values = start.terms[place].stiffness / _RESTART
-            self.stiffnesses.append(Stiffness(replace(term, stiffness=values), term.argument(x), dual, level))
+                values = start.terms[place].rhos / _RESTART
+            self.parameters.append(PenaltyParameters(replace(term, rhos=values), term.argument(x), dual, level))
 
     @property
-    def terms(self) -> list[Term]:
-        return [stiffness.term for stiffness in self.stiffnesses] + [self.split.loss] * (not self.splits_loss)
+    def terms(self) -> list[SplitTerm]:
+        return [rhos.term for rhos in self.parameters] + [self.split.loss] * (not self.splits_loss)
 
     def advance(self, budget: float) -> tuple[Array, Duals]:
         """One update of the multipliers."""
@@ -80,15 +82,15 @@ class AugmentedLagrangian:
             return x, split.offered(x, self.duals)  # the loss has overflowed
         level = self._level(arguments[-1])
         flatness = self._flatness(arguments[-1], level)
-        if self.rho > _STIFFEST * flatness:
-            self._scale(_STIFFEST * flatness / self.rho)
+        if self.rho > _LARGEST_RHO * flatness:
+            self._scale(_LARGEST_RHO * flatness / self.rho)
         squares = split.squares * flatness
-        anchor = np.maximum(squares * flatness * self.hold, self._least_anchor())
+        anchor = np.maximum(squares * flatness * self.proximal_weight, self._least_anchor())
         solve, is_blocked = None, False
         for steps in range(_MOST_STEPS + 1):
             duals, slopes = self._slopes(arguments)
             gradient = sum(
-                (t.pulled(slope) for t, slope in zip(self.terms, slopes, strict=True)), anchor * (x - centre)
+                (t.adjoint(slope) for t, slope in zip(self.terms, slopes, strict=True)), anchor * (x - centre)
             )
             change = inner(anchor * (x - centre), x - centre) + self._distance(duals)
             # The gradient's length misses what lies along nearly dependent columns, and the last Hessian shows that.
@@ -148,9 +150,9 @@ class AugmentedLagrangian:
         return 100 * EPS * pulls / (np.abs(self.x).max() or np.inf)
 
     def _scale(self, factor: float) -> None:
-        self.rho, self.hold = self.rho * factor, self.hold / factor
-        for stiffness in self.stiffnesses:
-            stiffness.scale(factor)
+        self.rho, self.proximal_weight = self.rho * factor, self.proximal_weight / factor
+        for rhos in self.parameters:
+            rhos.scale(factor)
 
     def _adapt(
         self, arguments: Sequence[Array], steps: int, change: float, anchored: float, flatness: float, level: float
@@ -158,12 +160,12 @@ class AugmentedLagrangian:
         """After an easy subproblem, the next may be harder. `anchored` is the anchor's part of `change`."""
         growth = 10.0 if steps <= 4 else 4.0 if steps <= 10 else 1.5
         is_slow = change > 1e-3 * self.change or self.change == np.inf
-        common = min(growth, _STIFFEST * flatness / self.rho) if is_slow else 1.0
-        for stiffness, argument, dual in zip(self.stiffnesses, arguments, self.duals, strict=False):
-            self.is_adapting |= stiffness.adapt(argument, stiffness.term.spread(self.x), dual, common, growth, level)
-        travel = anchored / self.hold
-        is_held = anchored > 0.1 * change and travel > 0.04 * self.travel and self.hold > _SLACKEST
-        self.hold /= growth**2 if is_held else common
+        common = min(growth, _LARGEST_RHO * flatness / self.rho) if is_slow else 1.0
+        for rhos, argument, dual in zip(self.parameters, arguments, self.duals, strict=False):
+            self.is_adapting |= rhos.adapt(argument, rhos.term.spread(self.x), dual, common, growth, level)
+        travel = anchored / self.proximal_weight
+        is_held = anchored > 0.1 * change and travel > 0.04 * self.travel and self.proximal_weight > _SLACKEST
+        self.proximal_weight /= growth**2 if is_held else common
         self.is_adapting |= is_held
         self.rho, self.change, self.travel = self.rho * common, change, travel
 
@@ -172,11 +174,11 @@ class AugmentedLagrangian:
         return min(abs(self.split.form.objective(self.x, z)), abs(self.monitor.least_objective)) or np.inf
 
     def _flatness(self, z: Array, level: float) -> float:
-        """Far out on its tail a loss has lost its curvature, and every stiffness must fall with it."""
+        """Far out on its tail a loss has lost its curvature, and every rho must fall with it."""
         loss = self.split.form.loss
         if self.splits_loss or not loss.has_asymptotes:
             return 1.0
-        left = max(loss.curvature(z).diagonal.sum(), level) / self.split.loss.stiffness.sum()
+        left = max(loss.curvature(z).diagonal.sum(), level) / self.split.loss.rhos.sum()
         return float(np.clip(1e3 * left, 1e-20, 1))
 
     def _slopes(self, arguments: Sequence[Array]) -> tuple[list[Array], list[Array]]:
@@ -190,13 +192,13 @@ class AugmentedLagrangian:
 
     def _distance(self, duals: Sequence[Array]) -> float:
         terms = self.terms if self.splits_loss else self.terms[:-1]
-        return sum(inner(u - old, (u - old) / t.stiffness) for t, u, old in zip(terms, duals, self.duals, strict=False))
+        return sum(inner(u - old, (u - old) / t.rhos) for t, u, old in zip(terms, duals, self.duals, strict=False))
 
     def _weights(self, arguments: Sequence[Array]) -> list[Any]:
         """Each term's Hessian in its argument."""
         loss, terms = self.split.form.loss, self.terms if self.splits_loss else self.terms[:-1]
         weights = [
-            plus_diagonal(resistance(term, argument, dual), term.ridge, argument.shape)
+            plus_diagonal(generalised_jacobian(term, argument, dual), term.ridge, argument.shape)
             for term, argument, dual in zip(terms, arguments, self.duals, strict=False)
         ]
         return weights if self.splits_loss else [*weights, loss.curvature(arguments[-1])]
@@ -216,7 +218,7 @@ class AugmentedLagrangian:
     def _balanced_duals(self) -> Duals:
         """The duals after one more Newton step, which x is too coarse to take.
 
-        Rounding x leaves an error in the duals' balance that is eps times the stiffness, or a column's squares.
+        Rounding x leaves an error in the duals' balance that is eps times rho, or a column's squares.
         Beside a small penalty, that alone can hold the gap open.
         """
         terms = self.terms
@@ -224,7 +226,7 @@ class AugmentedLagrangian:
         slopes, weights = self._slopes(arguments)[1], self._weights(arguments)
         solve = self._solver(weights, self.anchor)
         for _ in range(3):
-            move = solve(sum((term.pulled(slope) for term, slope in zip(terms, slopes, strict=True)), 0 * self.x))
+            move = solve(sum((term.adjoint(slope) for term, slope in zip(terms, slopes, strict=True)), 0 * self.x))
             slopes = [s - _times(w, t.linear(move)) for t, s, w in zip(terms, slopes, weights, strict=True)]
         loss = self.split.form.loss
         return Duals(slopes[1:-1], loss.admitted(slopes[-1]))

@@ -12,14 +12,14 @@ from ...kernels.simplex import OPTIMAL, UNFINISHED
 from ...kernels.threads import serial_blas
 from ...language.data_term import DataTerm
 from ...storage.columns import dense
+from .. import tuning
 from ..base import needs_columns
 from ..interior import Interior
 from ..monitor import Monitor
-from ..refiners.snap import Snap
+from ..refiners.face_projection import FaceProjection
 from .vertex import Polygons, Vertex, on_knots
 
 _CACHED, _MOST_ENTRIES = 600_000, 4_000_000  # of the tableau
-_STEP_WORK = 1e8  # entries that are read between looks at the clock
 
 
 def _shape(form: Form) -> tuple[int, int]:
@@ -102,7 +102,7 @@ class _LinearProgram:
         shape, outcome = self.vertex.A.shape, UNFINISHED
         last = monitor.iterations + 200 + 12 * min(shape)
         while outcome == UNFINISHED and monitor.iterations < last and monitor.steps_left:
-            most = min(monitor.steps_left, last - monitor.iterations, int(_STEP_WORK / np.prod(shape)))
+            most = min(monitor.steps_left, last - monitor.iterations, int(tuning.STEP_WORK / np.prod(shape)))
             outcome, steps = self.vertex.advance(most)
             monitor.iterations += steps
         if outcome == OPTIMAL or not monitor.steps_left:
@@ -119,7 +119,7 @@ class _LinearProgram:
         x, *images, _ = np.split(values[:, None], ends)
         _, *coupled, theta = np.split((slopes / self.units)[:, None], ends)
         duals = Duals(coupled, form.loss.admitted(theta), is_balanced=True)
-        monitor.record(certificate.evaluate(Snap(form)(x, images), duals=duals))
+        monitor.record(certificate.evaluate(FaceProjection(form)(x, images), duals=duals))
 
 
 def _inverse(values: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...arrays import Array
 from . import tasks
-from .tasks import Affine, Dual, Point, Summary
+from .tasks import AffineMap, AffinePoint, Dual, Summary
 
 Reduce = Callable[..., Any]  # a task and its operands -> the sum over the blocks
 
@@ -46,7 +46,7 @@ class Predictions(_Handle):
 
     def __init__(self, reduce: Reduce, coef: Array, share: float) -> None:
         self.reduce, self.width = reduce, len(coef) - 1
-        self.point = Point(Affine.of(coef), share)
+        self.point = AffinePoint(AffineMap.of(coef), share)
         self._known: dict[str, Any] = {}
 
     @property
@@ -57,8 +57,8 @@ class Predictions(_Handle):
         return coef
 
     @property
-    def gradient(self) -> "Slopes":
-        return Slopes(self, 1.0, None, self._known)
+    def gradient(self) -> "DualHandle":
+        return DualHandle(self, 1.0, None, self._known)
 
     def any(self) -> bool:
         return bool(self.point.share or len(self.point.affine.used) or self.point.affine.constants.any())
@@ -78,7 +78,7 @@ class Predictions(_Handle):
         return Predictions(self.reduce, factor * self.coef, factor * self.point.share)
 
 
-class Slopes(_Handle):
+class DualHandle(_Handle):
     """`factor` times the dual point slope * gradient(z) + metric(z) @ move. `known` has its reductions, without it."""
 
     def __init__(
@@ -90,7 +90,7 @@ class Slopes(_Handle):
     def reduced(self, name: str) -> Any:
         """One pass finds them all. The product is left out only where that spares reading X."""
         if name not in self._known:
-            reads = name != "bends" and (self.move is not None or len(self.z.point.affine.used) > 0)
+            reads = name != "curvatures" and (self.move is not None or len(self.z.point.affine.used) > 0)
             self._pass(reads or name == "product", None)
         return self._known[name]
 
@@ -114,13 +114,15 @@ class Slopes(_Handle):
         assert axis == 0
         return self.reduced("totals")
 
-    def __sub__(self, other: "Slopes") -> "Slopes":
+    def __sub__(self, other: "DualHandle") -> "DualHandle":
         """`other` is a move in the metric at this z, or in one that is the same at every z."""
         assert self.factor == other.factor == 1 and other.move is not None and not other.slope
-        return Slopes(self.z, self.slope, other.move * -1.0 if self.move is None else self.move + other.move * -1.0, {})
+        return DualHandle(
+            self.z, self.slope, other.move * -1.0 if self.move is None else self.move + other.move * -1.0, {}
+        )
 
-    def __mul__(self, factor: float) -> "Slopes":
-        return Slopes(self.z, self.slope, self.move, self._known, self.factor * factor)
+    def __mul__(self, factor: float) -> "DualHandle":
+        return DualHandle(self.z, self.slope, self.move, self._known, self.factor * factor)
 
     __rmul__ = __mul__
 

@@ -16,7 +16,7 @@ from ...losses.squared import SquaredLoss
 from ...storage.columns import Columns, dense
 from ...storage.in_memory import DenseDesign, SparseDesign
 from .remote import RemoteDesign
-from .smooth import Smooth
+from .smooth import ScaledLoss
 
 
 class Window:
@@ -83,7 +83,7 @@ class Window:
         return replace(whole, design=design, offset=None, loss=loss, penalty=penalty, ones=None)
 
 
-class _Quadratic(Smooth):
+class _Quadratic(ScaledLoss):
     """|lower.T @ (z - centre)|^2 / 2 on the flat z, with the centre at which it has these `slopes` at `point`."""
 
     name, is_quadratic, floor = "the local quadratic", True, 0.0

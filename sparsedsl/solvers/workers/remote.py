@@ -15,9 +15,9 @@ from ...storage.cluster import RAISE_BUDGET, DaskDesign, OneHot
 from ...storage.design import Design, Ones
 from ...storage.views import Repeated, Scaled, SideBySide
 from . import tasks
-from .handles import Predictions, Slopes
-from .smooth import Smooth
-from .tasks import Rows
+from .handles import DualHandle, Predictions
+from .smooth import ScaledLoss
+from .tasks import BlockData
 
 _ONES = -1
 
@@ -98,7 +98,7 @@ class RemoteDesign(Design):
         loss, targets, offset = term.loss._without_data(), term.targets, form.offset
         cut = targets.rows if isinstance(targets, OneHot) else targets.__getitem__
         parts = [
-            Rows(loss, cut(span), term.weights[span], None if offset is None else offset[span])
+            BlockData(loss, cut(span), term.weights[span], None if offset is None else offset[span])
             for span in matrix.map_reduce.spans
         ]
         self.reduce = partial(matrix.map_reduce.sum, each=matrix.map_reduce.keep(parts))
@@ -159,7 +159,7 @@ class RemoteDesign(Design):
         return found * np.outer(factors, factors)
 
 
-class RemoteLoss(Smooth):
+class RemoteLoss(ScaledLoss):
     def __init__(self, design: RemoteDesign) -> None:
         self.design, term = design, design.term
         self.shape, self.name, self.floor = term.shape, term.name, term.floor
@@ -191,7 +191,7 @@ class RemoteLoss(Smooth):
 
     def curvature(self, z: Any) -> Curvature:
         """Its total over the rows, which is all that a shift of z meets."""
-        return Curvature(z.gradient.reduced("bends")[None])
+        return Curvature(z.gradient.reduced("curvatures")[None])
 
     def metric(self, z: Any, theta: Any) -> Curvature:
         return _RemoteMetric(self, z)
@@ -211,7 +211,7 @@ class _RemoteMetric(Curvature):
         self.design, self.z = loss.design, z
 
     def times(self, change: Any) -> Any:
-        return Slopes(self.z, 0.0, change, {})
+        return DualHandle(self.z, 0.0, change, {})
 
     def without_columns(self, rows: Array, outputs: Array) -> Array:
         used, places = np.unique(rows, return_inverse=True)

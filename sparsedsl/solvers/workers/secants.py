@@ -6,26 +6,28 @@ It stands in for a Hessian that is too large to send. Each gradient costs a pass
 import numpy as np
 
 from ...arrays import Array, inner
-from .smooth import Smooth
+from .smooth import ScaledLoss
 
 _LEAST_PAIRS, _MOST_PAIRS = 3, 12
 _PAIR_BYTES = 32  # an entry: the move, the gradient's change, and the two vectors made of them
 
 
-class Secants(Smooth):
-    """It has the loss's `height` and `slopes` at `point`. Its Hessian starts as `scale * bends`, with one bend an
+class Secants(ScaledLoss):
+    """It has the loss's `height` and `slopes` at `point`. Its Hessian starts as `scale * curvatures`, with one an
     output, and gains two terms of rank one for each pair of a move and the gradient's change along it."""
 
     name = "the local quadratic"
 
-    def __init__(self, bends: Array, memory: int) -> None:
-        self.bends = np.maximum(bends, 1e-3 * bends.mean()) if bends.any() else np.ones(bends.shape)
+    def __init__(self, curvatures: Array, memory: int) -> None:
+        self.curvatures = (
+            np.maximum(curvatures, 1e-3 * curvatures.mean()) if curvatures.any() else np.ones(curvatures.shape)
+        )
         self.memory, self.scale, self.rows = memory, 1.0, np.zeros(0, np.int64)
         self.pairs: list[tuple[Array, Array]] = []
 
     def cover(self, rows: Array) -> None:
         """Change to these rows of x, in order. What is known of those that stay is kept."""
-        stays, self.shape = np.isin(self.rows, rows), (len(rows), self.bends.size)
+        stays, self.shape = np.isin(self.rows, rows), (len(rows), self.curvatures.size)
         places = np.searchsorted(rows, self.rows[stays])
 
         def moved(old: Array) -> Array:
@@ -43,11 +45,13 @@ class Secants(Smooth):
     def learn(self, point: Array, slopes: Array, is_trusted: bool) -> None:
         """From the gradient at another point. A step that was not to be trusted is followed by a shorter one."""
         move, change, before = point - self.point, slopes - self.slopes, self.scale
-        squares = inner(change, change / self.bends)
-        if 1e-6 * np.sqrt(squares * inner(move, move * self.bends)) < (bend := inner(move, change)) < np.inf:
-            if is_trusted or squares / bend < 100 * before:  # far off, an exponential says nothing of its bend here
+        squares = inner(change, change / self.curvatures)
+        if 1e-6 * np.sqrt(squares * inner(move, move * self.curvatures)) < (curvature := inner(move, change)) < np.inf:
+            if (
+                is_trusted or squares / curvature < 100 * before
+            ):  # far off, an exponential says nothing of its curvature here
                 self.pairs.append((move, change))
-                self.scale = np.sqrt(squares / inner(move, move * self.bends))
+                self.scale = np.sqrt(squares / inner(move, move * self.curvatures))
             else:
                 self.scale = 10 * before
         elif is_trusted:
@@ -61,13 +65,15 @@ class Secants(Smooth):
         self._vectors, self._weights = np.zeros((2 * len(self.pairs), size)), np.zeros(2 * len(self.pairs))
         for number, (move, change) in enumerate(self.pairs):
             expected = self._times(move, 2 * number)
-            if (bend := inner(move, expected)) > 0:
+            if (curvature := inner(move, expected)) > 0:
                 self._vectors[2 * number], self._vectors[2 * number + 1] = expected.ravel(), change.ravel()
-                self._weights[2 * number : 2 * number + 2] = -1 / bend, 1 / inner(move, change)
+                self._weights[2 * number : 2 * number + 2] = -1 / curvature, 1 / inner(move, change)
 
     def _times(self, move: Array, count: int | None = None) -> Array:
         vectors, weights = self._vectors[:count], self._weights[:count]
-        return self.scale * self.bends * move + ((weights * (vectors @ move.ravel())) @ vectors).reshape(self.shape)
+        return self.scale * self.curvatures * move + ((weights * (vectors @ move.ravel())) @ vectors).reshape(
+            self.shape
+        )
 
     def has(self, method: str) -> bool:
         return method == "gradient"

@@ -7,7 +7,7 @@ from ...language.curvature import Curvature
 from ...language.data_term import DataTerm
 
 
-class Smooth(DataTerm):
+class ScaledLoss(DataTerm):
     """It is made from a form that is already scaled, and lasts for one solve. `has` says what else it offers."""
 
     def admitted(self, theta: Array) -> Array:

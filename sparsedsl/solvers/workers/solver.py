@@ -14,23 +14,23 @@ import numpy as np
 from ...arrays import Array
 from ...certificate.gap import Certificate, Duals, Evaluation, ridge_duals
 from ...form.form import Form
+from .. import tuning
 from ..base import Solver, missing_any_prox
 from ..coordinate import Coordinate
 from ..monitor import Monitor
 from ..proximal import Proximal
 from ..smoothing import Smoothing
 from ..splitting import Splitting
+from ..stall import Stall
 from ..working_set.screening import Screening
 from .local import Window
 from .remote import RemoteDesign, RemoteLoss, fits_client, on_workers, why_not_on_workers
 from .secants import Secants
 
-MOST_UNKNOWNS = 2000  # in a Hessian, of which each block sends one: 32 MB
-_FEW_ROWS = 256  # a quadratic's Gram matrix of them all costs less than finding out which are needed
 _ROWS_PER_UNKNOWN = 100  # in a Hessian that is estimated, far from the optimum
 _MOST_LOCAL_STEPS = 20_000
 _SECANT_STEPS, _STEPS_ON_SECANTS = 25, 100  # passes between two looks at the other rows; and local steps for each
-_LEAST_WINDOW, _PATIENCE = 16, 4
+_LEAST_WINDOW = 16
 
 
 class Workers(Solver):
@@ -41,7 +41,7 @@ class Workers(Solver):
 
     def drawback(self, form: Form) -> str | None:
         count, k = form.shape
-        is_wide = count * (1 if form.loss.is_quadratic else k) > MOST_UNKNOWNS
+        is_wide = count * (1 if form.loss.is_quadratic else k) > tuning.MOST_SENT_UNKNOWNS
         if is_wide and not form.couplings and fits_client(form) and form.design.can_hold(max(128, count // 8)):
             return "X is wide, and the client has room for a working set's columns"
         return None
@@ -72,15 +72,15 @@ class _Rounds:
         self.secants: Secants | None = None
 
     def solve(self, x: Array) -> None:
-        monitor, idle, least_error = self.monitor, 0, np.inf
+        monitor, stall = self.monitor, Stall()
         current, is_due = self._start(x), False
         while True:
             if is_due := is_due or not monitor.steps_left:
                 current = self.certificate.evaluate(current.x, current.z, current.duals)
-                idle = idle + 1 if self.small_steps and not current.error < 0.9 * least_error else 0
-                least_error, self.share = min(least_error, current.error), self.share / (10 if self.small_steps else 1)
+                stall.note(current, least_gain=monitor.target(current))
+                self.share /= 10 if self.small_steps else 1
             # The handle stays here. Whoever needs the predictions makes them again, in a form of its own.
-            if monitor.record(replace(current, z=None), provisional=not is_due) or idle > _PATIENCE:  # type: ignore[arg-type]
+            if monitor.record(replace(current, z=None), provisional=not is_due) or stall.idle > tuning.COSTLY_PATIENCE:  # type: ignore[arg-type]
                 return
             current, is_due = self._step(current)
 
@@ -100,7 +100,7 @@ class _Rounds:
     def _step(self, current: Evaluation) -> tuple[Evaluation, bool]:
         """The next point, and whether its bound is due."""
         window, target = Window(self.form, self._choose(current)), self.monitor.target(current)
-        if not self.loss.has("curvature") or len(window.rows) * self.width > MOST_UNKNOWNS:
+        if not self.loss.has("curvature") or len(window.rows) * self.width > tuning.MOST_SENT_UNKNOWNS:
             return self._by_secants(window, current)
         stride = max(1, self.may_sample * self.design.shape[0] // (_ROWS_PER_UNKNOWN * len(window.rows) * self.width))
         hessian, last_gain = self._hessian(window, current, stride), self.gain
@@ -124,8 +124,8 @@ class _Rounds:
         monitor, rows, lengths, z = self.monitor, window.rows, window.lengths, current.z
         if self.secants is None:
             weights = self.design.term.weights.sum(axis=0, keepdims=True)
-            bends = self.loss.curvature(z).diagonal if self.loss.has("curvature") else weights
-            self.secants = Secants(bends * np.ones(self.form.shape[1]), self.design.matrix.memory)
+            curvatures = self.loss.curvature(z).diagonal if self.loss.has("curvature") else weights
+            self.secants = Secants(curvatures * np.ones(self.form.shape[1]), self.design.matrix.memory)
         model, x, duals = self.secants, window.restrict(current.x), current.duals
         is_new = len(rows) < self.form.shape[0] and not np.isin(rows, model.rows).all()
         model.cover(rows)
@@ -179,7 +179,7 @@ class _Rounds:
         return new, bool(new.objective <= current.objective - gain + slack)
 
     def _seems_optimal(self, window: Window, hessian: Array, at: Evaluation) -> bool:
-        """Without a pass: no other row wants to move, and the quadratic with the gradient here has a small gap."""
+        """Without a pass: the other rows meet the KKT conditions, and the quadratic here has a small gap."""
         if not self.loss.is_quadratic and self.gain > 1e-3 * abs(at.objective):
             return False
         if self._has_others(window, at):
@@ -188,12 +188,12 @@ class _Rounds:
         return local.evaluate(window.restrict(at.x), duals=at.duals).error <= self.monitor.target(at)
 
     def _has_others(self, window: Window, at: Evaluation) -> bool:
-        """Whether a row outside the window wants to move."""
+        """Whether a row outside the window violates the KKT conditions."""
         return len(window.rows) < self.form.shape[0] and len(self._wanted(at, window.rows, 1.0)) > len(window.rows)
 
     def _choose(self, current: Evaluation) -> Array:
         count = self.form.shape[0]
-        if self.form.couplings or (self.loss.is_quadratic and count * self.width <= _FEW_ROWS):
+        if self.form.couplings or (self.loss.is_quadratic and count * self.width <= tuning.FEW_REMOTE_ROWS):
             return np.arange(count)
         # Dropping rows can cycle, so only the first steps may.
         keep = self.rows if self.monitor.iterations > 3 else self.rows[:0]
@@ -206,8 +206,8 @@ class _Rounds:
     def _wanted(self, at: Evaluation, keep: Array, nearly: float) -> Array:
         """For a Hessian the set grows by less than in memory, since that costs the square of its size."""
         selection = Screening(self.form, nearly)
-        if _LEAST_WINDOW * self.width <= MOST_UNKNOWNS and self.secants is None:
-            selection.least = min(selection.least, max(_LEAST_WINDOW, MOST_UNKNOWNS // 8 // self.width))
+        if _LEAST_WINDOW * self.width <= tuning.MOST_SENT_UNKNOWNS and self.secants is None:
+            selection.least = min(selection.least, max(_LEAST_WINDOW, tuning.MOST_SENT_UNKNOWNS // 8 // self.width))
         return np.flatnonzero(selection.choose(at, keep)[0])
 
     def _knows(self, rows: Array) -> bool:

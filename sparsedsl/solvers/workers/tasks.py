@@ -20,7 +20,7 @@ _PICKING = 32  # multiply-adds that cost as much as copying one entry of a colum
 _HESSIAN_HEIGHT = 1024  # rows at least, since each tile costs a loop over the outputs
 
 
-class Rows(NamedTuple):
+class BlockData(NamedTuple):
     """What a block needs beside X. `loss` has the formulas, and no data."""
 
     loss: Any
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     offset: Array | None
 
 
-class Affine(NamedTuple):
+class AffineMap(NamedTuple):
     """X[:, used] @ coef + constants. Rows of zeros are left out, so that they are neither sent nor multiplied."""
 
     used: Array
@@ -37,19 +37,19 @@ class Affine(NamedTuple):
     constants: Array
 
     @classmethod
-    def of(cls, coef: Array) -> "Affine":
+    def of(cls, coef: Array) -> "AffineMap":
         """The last row has the constants."""
         used = np.flatnonzero(coef[:-1].any(axis=1))
         return cls(used, coef[used], coef[-1].copy())
 
-    def suited_to(self, block: Any) -> "Affine":
+    def suited_to(self, block: Any) -> "AffineMap":
         """With all the rows, where picking columns would cost more than it saves."""
         width, k = block.shape[1], len(self.constants)
         if not len(self.used) or _pays_to_pick(block, len(self.used), k):
             return self
         coef = np.zeros((width, k))
         coef[self.used] = self.coef
-        return Affine(np.arange(width), coef, self.constants)
+        return AffineMap(np.arange(width), coef, self.constants)
 
     def at(self, matrix: Any) -> Array:
         if not len(self.used):
@@ -64,10 +64,10 @@ def _pays_to_pick(block: Any, count: int, outputs: int) -> bool:
     return is_cheap and count * (_PICKING + outputs) < block.shape[1] * outputs
 
 
-class Point(NamedTuple):
+class AffinePoint(NamedTuple):
     """z = affine + share * offset."""
 
-    affine: Affine
+    affine: AffineMap
     share: float
 
 
@@ -75,7 +75,7 @@ class Dual(NamedTuple):
     """theta = slope * gradient(z) + metric(z) @ move."""
 
     slope: float
-    move: Affine | None
+    move: AffineMap | None
 
     def suited_to(self, block: Any) -> "Dual":
         return Dual(self.slope, self.move and self.move.suited_to(block))
@@ -99,7 +99,7 @@ class Summary:
 
 
 class _Tile:
-    def __init__(self, matrix: Any, rows: Rows, span: slice, point: Point) -> None:
+    def __init__(self, matrix: Any, rows: BlockData, span: slice, point: AffinePoint) -> None:
         self.matrix, self.term = matrix, RowSum(rows.loss, rows.targets[span], rows.weights[span])
         self.offset = None if rows.offset is None else rows.offset[span]
         self.z = point.affine.at(matrix)
@@ -134,13 +134,15 @@ class _Tile:
         return picked
 
 
-def _tiles(block: Any, rows: Rows, point: Point) -> Iterator[_Tile]:
-    point = Point(point.affine.suited_to(block), point.share)
+def _tiles(block: Any, rows: BlockData, point: AffinePoint) -> Iterator[_Tile]:
+    point = AffinePoint(point.affine.suited_to(block), point.share)
     return (_Tile(matrix, rows, span, point) for span, matrix in tiles(block, len(point.affine.constants)))
 
 
 @np.errstate(all="ignore")
-def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool, indices: Array | None) -> Summary:
+def summary(
+    block: Any, rows: BlockData, point: AffinePoint, dual: Dual, with_product: bool, indices: Array | None
+) -> Summary:
     """Without the product, X.T @ theta, it has the curvature's totals, which fitting the intercept alone needs."""
     dual = dual.suited_to(block)
 
@@ -154,7 +156,7 @@ def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool
         if with_product:
             sums["product"] = tile.product(theta, indices)
         elif term.has("curvature"):
-            sums["bends"] = term.curvature(tile.z).diagonal.sum(axis=0)
+            sums["curvatures"] = term.curvature(tile.z).diagonal.sum(axis=0)
         gauge = 1.0 if dual.move is None else term.gauge(theta)  # a gradient is within the loss's slopes
         return Summary(sums, {"z": term.largest(tile.z), "theta": sizes.max(), "gauge": gauge})
 
@@ -162,20 +164,27 @@ def summary(block: Any, rows: Rows, point: Point, dual: Dual, with_product: bool
 
 
 @np.errstate(all="ignore")
-def conjugate(block: Any, rows: Rows, point: Point, dual: Dual, factor: float) -> float:
+def conjugate(block: Any, rows: BlockData, point: AffinePoint, dual: Dual, factor: float) -> float:
     dual = dual.suited_to(block)
     return sum(tile.term.conjugate(factor * tile.theta(dual)) for tile in _tiles(block, rows, point))
 
 
 @np.errstate(all="ignore")
 def hessian(
-    block: Any, rows: Rows, point: Point, indices: Array, means: Array, entries: Any, of_metric: bool, stride: int
+    block: Any,
+    rows: BlockData,
+    point: AffinePoint,
+    indices: Array,
+    means: Array,
+    entries: Any,
+    of_metric: bool,
+    stride: int,
 ) -> Array:
     """In some columns less their `means`: in their `entries`, or for None the one matrix that the outputs share.
 
     With a `stride` above 1 it is an estimate, from one row in so many.
     """
-    point = Point(point.affine.suited_to(block), point.share)
+    point = AffinePoint(point.affine.suited_to(block), point.share)
 
     def of(span: slice, matrix: Any) -> Array:
         tile = _Tile(matrix[::stride] if stride > 1 else matrix, rows, slice(span.start, span.stop, stride), point)

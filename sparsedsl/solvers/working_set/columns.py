@@ -24,14 +24,13 @@ from ...storage.design import Design
 from ...storage.device import DeviceColumns, device_columns
 from ...storage.in_memory import held
 from ...storage.views import Subset
+from .. import tuning
 
-_NARROW = 0.5  # the cost of a pass below which X is small beside float64 copies of its columns
-_USUAL_PASSES = 100  # of a first-order method over a working set
 _PANEL = 256  # columns: enough for BLAS's full speed, and few enough to copy
 
 
 def _is_frugal(design: Design) -> bool:
-    return design.residence is not None or design.pass_cost < _NARROW
+    return design.residence is not None or design.pass_cost < tuning.CHEAP_PASS
 
 
 def room_for(design: Design, count: int) -> int:
@@ -210,7 +209,7 @@ class WorkingSet:
             return False
         cost = (count**2 - known**2) * n / 50 + 2 * count**2
         saving = count * (2 * n - count) * (0.2 + k / 70)
-        return self.columns is None or cost <= saving * _USUAL_PASSES
+        return self.columns is None or cost <= saving * tuning.USUAL_PASSES
 
     def gram(self) -> Array:
         """Of a fixed quadratic. Only the columns that are new since the last call are multiplied."""

@@ -1,4 +1,4 @@
-"""Choosing the working set: the support, and the rows that most want to join it."""
+"""Choosing the working set: the support, and the rows that most violate the KKT conditions."""
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Screening:
         self.unit, self.least = units_of(form), least_held(form)
 
     def choose(self, evaluation: Evaluation, keep: Array) -> tuple[Array, bool]:
-        """Flags for the rows, among them `keep`; and whether every row that wants to move is in."""
+        """Flags for the rows, among them `keep`; and whether every KKT violator is in."""
         rows = self.form.shape[0]
         if rows <= self.least:
             return np.ones(rows, bool), True
@@ -62,7 +62,7 @@ class Screening:
         return self._summed(np.einsum("ik,ik->i", evaluation.x, evaluation.x)) > 0
 
     def scores(self, evaluation: Evaluation, nearly: float) -> Array:
-        """How much each row wants to be non-zero, were the penalty `nearly` times as strong."""
+        """Each row's violation of the KKT conditions, were the penalty `nearly` times as strong."""
         x, gradient = evaluation.x, evaluation.gradient
         # After so short a step the support has hardly moved, and the zeros show the least subgradient.
         step = 1e-6 * max(x.max(), -x.min()) / (max(gradient.max(), -gradient.min()) or 1.0) or 1.0

@@ -9,8 +9,6 @@ from ...linalg.factors import DENSE_LIMIT
 from .. import tuning
 from .screening import Screening
 
-_AMPLE = 1000  # candidates, for a small support
-
 
 def has_costly_passes(form: Form) -> bool:
     return form.design.pass_cost >= tuning.COSTLY_PASS
@@ -48,14 +46,14 @@ class Shortlist(Screening):
 
     def limit(self, count: int) -> int:
         """The size of a working set around so many required rows."""
-        size, held = max(min(self.least, _AMPLE), 3 * count), self.form.design.most_held
+        size, held = max(min(self.least, tuning.MOST_SHORTLISTED), 3 * count), self.form.design.most_held
         has_gram = not self.form.couplings and fits_gram(self.form, count + count // 50 + 1)
         if count + (count // 4 if has_gram else count // 20) < held:
             return min(size, held)
         return min(size, DENSE_LIMIT, 2 * self.form.design.shape[0]) if has_gram else size
 
     def fill(self, wanted: Array, evaluation: Evaluation, limit: int, nearly: float = tuning.NEARLY_HELD) -> bool:
-        """Flag the rows that most want to move, up to `limit` flags in all. Return whether all of them fit."""
+        """Flag the worst KKT violators, up to `limit` flags in all. Return whether all of them fit."""
         scores = self.scores(evaluation, nearly)
         candidates, room = np.flatnonzero((scores > 0) & ~wanted), max(limit - int(wanted.sum()), 0)
         own = scores[candidates]

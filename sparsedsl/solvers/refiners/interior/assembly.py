@@ -16,8 +16,8 @@ from ....linalg.least_squares.choice import cheapest
 from ....linalg.least_squares.dense_qr import DenseQR
 from ....linalg.least_squares.rows import LeastSquares, Rows
 from ....storage.columns import dense
-from .bends import Bends
 from .blocks import Balls, Block, Kinks, Logarithms, Matrices, Smooth
+from .cone_expansion import ConeExpansion
 
 _WIDEST_QR, _LARGEST_QR = 2000, 20_000_000  # unknowns, and entries
 _SMALL_QR = 5e5  # a step that costs no more than the Python around it
@@ -52,9 +52,9 @@ class Assembly:
         for kind in (program.kinks, program.norms, program.cones, program.logarithms):
             kind[:] = [(None, *own[1:]) for own in kind]  # type: ignore[misc]  # their rows are now `written`
         self._compose()
-        self._find_bends()
+        self._expand_cones()
         self.method = self._choose()
-        for own in self.bends.values():
+        for own in self.expansions.values():
             own.locate(self.rows)
         self.step_cost = 2e5 + 1e5 * len(self.spans) + 60 * ends[-1] + self.method.cost
 
@@ -104,16 +104,18 @@ class Assembly:
         self.rows = Rows(sparse.sorted_indices(), block, at)
         self._largest = dense(abs(columns).max(axis=0)).ravel().repeat(k) if columns.shape[0] else np.zeros(size)
 
-    def _find_bends(self) -> None:
+    def _expand_cones(self) -> None:
         """By the number of their block."""
-        self.bends: dict[int, Bends] = {}
+        self.expansions: dict[int, ConeExpansion] = {}
         for is_bound, counts in enumerate(self.counts):
             if counts is not None:
-                number, starts = bool(self.program.kinks) + len(self.bends), self.rows.sparse.indptr
+                number, starts = bool(self.program.kinks) + len(self.expansions), self.rows.sparse.indptr
                 top, stop = self.spans[number].start, self.spans[number].stop
                 own_rows = np.arange(stop - len(counts), stop) if is_bound else top + offsets(counts)[:-1]
-                self.bends[number] = Bends(top, counts, self.rows.sparse.indices[starts[own_rows]], bool(is_bound))
-                self.rows = self.bends[number].with_room(self.rows)
+                self.expansions[number] = ConeExpansion(
+                    top, counts, self.rows.sparse.indices[starts[own_rows]], bool(is_bound)
+                )
+                self.rows = self.expansions[number].with_room(self.rows)
 
     def _choose(self) -> LeastSquares:
         program, height = self.program, len(self.constants)
@@ -127,7 +129,7 @@ class Assembly:
             fixed, movable = np.zeros(height, bool), np.ones(height, bool)
             for loss, span in zip(losses[::-1], self.spans[::-1], strict=False):
                 fixed[span] = loss.is_quadratic
-            for own in self.bends.values():
+            for own in self.expansions.values():
                 movable[own.span] = False
             may_be_thin = movable[self.rows.at_dense].all()
             found = cheapest(self.rows, fixed, movable, self.of_data & movable & may_be_thin)

@@ -38,7 +38,7 @@ class Block(ABC):
 
     @abstractmethod
     def move(self, change: Array, pushed: Array) -> float:
-        """After `shift`. Return the *haste*, which is one over the longest step that stays inside."""
+        """After `shift`. Return one over the longest step that stays inside."""
 
     @abstractmethod
     def take(self, length: float) -> None:
@@ -68,7 +68,7 @@ class Kinks(Block):
         return self.shifts
 
     def move(self, change: Array, pushed: Array) -> float:
-        return kinks.find_haste(self.table, self.roots, pushed)
+        return kinks.find_inverse_step(self.table, self.roots, pushed)
 
     def take(self, length: float) -> None:
         self.gap = kinks.take_step(self.table, float(length))
@@ -90,7 +90,7 @@ class Balls(Block):
         self.starts, self.is_bound, self.degree = offsets(counts), is_bound, len(counts)
         self.table = table = np.zeros((cones.HEIGHT, self.starts[-1] + is_bound * len(counts)))
         table[cones.SLACK, self.starts[:-1]], table[cones.DUAL, self.starts[:-1]] = sizes, -level / sizes
-        self.dual, self.bends, self.mixes = table[cones.DUAL], table[cones.BEND], table[cones.MIX]
+        self.dual, self.own_column, self.mixes = table[cones.DUAL], table[cones.OWN_COLUMN], table[cones.MIX]
         self.gap, self.shifts = level * self.degree, np.zeros(table.shape[1])
 
     def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
@@ -183,10 +183,10 @@ class Smooth(Block):
             roots.reshape(self.z.shape)[:], self.root = np.sqrt(self.curvature.diagonal / self.heat), roots
             return
         pushed = np.array([self.curvature.times(column.reshape(self.z.shape)).ravel() for column in self.basis.T])
-        bends, axes = np.linalg.eigh(pushed @ self.basis / self.heat)
-        is_bent = bends > 16 * EPS * max(bends.max(), 0.0)
-        self.root = np.sqrt(np.where(is_bent, bends, 0.0))[:, None] * axes.T
-        self.inverse = self.root / np.where(is_bent, bends, np.inf)[:, None]
+        eigenvalues, axes = np.linalg.eigh(pushed @ self.basis / self.heat)
+        is_curved = eigenvalues > 16 * EPS * max(eigenvalues.max(), 0.0)
+        self.root = np.sqrt(np.where(is_curved, eigenvalues, 0.0))[:, None] * axes.T
+        self.inverse = self.root / np.where(is_curved, eigenvalues, np.inf)[:, None]
 
     def scaled(self, matrix: Array) -> Array:
         return matrix if self.basis is None else self.root @ (self.basis.T @ matrix)
@@ -205,11 +205,11 @@ class Smooth(Block):
         if self.loss.is_quadratic:
             return 0.0
         length, change = 1.0, change.reshape(self.z.shape) + self.cooling * self.z
-        bend = inner(change, self.curvature.times(change)) / self.heat
+        second_order = inner(change, self.curvature.times(change)) / self.heat
         while length > 1e-12:
             ahead = self.z + length * change / (self.heat - length * self.cooling)
             turn = inner(self.loss.gradient(ahead).ravel() - self.dual, change) if np.isfinite(ahead).all() else np.inf
-            if length * turn <= 1.5 * length**2 * bend + max(3, self.z.size / 20) * self.level:
+            if length * turn <= 1.5 * length**2 * second_order + max(3, self.z.size / 20) * self.level:
                 break
             length /= 2
         return 0.0 if length == 1 else 1 / length

@@ -14,20 +14,20 @@ from ....linalg.least_squares.rows import Rows
 from .assembly import Assembly
 
 _MOST_STEPS = 120
-_REACH = 3.0  # of the leash, in the unknowns' own sizes
+_REACH = 3.0  # of the fading ridge, in the unknowns' own sizes
 _TO_BOUNDARY = 0.98, 0.998  # the least and the greatest share of the way
 _BALANCINGS = 2
 _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end the run
 # Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and a border
 # needs a larger one. Normal equations would lose that curvature beside a row that is stiffer than the last.
-_PROXIMAL, _PROXIMAL_BESIDE_BORDER, _STIFFEST = 1e-13, 1e-9, 1e12
+_PROXIMAL, _PROXIMAL_BESIDE_BORDER, _MOST_CURVATURE = 1e-13, 1e-9, 1e12
 _MOST_CAUTION = 1e4  # by which both are loosened when a solve falls short
 
 
 class CentralPath:
     """It starts at zero and far inside, where every kink is blurred.
 
-    The barriers would push the point far along any direction that costs nothing. A ridge that fades, the `leash`, holds
+    The barriers would push the point far along any direction that costs nothing. A `ridge` that fades holds
     it. `leap` is the end of the last predictor, in which the rows that are at their kinks have twice the digits.
     """
 
@@ -43,12 +43,12 @@ class CentralPath:
         self.blocks = assembly.blocks(sizes, self.level)
         self.is_smooth = not all(loss.is_quadratic for _, loss in assembly.program.smooth)
         self.degree = sum(block.degree for block in self.blocks)
-        self.leash, self.squares = np.zeros((2, assembly.width))
-        self.leash[: x.size] = (_REACH * np.maximum(assembly.natural_sizes(), np.abs(x).ravel())) ** -2.0
+        self.ridge, self.squares = np.zeros((2, assembly.width))
+        self.ridge[: x.size] = (_REACH * np.maximum(assembly.natural_sizes(), np.abs(x).ravel())) ** -2.0
         self.squares[: x.size] = np.repeat(squares, x.shape[1])
         self.least_softness, self.caution = np.zeros(len(sizes)), 1.0
         if not self.method.is_orthogonal:
-            softness = np.where(self.squares > 0, 1 / self.squares, 0.0) / _STIFFEST
+            softness = np.where(self.squares > 0, 1 / self.squares, 0.0) / _MOST_CURVATURE
             self.least_softness = (self.rows.sparse.power(2) @ softness) * (
                 (self.magnitudes.sparse @ (softness > 0)) > 1
             )
@@ -83,14 +83,14 @@ class CentralPath:
 
     @property
     def gap(self) -> float:
-        held = inner(self.leash * self.point, self.point)
+        held = inner(self.ridge * self.point, self.point)
         return self.level * (held + sum(block.degree or len(block.dual) for block in self.blocks))
 
     def duals(self) -> tuple[Array, Duals]:
         return self.assembly.duals(np.concatenate([block.dual for block in self.blocks]))
 
     def balanced_duals(self) -> tuple[Array, Duals]:
-        """Without the pull of the leash. The change is in the barriers' own metric, so it keeps within their limits."""
+        """Without the fading ridge. The change is in the barriers' own metric, so it keeps within their limits."""
         dual = np.concatenate([block.dual for block in self.blocks])
         with contextlib.suppress(np.linalg.LinAlgError):
             self._factor()
@@ -125,12 +125,12 @@ class CentralPath:
         """Return its length."""
         self._factor()
         gradient = self.assembly.cost + self.rows.transposed_times(np.concatenate([b.dual for b in self.blocks]))
-        direction, _, haste = self._solve(gradient, 0.0, 0.0)
-        self.leap, reached = self.point + direction, 1 / max(1.0, haste)
+        direction, _, inverse_step = self._solve(gradient, 0.0, 0.0)
+        self.leap, reached = self.point + direction, 1 / max(1.0, inverse_step)
         is_curved = self.is_smooth or bool(self.assembly.program.logarithms)
         aim = self.level * max((1 - reached) ** 3, 0.05 if is_curved else 1e-3)
         # After a short predictor the second-order terms are those of a step that cannot be taken.
-        direction, change, haste = self._solve(gradient + aim * self.leash * self.point, aim, reached)
+        direction, change, inverse_step = self._solve(gradient + aim * self.ridge * self.point, aim, reached)
         safest = self.assembly.safest
         if self.method.is_lost and safest and safest is not self.method and safest.cost < 5e7 + 30 * self.method.cost:
             self.method, self.least_softness[:] = safest, 0.0
@@ -140,10 +140,10 @@ class CentralPath:
             self.caution, self.least_softness = 30 * self.caution, 30 * self.least_softness
             self._prepare()
             return _SHORT  # it stays where it is, so that this point can be tried
-        if not np.isfinite(haste):
+        if not np.isfinite(inverse_step):
             return 0.0
         share = _TO_BOUNDARY[0] if is_curved else float(np.clip(1 - aim / self.level, *_TO_BOUNDARY))
-        length = share / max(share, haste)
+        length = share / max(share, inverse_step)
         self.point = self.point + length * direction
         self.values += length * change
         if self.method is safest:
@@ -165,11 +165,11 @@ class CentralPath:
     def _factor(self) -> None:
         if self._is_factored:
             return
-        rows, bends = self.rows, self.assembly.bends
-        values = rows.sparse.data.copy() if bends else rows.sparse.data
-        dense = rows.dense.copy() if any(own.changes_dense for own in bends.values()) else rows.dense
-        for number, own in bends.items():
-            own.write(rows, self.blocks[number].bends, self.blocks[number].mixes, values, dense)  # type: ignore[attr-defined]
+        rows, expansions = self.rows, self.assembly.expansions
+        values = rows.sparse.data.copy() if expansions else rows.sparse.data
+        dense = rows.dense.copy() if any(own.changes_dense for own in expansions.values()) else rows.dense
+        for number, own in expansions.items():
+            own.write(rows, self.blocks[number].own_column, self.blocks[number].mixes, values, dense)  # type: ignore[attr-defined]
         scaled = rows.with_values(np.repeat(self.roots, self.counts) * values, dense, self.roots[rows.at_dense])
         self.cuts = self.spans
         if not self.assembly.is_diagonal:
@@ -180,7 +180,7 @@ class CentralPath:
             self.cuts = list(map(slice, ends, ends[1:]))
         share = self.caution * (_PROXIMAL_BESIDE_BORDER if isinstance(self.method, Bordered) else _PROXIMAL)
         self.method.factor(
-            scaled, self.level * self.leash + share * (self.method is not self.assembly.safest) * self.squares
+            scaled, self.level * self.ridge + share * (self.method is not self.assembly.safest) * self.squares
         )
         self._is_factored = True
 

@@ -13,17 +13,16 @@ from ....atoms.program import NotWritable
 from ....certificate.gap import Certificate, Duals, Evaluation
 from ....form.form import Form
 from ....kernels.threads import serial_blas
+from ... import tuning
 from ...monitor import Monitor
 from ...split import Split
 from .assembly import Assembly
 from .central_path import CentralPath
 
-_USUAL_STEPS = 30
-_LEAST_WAIT = 3e7
 _CHEAP_RETRY = 5e6  # a step's cost
 _THREADED_STEP = 4e7  # for less, BLAS's threads cost more than they gain
 _FIRST_CHECK, _LAST_CHECK = 1e-2, 1e-8  # the path's own gap, over the one that is asked for
-_STIFFNESSES = 10.0 ** np.arange(-16, 13, 2)
+_RHOS = 10.0 ** np.arange(-16, 13, 2)
 
 
 class Host(Protocol):
@@ -33,8 +32,8 @@ class Host(Protocol):
     @property
     def split(self) -> Split: ...
 
-    def snapped(self, x: Array, duals: Duals, rho: float) -> tuple[Array, list[Array]]:
-        """With the ties that the couplings' proxes show at that multiple of their stiffness; and those proxes."""
+    def projected(self, x: Array, duals: Duals, rho: float) -> tuple[Array, list[Array]]:
+        """With the ties that the couplings' proxes show at that multiple of their rhos; and those proxes."""
 
     def evaluated(self, x: Array, duals: Duals, rho: float) -> Evaluation:
         """Of that point."""
@@ -48,11 +47,11 @@ class Finish:
 
     def __init__(self, form: Form, leads: float = 0.0) -> None:
         size = form.shape[0] * form.shape[1] + form.design.entries / 20 + sum(len(c.offset) for c in form.couplings)
-        linear = _USUAL_STEPS * 500 * size  # the work if the factor costs no more than the rest of a step
+        linear = tuning.INTERIOR_STEPS * 500 * size  # the work if the factor costs no more than the rest of a step
         self.form, self.leads, self.wait = (
             form,
             leads and leads + 2 * linear,
-            0.0 if leads else max(_LEAST_WAIT, linear),
+            0.0 if leads else max(tuning.LEAST_WORK_BEFORE_INTERIOR, linear),
         )
         self.assembly: Assembly | None = None
         self.has_succeeded, self._bound = False, -np.inf
@@ -63,8 +62,8 @@ class Finish:
         if self.assembly is None and work > self.wait:
             try:
                 self.assembly = Assembly(self.form)
-                self.wait = self.wait and _USUAL_STEPS * self.assembly.step_cost
-                self.wait += (cost := _USUAL_STEPS * self.assembly.step_cost) * (0 < self.leads < cost) / 3
+                self.wait = self.wait and tuning.INTERIOR_STEPS * self.assembly.step_cost
+                self.wait += (cost := tuning.INTERIOR_STEPS * self.assembly.step_cost) * (0 < self.leads < cost) / 3
             except NotWritable:
                 self.wait = np.inf
         return work > self.wait
@@ -130,12 +129,10 @@ class Finish:
             def near(rho: float, x: Array = x, dual: Array = dual) -> Array:
                 return term.multiplier(x, dual, rho)[1]
 
-            stiffest = value(near(1e30))
-            allowed = stiffest + 0.2 * self._target(x, stiffest, host.monitor)
-            first = bisect_left(
-                _STIFFNESSES, True, key=lambda rho: value(host.snapped(near(rho), duals, rho)[0]) <= allowed
-            )
-            for rho in [*_STIFFNESSES[first:], 1e30]:
+            nearest = value(near(1e30))
+            allowed = nearest + 0.2 * self._target(x, nearest, host.monitor)
+            first = bisect_left(_RHOS, True, key=lambda rho: value(host.projected(near(rho), duals, rho)[0]) <= allowed)
+            for rho in [*_RHOS[first:], 1e30]:
                 self._consider(trial := host.evaluated(near(rho), duals, rho), host.monitor)
                 if self.has_succeeded or host.monitor.is_late():
                     return

@@ -1,7 +1,7 @@
-"""A Newton step on the fused pieces that a first-order method has found.
+"""A Newton step on the face that a first-order method has found, for a penalty that is linear or quadratic there.
 
-With one unknown a piece, the penalty is linear until two pieces meet, or one reaches zero or a bound. The step ties
-them there and goes on. Only a prox can split a piece again.
+With one unknown for each entry of the support, or for each fused piece, the penalty is smooth until two pieces meet, or
+one reaches zero or a bound. The step ties them there and goes on. Only a prox can split a piece again.
 """
 
 from typing import Any
@@ -10,44 +10,46 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array
-from ...form.form import Form
+from ...form.face import tied_basis
 from ...form.fusion import Fusion
-from ...form.ties import pairs_of
-from ...kernels.forests import connect
 from ...linalg.factors import factorised
+from .. import tuning
 from ..working_set.columns import WorkingSet
 
-_MOST_PIECES = 2000
 _MOST_MEETINGS = 150
 
 
-def has_pieces(working: WorkingSet) -> bool:
+def has_face_step(working: WorkingSet) -> bool:
     """Whether the penalty is graphs, magnitudes, squares and bounds, beside a loss with a Hessian."""
     form = working.form
     is_plain = not (form.penalty.layers or form.penalty.opaque) and form.loss.has("curvature")
     graphs = [isinstance(coupling, Fusion) and not coupling.graph.joint for coupling in form.couplings]
-    return is_plain and all(graphs) and working.columns is not None
+    return is_plain and all(graphs) and (working.columns is not None or (working.prefers_gram and not graphs))
 
 
-def piece_cost(working: WorkingSet, x: Array) -> float:
+def face_cost(working: WorkingSet, x: Array) -> float:
     """In the solvers' unit of work."""
     form, count = working.form, len(np.unique(np.abs(x)))
     size = count if x.shape[1] == 1 else int(np.count_nonzero(x))
-    if size > _MOST_PIECES:
+    if size > tuning.MOST_PIECES:
         return np.inf
     entries = form.design.entries + 30 * sum(coupling.matrix.nnz for coupling in form.couplings)
     return 3e6 + 2 * entries + count**3 / 50 + size**2 * (20 + form.design.shape[0] / 40 * (not working.prefers_gram))
 
 
-def step_on_pieces(working: WorkingSet, x: Array, z: Array) -> Array | None:
+def step_on_face(working: WorkingSet, x: Array, z: Array) -> Array | None:
     """A point with a lower objective, if the step finds one."""
     form, penalty, flat = working.form, working.form.penalty, x.ravel()
     lower, upper = (np.broadcast_to(b, x.shape).ravel() for b in penalty.bounds or (-np.inf, np.inf))
     l1, ridge = (np.broadcast_to(0.0 if w is None else w, x.shape).ravel() for w in (penalty.l1, penalty.ridge))
-    basis = _basis(form, flat, (flat == lower) | (flat == upper) | ((flat == 0) & (l1 > 0)))
-    if not 0 < basis.shape[1] <= _MOST_PIECES:
+    rests = np.flatnonzero((flat == lower) | (flat == upper) | ((flat == 0) & (l1 > 0)))
+    held = [sp.csr_array((np.ones(len(rests)), rests, np.arange(len(rests) + 1)), (len(rests), x.size))]
+    held += [coupling.matrix[coupling.matrix @ flat == 0] for coupling in form.couplings]
+    basis = tied_basis(sp.vstack(held, format="csr"))[0]
+    if not 0 < basis.shape[1] <= tuning.MOST_PIECES:
         return None
     gradient = form.design.transposed_times(form.loss.gradient(z)).ravel() + l1 * np.sign(flat) + ridge * flat
+    gradient += 0.0 if penalty.tilt is None else np.broadcast_to(penalty.tilt, x.shape).ravel()
     # Each kink is a row, turned so that its room, the distance to it, is positive.
     rows = [basis * np.sign(flat * l1)[:, None], basis, -basis]
     rooms = [np.where(l1 > 0, np.abs(flat), np.inf), flat - lower, upper - flat]
@@ -72,22 +74,10 @@ def step_on_pieces(working: WorkingSet, x: Array, z: Array) -> Array | None:
     return None
 
 
-def _basis(form: Form, x: Array, is_held: Array) -> Any:
-    """One column for each piece that can move, with the signs of its entries."""
-    piece = np.arange(len(x))
-    for coupling in form.couplings:
-        _, tails, heads, signs = pairs_of(coupling.matrix)
-        tied = x[tails] == signs * x[heads]
-        connect(piece, tails[tied], heads[tied])
-    moving = np.flatnonzero(np.bincount(piece, is_held, len(x))[piece] == 0)
-    labels, number = np.unique(piece[moving], return_inverse=True)
-    return sp.csr_array((np.where(x[moving] < 0, -1.0, 1.0), (moving, number)), shape=(len(x), len(labels)))
-
-
 def _hessian(working: WorkingSet, z: Array, basis: Any) -> Array:
     k, entries = working.form.shape[1], np.flatnonzero(np.diff(basis.indptr))
     (rows, outputs), own = divmod(entries, k), basis[entries]
-    if working.prefers_gram and (k > 1 or len(entries) <= _MOST_PIECES):
+    if working.prefers_gram and (k > 1 or len(entries) <= tuning.MOST_PIECES):
         hessian = working.gram()[np.ix_(rows, rows)] * (outputs[:, None] == outputs)
         return own.T @ (own.T @ hessian).T
     used, places = np.unique(rows, return_inverse=True)

@@ -7,7 +7,7 @@ from ....arrays import Array, offsets
 from ....linalg.least_squares.rows import Rows
 
 
-class Bends:
+class ConeExpansion:
     """For the cones that lie one after another from row `top` on, each with an unknown of its own in `columns`.
 
     If the heads are bounds, each takes in a mix of its tail's rows. Otherwise the heads are those unknowns.
@@ -61,10 +61,10 @@ class Bends:
             self.source_rows, keys = of_entries[self.sources], of_entries * width + columns
             self.targets = np.searchsorted(keys, heads[self.source_rows] * width + columns[self.sources])
 
-    def write(self, rows: Rows, bends: Array, mixes: Array, values: Array, dense: Array) -> None:
-        """Into copies of the entries of `rows`. `bends` and `mixes` have a value for each of the cones' rows."""
+    def write(self, rows: Rows, own_column: Array, mixes: Array, values: Array, dense: Array) -> None:
+        """Into copies of the entries of `rows`. `own_column` and `mixes` have a value for each of the cones' rows."""
         own = self.tails - self.span.start
-        values[self.slots] = bends[own[~self.is_dense]]
+        values[self.slots] = own_column[own[~self.is_dense]]
         if self.is_bound and len(self.sources):
             np.add.at(values, self.targets, mixes[self.source_rows - self.span.start] * rows.sparse.data[self.sources])
         if len(self.dense_heads):
@@ -72,4 +72,4 @@ class Bends:
             mixed = (mixing @ rows.sparse).toarray()[:, : dense.shape[1]] + mixing[:, rows.at_dense] @ rows.dense
             dense[self.number[self.heads[self.dense_heads]]] += mixed
         if self.is_dense.any():
-            dense[self.number[self.tails[self.is_dense]], self.columns[self.is_dense]] = bends[own[self.is_dense]]
+            dense[self.number[self.tails[self.is_dense]], self.columns[self.is_dense]] = own_column[own[self.is_dense]]

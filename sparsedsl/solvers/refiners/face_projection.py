@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...form.face import tied_pieces
 from ...form.form import Form
 from ...form.regulariser import Regulariser
-from ...form.ties import tied_pieces
 from ...structure.forest import Forest
 
 NOISE = 1e-6  # a share so small that removing it is worth any loss within the tolerance
 
 
-class Snap:
+class FaceProjection:
     """A row with one entry that is zero makes that entry zero, and one with two of equal magnitude ties them."""
 
     def __init__(self, form: Form, squares: Array | float = 1.0) -> None:
@@ -69,8 +69,8 @@ class Snap:
         levels = np.bincount(piece, signs * x * self.weights / np.bincount(piece, self.weights)[piece], size)
         levels[piece[held]] = signs[held] * x[held]
         levels[piece[is_zero]] = 0.0
-        snapped = signs * levels[piece]
-        return (np.clip(snapped, *self.bounds) if self.bounds else snapped).reshape(shape)
+        projected = signs * levels[piece]
+        return (np.clip(projected, *self.bounds) if self.bounds else projected).reshape(shape)
 
 
 def _mixes(matrix: Any) -> bool:

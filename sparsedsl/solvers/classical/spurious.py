@@ -6,7 +6,7 @@ from ...arrays import Array
 from ...form.regulariser import Regulariser
 
 
-def without_specks(penalty: Regulariser, x: Array, gradient: Array, curvatures: Array) -> Array:
+def without_spurious(penalty: Regulariser, x: Array, gradient: Array, curvatures: Array) -> Array:
     """Zero where a block's own proximal step would land on zero. `curvatures` are the loss's, one a row."""
     if penalty.ridge is not None:
         gradient, curvatures = gradient + penalty.ridge * x, curvatures + penalty.ridge.max(axis=1)
