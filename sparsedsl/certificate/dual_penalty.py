@@ -28,12 +28,12 @@ class DualPenalty:
         self.ridge = np.zeros((1, 1)) if penalty.ridge is None else penalty.ridge
         self.can_absorb = penalty.ridge is not None or penalty.bounds is not None
         self.is_known = all(o.atom.has("dual_norm") or o.atom.has("conjugate") for o in penalty.opaque)
-        self._not_norms = [placed for placed in penalty.opaque if not placed.atom.has("dual_norm")]
+        self.not_norms = [placed for placed in penalty.opaque if not _is_norm(placed)]
 
     @cached_property
     def flat(self) -> Array:
         """Entries on which the penalty is constant, within their bounds."""
-        return ~self.penalty.covered & (self.ridge == 0)
+        return self.penalty.unpenalised
 
     @cached_property
     def _ridge_holds_groups(self) -> bool:
@@ -43,7 +43,7 @@ class DualPenalty:
 
     def floor(self) -> float:
         """A lower bound on the penalty."""
-        return -sum(_opaque_conjugate(o, np.zeros(o.positions.shape)) for o in self._not_norms)
+        return -sum(_opaque_conjugate(o, np.zeros(o.positions.shape)) for o in self.not_norms)
 
     @cached_property
     def unbounded(self) -> Array:
@@ -101,14 +101,14 @@ class DualPenalty:
         """At `shrink * V`, where `shrink` is at most one over the gauge."""
         penalty = self.penalty
         if not self.can_absorb:
-            return sum((_opaque_conjugate(o, shrink * np.take(V, o.positions)) for o in self._not_norms), 0.0)
+            return sum((_opaque_conjugate(o, shrink * np.take(V, o.positions)) for o in self.not_norms), 0.0)
         V = shrink * V
         total = self._of_single_entries(V, x)
         if absorbing and self._ridge_holds_groups:
             return total + self._through_prox(V, x)
         share = shrink * self.ridge * x * penalty.joint  # the ridge's part of V
         total += shrink * inner(share, x) / 2
-        return total + sum(_opaque_conjugate(o, np.take(V - share, o.positions)) for o in self._not_norms)
+        return total + sum(_opaque_conjugate(o, np.take(V - share, o.positions)) for o in self.not_norms)
 
     def _of_single_entries(self, V: Array, x: Array) -> float:
         excess = V - np.clip(V, -self.l1, self.l1)

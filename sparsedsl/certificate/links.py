@@ -40,7 +40,7 @@ class Link:
     def adjoint(self, dual: Array) -> Array:
         return self.coupling.adjoint(dual).ravel()[self.entries]
 
-    def pushed(self, move: Array) -> Array:
+    def times(self, move: Array) -> Array:
         x = np.zeros(len(self.coupling.column_lengths))
         x[self.entries] = move
         return self.coupling.times(x)

@@ -165,7 +165,7 @@ class Orthogonaliser:
             # A conjugate forgives rounding beyond its limits, but a huge entry does not.
             if self.magnitudes is not None:
                 theta = self.form.loss.admitted(theta)
-            residual = self._pull(theta, duals) - self._wanted
+            residual = self._adjoint(theta, duals) - self._wanted
             allowed = self.lengths * np.sqrt(inner(theta, theta))
             if self.magnitudes is not None:  # a huge entry, where theta is zero, would excuse any residual
                 terms = (self.magnitudes.T @ np.abs(theta))[self.places]
@@ -210,11 +210,11 @@ class Orthogonaliser:
         )
 
         def move(residual: Array, theta: Array, duals: list[Array]) -> tuple[Array, list[Array]]:
-            change, changes = self._push(solve(residual[:, None])[:, 0], curvature, metrics)
+            change, changes = self._dual_change(solve(residual[:, None])[:, 0], curvature, metrics)
             theta = theta - change
             duals = [dual - own for dual, own in zip(duals, changes, strict=True)] if metrics else duals
             return theta, duals if routing is None else routing.cancelled(
-                self._pull(theta, duals) - self._wanted, duals
+                self._adjoint(theta, duals) - self._wanted, duals
             )
 
         return move
@@ -252,14 +252,14 @@ class Orthogonaliser:
 
         return move
 
-    def _pull(self, theta: Array, duals: Sequence[Array]) -> Array:
+    def _adjoint(self, theta: Array, duals: Sequence[Array]) -> Array:
         adjoint = self.design.transposed_times(theta)[self.places]
         return sum((link.adjoint(dual) for link, dual in zip(self.links, duals, strict=False)), adjoint)
 
-    def _push(self, move: Array, curvature: Curvature, metrics: Sequence[Array]) -> tuple[Array, list[Array]]:
+    def _dual_change(self, move: Array, curvature: Curvature, metrics: Sequence[Array]) -> tuple[Array, list[Array]]:
         W = np.zeros(self.mask.shape)
         W[self.places] = move
-        changes = [metric * link.pushed(move) for link, metric in zip(self.links, metrics, strict=False)]
+        changes = [metric * link.times(move) for link, metric in zip(self.links, metrics, strict=False)]
         return curvature.times(self.design.times(W)), changes
 
     def _solver(self, curvature: Curvature, metrics: Sequence[Array]) -> Solve:
@@ -286,7 +286,7 @@ class Orthogonaliser:
         count, transposed = basis.shape[1], basis.T.tocsr()
 
         def apply(move: Array) -> Array:
-            return transposed @ self._pull(*self._push(basis @ move[:, 0], curvature, metrics))[:, None]
+            return transposed @ self._adjoint(*self._dual_change(basis @ move[:, 0], curvature, metrics))[:, None]
 
         if not count:
             return np.zeros_like

@@ -77,5 +77,4 @@ def _room(coupling: Coupling) -> Array:
     room = penalty.slopes()
     if penalty.bounds is not None:
         room[(penalty.bounds[0] == penalty.bounds[1])[:, 0]] = 1e100
-    usable = penalty.covered if penalty.ridge is None else penalty.covered | (penalty.ridge > 0)
-    return np.maximum(room, 1e-100 * usable[:, 0])
+    return np.maximum(room, 1e-100 * ~penalty.unpenalised[:, 0])

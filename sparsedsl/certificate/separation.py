@@ -64,14 +64,14 @@ def _sides(penalty: Regulariser) -> Array:
 
 def _unresisted(penalty: Regulariser, x: Array) -> Array:
     """Entries that can go on for ever at no cost, and do not rest on a bound."""
-    flags = ~penalty.covered if penalty.ridge is None else ~penalty.covered & (penalty.ridge == 0)
+    flags = penalty.unpenalised
     if penalty.bounds is not None:
         flags = flags & (penalty.bounds[0] < x) & (x < penalty.bounds[1]) & (_sides(penalty) < 3)
     return np.broadcast_to(flags, x.shape)
 
 
 def _intercepts_are_held(form: Form) -> bool:
-    """Whether every output is pulled both ways."""
+    """Whether every output has slopes of both signs."""
     theta = form.loss.gradient(np.zeros(form.loss.shape))
     return bool(((theta.min(axis=0) < 0) & (theta.max(axis=0) > 0)).all())
 
@@ -80,6 +80,8 @@ def _limits(form: Form, x: Array, budgets: Sequence[Form]) -> tuple[Any, Any]:
     """The rows that a direction must make zero, and those that it must not make negative."""
     entries, zero, signed = sp.eye_array(x.size, format="csr"), [], []
     for own in (form, *budgets):
+        if own.penalty.tilt is not None:  # a linear term that rises stops the fall
+            signed.append(sp.csr_array(-np.broadcast_to(own.penalty.tilt, x.shape).reshape(1, -1)))
         for matrix, penalty, point in [(entries, own.penalty, x)] + [
             (c.matrix, c.penalty, c.argument(x)) for c in own.couplings
         ]:

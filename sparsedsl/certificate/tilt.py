@@ -42,9 +42,8 @@ class Tilt:
         if self.slopes is None:
             return 0.0
         direct, V = self.parts[0], -self.slopes
-        others = (placed for placed in direct.penalty.opaque if not placed.atom.has("dual_norm"))
         if direct.infeasible(V).any() or any(
-            o.atom.conjugate(np.take(V, o.positions) / o.weight) == np.inf for o in others
+            o.atom.conjugate(np.take(V, o.positions) / o.weight) == np.inf for o in direct.not_norms
         ):
             return np.inf
         gauge = direct.gauge(V, np.zeros(V.shape), True, 0.0)
@@ -84,7 +83,7 @@ class Tilt:
 
 
 def _with_free_heads(coupling: Coupling, part: DualPenalty, dual: Array) -> Array:
-    """The dual of a constant bound pulls at no variable, so it can be whatever its cone needs."""
+    """The dual of a constant bound acts on no variable, so it can be whatever its cone needs."""
     for placed in part.cones:
         if isinstance(placed.atom, Cones) and coupling.has_matrix:
             is_constant = np.take(np.diff(coupling.matrix.indptr) == 0, placed.positions)

@@ -70,7 +70,7 @@ class Applied(Coupling):
         return none, none, none, np.zeros(0)
 
     def rounding(self, x: Array) -> float:
-        if not all(placed.atom.is_set or placed.atom.has("dual_norm") for placed in self.opaque):
+        if not self._has_only_norms_and_sets:
             return 0.0
         size = np.sqrt(inner(self._probe, self._probe) / len(self.offset)) * np.abs(x.ravel()[self.reached]).max(
             initial=0

@@ -3,14 +3,13 @@
 Newton steps, the projection onto a face, the test for separation and a fit's derivatives all start from these.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from ..arrays import Array
-from ..kernels.forests import connect
+from ..structure.ties import tied_pieces
 
 
 def pairs_of(matrix: Any) -> tuple[Array, Array, Array, Array]:
@@ -21,19 +20,6 @@ def pairs_of(matrix: Any) -> tuple[Array, Array, Array, Array]:
     rows, first = rows[alike], first[alike]
     tails, heads = (matrix.indices[place].astype(np.int64) for place in (first, first + 1))
     return rows, tails, heads, -np.sign(matrix.data[first]) * np.sign(matrix.data[first + 1])
-
-
-def tied_pieces(size: int, ties: Iterable[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
-    """Each entry's piece and its sign there, which is 0 if it is tied to minus itself.
-
-    Each item of `ties` has tails, heads, and whether they are opposed rather than equal.
-    """
-    # Entry j is node j and its negative is node j + size, so that opposed entries need no case of their own.
-    link = np.arange(2 * size)
-    for tails, heads, opposed in ties:
-        ends = heads + size * opposed
-        connect(link, np.r_[tails, tails + size], np.r_[ends, (ends + size) % (2 * size)])
-    return np.minimum(link[:size], link[size:]), np.sign(link[size:] - link[:size]).astype(float)
 
 
 def tied_basis(held: Any) -> tuple[Any, Array]:

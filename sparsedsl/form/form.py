@@ -97,12 +97,17 @@ class Coupling:
     def magnitudes(self) -> Any:
         return abs(self.held)
 
+    @property
+    def _has_only_norms_and_sets(self) -> bool:
+        """Among its opaque atoms."""
+        return all(placed.atom.is_set or placed.atom.has("dual_norm") for placed in self.opaque)
+
     def rounding(self, x: Array) -> float:
         """Of the value. Under a large weight it matters that a sum which should be zero is not quite."""
-        adds_up = np.diff(self.matrix.indptr) + (self.offset != 0) > 1  # the other rows are exact
-        if self.is_constraint or not adds_up.any():
+        if self.is_constraint or not self._has_only_norms_and_sets:
             return 0.0
-        if not all(o.atom.is_set or o.atom.has("dual_norm") for o in self.penalty.opaque):
+        adds_up = np.diff(self.matrix.indptr) + (self.offset != 0) > 1  # the other rows are exact
+        if not adds_up.any():
             return 0.0
         return EPS * self.penalty.value((adds_up * (self.magnitudes @ np.abs(x).ravel()))[:, None], ridge=False)
 

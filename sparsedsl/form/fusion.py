@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from ..arrays import Array
 from ..atoms import Edges
@@ -72,9 +71,8 @@ class Lanes:
     @cached_property
     def matrix(self) -> Any:
         """One row for each lane of each edge."""
-        ends = np.stack([self.positions[nodes].ravel() for nodes in self.edges.ends], axis=1)
-        values = np.column_stack([np.ones(len(ends)), -np.repeat(self.edges.signs, self.lanes)])
-        return sp.csr_array((values.ravel(), ends.ravel(), 2 * np.arange(len(ends) + 1)), shape=(len(ends), self.size))
+        tails, heads = (self.positions[nodes].ravel() for nodes in self.edges.ends)
+        return Edges(self.size, (tails, heads), np.repeat(self.edges.signs, self.lanes)).matrix()
 
 
 class Fusion(Coupling):

@@ -30,15 +30,12 @@ class Layer:
     def keeping(self, keep: Array) -> "Layer":
         return self if keep.all() else Layer(self.ord, self.forest.keeping(keep), self.weights[keep], self.row_scales)
 
-    def on_entries(self, entries: Array) -> "Layer":
-        """This flat layer on some entries alone, without the groups that lose all theirs."""
-        forest = Forest(self.forest.owner[entries], self.forest.parent)
-        return Layer(self.ord, forest, self.weights).keeping(forest.sizes() > 0)
-
     def on_rows(self, rows: Array, k: int) -> "Layer":
-        if self.row_scales is None:
-            return self.on_entries((rows[:, None] * k + np.arange(k)).ravel())
-        return Layer(self.ord, self.forest, self.weights, self.row_scales[rows])
+        """Without the groups that lose all their entries."""
+        if self.row_scales is not None:
+            return Layer(self.ord, self.forest, self.weights, self.row_scales[rows])
+        forest = Forest(self.forest.owner[(rows[:, None] * k + np.arange(k)).ravel()], self.forest.parent)
+        return Layer(self.ord, forest, self.weights).keeping(forest.sizes() > 0)
 
     @cached_property
     def flat(self) -> "Layer":

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from ..arrays import Array
+from ..structure.edges import Edges
 from .form import Coupling
 from .regulariser import Regulariser
 
@@ -37,14 +37,9 @@ class Order(Coupling):
     @cached_property
     def matrix(self) -> Any:
         positions, links = np.arange(self.size)[self.entries], self.links
-        columns, values = np.column_stack([positions[links], positions[links + 1]]), np.tile([-1.0, 1.0], len(links))
-        matrix = sp.csr_array((values, columns.ravel(), 2 * np.arange(len(links) + 1)), (len(links), self.size))
-        return matrix.sorted_indices()
+        return Edges(self.size, (positions[links + 1], positions[links]), np.ones(1)).matrix().sorted_indices()
 
     @cached_property
     def penalty(self) -> Regulariser:  # type: ignore[override]
         shape = len(self.offset), 1
         return Regulariser(shape, bounds=(np.broadcast_to(0.0, shape), np.broadcast_to(np.inf, shape)))
-
-    def rounding(self, x: Array) -> float:
-        return 0.0

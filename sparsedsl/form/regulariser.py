@@ -202,11 +202,15 @@ class Regulariser:
         """Which entries a norm or an opaque atom reaches."""
         return self.joint if self.l1 is None else self.joint | (self.l1 > 0)
 
+    @property
+    def unpenalised(self) -> Array:
+        """Which entries at most a bound or a linear term reaches."""
+        return ~self.covered if self.ridge is None else ~self.covered & (self.ridge == 0)
+
     @cached_property
     def free(self) -> Array:
         """Which entries nothing penalises or bounds."""
-        free = ~self.covered if self.ridge is None else ~self.covered & (self.ridge == 0)
-        free = free if self.tilt is None else free & (self.tilt == 0)
+        free = self.unpenalised if self.tilt is None else self.unpenalised & (self.tilt == 0)
         return free if self.bounds is None else free & np.isinf(self.bounds[0]) & np.isinf(self.bounds[1])
 
     @cached_property
@@ -354,7 +358,7 @@ class Regulariser:
         return abs(self.value(x) - float(linear.sum()) - self.level) + float(np.abs(linear).sum()) + abs(self.level)
 
     def slopes(self) -> Array:
-        """For each row, the most that the magnitudes and the groups can pull it by."""
+        """For each row, a bound on the subgradients of the magnitudes and the groups."""
         total = np.zeros(self.shape) + (0.0 if self.l1 is None else self.l1)
         for layer in self.layers:
             sums = layer.forest.path_sums(layer.weights)

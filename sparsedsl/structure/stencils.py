@@ -34,9 +34,6 @@ class Stencil(LazyMatrix):
     """Each row is an entry less the one before it, or is empty."""
 
     @abstractmethod
-    def adjoint(self, y: Array) -> Array: ...
-
-    @abstractmethod
     def pairs(self) -> tuple[Array, Array, Array]:
         """The rows that are not empty, in order, with their earlier and their later entries."""
 
@@ -65,9 +62,6 @@ class Rises(Stencil):
 
     def __matmul__(self, x: Array) -> Array:
         return np.diff(x.reshape(self.array_shape), axis=self.axis).ravel()
-
-    def adjoint(self, y: Array) -> Array:
-        return -np.diff(y.reshape(self.image_shape), axis=self.axis, prepend=0.0, append=0.0).ravel()
 
     def pairs(self) -> tuple[Array, Array, Array]:
         positions = np.arange(math.prod(self.array_shape)).reshape(self.array_shape)
@@ -128,11 +122,11 @@ class Gradient(Stencil):
         rows, earlier = np.flatnonzero(steps), np.repeat(planes, len(self.pixel_shape), axis=1).ravel()
         return rows, earlier[rows], earlier[rows] + steps[rows]
 
-    def least_preimage(self, pull: Array) -> Array:
-        """The shortest y whose adjoint is `pull` less each channel's mean, by the cosine transform."""
+    def least_preimage(self, target: Array) -> Array:
+        """The shortest y whose adjoint is `target` less each channel's mean, by the cosine transform."""
         from scipy.fft import dctn, idctn
 
         axes = range(1, 1 + len(self.pixel_shape))
         spectrum = sum(np.ix_(*((2 * np.sin(np.pi * np.arange(size) / (2 * size))) ** 2 for size in self.pixel_shape)))
         spectrum.flat[0] = np.inf  # type: ignore[attr-defined]
-        return self @ self.from_planes(idctn(dctn(self.planes(pull), axes=axes) / spectrum, axes=axes))
+        return self @ self.from_planes(idctn(dctn(self.planes(target), axes=axes) / spectrum, axes=axes))

@@ -99,11 +99,10 @@ def _apart(columns: Columns, weights: Array) -> _Block | None:
     if rest > 1e-12:
         basis = sp.hstack([basis, sp.csr_array(-shares[:, None] / rest)])
         return _Block(root, basis, means, count, None, np.r_[lift, rest], np.r_[np.zeros(count), 1 / rest])
-    pull = (squares - means**2) * shares
-    least = pull[live] / roots / (pull @ shares)
-    unseen = (squares == 0) & (
-        np.diff(columns.indptr) > 0
-    )  # such a level's coefficient is 0 once the others have moved
+    weighted = (squares - means**2) * shares  # by the variances
+    least = weighted[live] / roots / (weighted @ shares)
+    # Such a level's coefficient is 0 once the others have moved.
+    unseen = (squares == 0) & (np.diff(columns.indptr) > 0)
     if unseen.any():
         basis = basis + sp.csr_array(1.0 * unseen[:, None]) @ sp.csr_array(least[None])
     return _Block(root, basis, means, count - 1, shares + unseen, lift, 0.0, least, shares + unseen)
@@ -121,7 +120,7 @@ class Whitening(LazyMatrix):
         uses, is_fixed = np.bincount(groups.members, minlength=p), np.zeros(p, bool)
         is_fixed[groups.members[fixed[groups.holder]]] = True
         members, rest = np.split(groups.members, groups.starts[1:-1])[: len(groups)], np.flatnonzero(uses == 0)
-        self.are_disjoint, self.grouped = uses.max() <= 1, uses > 0
+        self.are_disjoint = uses.max() <= 1
         if not design.is_sparse and 0 < len(rest) <= _MOST_UNGROUPED:
             members, rest = [*members, rest], rest[:0]
         if design.can_hold(p):

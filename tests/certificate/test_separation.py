@@ -28,6 +28,11 @@ def with_constraint(make):
     return loss + FIRST_FREE, [make(loss.coef)]
 
 
+def with_linear_term(slopes):
+    loss = logistic()
+    return loss + FIRST_FREE + np.array(slopes) @ loss.coef
+
+
 def two_losses(column):
     w = sd.Variable(4)
     return sd.LogisticLoss(X @ w, LABELS) + sd.SquaredLoss(w[column], 1.0)
@@ -51,6 +56,7 @@ SEPARATED = {
     "no counts": lambda: sd.PoissonLoss(NOISE, np.zeros(40)) + sd.L1(),
     "cox": lambda: sd.CoxLoss(X, TIME, np.ones(40)) + FIRST_FREE,
     "two losses": lambda: two_losses(1),
+    "linear term elsewhere": lambda: with_linear_term([0, 1e-4, 0, 0]),
     "constraint elsewhere": lambda: with_constraint(lambda w: w[1] + w[2] == 1),
 }
 ATTAINED = {
@@ -86,6 +92,13 @@ def test_a_separating_free_direction_warns(name):
 @pytest.mark.parametrize("name", ATTAINED)
 def test_a_model_with_a_minimiser_does_not(name):
     assert not says_no_minimiser(ATTAINED[name]())
+
+
+def test_a_rising_linear_term_stops_the_fall():
+    """The loss is log(1 + exp(-w)), so that its slope is -c at w = log(1 / c - 1)."""
+    loss = sd.LogisticLoss(np.array([[1.0], [-1.0]]), [1, 0], intercept=False)
+    fit = sd.solve(loss + 1e-3 * loss.coef[0], tol=1e-10)
+    assert fit.coef[0] == pytest.approx(np.log(999), abs=1e-3)
 
 
 def test_a_column_that_spans_many_magnitudes_hides_no_separation():

@@ -72,7 +72,7 @@ class Bordered(LeastSquares):
             if not error < (size := inner(miss, miss)) < last and last < np.inf:
                 break
             step, last = solve_factored(self.lower, miss), size
-            more = self.core.solve(rows.add_dense_pull(np.zeros(len(gradient)), step), np.zeros(len(shift)), error)
+            more = self.core.solve(rows.add_dense_adjoint(np.zeros(len(gradient)), step), np.zeros(len(shift)), error)
             direction, residual, own = direction + more[0], residual + more[1], own + step
         residual[rows.at_dense], self.is_lost = own, not min(size, last) <= 1e4 * error
         return direction, residual

@@ -55,12 +55,12 @@ class Rows:
         return out
 
     def transposed_times(self, residual: Array) -> Array:
-        return self.add_dense_pull(self.transposed @ residual, residual[self.at_dense])
+        return self.add_dense_adjoint(self.transposed @ residual, residual[self.at_dense])
 
     def dense_times(self, direction: Array) -> Array:
         return _product(self.dense, direction[: self.dense.shape[1]], 1) * self.roots
 
-    def add_dense_pull(self, out: Array, residual: Array) -> Array:
+    def add_dense_adjoint(self, out: Array, residual: Array) -> Array:
         out[: self.dense.shape[1]] += _product(self.dense, residual * self.roots, 0)
         return out
 
