@@ -15,7 +15,6 @@ from ..arrays import Array, offsets
 from ..atoms.opaque import Opaque
 from ..compiler.compiled import Compiled
 from ..errors import ModelError
-from ..form.regulariser import Regulariser
 from ..language.linear_maps import Gather
 from ..structure.ties import classes
 from .folds import Split
@@ -37,7 +36,7 @@ class Reach:
         if self.is_whole:
             return
         form, size = compiled.form(None), math.prod(self.shape)
-        self.is_held = np.broadcast_to(_penalised(form.penalty), self.shape).flatten()
+        self.is_held = np.broadcast_to(~form.penalty.unpenalised, self.shape).flatten()
         self.opaque = [(o.atom, o.positions.shape, _picking(o.positions, size)) for o in form.penalty.opaque]
         ties = [sp.csr_array((0, size))]
         for coupling in form.couplings:
@@ -45,7 +44,7 @@ class Reach:
             self.opaque += [(o.atom, o.positions.shape, matrix[o.positions.ravel()]) for o in penalty.opaque]
             ties.append(matrix[np.flatnonzero(~penalty.free)])
             self.is_held[
-                matrix[np.flatnonzero(_penalised(penalty).ravel() & (np.diff(matrix.indptr) == 1))].indices
+                matrix[np.flatnonzero(~penalty.unpenalised.ravel() & (np.diff(matrix.indptr) == 1))].indices
             ] = True
         self.component = _components(sp.vstack(ties, format="csr"))
 
@@ -94,10 +93,6 @@ class Reach:
         parts = np.split(self.design.times(x).ravel(), offsets([loss._targets.size for loss in self.losses])[1:-1])
         tables = (z.reshape(math.prod(split.shape), -1) for z, split in zip(parts, splits, strict=True))
         return [np.count_nonzero(table, axis=1) > 0 for table in tables]
-
-
-def _penalised(penalty: Regulariser) -> Array:
-    return penalty.covered if penalty.ridge is None else penalty.covered | (penalty.ridge > 0)
 
 
 def _picking(positions: Array, size: int) -> Any:

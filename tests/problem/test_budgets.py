@@ -137,3 +137,13 @@ def test_a_path_in_the_bound(term, ridge):
         same_optimum(fit, total, [theirs <= bound if bound else w == 0, w >= -0.5, w <= 5])
         assert sd.value(ours, fit.coef) <= bound * (1 + 1e-6) + 1e-12
         assert not fit.coef[np.abs(w.value) < 1e-7].any()
+
+
+def test_a_budget_beside_a_set_that_starts_far_up_an_exponential():
+    rng = np.random.default_rng(0)
+    X, y, w = rng.standard_normal((30, 6)), rng.poisson(2, 30), cp.Variable(6)
+    X[:, 2] *= 1000
+    fit = sd.solve(sd.PoissonLoss(X, y, intercept=False) + sd.Simplex(), [sd.Fused() <= 0.5], max_iter=2000)
+    saturated = np.mean(y - y * np.log(np.maximum(y, 1)))
+    by_hand = cp.sum(cp.exp(X @ w) - cp.multiply(y, X @ w)) / 30 - saturated
+    same_optimum(fit, by_hand, [w >= 0, cp.sum(w) == 1, cp.tv(w) <= 0.5])

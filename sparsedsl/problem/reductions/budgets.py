@@ -102,7 +102,10 @@ class BudgetSearch:
         sizes = np.where(self.limits != 0, np.abs(self.limits), np.abs(self._excess(point)))
         if not point.objective:  # the price then starts low, where the answer is sparse and cheap
             sizes = np.maximum(sizes, self._excess(point) + self.limits)
-        guess = 0.25 * (abs(point.objective) or 1.0) / np.where(sizes > 0, sizes, 1.0)
+        level, null = abs(point.objective) or 1.0, 1e12 * self.monitor.least_atol
+        if level > 1e12 * null > 0 and not self.instance.form.loss.is_quadratic:
+            level = null  # a set has put the start far up an exponential
+        guess = 0.25 * level / np.where(sizes > 0, sizes, 1.0)
         guess, given = np.where(np.isfinite(guess) & (guess > 0), guess, 1.0), self.monitor.prices
         return guess if given is None or given.shape != guess.shape else np.where(given > 0, given, guess)
 

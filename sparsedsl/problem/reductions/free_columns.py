@@ -220,7 +220,7 @@ def _is_faint(gram: Array) -> bool:
 def _is_slack(penalty: Regulariser, x: Array) -> Array:
     """Flags for the entries that can move a little at no cost."""
     lower, upper = penalty.bounds or (-np.inf, np.inf)
-    return ~penalty.covered & (lower < x) & (x < upper) & (penalty.ridge is None or penalty.ridge == 0)
+    return penalty.unpenalised & (lower < x) & (x < upper)
 
 
 def _hides_a_direction(form: Form, x: Array) -> bool:

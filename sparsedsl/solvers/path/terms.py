@@ -102,7 +102,7 @@ def has_known_conjugate(penalty: Regulariser, projected: Array) -> bool:
     """Whether the loop can bound the conjugate, once the dual point is orthogonal to the `projected` rows."""
     if not all(placed.atom.has("dual_norm") for placed in penalty.opaque):
         return False
-    unbounded = ~penalty.covered if penalty.ridge is None else ~penalty.covered & (penalty.ridge == 0)
+    unbounded = penalty.unpenalised
     if penalty.bounds is not None:
         unbounded = unbounded & (np.isinf(penalty.bounds[0]) | np.isinf(penalty.bounds[1]))
     return np.count_nonzero(unbounded) == np.count_nonzero(unbounded[projected])

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...form.face import tied_pieces
 from ...form.form import Form
 from ...form.regulariser import Regulariser
 from ...structure.forest import Forest
+from ...structure.ties import tied_pieces
 
 NOISE = 1e-6  # a share so small that removing it is worth any loss within the tolerance
 
