@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls
+from scipy.sparse.linalg import aslinearoperator
 from sklearn.linear_model import Lasso, LogisticRegression, OrthogonalMatchingPursuit, orthogonal_mp_gram
 
 import sparsedsl as sd
@@ -296,3 +297,12 @@ def test_a_count_is_never_ignored(call, message):
 def test_a_negative_bound_is_infeasible():
     with pytest.raises(sd.SolveError, match="infeasible"):
         sd.solve(LOSS, [sd.L0() <= -1])
+
+
+@pytest.mark.parametrize("solver", ["auto", *SOLVERS])
+def test_a_linear_operator_whose_columns_differ_in_length(solver):
+    X, y = data()
+    X = X * np.linspace(2, 0.5, 25)
+    w, b = sd.Variable(25), sd.Variable(())
+    fit = sd.solve(sd.SquaredLoss(sd.matmul(aslinearoperator(X), w) + b, y), [sd.L0(w) <= 3], solver=solver)
+    assert fit.objective == pytest.approx(least_squares(X, y, [2, 7, 11])[1], rel=0.5 if solver == "mp" else 1e-9)

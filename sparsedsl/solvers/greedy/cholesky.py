@@ -25,6 +25,8 @@ def is_plain(form: Form) -> bool:
     (limit, *others), (p, k) = form.limits, form.shape
     if others or k > 1 or type(limit.count) is not Count or _most_picks(form) * p > _MOST_FACTOR:
         return False
+    if form.design.is_operator:  # the factor needs exact lengths of the columns
+        return False
     return is_least_squares(form) and len(limit.positions) + len(free_rows(form)) == p
 
 

@@ -48,10 +48,15 @@ class Metric:
         squares[self.free] = 0.0
         self.lengths = np.maximum(squares - np.einsum("jr,jr->j", self.loads, self.loads), 0.0)
         self._loses_digits = bool((self.lengths < 0.1 * squares).any())
-        doubtful = np.flatnonzero(self.lengths < _DOUBTFUL * squares)
-        for span, block in design.panels(doubtful):
+        self._squares, self.is_measured = squares, np.full(len(squares), not design.is_operator)
+        self.measure(np.flatnonzero(self.lengths < _DOUBTFUL * squares))
+
+    def measure(self, indices: Array) -> None:
+        """Find these lengths from the columns themselves. Until then, a LinearOperator's are estimates."""
+        for span, block in self.design.panels(indices):
             lengths = self.weights[:, 0] @ np.square(self.projected(dense(block)))
-            self.lengths[doubtful[span]] = np.where(lengths > _LOST * squares[doubtful[span]], lengths, 0.0)
+            self.lengths[indices[span]] = np.where(lengths > _LOST * self._squares[indices[span]], lengths, 0.0)
+        self.is_measured[indices] = True
 
     def gram(self) -> Array:
         """Of all the columns, outside the basis. Subtracting spares a copy of them, where it leaves enough digits."""

@@ -44,6 +44,10 @@ class MatchingPursuit(Greedy):
                 break
             limit, x = search.form.limits[number], point.x.copy()
             entry = limit.positions[scores[number].argmax()]
+            if not search.metric.is_measured[rows := entry // x.shape[1]].all():
+                search.metric.measure(rows)
+                del search.curvatures
+                continue
             x.flat[entry] = stepped.flat[entry]
             if not limit.holds(x):
                 has_room[number] = False
