@@ -35,7 +35,8 @@ class _Derived(Design):
         """The base's columns."""
 
     def prefetch(self, indices: Array) -> None:
-        self.base.prefetch(self._sources(indices))
+        if self.base.can_hold(len(sources := self._sources(indices))):
+            self.base.prefetch(sources)
 
 
 class _View(_Derived):
@@ -175,7 +176,12 @@ class Mixed(_Derived):
 
     def columns(self, indices: Array) -> Columns:
         sources, ones = self._sources(indices), self.ones[indices]
-        block = self.base.columns(sources) @ self.matrix[:, indices][sources]
+        mixing = self.matrix[:, indices][sources]
+        if self.residence is None or self.base.can_hold(len(sources)):
+            block = self.base.columns(sources) @ mixing
+        else:  # there may be room for these columns, and not for all that they are made of
+            self.check_copy("This", len(indices) * self.shape[0])
+            block = sum(panel @ mixing[span] for span, panel in self.base.panels(sources))
         if not sp.issparse(block):
             return np.asfortranarray(block + ones)
         if ones.any():

@@ -260,3 +260,13 @@ def test_a_model_on_zarr_pickles_without_its_data(store):
     stored = pickle.dumps(objective)
     assert len(stored) < X.nbytes / 10
     close(sd.solve(pickle.loads(stored), tol=1e-9).objective, in_memory("lasso").objective)
+
+
+def test_orthonormal_groups_that_the_budget_cuts(store):
+    rng = np.random.default_rng(0)
+    X, groups = rng.standard_normal((300, 420)), np.arange(420).reshape(7, 60).T
+    y, penalty = X[:, 0] + rng.standard_normal(300), 0.03 * sd.GroupNorm(groups.tolist(), orthonormalize=True)
+    fit = sd.solve(sd.SquaredLoss(sd.OnDisk(store(X), SMALL), y) + penalty)
+    bases = np.hstack([np.linalg.qr((X - X.mean(axis=0))[:, group]).Q for group in groups]) * np.sqrt(300)
+    twin = sd.solve(sd.SquaredLoss(bases, y) + 0.03 * 7**0.5 * sd.GroupNorm(np.arange(420).reshape(60, 7).tolist()))
+    assert fit.objective == pytest.approx(twin.objective, rel=1e-5)
