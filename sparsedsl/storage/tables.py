@@ -74,5 +74,6 @@ class Table(Mapping[str, Any]):
             column = column.infer_objects()
             column = column.astype(float) if column.dtype == object else column
         if column.dtype.kind in "biuf":
-            return column.astype({"b": bool, "f": float}.get(column.dtype.kind, np.int64))
+            whole = np.uint64 if column.dtype.kind == "u" and (column >= 2**63).any() else np.int64
+            return column.astype({"b": bool, "f": float}.get(column.dtype.kind, whole))
         return column if column.dtype.kind in "mM" else column.astype("category")

@@ -115,6 +115,11 @@ def test_flags_and_their_numbers_are_the_same_levels(first, later):
     close(fit.predict({"east": np.array([0, 1], later)}), TABLE["y"].groupby(flags).mean(), 1e-5)
 
 
+def test_unsigned_integers_do_not_wrap():
+    table = pd.DataFrame({"x": np.arange(4, dtype=np.uint64) << np.uint64(62), "y": np.arange(4.0)})
+    close(sd.solve(sd.SquaredLoss.from_formula("y ~ I(x / 2**62)", table), tol=1e-12).coef, [1.0], 1e-6)
+
+
 def test_expressions_mean_what_they_do_on_real_numbers():
     table = pd.DataFrame({0: TABLE["y"], "C": 10**6 * TABLE["dose"], "ward": TABLE["ward"], "site": TABLE["site"]})
     formula = "log(exp(`0`)) ~ I(big**3) + C(site, contr.treatment('west')) + maths.sqrt(ward)"
