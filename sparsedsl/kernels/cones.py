@@ -55,7 +55,7 @@ def _inverse_step(table: Array, row: int, head: int, stop: int, sign: float) -> 
 
 @kernel
 def scale_cones(table: Array, starts: Array, is_bound: bool, values: Array, softness: Array, roots: Array) -> None:
-    """Write the roots, and the BEND of each row: its entry in its cone's own column.
+    """Write the roots, and the OWN_COLUMN of each row: its entry in its cone's own column.
 
     If the heads are bounds, and not free, MIX has the multiple of each row that joins its head, and the cones' own
     unknowns have the last rows.

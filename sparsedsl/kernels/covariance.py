@@ -12,18 +12,18 @@ _MOST_PASSES, _MOST_ROUNDS = 200, 20
 
 
 @helper
-def _descend(gram: Array, count: int, beta: Array, pull: Array, weights: Array, tolerance: float) -> None:
-    """Coordinate descent on the active set. `pull` is the negative gradient."""
+def _descend(gram: Array, count: int, beta: Array, correlations: Array, weights: Array, tolerance: float) -> None:
+    """Coordinate descent on the active set. `correlations` is the negative gradient."""
     for _ in range(_MOST_PASSES):
         largest = 0.0
         for a in range(count):
             row, curvature = gram[a * count : (a + 1) * count], gram[a * count + a]
-            ahead = beta[a] * curvature + pull[a]
+            ahead = beta[a] * curvature + correlations[a]
             move = (ahead - min(max(ahead, -weights[a]), weights[a])) / curvature - beta[a]
             if move:
                 beta[a], largest = beta[a] + move, max(largest, abs(move))
                 for b in range(count):
-                    pull[b] -= move * row[b]
+                    correlations[b] -= move * row[b]
         if largest <= tolerance:
             return
 

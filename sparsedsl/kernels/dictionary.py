@@ -36,23 +36,23 @@ def add_moments(codes: Array, rows: Array, keep: float, squares: Array, products
 def update_atoms(squares: Array, products: Array, atoms: Array, domain: int) -> float:
     """Minimise over each used atom in turn. Return how much the loss fell, at least."""
     count, width = atoms.shape
-    pull, gain = np.empty(width), 0.0
+    atom, gain = np.empty(width), 0.0
     for j in range(count):
         row = squares[j]
         if not row[j] > 0:
             continue
         for i in range(width):
-            pull[i] = products[j, i]
+            atom[i] = products[j, i]
         for k in range(0, count - 3, 4):
-            add_four(pull, atoms, 0, k, k + 1, k + 2, k + 3, -row[k], -row[k + 1], -row[k + 2], -row[k + 3])
+            add_four(atom, atoms, 0, k, k + 1, k + 2, k + 3, -row[k], -row[k + 1], -row[k + 2], -row[k + 3])
         for k in range(count - count % 4, count):
-            add_four(pull, atoms, 0, k, k, k, k, -row[k], 0.0, 0.0, 0.0)
+            add_four(atom, atoms, 0, k, k, k, k, -row[k], 0.0, 0.0, 0.0)
         for i in range(width):
-            pull[i] = atoms[j, i] + pull[i] / row[j]
-        _project(pull, domain)
+            atom[i] = atoms[j, i] + atom[i] / row[j]
+        _project(atom, domain)
         for i in range(width):
-            gain += row[j] * (pull[i] - atoms[j, i]) ** 2 / 2
-            atoms[j, i] = pull[i]
+            gain += row[j] * (atom[i] - atoms[j, i]) ** 2 / 2
+            atoms[j, i] = atom[i]
     return gain
 
 

@@ -9,9 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ..arrays import EPS, Array
+from .forests import find
 from .graph_cuts import solve_by_cuts
 from .graph_layout import Index, lay_out
-from .jit import helper, kernel
+from .jit import kernel, routine
 from .threads import in_parallel, thread_count
 
 _EXACT = 1e-12
@@ -69,7 +70,7 @@ class FlowGraph:
             ):
                 break
         if not is_done:
-            y = _values(*ends, own_flows, v - v.mean())  # centred, so that an offset in v is not taken for its scale
+            y = _subtract_flows(*ends, own_flows, v - v.mean())  # so that an offset in v is not taken for its scale
             noise = 8 * EPS * float(np.ptp(v))
             solve_by_cuts(layout.arcs, y, capacities, own_flows, noise, goal / len(v), np.zeros(0), is_late)
             x, objective, gap = _fuse(*edges, v, y, noise)
@@ -123,18 +124,13 @@ def _scatter(nodes: Array, edges: Array, own_x: Array, own_flows: Array, flows: 
     return x
 
 
-@helper
+@routine
 def _subtract_flows(tails: Array, heads: Array, flows: Array, v: Array) -> Array:
     y = v.copy()
     for edge in range(len(flows)):
         y[tails[edge]] -= flows[edge]
         y[heads[edge]] += flows[edge]
     return y
-
-
-@kernel
-def _values(tails: Array, heads: Array, flows: Array, v: Array) -> Array:
-    return _subtract_flows(tails, heads, flows, v)
 
 
 @kernel
@@ -150,14 +146,6 @@ def _sweep_edges(
             y[tail], y[head] = at_tail - (new - old), at_head + (new - old)
 
 
-@helper
-def _root(parent: Array, node: int) -> int:
-    while parent[node] != node:
-        parent[node] = parent[parent[node]]
-        node = parent[node]
-    return node
-
-
 @kernel
 def _fuse(
     tails: Array, heads: Array, capacities: Array, flows: Array, v: Array, levels: Array, noise: float
@@ -170,7 +158,7 @@ def _fuse(
         tail, head = tails[edge], heads[edge]
         level = (abs(levels[tail] - levels[head]) <= noise) & (capacities[edge] > 0)
         if ((abs(flows[edge]) < capacities[edge]) | level) & (parent[tail] != parent[head]):
-            one, other = _root(parent, tail), _root(parent, head)
+            one, other = find(parent, tail), find(parent, head)
             parent[max(one, other)] = parent[tail] = parent[head] = min(one, other)
     y = _subtract_flows(tails, heads, flows, v)
     x, sizes = np.zeros(len(v)), np.zeros(len(v))

@@ -49,21 +49,20 @@ def pool(v: Array, masses: Array, ends: Array, x: Array, pools: Array) -> None:
 def order_gap(v: Array, masses: Array, ends: Array, x: Array, multipliers: Array) -> tuple[float, float, float]:
     """At an x that is in order: the objective, a duality gap, and the sum of mass * |x| * |x - v|.
 
-    Each node's multiplier, for its link to the next, is written if there is room.
+    It writes each node's multiplier, for its link to the next.
     """
     start, objective, gap, size = 0, 0.0, 0.0, 0.0
     for end in ends:
         before = 0.0
         for node in range(start, end):
             mass, level = _mass(masses, node), x[index(node)]
-            pull = mass * (v[index(node)] - level)
-            own = max(before + pull, 0.0) if node + 1 < end and x[index(node + 1)] == level else 0.0
-            miss, before = before + pull - own, own
+            residual = mass * (v[index(node)] - level)
+            own = max(before + residual, 0.0) if node + 1 < end and x[index(node + 1)] == level else 0.0
+            miss, before = before + residual - own, own
             if miss:
                 gap += miss * miss / (2 * mass)
-            objective, size = objective + pull * (v[index(node)] - level) / 2, size + abs(pull * level)
-            if len(multipliers):
-                multipliers[index(node)] = own
+            objective, size = objective + residual * (v[index(node)] - level) / 2, size + abs(residual * level)
+            multipliers[index(node)] = own
         start = end
     return objective, gap, size
 

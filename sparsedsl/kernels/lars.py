@@ -1,7 +1,7 @@
 """Least angle regression with the lasso modification, on a Gram matrix and an updated Cholesky factor.
 
 At the level t the penalty is t times the weighted magnitudes. The `members` move in a straight line as t falls, and
-each one's pull, which is minus the smooth part's gradient, stays at its `side` times t times its weight.
+each one's correlation, which is minus the smooth part's gradient, stays at its `side` times t times its weight.
 """
 
 from typing import NamedTuple
@@ -35,7 +35,7 @@ def follow_path(
     factor: Factor,
     own: Entries,
     x: Array,
-    pull: Array,
+    correlation: Array,
     level: float,
     target: float,
     noise: float,
@@ -44,7 +44,7 @@ def follow_path(
 ) -> tuple[int, int]:
     """From `level`, or from the top if that is infinite, take one step for each row of `points` or until `target`.
 
-    The first row is the start, corrected so that the members' pulls are exact. A pull is known to within `noise`
+    The first row is the start, corrected so that the members' correlations are exact. Each is known to within `noise`
     times its column's length. Return the rows written and the steps taken, some of which may have had no length.
     """
     (upper, members, signs, _), count = factor, len(x)
@@ -53,16 +53,16 @@ def follow_path(
     size = _match(gram, factor, own, x, side, barred, column, direction)
     for place in range(size):
         j = members[place]
-        solved[0, place] = pull[j] - (side[j] * level * own.l1[j] if own.l1[j] else 0.0)
+        solved[0, place] = correlation[j] - (side[j] * level * own.l1[j] if own.l1[j] else 0.0)
     solve_forwards(upper, size, solved)
     _directions(gram, upper, members, size, solved[0], direction, turn)
-    _move(members, size, 1.0, direction, turn, own, side, x, pull)
+    _move(members, size, 1.0, direction, turn, own, side, x, correlation)
     steps = -1 if level == np.inf else 0  # the first entry to join does so at the start
     if level == np.inf:
         level = target
         for j in range(count):
-            if own.l1[j] > 0 and (own.upper[j] if pull[j] > 0 else own.lower[j]) != 0:
-                level = max(level, abs(pull[j]) / own.l1[j])
+            if own.l1[j] > 0 and (own.upper[j] if correlation[j] > 0 else own.lower[j]) != 0:
+                level = max(level, abs(correlation[j]) / own.l1[j])
     for place in range(size):
         solved[0, place] = side[members[place]] * own.l1[members[place]]
     solve_forwards(upper, size, solved)
@@ -74,19 +74,19 @@ def follow_path(
         _directions(gram, upper, members, size, solved[0], direction, turn)
         while True:
             fall, j, place = _next_event(
-                members, size, direction, turn, own, side, barred, floors, x, pull, level, target
+                members, size, direction, turn, own, side, barred, floors, x, correlation, level, target
             )
             if j < 0 or place >= 0 or _try_append(gram, upper, members, size, j, own, column):
                 break
-            barred[j] = True  # its pull is a fixed multiple of the level, so it crosses no limit
-        _move(members, size, fall, direction, turn, own, side, x, pull)
+            barred[j] = True  # its correlation is a fixed multiple of the level, so it crosses no limit
+        _move(members, size, fall, direction, turn, own, side, x, correlation)
         level, steps = level - fall if j >= 0 else target, steps + 1
         if place >= 0:
             x[j] = side[j] = 0.0
             size = remove_member(upper, members, size, place, solved[0], direction)
             barred[:] = False
         elif j >= 0:
-            side[j] = 1.0 if pull[j] - (level - target) * turn[j] > 0 else -1.0
+            side[j] = 1.0 if correlation[j] - (level - target) * turn[j] > 0 else -1.0
             solved[0, size] = (side[j] * own.l1[j] - dot(column[0, :size], solved[0])) / upper[size, size]
             size += 1
         written = _write(written - (fall <= _MERGED * level), level, x, levels, points)
@@ -141,37 +141,26 @@ def _try_append(gram: Array, upper: Array, members: Array, size: int, j: int, ow
 
 @helper
 def _directions(gram: Array, upper: Array, members: Array, size: int, solved: Array, d: Array, turn: Array) -> None:
-    """From its forward solve, the members' direction `d`, and how fast the pulls fall along it."""
+    """From its forward solve, the members' direction `d`, and how fast the correlations fall along it."""
     for place in range(size - 1, -1, -1):
         d[place] = (solved[place] - dot(upper[place, place + 1 : size], d[place + 1 :])) / upper[place, place]
     turn[:] = 0.0
     for a in range(0, size, 4):
         b, c, e = min(a + 1, size - 1), min(a + 2, size - 1), min(a + 3, size - 1)
-        weights = d[a], d[b] * (b > a), d[c] * (c > b), d[e] * (e > c)
-        add_four(
-            turn,
-            gram,
-            0,
-            members[a],
-            members[b],
-            members[c],
-            members[e],
-            weights[0],
-            weights[1],
-            weights[2],
-            weights[3],
-        )
+        u, v, w = d[b] * (b > a), d[c] * (c > b), d[e] * (e > c)
+        add_four(turn, gram, 0, members[a], members[b], members[c], members[e], d[a], u, v, w)
 
 
 @helper
 def _move(
-    members: Array, size: int, length: float, d: Array, turn: Array, own: Entries, side: Array, x: Array, pull: Array
+    members: Array, size: int, length: float, d: Array, turn: Array, own: Entries, side: Array, x: Array, c: Array
 ) -> None:
+    """`c` has the correlations."""
     for j in range(len(x)):
-        pull[j] -= length * turn[j]
+        c[j] -= length * turn[j]
     for place in range(size):
         j, change = members[place], length * d[place]
-        pull[j] -= own.ridge[j] * change
+        c[j] -= own.ridge[j] * change
         has_vanished = own.l1[j] > 0 and side[j] * (x[j] + change) <= _TIED * abs(x[j])
         x[j] = 0.0 if has_vanished else x[j] + change
 
@@ -187,7 +176,7 @@ def _next_event(
     barred: Array,
     floors: Array,
     x: Array,
-    pull: Array,
+    correlation: Array,
     level: float,
     target: float,
 ) -> tuple[float, int, int]:
@@ -198,10 +187,10 @@ def _next_event(
     whole, tied = level - target, _TIED * level
     fall, chosen, leaving = whole, -1, -1
     for j in range(len(x)):
-        at_target, weight = pull[j] - whole * turn[j], own.l1[j]
+        at_target, weight = correlation[j] - whole * turn[j], own.l1[j]
         if abs(at_target) > target * weight + floors[j] and side[j] == 0 and weight > 0 and not barred[j]:
             sign = 1.0 if at_target > 0 else -1.0
-            slack = max(level * weight - sign * pull[j], 0.0)
+            slack = max(level * weight - sign * correlation[j], 0.0)
             own_fall = whole * slack / (slack + abs(at_target) - target * weight)
             own_fall = 0.0 if own_fall <= tied else own_fall
             if own_fall < fall and (own.upper[j] if sign > 0 else own.lower[j]) != 0:

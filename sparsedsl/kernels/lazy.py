@@ -54,10 +54,10 @@ def descend_lazily(
             z[c] = prediction
         weighted_change(rows, loss, rule.method, table, i, k, z)
         for c in range(k):
-            pull, remembered = rows.gains[i] * z[c], kept * z[c]
+            gradient, remembered = rows.gains[i] * z[c], kept * z[c]
             for q in range(starts[i], starts[i + index(1)]):
                 e, value = index(columns[q]) * index(k) + index(c), values[q]
-                drift = cells[e, _STEP] * (cells[e, _TOTAL] + pull * value)
+                drift = cells[e, _STEP] * (cells[e, _TOTAL] + gradient * value)
                 new = _soft(cells[e, _X] - cells[e, _SHRINK] * cells[e, _X] - drift, cells[e, _THRESHOLD])
                 cells[e, _X], cells[e, _TAKEN] = min(max(new, cells[e, _LOWER]), cells[e, _UPPER]), now + 1
                 cells[e, _TOTAL] += remembered * value
@@ -130,9 +130,9 @@ def average_lazily(
             z[c] = prediction
         weighted_change(rows, loss, rule.method, table, i, k, z)
         for c in range(k):
-            pull = rows.gains[i] * z[c]
+            gradient = rows.gains[i] * z[c]
             for q in range(starts[i], starts[i + index(1)]):
-                cells[index(columns[q]) * index(k) + index(c), _TOTAL] += pull * values[q]
+                cells[index(columns[q]) * index(k) + index(c), _TOTAL] += gradient * values[q]
     seen = rule.seen + len(order)
     lipschitz = rule.lipschitz * np.sqrt(max(seen + rule.delay, 1))
     for j in range(len(x)):
@@ -142,6 +142,8 @@ def average_lazily(
 
 @helper
 def _averaged(cells: Array, e: Any, seen: int, lipschitz: float) -> float:
-    hold = lipschitz * cells[e, _METRIC]
-    new = _soft(hold * cells[e, _CENTRE] - cells[e, _TOTAL], seen * cells[e, _L1]) / (hold + seen * cells[e, _RIDGE])
+    proximal = lipschitz * cells[e, _METRIC]
+    new = _soft(proximal * cells[e, _CENTRE] - cells[e, _TOTAL], seen * cells[e, _L1]) / (
+        proximal + seen * cells[e, _RIDGE]
+    )
     return min(max(new, cells[e, _LOWER]), cells[e, _UPPER])

@@ -27,10 +27,10 @@ def _row_system(observed: Observed, row: int, other: Array, gathered: Array, gra
         right[a] = 0.0
     for place in range(count):
         entry = starts[row] + place
-        root, pull, column = np.sqrt(weights[entry]), weights[entry] * targets[entry], columns[entry]
+        root, product, column = np.sqrt(weights[entry]), weights[entry] * targets[entry], columns[entry]
         for a in range(rank):
             gathered[place, a] = root * other[column, a]
-            right[a] += pull * other[column, a]
+            right[a] += product * other[column, a]
     fortran("dsyrk", (LOWER_HALF, PLAIN, rank, count, 1.0, (gathered, 0), rank, 0.0, (gram, 0), rank))
 
 
@@ -50,24 +50,20 @@ def ridge_rows(observed: Observed, other: Array, lam: float, first: int, stop: i
 def value_system(observed: Observed, left: Array, right: Array, first: int, stop: int) -> Array:
     """The upper half of the normal equations of the components' multiples, and in a last row their right side."""
     rank = left.shape[1]
-    gathered, gram, pull, total = (
-        np.empty(right.shape),
-        np.empty(rank * rank),
-        np.empty(rank),
-        np.zeros((rank + 1, rank)),
-    )
+    gathered, gram = np.empty(right.shape), np.empty(rank * rank)
+    product, total = np.empty(rank), np.zeros((rank + 1, rank))
     for row in range(first, stop):
-        _row_system(observed, row, right, gathered, gram, pull)
+        _row_system(observed, row, right, gathered, gram, product)
         for a in range(rank):
-            total[rank, a] += pull[a] * left[row, a]
+            total[rank, a] += product[a] * left[row, a]
             for b in range(a, rank):
                 total[a, b] += gram[a * rank + b] * left[row, a] * left[row, b]
     return total
 
 
 @kernel
-def pulls(observed: Observed, left: Array, right: Array, out: Array) -> float:
-    """Set the negative gradient at left @ right.T, and return the loss."""
+def find_residuals(observed: Observed, left: Array, right: Array, out: Array) -> float:
+    """Set the weighted residuals at left @ right.T, and return the loss."""
     starts, columns, weights, targets = observed
     loss = 0.0
     for i in range(len(left)):

@@ -29,8 +29,8 @@ class Pixels(NamedTuple):
 
 
 @helper
-def _pull(self: Pixels, c: Any, at: Any) -> Any:
-    """The argument less the duals' adjoint."""
+def _recovered(self: Pixels, c: Any, at: Any) -> Any:
+    """The point that the duals give: the argument less their adjoint."""
     total = self.images[ARGUMENT, c, at]
     for axis in range(len(self.strides)):
         total += self.duals[c, axis, at] - self.duals[c, axis, at - self.strides[axis]]
@@ -106,7 +106,7 @@ def step_pixels(self: Pixels, taus: Array, relaxation: float) -> None:
                 for i in range(stop - start):
                     at = index(start) + index(i)
                     old = images[ITERATE, c, at]
-                    new = _shrunk((old + tau * _pull(self, c, at)) * shrink, threshold, lower, upper)
+                    new = _shrunk((old + tau * _recovered(self, c, at)) * shrink, threshold, lower, upper)
                     images[AHEAD, c, at], images[ITERATE, c, at] = new + (new - old), new + beyond * (new - old)
             while done < end and (done + CHUNK + margin <= stop or stop == end):
                 _dual_step(self, index(done), min(CHUNK, end - done))
@@ -139,14 +139,14 @@ def pixels_gap(self: Pixels) -> tuple[float, float]:
         for c in range(images.shape[1]):
             for i in range(count):
                 at = index(start) + index(i)
-                x, pull, total = images[ITERATE, c, at], _pull(self, c, at), factors[i]
-                best, residual = _shrunk(pull, l1, lower, upper), x - images[ARGUMENT, c, at]
+                x, v, total = images[ITERATE, c, at], _recovered(self, c, at), factors[i]
+                best, residual = _shrunk(v, l1, lower, upper), x - images[ARGUMENT, c, at]
                 squares, magnitudes = squares + residual * residual, magnitudes + abs(x)
                 paired = l1 * (abs(x) - abs(best))
                 for axis in range(len(self.strides)):
                     rise = _rise(self, ITERATE, c, axis, at)
                     total, paired = total + rise * rise, paired - self.duals[c, axis, at] * rise
-                factors[i], misses = total, misses + (x - best) * ((x - pull) + (best - pull)) + (paired + paired)
+                factors[i], misses = total, misses + (x - best) * ((x - v) + (best - v)) + (paired + paired)
         for i in range(count):
             lengths += np.sqrt(factors[i])
         objective += squares / 2 + l1 * magnitudes + numbers[RADIUS] * lengths

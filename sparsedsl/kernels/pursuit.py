@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from .jit import helper, kernel
+from .jit import helper, kernel, routine
 
 # A column lies in the span of those picked if less than this share of its squared length is outside.
 DEPENDENT = 1e-11
@@ -82,10 +82,14 @@ def _pick(state: Pursuit, size: int, floor: float) -> bool:
             return False
 
 
-@helper
-def _advance(
+@routine
+def advance(
     state: Pursuit, gram: Array, slots: Array, size: int, count: int, floor: float, by_residual: bool
 ) -> tuple[int, bool]:
+    """Go from `size` picks towards `count`. Return how many there are, and whether no column is left that helps.
+
+    Column j's products with all columns are `gram[slots[j]]`. It stops early after a pick whose slot is negative.
+    """
     while size < count:
         if size:
             slot = slots[state.support[size - 1]]
@@ -98,30 +102,14 @@ def _advance(
     return size, False
 
 
-@helper
-def _substitute(state: Pursuit, size: int, code: Array) -> None:
+@routine
+def substitute(state: Pursuit, size: int, code: Array) -> None:
+    """Write the least-squares coefficients of the first `size` picks into their places in `code`."""
     for t in range(size - 1, -1, -1):
         total = state.coordinates[t]
         for later in range(t + 1, size):
             total -= state.factor[t, state.support[later]] * code[state.support[later]]
         code[state.support[t]] = total / state.pivots[t]
-
-
-@kernel
-def substitute(state: Pursuit, size: int, code: Array) -> None:
-    """Write the least-squares coefficients of the first `size` picks into their places in `code`."""
-    _substitute(state, size, code)
-
-
-@kernel
-def advance(
-    state: Pursuit, gram: Array, slots: Array, size: int, count: int, floor: float, by_residual: bool
-) -> tuple[int, bool]:
-    """Go from `size` picks towards `count`. Return how many there are, and whether no column is left that helps.
-
-    Column j's products with all columns are `gram[slots[j]]`. It stops early after a pick whose slot is negative.
-    """
-    return _advance(state, gram, slots, size, count, floor, by_residual)
 
 
 @kernel
@@ -131,5 +119,5 @@ def encode(state: Pursuit, gram: Array, correlations: Array, codes: Array) -> No
     for signal in range(len(codes)):
         for j in range(len(worth)):
             state.correlations[j], state.worth[j] = correlations[signal, j], worth[j]
-        size = _advance(state, gram, slots, 0, len(state.support), 0.0, False)[0]
-        _substitute(state, size, codes[signal])
+        size = advance(state, gram, slots, 0, len(state.support), 0.0, False)[0]
+        substitute(state, size, codes[signal])

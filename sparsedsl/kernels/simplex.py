@@ -59,14 +59,14 @@ def pivot(self: Tableau, most: int) -> tuple[int, int]:
             costs[i] = slopes[basic[i], pieces[basic[i]]]
         best, rate, sign, chosen = 0.0, 0.0, 0, -1
         for j in range(width):  # finish the last pivot, and price, in one pass
-            row, pull, length = table[j], 0.0, 1.0
+            row, reduced, length = table[j], 0.0, 1.0
             factor = row[leaving] if leaving >= 0 and j != entering else 0.0
             for i in range(height):
                 row[i] = entry = row[i] + factor * edge[i]
-                pull, length = pull + costs[i] * entry, length + entry * entry
+                reduced, length = reduced + costs[i] * entry, length + entry * entry
             for own in (1, -1):
                 slope = slopes[others[j], _piece(knots, others[j], values[others[j]], own > 0)]
-                gain = -own * (pull + slope)
+                gain = -own * (reduced + slope)
                 if gain * gain > best * length and gain > _LEAST_RATE * (1 + abs(slope)) * np.sqrt(length):
                     best, rate, sign, chosen = gain * gain / length, gain, own, j
         if chosen < 0 or step == most:

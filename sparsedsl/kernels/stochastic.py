@@ -75,7 +75,7 @@ def step_in_batches(
 ) -> None:
     x, total, table = state
     k, method = width(blocks), rule.method
-    changes, pull = np.empty((batch, k)), np.zeros(x.shape)
+    changes, gradient = np.empty((batch, k)), np.zeros(x.shape)
     for start in range(0, len(order), batch):
         count = min(batch, len(order) - start)
         for b in range(count):
@@ -87,23 +87,23 @@ def step_in_batches(
             if method != SGD:
                 _add_row(rows.matrix, i, rows.gains[i] if method == RDA else 1.0, changes[b], k, total)
             if method != RDA:
-                _add_row(rows.matrix, i, rows.gains[i] / count - (method == SAGA), changes[b], k, pull)
+                _add_row(rows.matrix, i, rows.gains[i] / count - (method == SAGA), changes[b], k, gradient)
         seen = rule.seen + start + count
         lipschitz = rule.lipschitz * (np.sqrt(seen + rule.delay) if method == RDA else 1.0)
         for block in range(blocks.blocks):
             top = first(blocks, block)
             height, leader = first(blocks, block + 1) - top, row_at(blocks, top)
-            hold, times = lipschitz * rule.metric[leader], seen if method == RDA else 1
-            step = 1 / (hold + times * rule.ridge[leader])
+            proximal, times = lipschitz * rule.metric[leader], seen if method == RDA else 1
+            step = 1 / (proximal + times * rule.ridge[leader])
             for r in range(height):
                 row = row_at(blocks, top + r)
                 for c in range(k):
                     if method == RDA:
                         total[row, c] += count * rule.rest[row, c] * x[row, c]
-                        v[index(r * k + c)] = step * (hold * rule.centre[row, c] - total[row, c])
+                        v[index(r * k + c)] = step * (proximal * rule.centre[row, c] - total[row, c])
                     else:
-                        slope = total[row, c] + pull[row, c] + (rule.ridge[leader] + rule.rest[row, c]) * x[row, c]
-                        v[index(r * k + c)], pull[row, c] = x[row, c] - step * slope, 0.0
+                        slope = total[row, c] + gradient[row, c] + (rule.ridge[leader] + rule.rest[row, c]) * x[row, c]
+                        v[index(r * k + c)], gradient[row, c] = x[row, c] - step * slope, 0.0
             block_prox(penalty, block, top * k, height * k, v, times * step)
             for r in range(height):
                 row = row_at(blocks, top + r)

@@ -21,12 +21,19 @@ from ..storage.columns import dense
 from ..storage.design import Identity
 from .base import Solver, missing_any_prox, missing_loss_method, needs_columns
 from .interior import Interior
-from .methods.denoise import denoise, denoise_weighted, has_weighted_prox, lone_fusion
+from .methods.denoise import (
+    denoise,
+    denoise_weighted,
+    has_weighted_prox,
+    lone_fusion,
+    smooth_curvature,
+    smooth_minimiser,
+)
 from .methods.denoise_grid import denoise_grid, lone_grid
 from .methods.denoise_order import denoise_in_order, has_order_prox
 from .monitor import Monitor
 from .proximal import Proximal
-from .system import MOST_DENSE, MOST_SPARSE, System
+from .system import MOST_DENSE, MOST_SPARSE, System, ridge_of
 from .working_set.columns import WorkingSet
 
 _MOST_REFINEMENTS = 12
@@ -41,6 +48,9 @@ class Direct(Solver):
             return reason
         if not form.loss.is_quadratic:
             return f"{form.loss.name} is not quadratic"
+        is_weighted = isinstance(form.design, Identity) and form.loss.distance is None
+        if is_weighted and not form.loss.curvature(np.zeros(form.shape)).is_diagonal:
+            return f"{form.loss.name} couples its outputs"
         if _is_one_prox(form):
             return None
         if reason := needs_columns(form):
@@ -73,10 +83,7 @@ class Direct(Solver):
             denoise_in_order(form, monitor)
             return
         if (curvature := _prox_curvature(form)) is not None:
-            if form.loss.distance is not None and form.offset is None and form.penalty.ridge is None:
-                v = form.loss.distance[1]
-            else:
-                v = form.loss.gradient(np.zeros(form.shape) if form.offset is None else form.offset) / -curvature
+            v = smooth_minimiser(form, curvature)
             monitor.iterations += 1
             if grid := lone_grid(form):
                 if not denoise_grid(form, grid, v, float(curvature[0, 0]), monitor):
@@ -122,10 +129,7 @@ def _prox_curvature(form: Form) -> Array | None:
         return None
     if form.couplings and lone_fusion(form) is None and lone_grid(form) is None:
         return None
-    penalty = form.penalty
-    if form.loss.distance is not None and penalty.ridge is None:
-        return np.full((1, 1), form.loss.distance[0])
-    curvature = form.loss.curvature(np.zeros(form.shape)).diagonal + (0.0 if penalty.ridge is None else penalty.ridge)
+    penalty, curvature = form.penalty, smooth_curvature(form)
     least = curvature.min()
     if least == curvature.max():
         return curvature[:1, :1] if least > 0 else None
@@ -153,8 +157,7 @@ def _linear_method(form: Form) -> Callable[[WorkingSet], Solve] | None:
 
 
 def _by_system(working: WorkingSet) -> Solve:
-    penalties = working.form.penalties
-    direct, *coupled = (np.broadcast_to(0.0 if p.ridge is None else p.ridge, p.shape).ravel() for p in penalties)
+    direct, *coupled = (ridge_of(penalty).ravel() for penalty in working.form.penalties)
     return System(working, is_final=True).solver(None, direct, coupled)
 
 
@@ -166,8 +169,7 @@ def _by_features(working: WorkingSet) -> Solve:
 def _by_outputs(working: WorkingSet) -> Solve:
     """Each output has weights or a ridge of its own."""
     form, (count, k) = working.form, working.form.shape
-    curvature = form.loss.curvature(np.zeros(form.loss.shape))
-    ridge = np.broadcast_to(0.0 if form.penalty.ridge is None else form.penalty.ridge, form.shape)
+    curvature, ridge = form.loss.curvature(np.zeros(form.loss.shape)), ridge_of(form.penalty)
 
     def solve_one(right: Array, output: int) -> Array:
         hessian = curvature.on_entries(working.columns, np.arange(count), np.full(count, output))

@@ -38,3 +38,23 @@ def test_a_prox_that_is_out_of_time_stops_with_a_true_gap(more, weights):
     with pytest.warns(sd.ConvergenceWarning, match="time_limit"):
         fit = sd.solve(model, time_limit=0)
     assert fit.objective - sd.solve(model, solver="cvxpy").objective <= fit.gap
+
+
+class CentredSquares(sd.Loss):
+    is_quadratic = couples_outputs = True
+
+    def value(self, z, y):
+        return np.square(self.gradient(z, y)).sum(axis=1) / 2
+
+    def gradient(self, z, y):
+        return z - y - (z - y).mean(axis=1, keepdims=True)
+
+    def curvature(self, z, y):
+        return np.ones(z.shape), np.full(z.shape, 1 / z.shape[1])
+
+
+def test_a_quadratic_loss_that_couples_its_outputs_is_not_one_prox():
+    Y, W, twin = np.random.default_rng(0).standard_normal((6, 3)), sd.Variable((6, 3)), cp.Variable((6, 3))
+    fit = sd.solve(CentredSquares(W, Y, reduction="sum") + 0.3 * sd.Fused(x=W))
+    objective = cp.sum_squares((twin - Y) @ (np.eye(3) - 1 / 3)) / 2 + 0.3 * cp.sum(cp.abs(cp.diff(twin)))
+    assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL), rel=1e-5)

@@ -19,8 +19,7 @@ class Gradient:
     """The penalty holds scratch space, so each worker has its own."""
 
     def __init__(self, outputs: Outputs, penalty: Regulariser, limits: Monitor) -> None:
-        self.outputs, self.penalty, self.limits = outputs, penalty, limits
-        self.ridge = np.zeros(penalty.shape[0]) if penalty.ridge is None else penalty.ridge[:, 0].copy()
+        self.outputs, self.penalty, self.limits, self.ridge = outputs, penalty, limits, penalty.entries.ridge
         self.can_bound = outputs.loss.has("conjugate") and penalty.covered.all() and penalty.norm is not None
 
     def solve(self, span: slice, answers: OutputAnswers) -> Iterator[None]:

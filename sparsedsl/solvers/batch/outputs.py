@@ -11,7 +11,7 @@ from ...arrays import Array
 from ...form.form import Form
 from ...kernels.threads import in_parallel, limit_threads, thread_count
 from ...language.data_term import RowSum
-from ...storage.columns import dense
+from ...storage.columns import centre, dense
 
 _MOST_ENTRIES = 1 << 24  # of the design, which is copied twice
 _CHUNK = 1 << 16  # entries of the unknowns that a thread takes at a time, which stay in its cache
@@ -52,10 +52,8 @@ class Outputs:
         self.means = np.zeros(len(self.columns))
         if self.intercept is not None and loss.weights.any():
             weights = loss.weights.sum(axis=1)
-            one_row = self.columns[:, weights.argmax()]  # from it, a constant column is centred to exact zeros
-            self.means = one_row + (self.columns - one_row[:, None]) @ (weights / weights.sum())
-            self.means[self.intercept] = 0.0
-            self.columns -= self.means[:, None]
+            self.means = centre(self.columns.T, weights / weights.sum())
+            self.means[self.intercept], self.columns[self.intercept] = 0.0, 1.0
         self.rows = np.ascontiguousarray(self.columns.T)
 
     @cached_property

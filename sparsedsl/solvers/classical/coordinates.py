@@ -42,8 +42,8 @@ class Coordinates:
             return cls(means, scales(squares / rarities), form.intercept)
         # A constant column stands in for the intercept, so it must move freely enough to offset all the others.
         varies, plain = squares > 1e-20 * means**2, scales((squares + means**2) / rarities)
-        pull = max(np.sum(means[varies] ** 2 / squares[varies]), 1.0)
-        centred = scales(np.where(varies, squares, means**2 / pull) / rarities)
+        freedom = max(np.sum(means[varies] ** 2 / squares[varies]), 1.0)
+        centred = scales(np.where(varies, squares, means**2 / freedom) / rarities)
         if np.count_nonzero(plain > _SLOWING * centred) < 2:  # one such column is nearly parallel to no other
             return cls(np.zeros(len(means)), plain, None)
         return cls(means, np.r_[centred, 1.0], None)
@@ -97,18 +97,18 @@ class _TiedProx:
         self.shift, self.inverse = np.zeros(0), np.zeros((0, 0))
 
     def __call__(self, V: Array, steps: Array) -> Array:
-        pull = self.means[:, None] * steps[:-1] / steps[-1]
+        normal = self.means[:, None] * steps[:-1] / steps[-1]
         if not len(self.shift):
-            self.shift, self.inverse = np.zeros(V.shape[1]), np.eye(V.shape[1]) / (1 + self.means @ pull)
+            self.shift, self.inverse = np.zeros(V.shape[1]), np.eye(V.shape[1]) / (1 + self.means @ normal)
 
         def at(shift: Array) -> tuple[Array, Array]:
             """The point, and by how much it misses the constraint: the dual's gradient."""
-            x = self.plain(V[:-1] - pull * shift, steps[:-1])
+            x = self.plain(V[:-1] - normal * shift, steps[:-1])
             miss = self.means @ x - V[-1] - shift
             return x, miss - miss.mean() if self.ignores_shifts else miss
 
         x, miss = at(self.shift)
-        rounding = 4 * EPS * np.abs(self.means) @ (np.abs(V[:-1]) + np.abs(pull * self.shift))
+        rounding = 4 * EPS * np.abs(self.means) @ (np.abs(V[:-1]) + np.abs(normal * self.shift))
         enough = max(_TIE_TOLERANCE * np.abs(miss).max(), rounding.max())
         for _ in range(_MOST_SEARCHES):
             if not np.abs(miss).max() > enough:

@@ -1,6 +1,6 @@
 """Following the lasso's path on a few columns at a time.
 
-A stretch of knots is found on the Gram matrix of the columns that are likely to join. The pulls of all the others
+A stretch of knots is found on the Gram matrix of the columns that are likely to join. The others' correlations
 are linear between knots, so one matrix product at the knots proves the stretch, or shows where it must be cut.
 """
 
@@ -20,7 +20,7 @@ from ..working_set.columns import WorkingSet
 _FEW_COLUMNS = 100  # which are all held from the start
 _SPARE_PER_STEP = 4
 _LEAST_SPARE = 16
-_MOST_CHECKED = 4_000_000  # pulls at once
+_MOST_CHECKED = 4_000_000  # correlations at once
 _NOISE = 1e-14
 
 
@@ -59,11 +59,11 @@ class Homotopy:
         steps = min(self._hold(current), most_steps)
         rows, count = working.rows, len(working.rows)
         own, x = Entries(*(values[rows] for values in self.own)), working.restrict(self.x)[:, 0]
-        pull = -working.form.design.transposed_times(current.theta)[:, 0] - own.ridge * x
+        correlation = -working.form.design.transposed_times(current.theta)[:, 0] - own.ridge * x
         self._make_room(int(self.factor.size[0] + np.count_nonzero((x != 0) | (own.l1 == 0))) + steps)
         working.gram()
         levels, points = np.empty(steps + 1), np.empty((steps + 1, count))
-        arguments = x, pull, self.level, target, self.noise, levels, points
+        arguments = x, correlation, self.level, target, self.noise, levels, points
         written, taken = follow_path(working.padded_gram, self.factor, own, *arguments)
         valid = written if count == len(self.x) else self._proved(levels[:written], points[:written])
         self.steps = max(16, min(2 * self.steps if valid == written else (self.steps + valid) // 2, 1024))
@@ -79,7 +79,7 @@ class Homotopy:
         return max(taken if valid == written else valid - 1, 1)
 
     def _hold(self, current: Evaluation) -> int:
-        """The members, and the columns whose pulls are nearest to their limits. Return how many steps to take."""
+        """The members, and the columns whose correlations are nearest to their limits. Return the steps to take."""
         working, own, size = self.working, self.own, len(self.x)
         members, rows = self.factor.members[: self.factor.size[0]], working.rows
         if len(rows) < size:
@@ -103,11 +103,11 @@ class Homotopy:
         most = self.steps if len(working.rows) < size else 4 * self.steps
         return max(min(most, int(tuning.STEP_WORK / (len(working.rows) * (len(members) + most)))), 4)
 
-    def _reach(self, pulls: Array) -> Array:
-        """The pulls' sizes, in the directions that the sign limits leave open."""
+    def _reach(self, correlations: Array) -> Array:
+        """The correlations' sizes, in the directions that the sign limits leave open."""
         if self.form.penalty.bounds is None:
-            return np.abs(pulls)
-        return np.maximum(pulls * (self.own.upper[:, None] > 0), -pulls * (self.own.lower[:, None] < 0))
+            return np.abs(correlations)
+        return np.maximum(correlations * (self.own.upper[:, None] > 0), -correlations * (self.own.lower[:, None] < 0))
 
     def _make_room(self, needed: int) -> None:
         old, members, signs, size = self.factor

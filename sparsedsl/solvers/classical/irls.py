@@ -17,7 +17,8 @@ from ..monitor import Monitor
 from ..refiners.face_newton import face_cost, has_face_step, step_on_face
 from ..refiners.face_projection import FaceProjection
 from ..stall import Stall
-from .newton import NewtonSteps, ridge_of
+from ..system import ridge_of
+from .newton import NewtonSteps
 from .spurious import without_spurious
 
 _NEAR = 1e-3  # the relative gap from which exact zeros are tried
@@ -47,11 +48,11 @@ class Irls(Solver):
         penalties, exact = form.penalties, _Exact(steps, certificate)
         if monitor.record(current := certificate.evaluate(x)):
             return
-        part, z, blur, doubts = steps.working.restrict(x), current.z, abs(current.objective) or 1.0, 0
+        part, z, smoothing, doubts = steps.working.restrict(x), current.z, abs(current.objective) or 1.0, 0
         norms = max(sum(map(_norm_count, penalties)), 1)
         while stall.idle < tuning.LOOP_PATIENCE:
-            blur = min(blur, 0.3 * max(current.error, 0.01 * monitor.target(current), 1e-100) / norms)
-            weights = [_weights(*pair, blur) for pair in zip(penalties, steps.arguments(part), strict=True)]
+            smoothing = min(smoothing, 0.3 * max(current.error, 0.01 * monitor.target(current), 1e-100) / norms)
+            weights = [_weights(*pair, smoothing) for pair in zip(penalties, steps.arguments(part), strict=True)]
             part, z = steps.take(part, z, weights)
             monitor.iterations += 1
             duals = Duals([w * argument for w, argument in zip(weights[1:], steps.arguments(part)[1:], strict=True)])
@@ -76,16 +77,16 @@ def _norm_count(penalty: Regulariser) -> int:
     return int(singles) + sum(len(layer.flat.forest) for layer in penalty.layers)
 
 
-def _weights(penalty: Regulariser, x: Array, blur: float) -> Array:
-    """Of the squares above the penalty, in which each weighted norm t is smoothed to hypot(t, blur)."""
+def _weights(penalty: Regulariser, x: Array, smoothing: float) -> Array:
+    """Of the squares above the penalty, in which each weighted norm t is smoothed to hypot(t, smoothing)."""
     weights = ridge_of(penalty)
     if penalty.l1 is not None:
-        weights += penalty.l1**2 / np.hypot(penalty.l1 * x, blur)
+        weights += penalty.l1**2 / np.hypot(penalty.l1 * x, smoothing)
     for layer in penalty.layers:
         forest, sizes = layer.flat.forest, layer.flat.weights
         squares = np.bincount(forest.owner + 1, np.square(x).ravel(), len(forest) + 1)[1:, None]
         add_upwards(forest.parent, squares)
-        weights += forest.path_sums(sizes**2 / np.hypot(sizes * np.sqrt(squares[:, 0]), blur)).reshape(x.shape)
+        weights += forest.path_sums(sizes**2 / np.hypot(sizes * np.sqrt(squares[:, 0]), smoothing)).reshape(x.shape)
     return weights
 
 

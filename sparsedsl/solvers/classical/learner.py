@@ -10,6 +10,7 @@ from ...arrays import Array
 from ...kernels.lazy import aligned_cells, average_lazily, descend_lazily
 from ...kernels.pivoting import Entries
 from ...kernels.stochastic import RDA, SAGA, Rule, State, step_in_batches
+from ..system import ridge_of
 from .samples import Samples, row_curvatures
 
 _LEAST_NUMPY_BATCH = 32
@@ -30,7 +31,7 @@ class Learner(ABC):
         self.penalty, self.coordinates, self.given = samples.form.penalty, samples.coordinates, given
         self.prox = self.coordinates.prox(self.penalty.prox, samples.terms[0].loss.couples_outputs)
         self.period, self.seen, self.lipschitz = len(samples.gains), 0, 1.0
-        penalty, ridge = self.penalty, np.zeros(x.shape) + (0 if self.penalty.ridge is None else self.penalty.ridge)
+        penalty, ridge = self.penalty, ridge_of(self.penalty)
         self.ridge = self.coordinates.padded(penalty.block_maxima(ridge.max(axis=1)))
         self.rest = self.coordinates.padded(ridge) - self.ridge[:, None]
         self.is_compiled = samples.loss_kernel is not None and not (penalty.uncompiled or self.coordinates.is_tied)
@@ -106,7 +107,7 @@ class Learner(ABC):
 
     def _step_in_numpy(self, samples: Samples, order: Array, rule: Rule) -> None:
         """The steps of `step_in_batches`, through the loss's and the penalty's own methods."""
-        (x, total, table), hold, ridge = self.state, rule.lipschitz * rule.metric[:, None], rule.ridge[:, None]
+        (x, total, table), proximal, ridge = self.state, rule.lipschitz * rule.metric[:, None], rule.ridge[:, None]
         for start in range(0, len(order), self.batch):
             rows = order[start : start + self.batch]
             count, seen = len(rows), rule.seen + start + len(rows)
@@ -115,13 +116,13 @@ class Learner(ABC):
             change = samples.gradient(rows, matrix @ x)
             if self.method == RDA:
                 total += matrix.T @ (gains * change) + count * rule.rest * x
-                held = hold * np.sqrt(seen + rule.delay)
-                steps = seen / (held + seen * ridge)
-                ahead = (held * rule.centre - total) * (steps / seen)
+                weight = proximal * np.sqrt(seen + rule.delay)
+                steps = seen / (weight + seen * ridge)
+                ahead = (weight * rule.centre - total) * (steps / seen)
             else:
                 if self.method == SAGA:
                     change, table[rows] = change - table[rows], change
-                steps = 1 / (hold + ridge)
+                steps = 1 / (proximal + ridge)
                 ahead = x - steps * (total + matrix.T @ (gains / count * change) + (ridge + rule.rest) * x)
                 if self.method == SAGA:
                     total += matrix.T @ change

@@ -8,14 +8,13 @@ import numpy as np
 from ...arrays import Array, inner
 from ...certificate.gap import Certificate, Duals, ridge_duals
 from ...form.form import Form
-from ...form.regulariser import Regulariser
 from ...linalg.line_search import line_search
 from ...storage.design import column_squares
 from .. import tuning
 from ..base import Solver, missing_loss_method
 from ..monitor import Monitor
 from ..stall import Stall
-from ..system import System
+from ..system import System, ridge_of
 from ..working_set.columns import WorkingSet
 
 _LEAST_DAMPING = 1e-12  # so that an entry moves even where the loss is linear in it
@@ -47,10 +46,6 @@ class Newton(Solver):
             monitor.iterations += 1
 
 
-def ridge_of(penalty: Regulariser) -> Array:
-    return np.zeros(penalty.shape) + (0.0 if penalty.ridge is None else penalty.ridge)
-
-
 class NewtonSteps:
     """On the loss plus weighted squares of each penalty's argument, in the centred coordinates of `working`."""
 
@@ -66,21 +61,21 @@ class NewtonSteps:
     def take(self, x: Array, z: Array, weights: Sequence[Array]) -> tuple[Array, Array]:
         """The next point and its predictions. `weights` follow the form's `penalties`."""
         form, loss = self.working.form, self.working.form.loss
-        pulls = [weight * argument for weight, argument in zip(weights, self.arguments(x), strict=True)]
-        gradient = form.add_adjoints(form.design.transposed_times(loss.gradient(z)) + pulls[0], pulls[1:])
+        gradients = [weight * argument for weight, argument in zip(weights, self.arguments(x), strict=True)]
+        gradient = form.add_adjoints(form.design.transposed_times(loss.gradient(z)) + gradients[0], gradients[1:])
         direct = (weights[0] + self.damping * self.squares[:, None]).ravel()
         curvature = None if loss.is_quadratic else loss.curvature(z)
         move = -self.system.solver(curvature, direct, [weight.ravel() for weight in weights[1:]])(gradient)
-        length = self._length(z, move, weights, pulls) if np.isfinite(move).all() else 0.0
+        length = self._length(z, move, weights, gradients) if np.isfinite(move).all() else 0.0
         if not loss.is_quadratic:
             self.damping = max(10 * self.damping, 1e-6) if length < 0.1 else max(self.damping / 10, _LEAST_DAMPING)
         x = x + length * move if length else x
         return x, form.predictions(x)
 
-    def _length(self, z: Array, move: Array, weights: Sequence[Array], pulls: Sequence[Array]) -> float:
+    def _length(self, z: Array, move: Array, weights: Sequence[Array], gradients: Sequence[Array]) -> float:
         form = self.working.form
         change, moves = form.design.times(move), [move, *(c.matrix @ move.reshape(-1, 1) for c in form.couplings)]
-        linear = sum(map(inner, pulls, moves))
+        linear = sum(map(inner, gradients, moves))
         curvature = sum(inner(weight * own, own) for weight, own in zip(weights, moves, strict=True))
 
         def slope_at(length: float) -> float:

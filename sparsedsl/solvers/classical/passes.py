@@ -11,6 +11,7 @@ from .. import tuning
 from ..monitor import Monitor
 from ..stall import Stall
 from ..working_set.columns import WorkingSet
+from ..working_set.screening import Screening
 from .learner import Learner
 from .samples import Samples, row_curvatures
 from .spurious import without_spurious
@@ -29,7 +30,7 @@ class Passes:
         self.certificate, self.monitor, self.is_precise = certificate, monitor, is_precise
         self.form = form = certificate.form
         self.curvatures, self.caution, self.doubts = np.zeros(form.loss.shape[0]), 1.0, 0
-        if form.loss.has("curvature") and form.offset is None:  # most losses bend most at zero
+        if form.loss.has("curvature") and form.offset is None:  # most losses have their greatest curvature at zero
             self.curvatures = row_curvatures(form.loss, np.zeros(form.loss.shape))
 
     def run(self, rng: np.random.Generator) -> None:
@@ -134,6 +135,7 @@ class NarrowedPasses(Passes):
     ) -> None:
         super().__init__(certificate, monitor, is_precise=True)
         self.new_learner, self.working, self.least_error = new_learner, WorkingSet(self.form), np.inf
+        self.screening = Screening(self.form)
 
     def _restricted(self, whole: Evaluation) -> Evaluation:
         return self.working.restricted(whole)
@@ -144,7 +146,7 @@ class NarrowedPasses(Passes):
     def _tune(self, current: Evaluation) -> None:
         held = np.zeros(self.form.shape[0], bool)
         held[self.working.rows] = True
-        wanted = self._moving(current, 1 / tuning.NEARLY_HELD)
+        wanted = self._moving(current, tuning.NEARLY_HELD)
         # Dropping columns can cycle, so it is allowed only while the gap keeps falling.
         wanted |= held & (not current.error < 0.8 * self.least_error)
         self.least_error = min(self.least_error, current.error)
@@ -155,10 +157,9 @@ class NarrowedPasses(Passes):
             self.learner = self.new_learner(self.samples, self.working.restrict(current.x))
         super()._tune(current)
 
-    def _moving(self, current: Evaluation, factor: float) -> Array:
-        """The rows of the blocks that are not zero, or that this multiple of the gradient would move; at least one."""
-        penalty = self.form.penalty
-        flags = ((penalty.prox(-factor * current.gradient, 1.0) != 0) | (current.x != 0) | penalty.free).any(axis=1)
-        flags |= penalty.needed
+    def _moving(self, current: Evaluation, nearly: float) -> Array:
+        """The rows of the blocks that are not zero, or that a penalty `nearly` as strong would let go; at least one."""
+        screening, block = self.screening, self.form.penalty.block_of
+        flags = (screening.scores(current, nearly) > 0) | current.x.any(axis=1) | screening.always
         flags[0] |= not flags.any()
-        return np.bincount(penalty.block_of, flags)[penalty.block_of] > 0
+        return np.bincount(block, flags)[block] > 0

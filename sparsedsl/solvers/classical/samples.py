@@ -27,7 +27,7 @@ def row_terms(loss: DataTerm) -> list[RowSum] | None:
 
 
 def row_curvatures(loss: DataTerm, z: Array) -> Array:
-    """The most that each row's weighted loss bends near z."""
+    """The greatest curvature of each row's weighted loss near z."""
     if loss.has("curvature"):
         own = loss.curvature(z)
         curvatures = own.diagonal if own.shares is None else own.diagonal * np.minimum(2 - 2 * own.shares, 1)
@@ -119,7 +119,7 @@ class Samples:
         return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
 
     @cached_property
-    def _lengths(self) -> Array:
+    def lengths(self) -> Array:
         """Each row's squared length, in the metric."""
         inverse = 1 / self.coordinates.metric
         if self.is_sparse:
@@ -136,7 +136,7 @@ class Samples:
 
     def favour(self, curvatures: Array) -> None:
         """Draw the rows that would limit the step more often, and with less gain, where that doubles the step."""
-        limits = curvatures * self._lengths
+        limits = curvatures * self.lengths
         rates = np.maximum(limits, limits.mean())
         self._rates = rates / rates.mean() if limits.max() > 2 * rates.mean() else None
         self.gains = len(rates) / (np.ones(len(rates)) if self._rates is None else self._rates)
@@ -150,7 +150,7 @@ class Samples:
 
     def lipschitz(self, curvatures: Array, batch: int) -> float:
         """The Lipschitz constant of a batch's gradient, in the metric."""
-        single = float((self.gains * curvatures * self._lengths).max())
+        single = float((self.gains * curvatures * self.lengths).max())
         if batch == 1 or not single:
             return single or 1.0
         return single / batch + self.greatest_curvature(curvatures)

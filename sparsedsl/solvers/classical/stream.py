@@ -24,7 +24,7 @@ METHODS = {"rda": RDA, "sgd": SGD}
 
 _DECAY = {RDA: 0.6, SGD: 0.65}  # of the step, as a power of the rows seen
 _LEAST_PERIOD = 32  # rows, for which the step stays near its first length
-_FOREVER = 1 << 40  # rows: a delay that keeps RDA's hold constant, and a period that never ends
+_FOREVER = 1 << 40  # rows: a delay that keeps RDA's proximal weight constant, and a period that never ends
 _COSTLY_STEPS = 4  # in a stretch, where each prox is a solve
 _ATTEMPTS = 30
 _RECENCY = 4  # in RDA's answer, the point after t rows counts as t to the power of one less than this
@@ -56,15 +56,11 @@ class _Rows(Samples):
         steps = 1e-7 * (np.abs(z) + np.abs(targets)).max(axis=1, keepdims=True) + 1e-100
         return self.weights[rows] * (z - call_checked(term.loss, "prox", z.shape, z, steps, targets)) / steps
 
-    @property
-    def lengths(self) -> Array:
-        return self._lengths
-
 
 class _Steady(Learner):
-    """Its step has the length 1 / (hold * metric) for each row."""
+    """Its step has the length 1 / (proximal * metric) for each row."""
 
-    hold = 1.0
+    proximal = 1.0
 
     def __init__(self, samples: Samples, x: Array, method: int, prox: Prox | None) -> None:
         self.method = method  # type: ignore[misc]
@@ -75,7 +71,7 @@ class _Steady(Learner):
             self.is_compiled = self.can_be_lazy = False
 
     def schedule(self) -> tuple[float, int]:
-        return (self.hold / _FOREVER**0.5, _FOREVER) if self.method == RDA else (self.hold / self.batch, 0)
+        return (self.proximal / _FOREVER**0.5, _FOREVER) if self.method == RDA else (self.proximal / self.batch, 0)
 
 
 class MiniBatch:
@@ -104,7 +100,8 @@ class MiniBatch:
 
     def _settled(self, learner: _Steady, memory: Memory) -> Array:
         """The mean point has far less noise than the last. A prox against the mean subgradient restores its zeros."""
-        x, steps = learner.coordinates.centred(memory.mean_x), learner.seen / learner.hold / learner.coordinates.metric
+        x = learner.coordinates.centred(memory.mean_x)
+        steps = learner.seen / learner.proximal / learner.coordinates.metric
         steps = (steps / (1 + steps * learner.ridge))[:, None]
         ahead = x + steps * (learner.coordinates.padded(memory.mean_slope) - learner.ridge[:, None] * x)
         return learner.coordinates.original(learner.prox(ahead, steps))
@@ -117,20 +114,20 @@ class MiniBatch:
         if learner.coordinates.is_tied and curvatures.any():  # each prox is a search: take all the rows that are safe
             greatest = self.samples.greatest_curvature(curvatures) * self.count / len(rows)
             batch = max(batch, int(min(usual / (2 * greatest), len(rows))))
-        hold = max(usual, batch * self.samples.lipschitz(curvatures, batch) if curvatures.any() else 0.0) or 1.0
+        proximal = max(usual, batch * self.samples.lipschitz(curvatures, batch) if curvatures.any() else 0.0) or 1.0
         ceiling = 100 * (max(abs(before), memory.level) + self.form.penalty.value(memory.x))
         for _ in range(_ATTEMPTS):
-            self._run(learner, memory, rows, batch, hold)
+            self._run(learner, memory, rows, batch, proximal)
             x = learner.point
             if np.abs(x).max() < 1e100 and self._loss_on(rows, self.form.predictions(x)) <= (ceiling or np.inf):
                 break
-            hold *= 4
+            proximal *= 4
         else:
             raise SolveError("The steps on this batch diverge however short they are. Rescale X and y.")
         memory.x = x
         if self.method == RDA:
-            held = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * learner.coordinates.metric[:, None]
-            adjoint = held * (learner.centre - learner.state.x) - learner.state.total
+            scale = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * learner.coordinates.metric[:, None]
+            adjoint = scale * (learner.centre - learner.state.x) - learner.state.total
             memory.slope = learner.coordinates.untied(adjoint) / learner.seen
             memory.averaged += (weight := self.weights[rows].sum())
             kept = max(1 - weight / memory.averaged, 0.0) ** _RECENCY
@@ -171,9 +168,9 @@ class MiniBatch:
         values = call_checked(term.loss, "value", shape, z[rows], term.targets[rows]).reshape(len(rows), -1)
         return float(np.average(values.sum(axis=1), weights=self.weights[rows]))
 
-    def _run(self, learner: _Steady, memory: Memory, rows: Array, batch: int, hold: float) -> None:
+    def _run(self, learner: _Steady, memory: Memory, rows: Array, batch: int, proximal: float) -> None:
         learner.restart(self.samples, memory.x)
-        learner.hold, learner.seen = hold, round(memory.averaged / self.unit) if self.method == RDA else 0
+        learner.proximal, learner.seen = proximal, round(memory.averaged / self.unit) if self.method == RDA else 0
         learner.state.total[:] = -learner.seen * learner.coordinates.padded(memory.slope)
         whole = len(rows) - len(rows) % batch
         chunk = batch * max(1, int(tuning.STREAM_WORK / self.row_size / self.form.shape[1] / batch))

@@ -12,6 +12,7 @@ from ..coordinate import Coordinate
 from ..direct import Direct
 from ..monitor import Monitor
 from ..proximal import Proximal
+from ..system import ridge_of
 from .metric import Metric
 
 
@@ -32,7 +33,7 @@ class LeastSquares:
         targets = -form.loss.gradient(self.origin) / np.where(metric.weights > 0, metric.weights, np.inf)
         self.coordinates = metric.weighted_basis.T @ targets
         self.targets = metric.projected(targets)
-        self.ridge = np.broadcast_to(0.0 if form.penalty.ridge is None else form.penalty.ridge, form.shape)
+        self.ridge = ridge_of(form.penalty)
 
     def solve(self, allowed: Array) -> tuple[Array, Array]:
         """The minimiser and its predictions. Dependent columns share their part."""
@@ -48,9 +49,9 @@ class LeastSquares:
                 systems.append((own, outputs, factorised(gram[own][:, own] + np.diag(ridge[own, outputs][:, 0]))))
         fitted = np.zeros(self.targets.shape)
         for _ in range(2):  # the second solve restores the digits that the Gram matrix loses
-            pulls = columns.T @ (metric.weights * (self.targets - fitted)) - ridge * w
+            correlations = columns.T @ (metric.weights * (self.targets - fitted)) - ridge * w
             for own, outputs, solve in systems:
-                w[own, outputs] += solve(pulls[own, outputs])
+                w[own, outputs] += solve(correlations[own, outputs])
             fitted = columns @ w
         x[rows], x[metric.free] = w, metric.mix @ (self.coordinates - metric.loads[rows].T @ w)
         return x, self.origin + metric.basis @ self.coordinates + fitted

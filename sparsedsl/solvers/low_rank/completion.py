@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from ...arrays import Array, inner
 from ...kernels import blas
-from ...kernels.observed import Observed, pulls, ridge_rows, value_system
+from ...kernels.observed import Observed, find_residuals, ridge_rows, value_system
 from ...kernels.threads import in_parallel, thread_count
 
 _LEAST_SPARE = 8  # directions that are followed outside the factors
@@ -36,13 +36,11 @@ class Completion:
     def __init__(self, weights: Array, targets: Array) -> None:
         self.rows, self.columns = _observed(weights, targets), _observed(weights.T, targets.T)
         self.shape = m, n = weights.shape
-        self.left, self.values, self.right, self.spare = (
-            np.zeros((m, 0)),
-            np.zeros(0),
-            np.zeros((n, 0)),
-            np.zeros((n, 0)),
+        self.left, self.values = np.zeros((m, 0)), np.zeros(0)
+        self.right = self.spare = np.zeros((n, 0))
+        self.residuals = sp.csr_array(
+            (np.zeros(len(self.rows.columns)), self.rows.columns, self.rows.starts), self.shape
         )
-        self.pull = sp.csr_array((np.zeros(len(self.rows.columns)), self.rows.columns, self.rows.starts), self.shape)
         self.rng = np.random.default_rng(0)
         blas.link()
 
@@ -50,7 +48,7 @@ class Completion:
     def step_cost(self) -> float:
         """As a share of a proximal step's, which decomposes the whole matrix."""
         (m, n), rank = self.shape, len(self.values) + 1
-        own = 6e5 + self.pull.nnz * rank * (12 + 0.2 * rank) + (m + n) * (1000 + 10 * rank**2)
+        own = 6e5 + self.residuals.nnz * rank * (12 + 0.2 * rank) + (m + n) * (1000 + 10 * rank**2)
         return own / (1e5 + m * n * (60 + 0.02 * min(m, n)) + 0.1 * min(m, n) ** 3 + 30 * min(m, n) ** 2)
 
     def step(self, lam: float) -> tuple[float, float]:
@@ -60,11 +58,11 @@ class Completion:
             (left, own), (right, other) = map(np.linalg.qr, (left, _ridge_rows(self.columns, left, lam)))
             turn, self.values, back = np.linalg.svd(own @ other.T)
             self.left, self.right = left @ turn, right @ back.T
-        loss = pulls(self.rows, self.left * self.values, np.ascontiguousarray(self.right), self.pull.data)
+        loss = find_residuals(self.rows, self.left * self.values, np.ascontiguousarray(self.right), self.residuals.data)
         objective, (left, values) = loss + lam * self.values.sum(), self._outside()
-        inside = self.pull @ self.right
+        inside = self.residuals @ self.right
         shrink = lam / max(lam, values[0], np.sqrt(np.linalg.eigvalsh(inside.T @ inside).max(initial=0.0)))
-        bound = shrink * inner(self.pull.data, self.rows.targets) - shrink**2 * loss
+        bound = shrink * inner(self.residuals.data, self.rows.targets) - shrink**2 * loss
         # What stands far below the top is often noise from sampling, which goes when the top has been fitted.
         count = min(int(np.sum(values - lam > max(values[0] - lam, 0.0) / 2)), min(self.shape) - len(self.values))
         self._next = np.hstack([self.left, left[:, :count]]), np.hstack([self.right, self.spare[:, :count]])
@@ -77,9 +75,9 @@ class Completion:
         fresh = self.rng.standard_normal((self.shape[1], max(count - self.spare.shape[1], 0)))
         spare = np.hstack([self.spare[:, :count], fresh - self.right @ (self.right.T @ fresh)])
         for _ in range(3 if fresh.size else 1):
-            left = self.pull @ spare
+            left = self.residuals @ spare
             left = np.linalg.qr(left - self.left @ (self.left.T @ left)).Q
-            spare = self.pull.T @ left
+            spare = self.residuals.T @ left
             spare, values, turn = np.linalg.svd(spare - self.right @ (self.right.T @ spare), full_matrices=False)
         self.spare = spare
         return left @ turn.T, values

@@ -20,14 +20,14 @@ class Regression:
         squares, vectors = np.linalg.eigh(X @ X.T if self.is_wide else X.T @ X)
         kept = squares > _FAINTEST * squares[-1]
         self.squares, self.vectors = squares[kept, None], vectors[:, kept]
-        self.pull = np.sqrt(self.squares) * (self.vectors.T @ Y) if self.is_wide else self.vectors.T @ (X.T @ Y)
-        self.Z, self.dual = np.zeros((2, *self.pull.shape))
-        self.anderson, self.lam, self.level = Anderson(self.pull.size, _MEMORY), 0.0, inner(Y, Y) / 2
+        self.correlations = np.sqrt(self.squares) * (self.vectors.T @ Y) if self.is_wide else self.vectors.T @ (X.T @ Y)
+        self.Z, self.dual = np.zeros((2, *self.correlations.shape))
+        self.anderson, self.lam, self.level = Anderson(self.correlations.size, _MEMORY), 0.0, inner(Y, Y) / 2
 
     def _begin(self, lam: float) -> None:
         """The penalty parameter is the curvature of the loss along the directions that carry the answer."""
-        if not (rough := thresholded(self.pull, lam)).any():  # the answer is zero, and the steps will keep it
-            self.Z, self.dual, self.lam = rough, self.pull, lam
+        if not (rough := thresholded(self.correlations, lam)).any():  # the answer is zero, and the steps will keep it
+            self.Z, self.dual, self.lam = rough, self.correlations, lam
         elif not self.Z.any():
             self.Z = rough / (self.squares + self.squares.mean())
         shares = np.square(self.Z).sum(axis=1, keepdims=True) + 1e-300
@@ -43,9 +43,9 @@ class Regression:
         for _ in range(_STEPS):
             self.Z = thresholded(self.state, lam / self.rho)
             self.dual = self.rho * (self.state - self.Z)
-            self.excess = self.pull - self.squares * self.Z - self.dual
+            self.excess = self.correlations - self.squares * self.Z - self.dual
             self.state = self.anderson.next(self.state.ravel(), (share * self.excess).ravel()).reshape(self.Z.shape)
-        objective = self.level + inner(self.Z, self.dual + self.squares / 2 * self.Z - self.pull)
+        objective = self.level + inner(self.Z, self.dual + self.squares / 2 * self.Z - self.correlations)
         return objective, inner(self.excess, self.excess / self.squares) / 2
 
     def reweigh(self, lam: float) -> None:

@@ -105,7 +105,7 @@ class _LeastSquares:
     def __init__(self, form: Form) -> None:
         self.form, zero = form, np.zeros(form.loss.shape)
         self.weights = np.broadcast_to(form.loss.curvature(zero).diagonal, zero.shape)
-        self.pull = -form.loss.gradient(zero if form.offset is None else zero + form.offset)
+        self.weighted_targets = -form.loss.gradient(zero if form.offset is None else zero + form.offset)
 
     def is_of(self, form: Form) -> bool:
         return form.loss is self.form.loss and form.design is self.form.design and form.offset is self.form.offset
@@ -115,8 +115,10 @@ class _Entries(_LeastSquares):
     def __init__(self, form: Form) -> None:
         super().__init__(form)
         self.positions = form.penalty.opaque[0].positions
-        weights, pull = (form.design.transposed_times(own).take(self.positions) for own in (self.weights, self.pull))
-        self.method = Completion(weights, np.divide(pull, weights, out=pull, where=weights > 0))
+        weights, weighted_targets = (
+            form.design.transposed_times(own).take(self.positions) for own in (self.weights, self.weighted_targets)
+        )
+        self.method = Completion(weights, np.divide(weighted_targets, weights, out=weighted_targets, where=weights > 0))
         self.is_usable = 1e-100 < np.abs(self.method.rows.targets).max(initial=0.0) < 1e100
 
     def answer(self) -> tuple[Array, None]:
@@ -133,7 +135,7 @@ class _Columns(_LeastSquares):
             np.delete(np.arange(form.shape[0]), [] if form.intercept is None else form.intercept),
             np.sqrt(weights),
         )
-        X, Y = dense(form.design.columns(self.rows)), self.pull / np.where(weights > 0, weights, np.inf)
+        X, Y = dense(form.design.columns(self.rows)), self.weighted_targets / np.where(weights > 0, weights, np.inf)
         shares = weights[:, 0] / (weights.sum() or 1.0) * (form.intercept is not None)
         self.means = shares @ X, shares @ Y
         X, Y = self.roots * (X - self.means[0]), self.roots * (Y - self.means[1])

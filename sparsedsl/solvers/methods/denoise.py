@@ -19,6 +19,22 @@ _FEW_EDGES = 20_000
 _LEAST_MASS, _MOST_PROXES = 1e-6, 12
 
 
+def smooth_curvature(form: Form) -> Array:
+    """Of a quadratic loss on the identity, plus the ridge. It broadcasts to x."""
+    ridge = form.penalty.ridge
+    if form.loss.distance is not None and ridge is None:
+        return np.full((1, 1), float(form.loss.distance[0]))
+    return form.loss.curvature(np.zeros(form.shape)).diagonal + (0.0 if ridge is None else ridge)
+
+
+def smooth_minimiser(form: Form, curvature: Array) -> Array:
+    """It is 0 where there is no curvature, and may be the user's own y."""
+    if form.loss.distance is not None and form.offset is None and form.penalty.ridge is None:
+        return form.loss.distance[1]
+    at_zero = form.loss.gradient(np.zeros(form.shape) if form.offset is None else form.offset)
+    return at_zero / -np.where(curvature > 0, curvature, np.inf)
+
+
 def lone_fusion(form: Form) -> Any:
     """The form's only coupling, if it is a graph with an exact prox that the direct one may follow; else None."""
     fusion = form.couplings[0]
@@ -34,13 +50,11 @@ def denoise(form: Form, fusion: Fusion, v: Array, curvature: float, monitor: Mon
     if graph.is_all_of_x and not penalty.has_prox_part and penalty.ridge is None and form.offset is None:
         # These kernels find the duality gap in the same pass, where the certificate would make many.
         flat = for_kernel(v).ravel()
-        if graph.edges.listed is None and not graph.is_signed:
+        if graph.edges.listed is None:
             objective, gap = chain_gap(flat, x := chain_prox(flat, fusion.weights, step), fusion.weights, step)
         elif monitor.is_late() or (graph.flow_graph and monitor.is_late()):  # laying out a large graph takes a while
-            x, objective = (
-                flat,
-                step * float(np.sum(fusion.weights * np.abs(np.subtract(*(flat[end] for end in graph.edges.ends))))),
-            )
+            jumps = np.subtract(*(flat[end] for end in graph.edges.ends))
+            x, objective = flat, step * float(np.sum(fusion.weights * np.abs(jumps)))
             gap = objective
         else:
             x, objective, gap = graph.flow_graph.solve(
@@ -65,7 +79,7 @@ def has_weighted_prox(form: Form) -> bool:
 def denoise_weighted(form: Form, x: Array, monitor: Monitor) -> None:
     """Nodes with next to no weight, as those that a fold holds out, get a proximal term, and so a few more proxes."""
     fusion, certificate = lone_fusion(form), Certificate(form, is_close=True)
-    curvature = np.broadcast_to(form.loss.curvature(np.zeros(form.shape)).diagonal, form.shape)
+    curvature = np.broadcast_to(smooth_curvature(form), form.shape)
     top, flows = float(curvature.max()) or 1.0, np.zeros(len(fusion.graph.edges))
     masses = np.maximum(curvature / top, _LEAST_MASS)
     if not x.any():  # such nodes move slowly, so they start at the best constant

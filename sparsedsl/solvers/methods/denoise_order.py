@@ -9,6 +9,7 @@ from ...form.order import Order
 from ...kernels.isotonic import order_gap, pool
 from ...storage.design import Identity
 from ..monitor import Monitor
+from .denoise import smooth_curvature, smooth_minimiser
 
 
 def has_order_prox(form: Form) -> bool:
@@ -19,29 +20,16 @@ def has_order_prox(form: Form) -> bool:
         return False
     if not form.penalty.has_prox_part:
         return True
-    masses, terms = _masses(form), form.penalty.uniform_terms(order.entries)
+    masses, terms = smooth_curvature(form), form.penalty.uniform_terms(order.entries)
     is_even = form.penalty.l1 is None or 0 < masses.min() == masses.max()
     return form.penalty.is_entrywise and terms is not None and is_even
 
 
-def _masses(form: Form) -> Array:
-    """The smooth part's curvature in each flat entry, or one for all."""
-    ridge = form.penalty.ridge
-    if form.loss.distance is not None and ridge is None:
-        return np.full(1, float(form.loss.distance[0]))
-    curvature = form.loss.curvature(np.zeros(form.shape)).diagonal + (0.0 if ridge is None else ridge)
-    return np.broadcast_to(curvature, form.shape).flatten()
-
-
 def denoise_in_order(form: Form, monitor: Monitor) -> None:
-    order, masses, penalty = form.couplings[0], _masses(form), form.penalty
+    order, curvature, penalty = form.couplings[0], smooth_curvature(form), form.penalty
     assert isinstance(order, Order)
-    if len(masses) == 1 and form.offset is None and form.loss.distance is not None:
-        v, least = for_kernel(form.loss.distance[1]).ravel(), 0.0
-    else:
-        slopes = form.loss.gradient(form.predictions(np.zeros(form.shape))).ravel()
-        v = slopes / -np.where(masses > 0, masses, np.inf)
-        least = form.loss.value(form.predictions(v.reshape(form.shape)))
+    masses = np.broadcast_to(curvature, form.shape).flatten() if curvature.size > 1 else curvature.ravel()
+    v = for_kernel(smooth_minimiser(form, curvature)).ravel()
     own, own_masses = v[order.entries], masses[order.entries] if len(masses) > 1 else masses
     pool(own, own_masses, order.ends, pooled := np.empty(len(own)), np.empty((len(own) + 1, 3)))
     monitor.iterations += 1
@@ -52,6 +40,7 @@ def denoise_in_order(form: Form, monitor: Monitor) -> None:
     objective, gap, size = order_gap(own, own_masses, order.ends, pooled, multipliers := np.empty(len(own)))
     duals = Duals([-np.delete(multipliers, order.ends - 1)[:, None]])
     if not penalty.has_prox_part and penalty.ridge is None and form.offset is None:
+        least = 0.0 if form.loss.distance else form.loss.value(v.reshape(form.shape))
         rounding = 16 * EPS * (objective + abs(least) + size)
         if monitor.record(Evaluation(x, x, least + objective, least + objective - gap, rounding, x, x, duals=duals)):
             return

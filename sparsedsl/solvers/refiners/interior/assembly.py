@@ -171,8 +171,8 @@ class Assembly:
 
     def duals(self, of_rows: Array) -> tuple[Array, Duals]:
         """The direct penalty's, and the others."""
-        pulls = self.written.T @ of_rows + self.program.cost[: self.program.used]
-        direct, *coupled, theta = np.split(pulls[1 : 1 + self.starts[-1], None], self.starts[1:-1])
+        slopes = self.written.T @ of_rows + self.program.cost[: self.program.used]
+        direct, *coupled, theta = np.split(slopes[1 : 1 + self.starts[-1], None], self.starts[1:-1])
         loss = self.form.loss
         return direct.reshape(self.form.shape), Duals(coupled, loss.admitted(theta.reshape(loss.shape)))
 
