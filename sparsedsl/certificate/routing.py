@@ -10,7 +10,8 @@ from ..arrays import Array, offsets
 from ..form.face import pairs_of
 from ..form.form import Coupling
 from ..form.grid import Grid
-from ..kernels.spanning import carry, span
+from ..kernels.partial_sums import add_along
+from ..kernels.spanning import span
 
 
 class Routing:
@@ -38,14 +39,14 @@ class Routing:
         is_root = np.ones(size + 1, bool)
         is_root[self.nodes] = is_root[size] = False
         labels = is_root * np.cumsum(is_root, dtype=float)  # spread down each tree, with the signs of its edges
-        carry(self.parents[::-1].copy(), self.nodes[::-1].copy(), self.gains[::-1].copy(), labels)
+        add_along(self.nodes, self.parents, self.gains, labels.reshape(-1, 1), True)
         held = np.flatnonzero(labels)
         places = held, np.abs(labels[held]).astype(np.int64) - 1
         self.basis = sp.csr_array((np.sign(labels[held]), places), shape=(size, int(is_root.sum())))
 
     def cancelled(self, remainder: Array, duals: Sequence[Array]) -> list[Array]:
         gathered, change = np.append(remainder, 0.0), np.zeros((self.starts[-1], 1))
-        carry(self.nodes, self.parents, self.gains, gathered)
+        add_along(self.nodes, self.parents, self.gains, gathered.reshape(-1, 1), False)
         change[self.rows, 0] = gathered[self.nodes] / self.pivots
         return [dual - own for dual, own in zip(duals, np.split(change, self.starts[1:-1]), strict=True)]
 

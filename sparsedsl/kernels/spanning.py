@@ -32,10 +32,3 @@ def span(tails: Array, heads: Array, ground: int) -> Array:
             incident[parent] ^= edge
             node = parent
     return order[:count]
-
-
-@kernel
-def carry(sources: Array, targets: Array, gains: Array, values: Array) -> None:
-    """In turn, add each source's value, times its gain, to its target's."""
-    for step in range(len(sources)):
-        values[targets[step]] += gains[step] * values[sources[step]]

@@ -53,6 +53,7 @@ def _natural_spline(x: Any, *arguments: Any, extrapolation: str = "raise", _stat
 def _factor(values: Any, *arguments: Any, **options: Any) -> Any:
     """Whole numbers are the same levels, whatever their type."""
     is_whole = isinstance(values, pd.Series) and values.dtype.kind == "f" and not (values % 1).any(skipna=False)
+    is_whole = is_whole and bool((values.abs() < 2.0**63).all())
     return C(values.astype(np.int64) if is_whole else values, *arguments, **options)
 
 

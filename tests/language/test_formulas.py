@@ -120,6 +120,11 @@ def test_unsigned_integers_do_not_wrap():
     close(sd.solve(sd.SquaredLoss.from_formula("y ~ I(x / 2**62)", table), tol=1e-12).coef, [1.0], 1e-6)
 
 
+def test_huge_whole_numbers_stay_different_levels():
+    table = pd.DataFrame({"id": [1e19, 2e19, 3e19] * 2, "y": [1.0, 2, 4] * 2})
+    close(sd.solve(sd.SquaredLoss.from_formula("y ~ C(id)", table), tol=1e-12).predict(table), table["y"])
+
+
 def test_expressions_mean_what_they_do_on_real_numbers():
     table = pd.DataFrame({0: TABLE["y"], "C": 10**6 * TABLE["dose"], "ward": TABLE["ward"], "site": TABLE["site"]})
     formula = "log(exp(`0`)) ~ I(big**3) + C(site, contr.treatment('west')) + maths.sqrt(ward)"

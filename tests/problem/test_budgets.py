@@ -147,3 +147,11 @@ def test_a_budget_beside_a_set_that_starts_far_up_an_exponential():
     saturated = np.mean(y - y * np.log(np.maximum(y, 1)))
     by_hand = cp.sum(cp.exp(X @ w) - cp.multiply(y, X @ w)) / 30 - saturated
     same_optimum(fit, by_hand, [w >= 0, cp.sum(w) == 1, cp.tv(w) <= 0.5])
+
+
+def test_a_budget_whose_optimum_lies_far_up_an_exponential():
+    """The first row dominates the loss, so the budget's rest goes to that row's largest other entry."""
+    X, y = np.array([[2.0, 1, -3], [0.1, 1, 1], [-1, 2, 1], [0, -1, 1]]), np.array([1, 2, 0, 3])
+    objective = sd.PoissonLoss(X, y, intercept=False) + sd.Box([30, -np.inf, -np.inf], np.inf)
+    fit = sd.solve(objective, [sd.L1() <= 31], max_iter=2000)
+    close(fit.coef, [30, 0, 1], 1e-4)

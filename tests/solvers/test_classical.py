@@ -162,3 +162,15 @@ def test_the_gap_is_true_on_random_models(solver, seed):
     trial = oracle.trial(model, solver=solver, max_iter=300)
     assert not {"crash", "false gap"} & set(trial.faults)
     assert trial.status == "optimal" or (solver == "subgradient" and trial.fit.objective < 1.2 * model.reference.value)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("seed", range(4))
+def test_irls_leaves_no_spurious_non_zero_on_nearly_equal_columns(seed, size):
+    X, y = regression(100, 60, seed, correlation=0.999)
+    fit = sd.solve(sd.SquaredLoss(X, y) + 0.01 * sd.GroupNorm(size), solver="irls")
+    w, b = cp.Variable((60 // size, size)), cp.Variable()
+    loss = cp.sum_squares(X @ cp.vec(w, order="C") + b - y) / 200
+    cp.Problem(cp.Minimize(loss + 0.01 * cp.sum(cp.norm(w, axis=1)))).solve(cp.CLARABEL, tol_gap_rel=1e-12)
+    assert fit.status == "optimal"
+    assert not fit.coef[np.abs(w.value).ravel() < 1e-6].any()

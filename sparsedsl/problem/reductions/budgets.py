@@ -57,6 +57,7 @@ class BudgetSearch:
         if any(Certificate(form).floor > limit for form, limit in zip(self.instance.budgets, limits, strict=True)):
             raise self._infeasible()
         monitor.bound = self.estimate = Certificate(self.instance.form).floor
+        x = self._descended(x)
         self.prices = prices = Prices(self._first_prices(x), limits, self._holds_no_loss())
         current, goal, idle, rises = prices.first, np.inf, 0, 0
         for _ in range(200 + 100 * len(limits)):
@@ -96,16 +97,21 @@ class BudgetSearch:
         with_loss = {piece.price for piece in model.pieces if isinstance(piece.function, DataTerm)}
         return np.array([price not in with_loss and not self.instance.form.is_tilted for price in model.budgets])
 
-    def _first_prices(self, x: Array) -> Array:
+    def _descended(self, x: Array) -> Array:
+        """A set may put the start far up an exponential, where prices of the objective's size would hold it."""
+        null, form = 1e12 * self.monitor.least_atol, self.instance.form
+        if form.loss.is_quadratic or not form.objective(x, form.predictions(x)) > 1e12 * null > 0:
+            return x
+        lower = self._solve_priced(self._first_prices(x, null), x, np.inf)
+        return lower.x if lower.objective < 1e12 * null else x
+
+    def _first_prices(self, x: Array, level: float = 0.0) -> Array:
         """Those of a warm start; else a share of the objective over the limit, which bounds a norm's price."""
         point = self._at(x, 0.0)
         sizes = np.where(self.limits != 0, np.abs(self.limits), np.abs(self._excess(point)))
         if not point.objective:  # the price then starts low, where the answer is sparse and cheap
             sizes = np.maximum(sizes, self._excess(point) + self.limits)
-        level, null = abs(point.objective) or 1.0, 1e12 * self.monitor.least_atol
-        if level > 1e12 * null > 0 and not self.instance.form.loss.is_quadratic:
-            level = null  # a set has put the start far up an exponential
-        guess = 0.25 * level / np.where(sizes > 0, sizes, 1.0)
+        guess = 0.25 * (level or abs(point.objective) or 1.0) / np.where(sizes > 0, sizes, 1.0)
         guess, given = np.where(np.isfinite(guess) & (guess > 0), guess, 1.0), self.monitor.prices
         return guess if given is None or given.shape != guess.shape else np.where(given > 0, given, guess)
 

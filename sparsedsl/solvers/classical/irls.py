@@ -14,8 +14,9 @@ from ...kernels.forests import add_upwards
 from .. import tuning
 from ..base import Solver, missing_loss_method
 from ..monitor import Monitor
-from ..refiners.face_newton import face_cost, has_face_step, step_on_face
 from ..refiners.face_projection import FaceProjection
+from ..refiners.semismooth import AugmentedLagrangian, newton_cost
+from ..split import Split
 from ..stall import Stall
 from ..system import ridge_of
 from .newton import NewtonSteps
@@ -23,7 +24,7 @@ from .spurious import without_spurious
 
 _NEAR = 1e-3  # the relative gap from which exact zeros are tried
 _MOST_DOUBTS = 30  # further steps for a point that is optimal, but has no exact zeros
-_POLISHES = 3
+_RHO, _UPDATES = 1e4, 5  # of the method of multipliers, which finds them
 
 
 class Irls(Solver):
@@ -45,7 +46,7 @@ class Irls(Solver):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         steps, certificate, stall = NewtonSteps(form), Certificate(form), Stall()
-        penalties, exact = form.penalties, _Exact(steps, certificate)
+        penalties, exact = form.penalties, _Exact(steps, certificate, monitor)
         if monitor.record(current := certificate.evaluate(x)):
             return
         part, z, smoothing, doubts = steps.working.restrict(x), current.z, abs(current.objective) or 1.0, 0
@@ -93,8 +94,8 @@ def _weights(penalty: Regulariser, x: Array, smoothing: float) -> Array:
 class _Exact:
     """Points with exact zeros and ties, which the iterates only approach."""
 
-    def __init__(self, steps: NewtonSteps, certificate: Certificate) -> None:
-        self.steps, self.certificate, self.form = steps, certificate, certificate.form
+    def __init__(self, steps: NewtonSteps, certificate: Certificate, monitor: Monitor) -> None:
+        self.steps, self.certificate, self.form, self.monitor = steps, certificate, certificate.form, monitor
         self.projection = FaceProjection(self.form) if self.form.couplings else None
 
     def candidates(self, current: Evaluation, duals: Duals) -> Iterator[Evaluation]:
@@ -105,11 +106,13 @@ class _Exact:
             points = [x for _, x in self.projection.cleaner(current.x, images, unit)] or [current.x]
             yield from (evaluate(x, None, duals) for x in points[:3])
             return
-        for _ in range(_POLISHES):
-            start = working.restricted(current)
-            part = without_spurious(form.penalty, start.x, start.gradient, self.steps.squares)
-            z = working.form.predictions(part)
-            can_step = has_face_step(working) and face_cost(working, part) < np.inf
-            if can_step and (better := step_on_face(working, part, z)) is not None:
-                part, z = better, working.form.predictions(better)
-            yield (current := evaluate(working.expand(part), z))
+        part = without_spurious(
+            form.penalty, (start := working.restricted(current)).x, start.gradient, self.steps.squares
+        )
+        split = Split(working.form, part)
+        if newton_cost(split, self.steps.system, part) == np.inf:
+            yield evaluate(working.expand(part))
+            return
+        newton = AugmentedLagrangian(split, self.steps.system, part, Duals(), self.monitor, _RHO)
+        for _ in range(_UPDATES):
+            yield evaluate(working.expand(newton.advance(0.0)[0]))
