@@ -35,8 +35,10 @@ MOST_SHORTLISTED = 1000
 # Idle columns are dropped once they are this share of those held.
 IDLE_SHARE = 0.2
 # A batch of points, which one pass checks, ends where lam has fallen to this share, or at so many points or products.
+# With a pass for each point, drawn shapes take 1.35 times as long in geometric mean, and up to 7 times.
 REACH, WIDEST_BATCH, MOST_BATCH_ENTRIES = 0.6, 16, 4_000_000
 # A design of so many entries is held whole, since the Python around a check costs more than reading it.
+# Otherwise such designs take up to twice as long.
 SMALL_DESIGN = 120_000
 # Blocks up to this height join a working set whole, and keep their own Hessian. Taller ones join a row at a time.
 SHORT_BLOCK = 32
