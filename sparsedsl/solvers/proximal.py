@@ -68,7 +68,7 @@ class Proximal(Solver):
         if _is_orthant_wise(form):
             return "orthant-wise L-BFGS steps, which only apply the design"
         if not form.couplings:
-            return "accelerated proximal gradient on a working set, finished by Newton steps on the support"
+            return "accelerated proximal gradient on a working set, finished by Newton steps"
         if covariates_of(form) is not None:
             return "quasi-Newton steps on the unpenalised covariates, with one exact prox for the rest at each"
         if all(coupling.is_smooth for coupling in form.couplings):
