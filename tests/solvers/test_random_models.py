@@ -94,6 +94,12 @@ def test_an_ill_conditioned_model_ends_optimal(seed):
     assert (trial.status, trial.faults, trial.is_matched) == ("optimal", {}, True)
 
 
+def test_so_does_one_whose_newton_steps_overflow():
+    """A Poisson loss on a simplex, with a column in the millions."""
+    trial = oracle_hard.trial(oracle_hard.hard_model(991888), max_iter=5000)
+    assert (trial.status, trial.faults, trial.is_matched) == ("optimal", {}, True)
+
+
 def test_so_does_one_that_cvxpy_cannot_solve():
     """Classes that share a huge mean. The objective is checked by hand."""
     trial = oracle_hard.trial(oracle_hard.hard_model(11186), max_iter=500)
