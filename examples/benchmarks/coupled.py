@@ -114,7 +114,7 @@ def lengths(field: np.ndarray) -> np.ndarray:
 def chambolle_pock(y: np.ndarray, lam: float, spectrum: np.ndarray | None, tau: float) -> Iterator[np.ndarray]:
     """With the loss's exact prox, and without a blur the steps that its strong convexity allows."""
     x, ahead, dual, sigma = y, y, np.zeros((2, *y.shape)), 1 / (8 * tau)
-    adjoint = None if spectrum is None else spectrum * np.fft.rfft2(y)
+    blurred = None if spectrum is None else spectrum * np.fft.rfft2(y)
     while True:
         dual += sigma * gradient(ahead)
         dual /= np.maximum(1, lengths(dual) / lam)
@@ -122,7 +122,7 @@ def chambolle_pock(y: np.ndarray, lam: float, spectrum: np.ndarray | None, tau: 
         if spectrum is None:
             x, theta = (moved + tau * y) / (1 + tau), 1 / np.sqrt(1 + tau)
         else:
-            x, theta = np.fft.irfft2((np.fft.rfft2(moved) + tau * adjoint) / (1 + tau * spectrum**2)), 1.0
+            x, theta = np.fft.irfft2((np.fft.rfft2(moved) + tau * blurred) / (1 + tau * spectrum**2)), 1.0
         ahead, tau, sigma = x + theta * (x - before), tau * theta, sigma / theta
         yield x
 

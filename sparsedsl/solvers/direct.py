@@ -200,8 +200,8 @@ def _by_samples(working: WorkingSet) -> Solve:
         mean_part = 0.0 if form.ones is None else right[form.ones]
         step = inverse * (right - means * mean_part)
         pushed = root * design.times(step)
-        adjoint = solve_kernel(pushed - unit @ (unit.T @ pushed))
-        step -= inverse * design.transposed_times(root * (adjoint - unit @ (unit.T @ adjoint)))
+        solved = solve_kernel(pushed - unit @ (unit.T @ pushed))
+        step -= inverse * design.transposed_times(root * (solved - unit @ (unit.T @ solved)))
         if form.ones is not None and total:
             step[form.ones] = mean_part / total - (means * step).sum(axis=0)
         return step

@@ -41,9 +41,7 @@ class Monitor:
     prices: Array | None = None  # of the budgets: where their search starts, and then where it stands
     priced: tuple[Array, Evaluation] | None = None  # the prices that gave the bound, and their model's answer
     warm: WarmStart | None = None  # where this solve is one of a sequence
-    warm_engines: list[Any] | None = (
-        None  # where a solve at other prices left its state, for this one to take and replace
-    )
+    warm_engines: list[Any] | None = None  # left by a solve at other prices, for this one to take and replace
     knots: Any = None  # the levels and points at which the path bends, from a solver that follows it
     has_default_limit: bool = False  # on iterations
     distortion: float = 0.0  # the share of the objective by which the form that is solved may differ from the model

@@ -24,10 +24,8 @@ class Stall:
             or at.error < tuning.PROGRESS * self.error
             or at.violation < tuning.PROGRESS * self.violation
         )
-        self.idle, self.violation = (
-            0.0 if has_gained else self.idle + count,
-            min(self.violation, max(at.violation, 0.0)),
-        )
+        self.idle = 0.0 if has_gained else self.idle + count
+        self.violation = min(self.violation, max(at.violation, 0.0))
         if is_feasible:
             self.objective, self.error = min(self.objective, at.objective), min(self.error, at.error)
         return has_gained

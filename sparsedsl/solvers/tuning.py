@@ -7,8 +7,8 @@ Work is in units of about a nanosecond. A method's own parameters, and guards ag
 
 # How often a kernel returns to Python, which sees Ctrl-C, `time_limit` and progress.
 STEP_WORK = 2e8
-# The same for a stream, in entries.
-STREAM_WORK = 20_000_000
+# The same for stochastic steps, in entries.
+STOCHASTIC_WORK = STEP_WORK / 10
 # A gap or a violation makes progress if it falls to this share of its least.
 PROGRESS = 0.9
 # The checks without progress after which a method gives way; and where each is a pass on a cluster, or a whole solve.
@@ -72,7 +72,7 @@ CONSTRAINT_RHO = 10.0
 
 # The steps that semismooth Newton and the interior-point method are expected to take.
 NEWTON_STEPS, INTERIOR_STEPS = 12, 30
-# Setting up an interior point costs about this, however small the model.
+# The least work that a method does before an interior point is tried, however small the model.
 LEAST_WORK_BEFORE_INTERIOR = 3e7
 # The work up to which the interior-point solver does not try ADMM first.
 CHEAP_INTERIOR = 1e10

@@ -106,9 +106,8 @@ class _Exact:
             points = [x for _, x in self.projection.cleaner(current.x, images, unit)] or [current.x]
             yield from (evaluate(x, None, duals) for x in points[:3])
             return
-        part = without_spurious(
-            form.penalty, (start := working.restricted(current)).x, start.gradient, self.steps.squares
-        )
+        start = working.restricted(current)
+        part = without_spurious(form.penalty, start.x, start.gradient, self.steps.squares)
         split = Split(working.form, part)
         if newton_cost(split, self.steps.system, part) == np.inf:
             yield evaluate(working.expand(part))

@@ -79,7 +79,7 @@ class Passes:
     def _take(self, passes: int, rng: np.random.Generator) -> int:
         """Return how many were begun."""
         monitor, learner, before = self.monitor, self.learner, self.monitor.iterations
-        rows = max(tuning.STEP_WORK / 10, 10 * learner.centre.size) / self._work_per_row
+        rows = max(tuning.STOCHASTIC_WORK, 10 * learner.centre.size) / self._work_per_row
         chunk = learner.batch * max(1, int(rows / learner.batch))
         for _ in range(passes):
             monitor.iterations += 1

@@ -127,8 +127,8 @@ class MiniBatch:
         memory.x = x
         if self.method == RDA:
             scale = learner.schedule()[0] * np.sqrt(learner.seen + _FOREVER) * learner.coordinates.metric[:, None]
-            adjoint = scale * (learner.centre - learner.state.x) - learner.state.total
-            memory.slope = learner.coordinates.untied(adjoint) / learner.seen
+            slopes = scale * (learner.centre - learner.state.x) - learner.state.total
+            memory.slope = learner.coordinates.untied(slopes) / learner.seen
             memory.averaged += (weight := self.weights[rows].sum())
             kept = max(1 - weight / memory.averaged, 0.0) ** _RECENCY
             memory.mean_x = x + kept * (memory.mean_x - x)
@@ -173,7 +173,7 @@ class MiniBatch:
         learner.proximal, learner.seen = proximal, round(memory.averaged / self.unit) if self.method == RDA else 0
         learner.state.total[:] = -learner.seen * learner.coordinates.padded(memory.slope)
         whole = len(rows) - len(rows) % batch
-        chunk = batch * max(1, int(tuning.STREAM_WORK / self.row_size / self.form.shape[1] / batch))
+        chunk = batch * max(1, int(tuning.STOCHASTIC_WORK / self.row_size / self.form.shape[1] / batch))
         for part in np.split(rows, [*range(chunk, whole, chunk), whole]):
             learner.batch = min(batch, len(part)) or 1  # the last few rows take a step as much shorter as they are few
             learner.learn(self.samples, part)

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from ...arrays import Array
 from ...form.face import tied_basis
 from ...form.fusion import Fusion
+from ...language.linear_maps import Gather
 from ...linalg.factors import factorised
 from .. import tuning
 from ..working_set.columns import WorkingSet
@@ -43,7 +44,7 @@ def step_on_face(working: WorkingSet, x: Array, z: Array) -> Array | None:
     lower, upper = (np.broadcast_to(b, x.shape).ravel() for b in penalty.bounds or (-np.inf, np.inf))
     l1, ridge = (np.broadcast_to(0.0 if w is None else w, x.shape).ravel() for w in (penalty.l1, penalty.ridge))
     rests = np.flatnonzero((flat == lower) | (flat == upper) | ((flat == 0) & (l1 > 0)))
-    held = [sp.csr_array((np.ones(len(rests)), rests, np.arange(len(rests) + 1)), (len(rests), x.size))]
+    held = [Gather(rests, x.size).matrix]
     held += [coupling.matrix[coupling.matrix @ flat == 0] for coupling in form.couplings]
     basis = tied_basis(sp.vstack(held, format="csr"))[0]
     if not 0 < basis.shape[1] <= tuning.MOST_PIECES:

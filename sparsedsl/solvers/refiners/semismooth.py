@@ -72,7 +72,7 @@ class AugmentedLagrangian:
 
     @property
     def terms(self) -> list[SplitTerm]:
-        return [rhos.term for rhos in self.parameters] + [self.split.loss] * (not self.splits_loss)
+        return [own.term for own in self.parameters] + [self.split.loss] * (not self.splits_loss)
 
     def advance(self, budget: float) -> tuple[Array, Duals]:
         """One update of the multipliers."""
@@ -151,8 +151,8 @@ class AugmentedLagrangian:
 
     def _scale(self, factor: float) -> None:
         self.rho, self.proximal_weight = self.rho * factor, self.proximal_weight / factor
-        for rhos in self.parameters:
-            rhos.scale(factor)
+        for own in self.parameters:
+            own.scale(factor)
 
     def _adapt(
         self, arguments: Sequence[Array], steps: int, change: float, anchored: float, flatness: float, level: float
@@ -161,8 +161,8 @@ class AugmentedLagrangian:
         growth = 10.0 if steps <= 4 else 4.0 if steps <= 10 else 1.5
         is_slow = change > 1e-3 * self.change or self.change == np.inf
         common = min(growth, _LARGEST_RHO * flatness / self.rho) if is_slow else 1.0
-        for rhos, argument, dual in zip(self.parameters, arguments, self.duals, strict=False):
-            self.is_adapting |= rhos.adapt(argument, rhos.term.spread(self.x), dual, common, growth, level)
+        for own, argument, dual in zip(self.parameters, arguments, self.duals, strict=False):
+            self.is_adapting |= own.adapt(argument, own.term.spread(self.x), dual, common, growth, level)
         travel = anchored / self.proximal_weight
         is_held = anchored > 0.1 * change and travel > 0.04 * self.travel and self.proximal_weight > _SLACKEST
         self.proximal_weight /= growth**2 if is_held else common
