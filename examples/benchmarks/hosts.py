@@ -49,9 +49,8 @@ class Run:
 
 
 class Cluster:
-    def __init__(self, network: Network, rows: int, steals: bool, given: argparse.Namespace) -> None:
+    def __init__(self, network: Network, rows: int, given: argparse.Namespace) -> None:
         self.network, self.given, self.workers = network, given, []
-        self.environment = ENVIRONMENT | {"DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": str(steals)}
         self._dask("scheduler", "scheduler", "--dashboard-address", "127.0.0.1:0")
         for _ in range(WORKERS):
             self.add_worker()
@@ -61,7 +60,7 @@ class Cluster:
 
     def _dask(self, host: str, *arguments: str) -> None:
         command = [sys.executable, "-m", "dask", *arguments, "--host", self.network.next_address, "--no-dashboard"]
-        self.network.start(host, command, self.environment, stdout=self.given.log, stderr=self.given.log)
+        self.network.start(host, command, ENVIRONMENT, stdout=self.given.log, stderr=self.given.log)
 
     def add_worker(self) -> None:
         self.workers.append(name := f"worker{len(self.workers)}")
@@ -89,7 +88,7 @@ def run(rows: int, faults: Faults, given: argparse.Namespace) -> Run:
     found, started = Run(rows), time.perf_counter()
     print(f"\n{rows:,} x {given.columns:,}, {8 * rows * given.columns:,} bytes", flush=True)
     with Network() as network:
-        cluster, sent, work, number = Cluster(network, rows, given.stealing or bool(faults), given), 0, 0.0, 0
+        cluster, sent, work, number = Cluster(network, rows, given), 0, 0.0, 0
         client = network.processes["client"]
         for number, event in enumerate(map(json.loads, client.stdout), 1):
             usage = {host: network.usage(host) for host in network.processes}
@@ -162,7 +161,6 @@ def main() -> None:
     parser.add_argument("--columns", type=int, default=2500)
     parser.add_argument("--memory", type=int, default=900_000_000, help="bytes for each host")
     parser.add_argument("--log", default=os.devnull, help="a file for the hosts' own messages")
-    parser.add_argument("--stealing", action="store_true", help="let idle workers take blocks without faults too")
     parser.add_argument("--no-faults", action="store_true")
     given = parser.parse_args()
     check(sys.platform == "linux" and os.geteuid() == 0 and bool(shutil.which("ip")), "It needs root and iproute2.")

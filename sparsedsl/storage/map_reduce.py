@@ -5,9 +5,8 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import islice, pairwise
 from operator import add
 from typing import Any
 
@@ -19,6 +18,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from ..arrays import offsets
 from .connection import despite_outages
+from .placement import homes_of, placing, run_at_home
 
 _FAN_IN, _LARGE_FAN_IN = 16, 3  # results that one task, or the client, holds at once to add them up
 # Bytes of an operand or a result, times the blocks. Above this it crosses the network once a worker, not once a block.
@@ -35,21 +35,17 @@ class _Placed:
         self.client, self.keys = client, keys
         # A cluster forgets what the client no longer refers to.
         self.futures = [] if client is None else client.futures_of(collections)
-        self.graph = {key: task for own in collections for key, task in own.__dask_graph__().items()}
+        self.is_held = set(keys) <= {future.key for future in self.futures}
+        lean = collections if self.is_held else dask.optimize(*collections)
+        self.graph = {key: task for own in lean for key, task in own.__dask_graph__().items()}
 
     def serves(self, client: Any) -> bool:
         """A restart cancels all futures."""
         return client is self.client and not any(future.cancelled() for future in self.futures)
 
-    def homes(self) -> list[tuple[str, ...]]:
-        """For each value, one worker that keeps it, or none."""
-        found = {}
-        if self.futures:
-            from distributed import wait
-
-            wait(self.futures)
-            found = self.client.who_has(self.futures)
-        return [tuple(sorted(found.get(key, ()))[:1]) for key in self.keys]
+    def homes(self) -> list[str | None]:
+        """For each value the worker that is to use it, or None if the cluster does not keep them."""
+        return homes_of(self.client, self.futures, self.keys) if self.is_held else [None] * len(self.keys)
 
 
 class Kept:
@@ -78,7 +74,7 @@ class MapReduce:
         starts = offsets(array.chunks[0]).tolist()
         self.numbers = [number for number, height in enumerate(array.chunks[0]) if height]
         self.spans = [slice(top, end) for top, end in pairwise(starts) if end > top]
-        self.array = dask.optimize(array)[0]
+        self.array = array  # an optimised copy would not keep the blocks that the user has persisted
         self.blocks = Kept(partial(_place_blocks, self.array, self.numbers, math.inf))
 
     def persist_if_small(self, size: int) -> None:
@@ -106,27 +102,27 @@ class MapReduce:
         scheduler = get_scheduler(collections=[self.array])
         client = _client_of(scheduler)
 
-        def run() -> list[Any]:
+        def run(is_pinned: bool = True) -> list[Any]:
             blocks, token = self.blocks.on(client), uuid.uuid4().hex
             graph, keys = _mapped(
                 function, blocks, each.on(client) if isinstance(each, Kept) else each, operands, token
             )
-            is_large = 8 * (size or 0) * len(keys) > _MOST_REPEATED
-            homes: dict[Any, tuple[str, ...]] = defaultdict(tuple)
-            if is_large or any(_is_shared(value, len(keys)) for value in operands.values()):
-                homes.update(zip(keys, blocks.homes(), strict=True))
-            if is_large:
-                groups = defaultdict(list)
-                for key in keys:
-                    groups[homes[key]].append(key)
-                keys = [key for own in groups.values() for key in _added(graph, own, _LARGE_FAN_IN, 1, token)]
+            homes = dict(zip(keys, blocks.homes(), strict=True))
+            if 8 * (size or 0) * len(keys) > _MOST_REPEATED:
+                groups, keys = defaultdict(list), []
+                for key, home in homes.items():
+                    groups[home].append(key)
+                for home, own in groups.items():
+                    count = len(graph)
+                    keys += _added(graph, own, _LARGE_FAN_IN, 1, token)
+                    homes |= dict.fromkeys(islice(reversed(graph), len(graph) - count), home)
                 keys = _added(graph, keys, _LARGE_FAN_IN, 1, token)
             elif size is not None:
                 keys = _added(graph, keys, _FAN_IN, _FAN_IN, token)
-            # Else the scheduler may bring blocks to the worker that has a shared operand.
-            hint = dask.annotate(workers=homes.__getitem__, allow_other_workers=True)
-            with hint if any(homes.values()) else nullcontext():
+            if not (is_pinned and blocks.is_held):
                 return list(scheduler(graph, keys))
+            # Dask itself replaces a lost worker, but only for tasks that may move.
+            return list(run_at_home(client, partial(scheduler, graph, keys), keys, homes) or run(is_pinned=False))
 
         def forget() -> None:
             for kept in (self.blocks, each):
@@ -149,7 +145,7 @@ def _mapped(
     for name, value in operands.items():
         if _is_shared(value, len(blocks.keys)):
             label = f"sparsedsl-{name}-{token}"
-            graph[label], shared[name] = Task(label, partial(_first, value)), TaskRef(label)
+            graph[label], shared[name] = Task(label, partial(_given, value)), TaskRef(label)
     keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(blocks.keys))]
     for number, (key, block) in enumerate(zip(keys, blocks.keys, strict=True)):
         own = () if each is None else (_value_for(each, number),)
@@ -181,13 +177,10 @@ def _place_blocks(array: Any, numbers: Sequence[int], size: float, client: Any) 
 
 
 def _place_beside(blocks: Kept, values: Sequence[Any], client: Any) -> _Placed:
-    name, placed = f"sparsedsl-rows-{uuid.uuid4().hex}", blocks.on(client)
-    tasks = [
-        Task((name, number), partial(_first, value), TaskRef(key))
-        for number, (value, key) in enumerate(zip(values, placed.keys, strict=True))
-    ]
-    graph = placed.graph | {task.key: task for task in tasks}
-    kept = dask.persist(*(Delayed(task.key, graph) for task in tasks), optimize_graph=False)
+    name = f"sparsedsl-rows-{uuid.uuid4().hex}"
+    graph = {(name, number): Task((name, number), partial(_given, value)) for number, value in enumerate(values)}
+    with placing(dict(zip(graph, blocks.on(client).homes(), strict=True)), is_strict=False):
+        kept = dask.persist(*(Delayed(key, graph) for key in graph), optimize_graph=False)
     return _Placed(client, kept, [own.key for own in kept])
 
 
@@ -195,8 +188,7 @@ def _value_for(each: _Placed | Sequence[Any], number: int) -> Any:
     return TaskRef(each.keys[number]) if isinstance(each, _Placed) else DataNode(None, each[number])
 
 
-def _first(value: Any, *beside: Any) -> Any:
-    """Depending on a block puts the value on that block's worker."""
+def _given(value: Any) -> Any:
     return value
 
 

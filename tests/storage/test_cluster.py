@@ -1,7 +1,11 @@
 """X as a Dask array. One cluster of two processes on loopback serves the tests that need one."""
 
+import gc
+import os
 import pickle
+import time
 import tracemalloc
+from collections import Counter
 from types import MethodType, SimpleNamespace
 
 import cloudpickle
@@ -13,7 +17,7 @@ import psutil
 import pytest
 import scipy.sparse as sp
 import storage_models
-from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
 from distributed.client import FutureCancelledError
 
 import sparsedsl as sd
@@ -262,7 +266,8 @@ def test_each_worker_adds_its_own_large_sums_first(client, monkeypatch):
     rng, graphs = np.random.default_rng(0), []
     matrix, R = rng.standard_normal((12, 300)), rng.standard_normal((12, 100))
     design = as_design(blocks(matrix, 2))
-    monkeypatch.setattr(client, "who_has", lambda futures: {own.key: [f"host{own.key[1] % 2}"] for own in futures})
+    hosts = list(client.nthreads())
+    monkeypatch.setattr(client, "who_has", lambda futures: {own.key: [hosts[own.key[1] % 2]] for own in futures})
 
     def get(client, graph, keys):
         graphs.append((graph, keys))
@@ -273,6 +278,48 @@ def test_each_worker_adds_its_own_large_sums_first(client, monkeypatch):
     graph, (total,) = graphs[-1]
     terms = [sorted(key[1] for key in graph[own].dependencies) for own in graph[total].dependencies]
     assert sorted(terms) == [[0, 2, 4], [1, 3, 5]]
+
+
+def where(block, seconds):
+    time.sleep(seconds)
+    return get_worker().address
+
+
+def test_blocks_stay_where_they_are_while_a_worker_is_idle(client):
+    design = as_design(blocks(X, 50))
+    design.settle()
+    homes = design.map_reduce.map(where, [0.0] * 6)
+    assert sorted(Counter(homes).values()) == [3, 3]
+    for _ in range(2):  # the first shows Dask that the tasks are worth moving
+        assert design.map_reduce.map(where, [0.4 * (own == homes[0]) for own in homes]) == homes
+
+
+def test_blocks_on_one_worker_are_shared_out(client):
+    with dask.annotate(workers=[min(client.nthreads())]):
+        array = blocks(X, 50).map_blocks(np.copy).persist()
+    assert sorted(Counter(as_design(array).map_reduce.map(where, [0.0] * 6)).values()) == [3, 3]
+
+
+@pytest.mark.parametrize("factor", [None, 1.0])
+def test_the_loss_keeps_blocks_that_the_user_persisted_and_let_go(client, factor):
+    array = blocks(X).map_blocks(np.copy).persist()
+    loss = sd.SquaredLoss(array if factor is None else factor * array, Y)
+    del array
+    gc.collect()
+    assert sd.solve(loss + sd.Ridge(), tol=1e-12).coef == pytest.approx(ridge_coef(1), abs=1e-5)
+
+
+def test_a_pass_outlives_a_worker(client, tmp_path):
+    def height(block, dies):
+        if dies and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)  # its nanny starts another
+        return len(block)
+
+    design = as_design(blocks(X, 50))
+    design.settle()
+    assert design.map_reduce.sum(height, [False] * 5 + [True]) == len(X)
+    assert (tmp_path / "died").exists()
 
 
 LOST = FutureCancelledError("a key", "scheduler-connection-lost")
