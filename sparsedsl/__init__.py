@@ -1,5 +1,6 @@
 """A modelling language for structured sparsity, with compiled solvers and certified answers."""
 
+from . import moved  # noqa: F401
 from .bridge.method import register_cvxpy
 from .bridge.problem import from_cvxpy
 from .checks.losses import check_loss

@@ -10,7 +10,7 @@ import sparsedsl
 
 # Each may import those before it. `__init__` is the public interface, on which the rest are built.
 LAYERS = """
-    arrays errors options size_limits kernels storage structure linalg atoms language losses penalties
+    arrays errors options size_limits kernels storage moved structure linalg atoms language losses penalties
     form compiler certificate solvers plot problem selection checks bridge __init__ metrics sklearn coding multitask
 """
 ORDER = LAYERS.split()
@@ -21,7 +21,6 @@ BACKWARDS = {
     ("language.expressions", "language.terms"),  # a scalar expression is a term
     ("language.scalars", "language.parameters"),  # a parameter with a shape is an expression
     ("language.expressions", "language.numpy_functions"),  # NumPy hands its functions to the expression
-    ("storage.design", "storage.views"),  # for old pickles
 }
 
 # What lies above the public interface may also read input, and tell the language's objects apart.
@@ -99,7 +98,7 @@ def test_each_exception_is_needed():
 def test_no_modules_import_each_other():
     needs = {module: set() for module in MODULES}
     for own in FORWARDS:
-        if own.when != "typing":
+        if own.when != "typing" or layer(own.source) != "language":
             needs[own.source].add(own.target)
     assert set(TopologicalSorter(needs).static_order()) == MODULES
 

@@ -25,7 +25,10 @@ PUBLIC = {
         lambda_max path Path cross_validate CrossValidation stability Stability
         limits from_cvxpy register_cvxpy ModelError SolveError ConvergenceWarning
     """,
-    "sparsedsl.atoms": "Bounds Composed Differences Edges GroupNorms IndexSets Magnitudes Squares",
+    "sparsedsl.atoms": """
+        Bounds Composed Cones Count Differences Edges GraphCount GroupCount GroupNorms IndexSets LatentNorms Magnitudes
+        Program Squares
+    """,
     "sparsedsl.coding": """
         sparse_encode DictionaryLearning denoise inpaint locality_encode LocalityCoding pyramid_pool
         SparseTopicalCoding HierarchicalCoding EventDetector

@@ -6,12 +6,15 @@ import numpy as np
 
 from ..arrays import Array, Shape, read_only
 from ..errors import ModelError
+from .program import NotWritable
 
 
 def call_named(owner: Any, method: str, *arguments: Any) -> Any:
     """Call a method that a user may have written, and name it if it raises. It cannot change its arguments."""
     try:
         return getattr(owner, method)(*(read_only(a) if isinstance(a, np.ndarray) else a for a in arguments))
+    except NotWritable:
+        raise
     except Exception as error:
         raise ModelError(f"{type(owner).__name__}.{method} raised {type(error).__name__}: {error}") from error
 

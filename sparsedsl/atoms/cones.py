@@ -34,7 +34,7 @@ class Cones(Opaque):
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def has(self, method: str) -> bool:
-        return method in ("prox", "conjugate", "to_cvxpy", "_write")
+        return method in ("prox", "conjugate", "to_cvxpy", "to_program")
 
     def describe(self) -> str:
         return f"{counted(len(self.sizes), 'cone')} of {self.ord:g}-norms"

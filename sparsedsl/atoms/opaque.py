@@ -8,7 +8,7 @@ from ..arrays import Array, Shape, inner
 from ..errors import ModelError
 from ..kernels.norm_root import dual_by_prox
 from .base import Atom, Conic
-from .calls import call_checked, cvxpy_form
+from .calls import call_checked, call_named, cvxpy_form
 from .program import NotWritable, Program, Rows
 
 
@@ -19,8 +19,8 @@ class Opaque(Atom):
 
     def __init__(self, penalty: Any, name: str | None = None) -> None:
         self.penalty, self.name, self.is_set = penalty, name or type(penalty).__name__, penalty.is_set
-        self.is_cone = getattr(penalty, "_is_cone", False)
-        self.is_nuclear = vars(type(penalty)).get("_is_nuclear", False)  # a subclass may mean something else
+        self.is_cone = getattr(penalty, "is_cone", False)
+        self.is_nuclear = vars(type(penalty)).get("is_nuclear", False)  # a subclass may mean something else
 
     def has(self, method: str) -> bool:
         if method == "dual_norm" and self.penalty.is_norm and self.has("prox"):
@@ -88,9 +88,9 @@ class Opaque(Atom):
         return high
 
     def write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
-        if not self.has("_write"):
+        if not self.has("to_program"):
             raise NotWritable
-        self.penalty._write(program, x, shape, weight)
+        call_named(self.penalty, "to_program", program, x, shape, weight)
 
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
         import cvxpy as cp

@@ -1,8 +1,4 @@
-"""Terms written as kinks and cones, which is the form that the interior-point method takes.
-
-Everything is `Rows`: a sparse matrix whose rows are affine functions. Its first column is the constant, the next are
-the terms' arguments, and the rest are extra unknowns that are minimised over.
-"""
+"""Terms written as kinks and cones, which is the form that the interior-point method takes."""
 
 from fractions import Fraction
 from typing import Any
@@ -21,7 +17,12 @@ class NotWritable(Exception):
 
 
 class Program:
-    """It holds at most `spare` extra unknowns and `most_rows` rows."""
+    """A sum of kinks, cones and logarithms of *rows*: sparse matrices whose rows are affine functions.
+
+    Their first column is the constant, the next are the terms' arguments, and the rest are extra unknowns that are
+    minimised over. Rows may be indexed, added and multiplied from the left. Past `spare` extra unknowns or `most_rows`
+    rows, another method takes the model. The certificate judges the answer, so a wrong program costs only time.
+    """
 
     def __init__(self, size: int, spare: int, most_rows: int) -> None:
         self.width, self.used, self.rows_left = 1 + size + spare, 1, most_rows
@@ -35,20 +36,27 @@ class Program:
         self.arguments = self.unknowns(size)
 
     def unknowns(self, count: int) -> Rows:
+        """New ones, which are minimised over."""
         self.used += count
         if self.used > self.width:
             raise NotWritable
         return sp.eye_array(count, self.width, k=self.used - count, format="csr")
 
     def constants(self, values: Array) -> Rows:
+        """One row for each."""
         return sp.csr_array(values.reshape(-1, 1)) @ sp.eye_array(1, self.width, format="csr")
 
-    def reserve(self, count: int) -> None:
-        self.rows_left -= count
-        if self.rows_left < 0:
+    def expect(self, count: int) -> None:
+        """Give up before so many rows are built, if they would be too many."""
+        if count > self.rows_left:
             raise NotWritable
 
+    def reserve(self, count: int) -> None:
+        self.expect(count)
+        self.rows_left -= count
+
     def add_linear(self, rows: Rows, weights: Any) -> None:
+        """The weighted sum of the rows."""
         self.cost += rows.T @ np.broadcast_to(weights, rows.shape[0])
 
     def add_kinks(self, rows: Rows, lower: Any, upper: Any, softness: Any = 0.0) -> None:
@@ -85,8 +93,8 @@ class Program:
         return bounds
 
     def add_norms(self, rows: Rows, sets: IndexSets, weights: Array, ord: float) -> None:
-        if sets.sizes.sum() > self.rows_left:
-            raise NotWritable
+        """The weighted sum of the norms of sets of the rows."""
+        self.expect(sets.sizes.sum())
         sets, norms = sets.in_full(), self.unknowns(len(sets))
         members, bounds = rows[sets.members], norms[sets.holder]
         self.add_linear(norms, weights)

@@ -101,7 +101,7 @@ class _Restricted(Opaque):
         return not (self.has("prox") and any(self.whole.prox(v, step)[~self.kept].any() for step in (1e-3, 0.1, 10.0)))
 
     def has(self, method: str) -> bool:
-        return method != "_write" and self.whole.has(method)
+        return method != "to_program" and self.whole.has(method)
 
     def _padded(self, x: Array) -> Array:
         out = np.zeros(self.kept.shape)

@@ -264,7 +264,7 @@ class Model:
 
     @cached_property
     def has_multipliers(self) -> bool:
-        return bool(self.constraints) or any(hasattr(piece.source, "_multiplier") for piece in self.pieces)
+        return bool(self.constraints) or any(hasattr(piece.source, "lagrange_multiplier") for piece in self.pieces)
 
     @property
     def nonconvex(self) -> list[Piece]:

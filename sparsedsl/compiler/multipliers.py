@@ -55,7 +55,7 @@ class Multipliers:
                 own = self.of(piece).reshape(piece.expression.shape)
                 sign = -1.0 if source.relation == ">=" or (source.relation == "==" and source._is_flipped) else 1.0
                 found[source] = sign * own + 0.0 if source.relation == "==" else np.maximum(sign * own, 0.0)
-            elif hasattr(source, "_multiplier"):
+            elif hasattr(source, "lagrange_multiplier"):
                 found[source] = self.of(piece).reshape(piece.expression.shape)
         found |= {own: np.array(np.inf) for own in model.constraints if isinstance(own, Budget)}  # squares bounded by 0
         return found | {budget: np.array(max(self.price(price), 0.0)) for price, budget in model.budgets.items()}

@@ -362,8 +362,10 @@ class RowSum(DataTerm):
         return np.reshape(np.broadcast_arrays(self.loss._kinks(self.targets), below, above), (3, -1))
 
     def write(self, program: Program, z: Rows) -> None:
-        if self._defines("_write"):
-            self.loss._write(program, z, self.targets, np.broadcast_to(self.weights, self.shape).ravel())
+        if self._defines("to_program"):
+            call_named(
+                self.loss, "to_program", program, z, self.targets, np.broadcast_to(self.weights, self.shape).ravel()
+            )
         else:
             super().write(program, z)
 

@@ -44,6 +44,8 @@ class Loss(Term):
       them. The conjugate is infinite outside, so the gap's dual point is kept inside;
     - `best_shift(z, weights, y)`, the constants, one a column, whose adding to z about minimises the weighted loss;
     - `to_cvxpy(z, y)`, for `verify` and the fallback;
+    - `to_program(program, z, y, weights)`, which adds the weighted loss of the rows z to a `sparsedsl.atoms.Program`.
+      With it the interior solver takes a loss that has kinks;
     - `encode(y)` and `predict(z, classes)`, where y is not plain numbers.
     """
 

@@ -1,6 +1,7 @@
 """The protocol that built-in penalties and users' own share."""
 
 import copy
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,10 @@ class Penalty(Term):
 
     - `prox(v, step)`, the minimiser of `step * value(x) + |x - v|^2 / 2`, for the specialised solvers;
     - `dual_norm(v)`, `conjugate(v)` or `is_norm = True`, for a duality gap and `lambda_max`;
-    - `to_cvxpy(x)`, an expression (for a set, a list of constraints), for `verify` and the fallback.
+    - `to_cvxpy(x)`, an expression (for a set, a list of constraints), for `verify` and the fallback;
+    - `to_program(program, x, shape, weight)`, which adds `weight` times the penalty of the rows x to a
+      `sparsedsl.atoms.Program`, for the interior solver;
+    - for a set, `lagrange_multiplier(dual)`, which `fit.dual` returns for the subgradient `dual`.
 
     Or it defines `atoms(domain)` alone, and gets all of these from the structure that it declares.
     `EntryPenalty`, `GroupPenalty` and `MaxPenalty` are bases for other kinds, and `check_penalty` tests any of them.
@@ -38,6 +42,15 @@ class Penalty(Term):
 
     is_norm = False
     """True for a norm. Its prox then gives its dual norm."""
+
+    is_cone = False
+    """True for a set that holds every positive multiple of its points."""
+
+    is_entrywise = False
+    """True if `to_program` adds no unknowns. "auto" may then prefer the interior solver."""
+
+    is_nuclear = False
+    """True for the nuclear norm, which has a solver of its own. A subclass must say so again."""
 
     notation: tuple[str, str] | None = None
     """How it prints, as text and as LaTeX, with `<x>` for the argument."""
@@ -57,6 +70,8 @@ class Penalty(Term):
         if x is not None and (x._is_data or not (x._parts and x.size)):
             raise ModelError(f"{type(self).__name__}({x}) applies to no variable. Check the expression's indices.")
         self._x = x
+        if hasattr(self, "lagrange_multiplier"):
+            self._id = uuid.uuid4().int  # by which a fit knows it, after pickling too
 
     def __init_subclass__(cls) -> None:
         if "atoms" not in vars(cls) and cls.atoms is not Penalty.atoms and {"value", "prox"} & set(vars(cls)):

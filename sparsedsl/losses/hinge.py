@@ -65,7 +65,7 @@ class _MarginLoss(Loss):
             return values
         return np.where((np.abs(row_sums(u)) > 1e-13 * (1 + row_sums(pulls)))[:, 0], np.inf, values)
 
-    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+    def to_program(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
         if self.couples_outputs:
             wrong = np.flatnonzero(1 - y)
             margins, weights = z[np.repeat(np.flatnonzero(y), y.shape[1] - 1)] - z[wrong], weights[wrong]

@@ -59,7 +59,7 @@ class HuberLoss(Loss):
     def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
         return lowest_kink(y - z, weights, *self.slopes(y))
 
-    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+    def to_program(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
         program.add_kinks(z - program.constants(y), -self._delta * weights, self._delta * weights, 1 / weights)
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:

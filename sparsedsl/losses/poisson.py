@@ -109,7 +109,7 @@ class IdentityPoissonLoss(PoissonLoss):
         mean, shift = (np.sum(weights * own, axis=0) / weights.sum(axis=0).clip(1e-300) for own in (y, y - z))
         return np.maximum(shift, mean / 2 - np.where(weights > 0, z, np.inf).min(axis=0))
 
-    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+    def to_program(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
         used = np.flatnonzero(weights)
         program.add_logarithms(z[used], weights[used], (weights * y.ravel())[used], 0.0)
 

@@ -48,7 +48,7 @@ class QuantileLoss(Loss):
     def _kinks(self, y: Array) -> Array:
         return y
 
-    def _write(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
+    def to_program(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
         program.add_kinks(z - program.constants(y), *np.outer(self.slopes(y), weights))
 
     def to_cvxpy(self, z: Any, y: Array) -> Any:

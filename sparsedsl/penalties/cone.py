@@ -1,6 +1,5 @@
 """Bounds on norms that are affine themselves."""
 
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,14 +34,14 @@ class NormCone(Penalty):
             raise ModelError(f"{x} has {count} rows, but {bound} has {bound.size} entries. Give one bound a row.")
         super().__init__(hstack([bound.reshape(-1) + np.zeros(count), x.reshape(-1)]))
         self._count, self._ord = count, float(order)
-        self._id, self._shape = uuid.uuid4().int, x.shape[: x.ndim > 1]
+        self._shape = x.shape[: x.ndim > 1]
         parts = {"x": x._formula(), "t": bound._formula(), "p": formula.number(self._ord)}
         self._text = formula.fill("[|<x>|_<p> <= <t>]", r"\left[\left\|<x>\right\|_{<p>} \le <t>\right]", **parts)
 
     def _formula_of(self, default: Expression | None) -> formula.Formula:
         return self._text
 
-    def _multiplier(self, dual: Array) -> Array:
+    def lagrange_multiplier(self, dual: Array) -> Array:
         return -dual[: self._count].reshape(self._shape)
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:

@@ -26,7 +26,7 @@ class RelativeEntropy(Penalty):
     """
 
     notation = "sum_j d_j <x>_j log(<x>_j / q_j)", r"\sum_j d_j <x>_j \log\left(<x>_j / q_j\right)"
-    _is_entrywise = True
+    is_entrywise = True
     _matched: tuple[Array, Array] | None = None
 
     def __init__(self, x: Expression | None = None, *, reference: Any = 1, weights: Any = 1) -> None:
@@ -70,7 +70,7 @@ class RelativeEntropy(Penalty):
         with np.errstate(over="ignore"):
             return float(np.sum(weights * reference * np.exp(v / weights - 1)))
 
-    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+    def to_program(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         weights, reference = (np.broadcast_to(own, shape).ravel() for own in self._data(shape))
         program.add_logarithms(x, weight * weights * (1 - np.log(reference)), 0.0, weight * weights)
 

@@ -83,7 +83,7 @@ class SquaredSums(Penalty):
             table -= np.max(np.cumsum(np.sort(table, axis=1)[:, ::-1], axis=1) * shares[:, None], axis=1, keepdims=True)
         return np.sign(v) * np.maximum(sizes, 0.0)
 
-    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+    def to_program(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         sets = self.groups.sets
         adding = sp.kron(Gather(sets.holder, len(sets)).matrix.T, sp.eye_array(shape[1]), format="csr")
         program.add_kinks(adding @ program.above_magnitudes(x), -np.inf, np.inf, 1 / weight)

@@ -19,7 +19,7 @@ class NuclearNorm(Penalty):
     """The sum of a matrix's singular values, which lowers its rank."""
 
     notation = "|<x>|_*", r"\left\|<x>\right\|_*"
-    _is_nuclear = True
+    is_nuclear = True
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         if len(domain.shape) != 2:
@@ -40,7 +40,7 @@ class NuclearNorm(Penalty):
     def dual_norm(self, v: Array) -> float:
         return largest_value(v)
 
-    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+    def to_program(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         """Twice the norm is the least trace(V) + sum(t), where [[V, row], [row', t]] is semidefinite for each row."""
         places = np.arange(x.shape[0]).reshape(shape)
         count, k = (places := places if shape[0] >= shape[1] else places.T).shape

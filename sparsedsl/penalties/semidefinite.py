@@ -1,6 +1,5 @@
 """The positive semidefinite cone."""
 
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from ..arrays import Array, Shape
 from ..atoms.base import Atom
 from ..atoms.program import Program, Rows
 from ..errors import ModelError
-from ..language.expressions import Expression
 from ..language.penalty import Penalty
 from ..structure.axis import Domain
 
@@ -20,12 +18,8 @@ _ROUNDING, _TOLERANCE = 1e-11, 1e-6  # by which a dual point and a primal one ma
 class Semidefinite(Penalty):
     """The set of square matrices whose symmetric part has no negative eigenvalue."""
 
-    is_set = _is_cone = True
+    is_set = is_cone = True
     notation = "[<x> >> 0]", r"\left[<x> \succeq 0\right]"
-
-    def __init__(self, x: Expression | None = None) -> None:
-        super().__init__(x)
-        self._id = uuid.uuid4().int
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         if len(domain.shape) != 2 or domain.shape[0] != domain.shape[1]:
@@ -47,10 +41,10 @@ class Semidefinite(Penalty):
         values = np.linalg.eigvalsh((v + v.T) / 2)
         return 0.0 if max(values[-1], np.abs(v - v.T).max()) <= -_ROUNDING * values[0] else np.inf
 
-    def _multiplier(self, dual: Array) -> Array:
+    def lagrange_multiplier(self, dual: Array) -> Array:
         return -dual
 
-    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+    def to_program(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         program.require_semidefinite((x + x[np.arange(x.shape[0]).reshape(shape).T.ravel()]) / 2, shape[0])
 
     def to_cvxpy(self, x: Any) -> list[Any]:

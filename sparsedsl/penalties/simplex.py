@@ -50,7 +50,7 @@ class Simplex(Penalty):
     def conjugate(self, v: Array) -> float:
         return float(np.sum(v.max(axis=self._axis)))
 
-    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+    def to_program(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         totals = np.zeros(shape).sum(self._axis, keepdims=True)
         of = np.broadcast_to(np.arange(totals.size).reshape(totals.shape), shape).ravel()
         sums = sp.csr_array((np.ones(len(of)), (of, np.arange(len(of)))))

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array, Shape
 from ..atoms import Bounds
 from ..atoms.base import Atom
-from ..atoms.program import NotWritable, Program, Rows
+from ..atoms.program import Program, Rows
 from ..errors import ModelError
 from ..language.expressions import Expression
 from ..language.penalty import Penalty, refuse_expression
@@ -104,12 +104,11 @@ class SortedL1(GroupPenalty):
                 out[order[rank]] = level if v[order[rank]] > 0 else -level
         return out
 
-    def _write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+    def to_program(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
         """The sum of the j largest sizes is the least j t + sum(max(size - t, 0)) over t."""
         drops, size = -weight * np.diff(self._weights[: x.shape[0]]), x.shape[0]
         counts = np.flatnonzero(drops)
-        if len(counts) * size > program.rows_left:
-            raise NotWritable
+        program.expect(len(counts) * size)
         sizes, levels = program.above_magnitudes(x), program.unknowns(len(counts))
         level, entry = divmod(np.arange(len(counts) * size), size)
         program.add_linear(sizes, weight * self._weights[size - 1])

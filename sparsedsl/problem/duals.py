@@ -52,4 +52,8 @@ def multipliers_of(compiled: Compiled, values: Values, monitor: Monitor) -> Call
 
 def by_id(multipliers: Any) -> Found:
     with np.errstate(all="ignore"):
-        return {constraint._id or id(constraint): own for constraint, own in multipliers.of_constraints().items()}
+        return {key_of(constraint): own for constraint, own in multipliers.of_constraints().items()}
+
+
+def key_of(constraint: Any) -> int:
+    return getattr(constraint, "_id", None) or id(constraint)

@@ -1,15 +1,15 @@
 """The answer to a solve."""
 
 import contextlib
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..arrays import Array
+from ..compiler.compiled import Compiled
 from ..compiler.model import Model, no_default
 from ..errors import ModelError, check_version, counted, needing, some, warn
 from ..language.constraints import Constraint
@@ -20,27 +20,38 @@ from ..language.terms import Term
 from ..losses.cox import survival_curves
 from ..storage.labels import aligned
 from ..structure.axis import Axis
-from .duals import by_id
+from .duals import by_id, key_of
 from .knots import Knots, Stretch, knots_of
 from .plan import Plan
 from .predictor import Predictor, nuisance_of, predictor_of
-from .refit import unpenalised
-from .sensitivity.derivative import derivative
 from .summaries import active_groups, group_table, segments
-from .verify import Verification, agrees, solve_as_written, touching
-
-if TYPE_CHECKING:
-    from .problem import Problem
+from .verify import Verification
 
 _STATE_VERSION = 4
 _SUMMARIES: dict[str, Callable[..., Any]] = {"groups": group_table, "segments": segments}
+
+
+class Solvable(Protocol):
+    """What a fit asks of its problem."""
+
+    _solver: str
+
+    @property
+    def _compiled(self) -> Compiled: ...
+    @property
+    def solve(self) -> Callable[..., "Fit"]: ...
+    def _plan_at(self, params: Any) -> Plan: ...
+    def _multipliers(self, values: Values, point: Point) -> Callable[[], Any]: ...
+    def _refit(self, origin: "Origin", options: dict[str, Any]) -> "Fit": ...
+    def _verify(self, fit: "Fit", origin: "Origin") -> "Verification[Fit]": ...
+    def _derivative(self, fit: "Fit", parameter: Parameter) -> Array: ...
 
 
 @dataclass(frozen=True)
 class Origin:
     """What a fit needs to solve again. It holds the training data, and is not pickled."""
 
-    problem: "Problem"
+    problem: Solvable
     values: Values
     point: Point
     tolerance: float  # the gap that counted as optimal
@@ -139,13 +150,13 @@ class Fit:
         It is not negative for `<=` and `>=`. For `a == b`, it multiplies `a - b` in the Lagrangian. A `NormCone` has
         one for each bound, and `Semidefinite` has a matrix.
         """
-        found = self._duals.get(getattr(constraint, "_id", None) or id(constraint))
+        found = self._duals.get(key_of(constraint))
         if found is None:
             raise ModelError(
                 f"{constraint!r} is not one of the model's convex constraints. Pass the very object that the solve "
                 "was given. To get the multiplier of a set, write it as a constraint, as in w >= 0."
             )
-        return _unwrapped(constraint._multiplier(found) if isinstance(constraint, Term) else found.copy())  # type: ignore[attr-defined]
+        return _unwrapped(constraint.lagrange_multiplier(found) if isinstance(constraint, Term) else found.copy())  # type: ignore[attr-defined]
 
     @cached_property
     def _duals(self) -> dict[int, Array]:
@@ -160,7 +171,8 @@ class Fit:
 
         Its shape is `coef.shape + parameter.shape`. Where it is not unique, that is a `ModelError`.
         """
-        return derivative(self, self._optimum("derivative()").model.parameter(parameter, "parameter"))
+        origin = self._optimum("derivative()")
+        return origin.problem._derivative(self, origin.model.parameter(parameter, "parameter"))
 
     @property
     def support(self) -> list[Any]:
@@ -203,13 +215,7 @@ class Fit:
         origin = self._solved("refit()")
         if self.plan.solver == "cvxpy":
             warn("cvxpy gives no exact zeros or ties, so refit() may find none to keep. Solve with solver='auto'.")
-        objective, constraints = unpenalised(model := origin.model, origin.point, origin.values)
-        problem = type(origin.problem)(objective, constraints, solver=options.pop("solver", "auto"))
-        if model.is_resampled:
-            own = {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)}
-            losses = {p: own[id(p.source)] for p in problem._compiled.model.pieces if id(p.source) in own}
-            problem = problem._with(problem._compiled.with_losses(losses))
-        return problem.solve(**{"warm_start": origin.point, **options})
+        return origin.problem._refit(origin, options)
 
     def to_pandas(self) -> Any:
         """`coef` as a Series or a DataFrame, with its names."""
@@ -304,16 +310,8 @@ class Fit:
 
         The result has `ok`, `objective_difference`, `coef_difference` and `reference`, which is cvxpy's `Fit`.
         """
-        origin, started = self._optimum("verify()"), time.perf_counter()
-        problem, objective = origin.problem, self.objective
-        if origin.model.concave:
-            problem = problem._with(touching(problem._compiled, origin.values, origin.point, origin.sizes))
-            objective = problem._compiled.model.total(origin.point, origin.values)
-        route, monitor, solved = solve_as_written(problem._compiled, origin.values)
-        reference, main = problem._fit(route, monitor, started, []), route.compiled.model.main
-        largest = max(float(np.max(np.abs(self[v] - reference[v]))) for v in (origin.point if main is None else [main]))
-        ok = solved and agrees(objective, reference.objective, origin.tolerance, self.violation)
-        return Verification(ok, objective - reference.objective, largest, reference)
+        origin = self._optimum("verify()")
+        return origin.problem._verify(self, origin)
 
     def _optimum(self, what: str) -> Origin:
         if self.status == "blended":

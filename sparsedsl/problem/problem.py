@@ -24,6 +24,7 @@ from ..language.constraints import Constraint
 from ..language.data_term import RowSum
 from ..language.expressions import Expression, Point
 from ..language.formula import Formula, Printable
+from ..language.loss import Loss
 from ..language.scalars import Multiplier, Parameter, Scalar, Values
 from ..language.terms import Term
 from ..solvers.monitor import Monitor
@@ -34,9 +35,12 @@ from .plan import Plan
 from .points import point_of_fit, read_point
 from .progress import ProgressLine
 from .reductions.reweighted import ReweightedRoute
+from .refit import unpenalised
 from .routes import AnyRoute, Route, compiled_for, route_for
+from .sensitivity.derivative import derivative
 from .settings import Settings
 from .unlocks import unlocks
+from .verify import Verification, agrees, solve_as_written, touching
 
 Params = Mapping[Any, Any] | None
 
@@ -279,6 +283,29 @@ class Problem(Printable):
                 if found := self._solve(route, point, settings, time.perf_counter())._solved("dual()").multipliers:
                     return found
         raise ModelError("No solver found this model's multipliers. They need each term's conjugate.")
+
+    def _refit(self, origin: Origin, options: dict[str, Any]) -> Fit:
+        objective, constraints = unpenalised(model := origin.model, origin.point, origin.values)
+        problem = type(self)(objective, constraints, solver=options.pop("solver", "auto"))
+        if model.is_resampled:
+            own = {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)}
+            losses = {p: own[id(p.source)] for p in problem._compiled.model.pieces if id(p.source) in own}
+            problem = problem._with(problem._compiled.with_losses(losses))
+        return problem.solve(**{"warm_start": origin.point, **options})
+
+    def _verify(self, fit: Fit, origin: Origin) -> Verification[Fit]:
+        problem, objective, started = self, fit.objective, time.perf_counter()
+        if origin.model.concave:
+            problem = self._with(touching(self._compiled, origin.values, origin.point, origin.sizes))
+            objective = problem._compiled.model.total(origin.point, origin.values)
+        route, monitor, solved = solve_as_written(problem._compiled, origin.values)
+        reference, main = problem._fit(route, monitor, started, []), route.compiled.model.main
+        largest = max(float(np.max(np.abs(fit[v] - reference[v]))) for v in (origin.point if main is None else [main]))
+        ok = solved and agrees(objective, reference.objective, origin.tolerance, fit.violation)
+        return Verification(ok, objective - reference.objective, largest, reference)
+
+    def _derivative(self, fit: Fit, parameter: Parameter) -> Array:
+        return derivative(fit, parameter)
 
     def _formula(self) -> Formula:
         objective, constraints = self._compiled.model.written

@@ -9,8 +9,7 @@ from ..compiler.model import Model
 from ..errors import ModelError
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss, observations, sample_weights
-from ..problem.fit import Fit
-from ..problem.problem import Problem
+from ..problem.fit import Fit, Solvable
 from ..storage.columns import dense
 from .strata import events, is_of_counts
 from .variants import total_over
@@ -27,7 +26,7 @@ def checked_criterion(name: str) -> str:
     return name.lower()
 
 
-def criterion(name: str, problem: Problem, fits: Iterable[Fit], freedom: Array) -> Array:
+def criterion(name: str, problem: Solvable, fits: Iterable[Fit], freedom: Array) -> Array:
     """The deviance over its dispersion, plus a price for each degree of freedom.
 
     Neither criterion holds near saturation, where the deviance collapses. So a fit that uses over half the
@@ -132,7 +131,7 @@ def _pearson(term: DataTerm, z: Array) -> float:
     return float(np.count_nonzero(variances) * np.square(slopes).sum() / (variances.sum() or 1.0))
 
 
-def _least_squares(problem: Problem, terms: list[DataTerm], count: int) -> tuple[float, int]:
+def _least_squares(problem: Solvable, terms: list[DataTerm], count: int) -> tuple[float, int]:
     """The unpenalised fit's sum of squares and residual degrees of freedom; zeros where it has none or is too large."""
     layout, term = problem._compiled.layout, terms[0]
     (n, p), k = layout.design.shape, layout.shape[1]

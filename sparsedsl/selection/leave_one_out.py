@@ -11,8 +11,7 @@ from ..kernels.threads import serial_blas
 from ..language.curvature import Curvature
 from ..language.data_term import RowSum
 from ..language.loss import sample_weights
-from ..problem.fit import Fit
-from ..problem.problem import Problem
+from ..problem.fit import Fit, Solvable
 from ..problem.proven import Proven
 from ..problem.sensitivity.faces import Purpose
 from ..problem.sensitivity.linearised import Linearised
@@ -24,7 +23,7 @@ _DEPENDENT = 1e-10  # the squared sine of a column's angle to the span of others
 _ALONE = 1e-9  # a leverage this near 1 is that of a row that alone sets some coefficient
 
 
-def leave_one_out(problem: Problem, points: Sequence[tuple[Any, int]]) -> Array:
+def leave_one_out(problem: Solvable, points: Sequence[tuple[Any, int]]) -> Array:
     """For a path's points: each is a part, and a number within it."""
     losses, linearised = problem._compiled.model.losses, Linearised(problem, _PURPOSE)
     if len(losses) != 1:

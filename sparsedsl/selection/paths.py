@@ -17,7 +17,7 @@ from ..language.profiled import SharedNuisance
 from ..language.scalars import Parameter
 from ..language.terms import Term
 from ..options import checked_threads, is_position
-from ..problem.fit import Fit, Origin, import_pandas, used_rows
+from ..problem.fit import Fit, Origin, Solvable, import_pandas, used_rows
 from ..problem.problem import Params, Problem
 from ..problem.progress import FitCounter
 from ..problem.proven import Proven
@@ -241,7 +241,7 @@ class Path(Tabular, Sequence[Fit]):
         order = descending(self.values)
         return self[int(order[np.argmin(self.criterion(criterion)[order])])]
 
-    def _problem(self) -> Problem:
+    def _problem(self) -> Solvable:
         if not self:
             raise ModelError("This slice of a path holds no fit.")
         return self[0]._solved("Choosing by degrees of freedom").problem

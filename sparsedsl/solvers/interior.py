@@ -33,7 +33,7 @@ class Interior(Splitting):
     copies_design = True
 
     def refusal(self, form: Form) -> str | None:
-        unwritten = (f"{name} has no form in kinks and cones" for name in atoms_without(form, "_write"))
+        unwritten = (f"{name} has no form in kinks and cones" for name in atoms_without(form, "to_program"))
         return super().refusal(form) or needs_columns(form) or next(unwritten, None)
 
     def drawback(self, form: Form) -> str | None:
@@ -44,7 +44,7 @@ class Interior(Splitting):
                 return "the cones of a p-norm would be dense"
             for placed in penalty.opaque:
                 is_plain = placed.atom.is_set and not (has_gram and placed.atom.adds_unknowns)
-                if not (is_plain or getattr(placed.atom.penalty, "_is_entrywise", False)):
+                if not (is_plain or getattr(placed.atom.penalty, "is_entrywise", False)):
                     return f"{placed.atom.name} takes many more unknowns than its prox does"
         loss = form.loss
         if any(isinstance(own, LogDet) for own in loss.tasks or [loss]) or (

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -217,14 +217,3 @@ class Ones(Design):
 
     def recipe(self, indices: Array) -> Recipe:
         return Recipe(None, indices, np.zeros(len(indices)), np.ones(len(indices)))
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> type[Design]:
-        """A Problem that release 0.1 pickled looks for the views here."""
-        if name not in ("Repeated", "Scaled", "SideBySide", "Subset"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from . import views
-
-        return getattr(views, name)

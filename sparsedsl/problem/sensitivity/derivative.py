@@ -1,7 +1,6 @@
 """The derivative of a fit's coefficients in a parameter."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +8,10 @@ from ...arrays import Array
 from ...compiler.compiled import Compiled
 from ...language.scalars import Parameter
 from ...size_limits import check_size
+from ..fit import Fit
 from .faces import Purpose
 from .linearised import Linearised, Local
 from .shifts import Shift, shifts_of
-
-if TYPE_CHECKING:
-    from ..fit import Fit
 
 _PURPOSE = Purpose("Finding a derivative", "The derivative is not known", "Compare fits at nearby values instead")
 
@@ -38,7 +35,7 @@ def coef_change(compiled: Compiled, x: Array) -> Callable[[Array], Array]:
     return change
 
 
-def derivative(fit: "Fit", parameter: Parameter) -> Array:
+def derivative(fit: Fit, parameter: Parameter) -> Array:
     origin, shape = fit._solved("derivative()"), (*fit.coef.shape, *parameter.shape)
     compiled, linearised = origin.problem._compiled, Linearised(origin.problem, _PURPOSE)
     check_size("memory", 40 * int(np.prod(shape)), f"A derivative of shape {shape}", "Use a smaller parameter")

@@ -6,7 +6,7 @@ smooth. A budget that binds counts as a penalty at its price, and holds the vari
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,14 +25,11 @@ from ...language.linear_maps import Product
 from ...language.scalars import Parameter, Values
 from ...solvers.start import null_fit
 from ...storage.design import Identity
+from ..fit import Fit, Solvable
 from .faces import Face, Purpose
 from .parts import Part, parts_of
 from .shifts import Shift, smooth_gradient
 from .system import System
-
-if TYPE_CHECKING:
-    from ..fit import Fit
-    from ..problem import Problem
 
 
 @dataclass
@@ -100,7 +97,7 @@ class Local:
 class Linearised:
     """For the fits of one problem."""
 
-    def __init__(self, problem: "Problem", purpose: Purpose) -> None:
+    def __init__(self, problem: Solvable, purpose: Purpose) -> None:
         self.problem, self.compiled, self.purpose = problem, problem._compiled, purpose
         form, model, unknown = self.compiled.form(None), self.compiled.model, purpose.refusal
         self.compiled.unwrapped.model.require_convex(purpose.task, f"{purpose.remedy}.")
@@ -120,7 +117,7 @@ class Linearised:
             if isinstance(atom, Opaque) and not (atom.has("prox") and _has_opaque_apart(form)):
                 raise unknown(f"{name} counts only through a prox, with a smooth loss and its entries to itself")
 
-    def at(self, fit: "Fit", shifts: Sequence[Shift] = ()) -> Local:
+    def at(self, fit: Fit, shifts: Sequence[Shift] = ()) -> Local:
         compiled, values = self.compiled, fit._solved(self.purpose.task).values
         form = compiled.form(values, [1.0] * len(compiled.budgets))
         is_plain = not (form.couplings or form.penalty.opaque or compiled.budgets) and form.loss.has("curvature")
@@ -154,7 +151,7 @@ class Linearised:
             [(smooth_gradient(own.compiled, own.values, x) - gradient) / own.length for own in shifts]
         )
 
-    def sharpened(self, fit: "Fit") -> "Fit":
+    def sharpened(self, fit: Fit) -> Fit:
         origin, steps = fit._solved(self.purpose.task), max(2000, 4 * fit.iterations)
         fit = self.problem.solve(
             params=origin.values, tol=1e-12, max_iter=steps, warm_start=origin.point, progress=False
@@ -163,7 +160,7 @@ class Linearised:
             warn(f"{self.purpose.task} is rough: a fit was too inexact to show every zero.", ConvergenceWarning)
         return fit
 
-    def _prices(self, fit: "Fit") -> dict[Parameter, float]:
+    def _prices(self, fit: Fit) -> dict[Parameter, float]:
         """Each budget's Lagrange multiplier, which is 0 where it does not bind."""
         model, origin = self.compiled.model, fit._solved(self.purpose.task)
         if not model.budgets:
