@@ -9,6 +9,8 @@ problem, whose method follows from the pattern of its rows:
 - Either, beside the rows of a wide X or of a few constraints: the same, bordered by a system with one row for each of
   those.
 - Dense: Cholesky, and QR once that loses too many digits.
+- Where the rows of X make any of those costly: conjugate gradients, preconditioned by a factor of the other rows. They
+  give way to the whole factor once they cost as much, which kinked losses bring about.
 
 Its points have no zeros, so a prox from the last one, along its dual, finds them. The certificate then judges that
 point like any other. Where the factor is very costly or too large, ADMM goes first.

@@ -40,6 +40,30 @@ def test_the_cheapest_method_finds_the_minimum(pattern, dense_rows):
     np.testing.assert_allclose(residual, given.toarray() @ expected + shift, atol=1e-4)
 
 
+@pytest.mark.parametrize("density", [0.01, 1.0])
+@pytest.mark.parametrize("constraints", [0, 3])
+@pytest.mark.parametrize("spread", [0, 6])
+def test_a_large_design_takes_conjugate_gradients_until_they_are_slow(density, constraints, spread):
+    """`spread` is the orders of magnitude of its rows' weights, which a kinked loss sets apart."""
+    rng, height, width = np.random.default_rng(2), 1000, 1500
+    X = sp.random_array((height, width), density=density, rng=rng, data_sampler=rng.standard_normal)
+    X = sp.csr_array(X.multiply(10 ** rng.uniform(0, spread, (height, 1))))
+    band = sp.diags_array([1e3, -2e3, 1e3], offsets=[0, 1, 2], shape=(width - 2, width))
+    sparse = sp.vstack([sp.csr_array((constraints, width)), X, band, 3 * sp.eye_array(width)], "csr").sorted_indices()
+    given = Rows(sparse, 1e3 * rng.standard_normal((constraints, width)), np.arange(constraints))
+    of_data = np.isin(np.arange(sparse.shape[0]), constraints + np.arange(height))
+    rows, method = cheapest(given, np.zeros(len(of_data), bool), np.ones(len(of_data), bool), of_data)
+    gradient, shift = rng.standard_normal(width), rng.standard_normal(len(of_data))
+    method.factor(rows, np.zeros(width))
+    step, residual = method.solve(gradient, shift, 1e-12)
+    whole = given.toarray()
+    Q, R = np.linalg.qr(whole)
+    expected = -np.linalg.solve(R, Q.T @ shift + np.linalg.solve(R.T, gradient))
+    assert method.is_exact == bool(spread)
+    np.testing.assert_allclose(step, expected, atol=1e-4 * np.abs(expected).max())
+    np.testing.assert_allclose(residual, whole @ expected + shift, atol=1e-4)
+
+
 def sparse_rows(matrix):
     return Rows(sp.csr_array(matrix).sorted_indices(), np.zeros((0, 0)), np.zeros(0, np.int64))
 

@@ -21,7 +21,7 @@ def border_cost(rows: Rows) -> float:
 
 
 class Bordered(LeastSquares):
-    """The sparse rows and the ridge must have full rank by themselves."""
+    is_bordered = True
 
     def __init__(self, core: BandedQR | SparseCholesky, rows: Rows) -> None:
         self.core, self.is_orthogonal, count, width = core, core.is_orthogonal, len(rows.at_dense), rows.sparse.shape[1]

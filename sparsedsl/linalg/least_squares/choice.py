@@ -10,12 +10,14 @@ from ..factors import DENSE_LIMIT, Solve
 from ..fill import elimination
 from .banded import BandedQR
 from .bordered import Bordered, border_cost
+from .iterative import USUAL_STEPS, Iterative, product_cost
 from .normal import DenseCholesky
-from .rows import LeastSquares, Rows
+from .rows import LeastSquares, Rows, Selection
 from .sparse import SparseCholesky
 
 _MOST_DENSE_ENTRIES = 50_000_000
 _THIN = 0.02  # the share of entries below which a border stays sparse
+_LEAST_GAIN = 1.5  # of conjugate gradients, whose count is a guess
 _NARROW = 12  # a band for which no other order or factor is worth a look
 _MOST_FULL = 40  # columns beside a band
 _MOST_PRODUCTS, _MOST_SPARSE = 500_000_000, 1_000_000  # past these, finding a sparse factor's pattern takes seconds
@@ -47,7 +49,27 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
         whole = rows.made_sparse()
         found += [(whole, core) for core in _cores(whole, np.inf)]
     # A method that keeps its digits is worth twice the time.
-    return min(found, key=lambda pair: pair[1].cost / (1 + pair[1].is_orthogonal), default=None)
+    rows, exact = min(found, key=lambda pair: pair[1].cost / (1 + pair[1].is_orthogonal), default=(rows, None))
+    is_dense = np.zeros(len(counts), bool)
+    is_dense[rows.at_dense] = True
+    method = _iterative(rows, of_data & (is_dense | (counts > 2)), exact) or exact
+    return None if method is None else (rows, method)
+
+
+def _iterative(rows: Rows, flags: Array, exact: LeastSquares | None) -> Iterative | None:
+    """None unless it promises to gain."""
+    worth = np.inf if exact is None else exact.cost / _LEAST_GAIN
+    if not flags.any() or USUAL_STEPS * product_cost(rows) > worth:
+        return None
+    others, count = ~flags, np.count_nonzero(~flags[rows.at_dense])
+    if count > DENSE_LIMIT or count * rows.dense.shape[1] > _MOST_DENSE_ENTRIES:
+        return None
+    kept = Selection(rows, others, may_be_thin=False)
+    for core in _cores(kept.rows, worth):
+        first = Bordered(core, kept.rows) if count else core
+        if (method := Iterative(Selection(rows, flags, may_be_thin=True), kept, first, exact)).cost < worth:
+            return method
+    return None
 
 
 def has_own_columns(matrix: Any) -> bool:

@@ -64,6 +64,13 @@ class Rows:
         out[: self.dense.shape[1]] += _product(self.dense, residual * self.roots, 0)
         return out
 
+    def column_squares(self) -> Array:
+        out, weights = self.sparse.power(2).sum(axis=0), np.broadcast_to(np.square(self.roots), len(self.at_dense))
+        dense = self.dense
+        own = weights @ dense.power(2) if sp.issparse(dense) else np.einsum("i,ij,ij->j", weights, dense, dense)
+        out[: len(own)] += own
+        return out
+
     def toarray(self) -> Array:
         out = self.sparse.toarray()
         out[self.at_dense, : self.dense.shape[1]] = as_dense(self.dense) * np.reshape(self.roots, (-1, 1))
@@ -92,6 +99,25 @@ class Rows:
         return replace(self, sparse=sparse, dense=dense, at_dense=np.r_[self.at_dense, new])
 
 
+class Selection:
+    """The flagged rows, out of any with one pattern. Unless they `may_be_thin`, the dense ones are in an array."""
+
+    def __init__(self, rows: Rows, flags: Array, may_be_thin: bool) -> None:
+        self.numbers, self.of_dense, self.may_be_thin = np.flatnonzero(flags), flags[rows.at_dense], may_be_thin
+        self.entries, self.source = np.repeat(flags, np.diff(rows.sparse.indptr)), rows.dense
+        at_dense = np.searchsorted(self.numbers, rows.at_dense[self.of_dense])
+        self.rows = Rows(rows.sparse[self.numbers], self._picked(rows.dense), at_dense)
+
+    def _picked(self, dense: Any) -> Any:
+        picked = dense if self.of_dense.all() else dense[self.of_dense]
+        return picked if self.may_be_thin else as_dense(picked)
+
+    def of(self, rows: Rows) -> Rows:
+        dense = self.rows.dense if rows.dense is self.source else self._picked(rows.dense)
+        roots = np.broadcast_to(rows.roots, self.of_dense.shape)[self.of_dense]
+        return self.rows.with_values(rows.sparse.data[self.entries], dense, roots)
+
+
 def _product(matrix: Any, vector: Array, is_forwards: int) -> Array:
     """By SciPy's BLAS, as the factors are. NumPy's has threads of its own, which would spin beside them."""
     from scipy.linalg.blas import dgemv
@@ -114,6 +140,7 @@ class LeastSquares(ABC):
 
     cost: float  # of a factor and a few solves, in about nanoseconds
     is_orthogonal = False  # whether it keeps its digits at any weights
+    is_bordered = False  # whether the sparse rows and the ridge must have full rank by themselves
     is_lost = False  # whether the last solve fell short
 
     @abstractmethod

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 
 from ....arrays import EPS, Array, inner, offsets
 from ....certificate.gap import Duals
-from ....linalg.least_squares.bordered import Bordered
 from ....linalg.least_squares.rows import Rows
 from .assembly import Assembly
 
@@ -178,7 +177,7 @@ class CentralPath:
             matrix, ends = np.vstack(parts), offsets([len(part) for part in parts]).tolist()
             scaled = Rows(sp.csr_array(matrix.shape), np.ascontiguousarray(matrix), np.arange(len(matrix)))
             self.cuts = list(map(slice, ends, ends[1:]))
-        share = self.caution * (_PROXIMAL_BESIDE_BORDER if isinstance(self.method, Bordered) else _PROXIMAL)
+        share = self.caution * (_PROXIMAL_BESIDE_BORDER if self.method.is_bordered else _PROXIMAL)
         self.method.factor(
             scaled, self.level * self.ridge + share * (self.method is not self.assembly.safest) * self.squares
         )
