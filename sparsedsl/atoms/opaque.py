@@ -87,7 +87,7 @@ class Opaque(Atom):
             low, high = (middle, high) if self.prox(v, middle).any() else (low, middle)
         return high
 
-    def write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+    def write(self, program: Program, x: Rows, shape: Shape, weight: Any) -> None:
         if not self.has("to_program"):
             raise NotWritable
         call_named(self.penalty, "to_program", program, x, shape, weight)

@@ -26,6 +26,7 @@ from ..kernels.own_stages import (
 from .base import Conic
 from .calls import cvxpy_form
 from .opaque import Opaque
+from .program import Program, Rows
 
 
 class Functions:
@@ -83,7 +84,7 @@ class Separable(Opaque):
     def has(self, method: str) -> bool:
         if method == "dual_norm":
             return bool(self.penalty.is_norm)
-        return method in self.functions.given
+        return super().has(method) if method == "to_program" else method in self.functions.given
 
     def describe(self) -> str:
         parts = (
@@ -187,6 +188,13 @@ class Separable(Opaque):
         sizes = np.unique(self.sizes) if self.has_groups else self.sizes[:1]
         sample, zero = Separable(self.functions, sizes, np.ones(len(sizes))), np.zeros(sizes.sum())
         return not sample.prox(zero, 1.0).any() and sample.value(zero) == 0
+
+    def write(self, program: Program, x: Rows, shape: Shape, weight: float) -> None:
+        if not self.has_groups:
+            super().write(program, x, (x.shape[0],), weight * self.weights)
+            return
+        for (start, stop), own in zip(pairwise(self.starts), self.weights, strict=True):
+            super().write(program, x[start:stop], (stop - start,), weight * own)
 
     def to_cvxpy(self, x: Any, shape: Shape) -> Conic:
         import cvxpy as cp

@@ -79,7 +79,7 @@ class Misses:
         else:
             sizes = np.ones(len(missed))
             sizes[rows] = self._sizes(coupling, own := matrix[rows], abs(own), terms[rows], is_real)
-        has_side = sides > 16 * EPS * sizes
+        has_side = sides > 16 * EPS * np.maximum(sizes, sides.max())  # `A @ w0` leaves such noise where it cancels
         sizes = np.where(has_side, np.maximum(sides, _LEAST_SIDE * np.minimum(sizes, terms)), sizes)
         for placed in penalty.opaque:  # such a set has no right side
             sizes[placed.positions] = max(sizes[placed.positions].max(), np.abs(nearest[placed.positions]).max())

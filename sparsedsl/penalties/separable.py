@@ -51,7 +51,7 @@ class EntryPenalty(_Sum):
     - for a duality gap, `entry_conjugate(v)` or `is_norm = True`.
 
     `entry_to_cvxpy(x)` gives f of each entry of a cvxpy vector. A further argument of any of these receives the
-    penalty's attribute of that name, a number or an array.
+    penalty's attribute of that name, a number or an array. `to_program` gets all the entries, and a weight for each.
     """
 
     _unit = "entry"
@@ -75,7 +75,7 @@ class GroupPenalty(_Sum):
     - for a duality gap, `group_conjugate(v)` or `is_norm = True`.
 
     `group_to_cvxpy(x)` gives f of a cvxpy vector. A further argument of any of these receives the penalty's
-    attribute of that name, a number or an array.
+    attribute of that name, a number or an array. `to_program` gets one group at a time.
     """
 
     ignores_zeros = False

@@ -245,6 +245,8 @@ class Engine:
         """If the interior point is better but not final, Newton steps go on from it."""
         best, monitor = self.interior.run(self.x, self), self.monitor
         is_better = best is not None and monitor.rank(best) < monitor.rank(self.latest)
+        if best is not None and best.violation > monitor.tol:  # a path that has diverged may miss by about as much
+            is_better &= best.objective < np.inf and best.violation < 0.1 * self.latest.violation
         if self.interior.leads and not self.interior.has_succeeded and monitor.steps_left and best is not None:
             # It knew nothing of the answer's size, and may do better once another method has shown that.
             is_better &= best.violation <= monitor.tol and best.error <= 1e-3 * abs(best.objective)

@@ -80,3 +80,30 @@ def test_latent_norms_and_counts_can_be_declared():
     y = np.array([3.0, 4.0, 0.0])
     assert sd.solve(sd.SquaredLoss(None, y) + Pairs(), tol=1e-12).coef == pytest.approx(0.8 * y, abs=1e-5)
     assert sd.solve(sd.SquaredLoss(None, y), [Support() <= 1]).coef == pytest.approx([0, 4, 0])
+
+
+def test_the_interior_solver_takes_sorted_l1():
+    weights, theirs = np.linspace(0.5, 0.1, 6), cp.Variable(6)
+    fit = sd.solve(sd.QuantileLoss(X, Y, intercept=False) + 0.2 * sd.SortedL1(weights), solver="interior")
+    by_hand = cp.norm1(X @ theirs - Y) / 80 + 0.2 * cp.dotsort(cp.abs(theirs), weights)
+    assert fit.iterations < 40 and fit.objective == pytest.approx(cp.Problem(cp.Minimize(by_hand)).solve(), rel=1e-6)
+
+
+def test_an_entry_penalty_is_written_with_its_weights():
+    class Magnitude(sd.EntryPenalty):
+        is_norm = True
+
+        @staticmethod
+        def entry_value(x):
+            return abs(x)
+
+        @staticmethod
+        def entry_prox(v, step):
+            return v - min(max(v, -step), step)
+
+        def to_program(self, program, x, shape, weight):
+            program.add_kinks(x, -weight, weight)
+
+    y, weights = np.array([3.0, -1.0, 2.0]), np.array([1.0, 2.0, 0.5])
+    fit = sd.solve(sd.SquaredLoss(None, y) + Magnitude(weights=weights), solver="interior")
+    assert fit.iterations < 40 and fit.coef == pytest.approx([2, 0, 1.5], abs=1e-3)

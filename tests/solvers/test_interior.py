@@ -1,9 +1,10 @@
 """The interior-point method, made to run at once, against hand-written cvxpy and SciPy's linear programming."""
 
+import cvxpy as cp
 import numpy as np
 import oracle
 import pytest
-from common import regression
+from common import regression, same_optimum
 from scipy.optimize import linprog
 
 import sparsedsl as sd
@@ -78,3 +79,12 @@ def test_an_infeasible_model_is_still_refused(outcomes):
     with pytest.raises(sd.SolveError, match="infeasible"):
         sd.solve(loss + sd.NonNegative(), [np.ones(6) @ loss.coef <= -1])
     assert outcomes and not any(outcomes)
+
+
+def test_a_tables_margins_as_constraints():
+    rng = np.random.default_rng(0)
+    costs, rows, columns = rng.random((30, 25)), rng.dirichlet(np.ones(30)), rng.dirichlet(np.ones(25))
+    W, V = sd.Variable(costs.shape), cp.Variable(costs.shape, nonneg=True)
+    fit = sd.solve((costs * W).sum() + 0.01 * sd.L21(W), [W >= 0, W.sum(axis=0) == columns, W.sum(axis=1) == rows])
+    total = cp.sum(cp.multiply(costs, V)) + 0.01 * cp.sum(cp.norm(V, axis=1))
+    same_optimum(fit, total, [cp.sum(V, axis=0) == columns, cp.sum(V, axis=1) == rows])

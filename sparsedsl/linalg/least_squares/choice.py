@@ -34,10 +34,12 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     if np.count_nonzero(is_long) * width <= _MOST_DENSE_ENTRIES:
         rows = rows.made_dense(is_long, is_thin=False)
     found: list[tuple[Rows, LeastSquares]] = [(rows, DenseCholesky(rows, fixed))] if width <= DENSE_LIMIT else []
-    choices, filling = [rows], (is_long | of_data) & (counts > 2)
-    if 0 < (count := int(np.count_nonzero(filling))) < min(width, DENSE_LIMIT):
-        is_thin = rows.dense.size + counts[filling].sum() < _THIN * count * width
-        choices += [rows.made_dense(filling, is_thin)] if is_thin or count * width <= _MOST_DENSE_ENTRIES else []
+    choices, least = [rows], (is_long | of_data) & (counts > 2)
+    most = least | (movable & (counts > _NARROW))  # short sums that cross, as a table's margins do, fill a factor too
+    for filling in [least] + [most] * bool((most > least).any()):
+        if 0 < (count := int(np.count_nonzero(filling))) < min(width, DENSE_LIMIT):
+            is_thin = rows.dense.size + counts[filling].sum() < _THIN * count * width
+            choices += [rows.made_dense(filling, is_thin)] if is_thin or count * width <= _MOST_DENSE_ENTRIES else []
     for own in choices:
         count, best = len(own.at_dense), min((method.cost for _, method in found), default=np.inf)
         if count <= DENSE_LIMIT and border_cost(own) < best:
