@@ -4,6 +4,7 @@ A rule adds `sum(weights * node)` to the summands, or returns the weighted nodes
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -167,7 +168,7 @@ def _quad_form(reader: Reader, total: Summands, node: Any, weights: Array) -> Re
     if (matrix != 0).sum() == np.count_nonzero(diagonal):
         total.add_square(x, diagonal, node)
         return None
-    root, heights = _by_edges(matrix) or _by_eigenvectors(node, matrix)
+    root, heights = _by_edges(matrix) or _by_factor(node, matrix)
     total.add_square(x.mapped(Product(reader.design(root), 1), root.shape[:1]), heights, node)
     return None
 
@@ -187,13 +188,17 @@ def _by_edges(matrix: Any) -> tuple[Any, Array] | None:
     return sp.vstack([pairs, entries[np.flatnonzero(rest)]]), np.r_[np.abs(values), rest[rest > 0]]
 
 
-def _by_eigenvectors(node: Any, matrix: Any) -> tuple[Any, Array]:
+def _by_factor(node: Any, matrix: Any) -> tuple[Any, Array]:
     remedy = "Write sum_squares(R @ x) with a factor R"
     if reason := why_too_large("factor_rows", matrix.shape[0], "Its matrix's eigendecomposition", remedy):
         raise unknown(node, reason)
     scale = np.sqrt(np.abs(matrix.diagonal()))  # or a direction in small units would pass for rounding error
     scale[scale == 0] = 1.0
-    values, vectors = np.linalg.eigh(dense(matrix + matrix.T) / 2 / np.outer(scale, scale))
+    scaled = dense(matrix + matrix.T) / 2 / np.outer(scale, scale)
+    with suppress(np.linalg.LinAlgError):
+        if (lower := np.linalg.cholesky(scaled)).diagonal().min() > 1e-4:  # else its rank is in doubt
+            return lower.T * scale, np.ones(len(scale))
+    values, vectors = np.linalg.eigh(scaled)
     if values[0] < -1e-10 * abs(values[-1]):
         raise unknown(node, "Its matrix is not positive semidefinite, so it is not convex")
     kept = values > len(values) * EPS * values[-1]

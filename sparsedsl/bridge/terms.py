@@ -12,7 +12,9 @@ from ..language.expressions import Expression, Variable
 from ..language.linear_maps import Product, through
 from ..language.scalars import Scalar
 from ..language.terms import Linear, Term
+from ..linalg.least_squares.choice import least_preimage
 from ..losses.precision import PrecisionLoss
+from ..storage.columns import cheapest
 from .affine import FEW, Affine, joined
 from .losses import labelling_slopes, pieces_of, quantile_of
 from .slopes import ROUNDING
@@ -111,12 +113,13 @@ def _solved_for(item: Entrywise, gradients: Mapping[Variable, Array]) -> Array |
     blocks: dict[Variable, Any] = dict.fromkeys(variables, 0)
     for part in z.parts:
         blocks[part.variable] += through(part.folded(z.size), "after", sp.eye_array(part.variable.size, format="csr"))
-    matrix = sp.hstack(list(blocks.values())).toarray()[used].T
+    matrix = cheapest(sp.hstack(list(blocks.values()), format="csr")[used].tocsc())
     wanted = np.concatenate([gradients.get(v, np.zeros(v.size)) for v in variables])
-    scale = np.abs(matrix).max(axis=1) + ~matrix.any(axis=1)
-    weights = np.zeros(z.size)
-    weights[used] = np.linalg.lstsq(matrix / scale[:, None], wanted / scale)[0]
-    return weights if np.abs(matrix @ weights[used] - wanted).max() <= ROUNDING * np.abs(wanted).max() else None
+    found, weights = least_preimage(matrix, wanted), np.zeros(z.size)
+    if found is None or not np.abs(matrix.T @ found - wanted).max() <= ROUNDING * np.abs(wanted).max():
+        return None
+    weights[used] = found
+    return weights
 
 
 def _batched(items: list[Entrywise]) -> list[Entrywise]:

@@ -275,11 +275,26 @@ class Orthogonaliser:
             if curvature.is_shared and self.mask.all() and not linked and len(self.rows) <= DENSE_LIMIT // 4:
                 solve = factorised(weighted_gram(columns, curvature.diagonal[:, 0]))
                 return lambda right: solve(right.reshape(-1, k)).reshape(-1, 1)
+            if curvature.is_diagonal and not linked and k > 1 and _FEW < len(rows) <= k * DENSE_LIMIT // 4:
+                return self._by_output(np.broadcast_to(curvature.diagonal, (columns.shape[0], k)))
             if len(rows) <= (DENSE_LIMIT // 2 if metrics else DENSE_LIMIT):
                 return factorised(sum(map(dense, linked), curvature.on_entries(columns, rows, outputs)))
         elif len(rows) <= DENSE_LIMIT // 2 and (own := curvature.without_columns(self.rows[rows], outputs)) is not None:
             return factorised(sum(map(dense, linked), own))
         return self._reduced(curvature, metrics, sp.eye_array(len(rows), format="csr"))
+
+    def _by_output(self, curvatures: Array) -> Solve:
+        rows, outputs = self.places
+        parts = [(np.flatnonzero(outputs == c), curvatures[:, c]) for c in np.unique(outputs)]
+        solves = [(own, factorised(weighted_gram(self.columns[:, rows[own]], weights))) for own, weights in parts]
+
+        def solve(right: Array) -> Array:
+            out = np.empty(right.shape)
+            for own, of_output in solves:
+                out[own] = of_output(right[own])
+            return out
+
+        return solve
 
     def _reduced(self, curvature: Curvature, metrics: Sequence[Array], basis: Any) -> Solve:
         """Within the span of a basis, by products alone."""

@@ -8,6 +8,7 @@ problem, whose method follows from the pattern of its rows:
 - Sparse, as on a grid or a graph: Cholesky by dense fronts, in an order of minimum degree.
 - Either, beside the rows of a wide X or of a few constraints: the same, bordered by a system with one row for each of
   those.
+- Sparse sums over many more unknowns, as in a linear program: the dual's normal equations, by any of these.
 - Dense: Cholesky, and QR once that loses too many digits.
 - Where the rows of X make any of those costly: conjugate gradients, preconditioned by a factor of the other rows. They
   give way to the whole factor once they cost as much, which kinked losses bring about.

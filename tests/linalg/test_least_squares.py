@@ -6,7 +6,8 @@ import scipy.sparse as sp
 
 from sparsedsl.linalg.fill import elimination
 from sparsedsl.linalg.least_squares.banded import BandedQR
-from sparsedsl.linalg.least_squares.choice import cheapest
+from sparsedsl.linalg.least_squares.bordered import DualNormal
+from sparsedsl.linalg.least_squares.choice import cheapest, least_preimage
 from sparsedsl.linalg.least_squares.rows import Rows
 from sparsedsl.linalg.least_squares.sparse import SparseCholesky
 
@@ -64,10 +65,6 @@ def test_a_large_design_takes_conjugate_gradients_until_they_are_slow(density, c
     np.testing.assert_allclose(residual, whole @ expected + shift, atol=1e-4)
 
 
-def sparse_rows(matrix):
-    return Rows(sp.csr_array(matrix).sorted_indices(), np.zeros((0, 0)), np.zeros(0, np.int64))
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_the_factor_by_fronts_inverts_any_pattern(seed):
     """With empty rows and columns, repeated columns, long rows and a full column."""
@@ -77,15 +74,40 @@ def test_the_factor_by_fronts_inverts_any_pattern(seed):
         rng.random((height, width)) < rng.choice([0.01, 0.05, 0.6], (height, 1))
     )
     B[:, 0], B[:, -1] = B[:, width // 2], seed % 2
-    rows, ridge, right = sparse_rows(B), rng.uniform(0.1, 1, width), rng.standard_normal(width)
+    rows, ridge, right = Rows.of(sp.csr_array(B)), rng.uniform(0.1, 1, width), rng.standard_normal(width)
     (method := SparseCholesky(rows, elimination(rows.sparse))).factor(rows, ridge)
     np.testing.assert_allclose(method.inverse(right), np.linalg.solve(B.T @ B + np.diag(ridge), right), atol=1e-9)
 
 
 def test_nan_in_a_band_stays_within_the_factor():
-    rows = sparse_rows(BAND)
+    rows = Rows.of(BAND)
     rows.sparse.data[-9] = np.nan
     (method := BandedQR(rows, None, 0)).factor(rows, np.ones(WIDTH))
     divided = method.divided(np.ones((WIDTH, 2)), False)
     lower = np.linalg.cholesky((BAND.T @ BAND).toarray() + np.eye(WIDTH))
     assert np.allclose(divided[:50, 0], np.linalg.solve(lower, np.ones(WIDTH))[:50]) and np.isnan(divided[-1]).all()
+
+
+@pytest.mark.parametrize("has_full_column", [False, True])
+def test_a_few_sparse_sums_over_many_columns_are_solved_on_the_dual(has_full_column):
+    rng, count, width = np.random.default_rng(3), 300, 1500
+    sums = sp.random_array((count, width), density=0.015, rng=rng).tolil()
+    sums[:, 0] = float(has_full_column)
+    given = Rows.of(sp.vstack([sums, sp.eye_array(width)]))
+    none, roots = np.zeros(count + width, bool), 10 ** rng.uniform(-1, 3, count + width)
+    rows, method = cheapest(given, none, ~none, none)
+    gradient, shift = rng.standard_normal(width), rng.standard_normal(count + width)
+    method.factor(rows.scaled(roots), np.zeros(width))
+    Q, R = np.linalg.qr(roots[:, None] * given.toarray())
+    expected = -np.linalg.solve(R, Q.T @ shift + np.linalg.solve(R.T, gradient))
+    assert isinstance(method, DualNormal)
+    np.testing.assert_allclose(method.solve(gradient, shift, 1e-14)[0], expected, atol=1e-7 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("shape", [(30, 10), (10, 30)])
+@pytest.mark.parametrize("kind", [np.array, sp.csr_array])
+def test_the_least_preimage_is_the_pseudoinverses(shape, kind):
+    rng = np.random.default_rng(4)
+    matrix = rng.standard_normal(shape) * 10 ** rng.uniform(-3, 3, shape[1])
+    u = matrix @ np.linalg.lstsq(matrix, rng.standard_normal(shape[0]))[0]
+    np.testing.assert_allclose(least_preimage(kind(matrix), matrix.T @ u), u, atol=1e-9)

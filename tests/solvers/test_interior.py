@@ -88,3 +88,14 @@ def test_a_tables_margins_as_constraints():
     fit = sd.solve((costs * W).sum() + 0.01 * sd.L21(W), [W >= 0, W.sum(axis=0) == columns, W.sum(axis=1) == rows])
     total = cp.sum(cp.multiply(costs, V)) + 0.01 * cp.sum(cp.norm(V, axis=1))
     same_optimum(fit, total, [cp.sum(V, axis=0) == columns, cp.sum(V, axis=1) == rows])
+
+
+def test_many_outputs_on_a_dense_design():
+    rng = np.random.default_rng(0)
+    X, Y = rng.random((12, 5)), rng.random((12, 90))
+    W, V = sd.Variable((5, 90)), cp.Variable((5, 90), nonneg=True)
+    objective = sd.SquaredLoss(X @ W, Y) + 0.01 * sd.L1(sd.diff(W, axis=1))
+    fit = sd.solve(objective, [W >= 0, W.sum(axis=0) == 1], solver="interior")
+    total = cp.sum_squares(X @ V - Y) / 24 + 0.01 * cp.sum(cp.abs(cp.diff(V, axis=1)))
+    same_optimum(fit, total, [cp.sum(V, axis=0) == 1])
+    assert fit.iterations < 40

@@ -1,6 +1,7 @@
 """The compiled loop proves its own gaps, so they are held to optima that cvxpy finds."""
 
 import gc
+import tracemalloc
 
 import cvxpy as cp
 import numpy as np
@@ -221,3 +222,15 @@ def test_a_tiny_column_under_a_constraint(unaided):
     fit = sd.solve(loss + 0.1 * sd.L1(), [np.ones((1, P)) @ loss.coef == 0], tol=1e-8)
     best = cp.Problem(cp.Minimize(cp.sum_squares(X @ w + b - y) / (2 * N) + 0.1 * cp.norm1(w)), [cp.sum(w) == 0])
     assert fit.objective == pytest.approx(best.solve(cp.CLARABEL), rel=1e-6)
+
+
+def test_many_outputs_ask_for_no_factor_of_them_all():
+    rng = np.random.default_rng(0)
+    X = np.abs(rng.standard_normal((70, 13)) + rng.standard_normal((70, 1)))
+    W, Y = sd.Variable((13, 1200)), X @ rng.dirichlet(np.ones(13), 1200).T
+    tracemalloc.start()
+    with pytest.warns(sd.ConvergenceWarning, match="max_iter"):
+        sd.solve(sd.SquaredLoss(X @ W, Y), [W >= 0, W.sum(axis=0) == 1], solver="coordinate", max_iter=60)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < W.size**2

@@ -53,12 +53,18 @@ class Bordered(LeastSquares):
     def factor(self, rows: Rows, ridge: Array) -> None:
         self.rows, self.ridge = rows, ridge
         self.core.factor(rows.without_dense(), ridge)
+        self._factor_complement(rows)
+
+    def _factor_complement(self, rows: Rows) -> None:
         products = self._products(rows)
         for damping in 1e-15 * 100.0 ** np.arange(8):
             self.lower = products.copy()
             if factor_in_place(self.lower, 1 + damping * np.abs(products.diagonal())):
                 return
         raise np.linalg.LinAlgError
+
+    def _solve_complement(self, miss: Array) -> Array:
+        return solve_factored(self.lower, miss)
 
     def solve(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
         """The dense rows' residual is the unknown, since Woodbury's identity would lose it where they are stiff.
@@ -71,8 +77,28 @@ class Bordered(LeastSquares):
             miss = shift[rows.at_dense] + rows.dense_times(direction) - own
             if not error < (size := inner(miss, miss)) < last and last < np.inf:
                 break
-            step, last = solve_factored(self.lower, miss), size
+            step, last = self._solve_complement(miss), size
             more = self.core.solve(rows.add_dense_adjoint(np.zeros(len(gradient)), step), np.zeros(len(shift)), error)
             direction, residual, own = direction + more[0], residual + more[1], own + step
         residual[rows.at_dense], self.is_lost = own, not min(size, last) <= 1e4 * error
         return direction, residual
+
+
+class DualNormal(Bordered):
+    """Beside a diagonal core the complement is the Gram matrix of the border's columns, as in a linear program.
+
+    `method` takes those `columns` as its rows, so the border may be of any size.
+    """
+
+    def __init__(self, core: BandedQR, rows: Rows, columns: Rows, method: LeastSquares) -> None:
+        self.core, self.border, self.method = core, columns, method
+        self.cost = 2 * core.cost + method.cost + 20 * rows.dense.nnz
+
+    def _factor_complement(self, rows: Rows) -> None:
+        self.softness = 1 / np.maximum(np.broadcast_to(rows.roots, len(rows.at_dense)), 1e-150)
+        roots = self.core.divided(np.ones((rows.sparse.shape[1], 1)), False)[:, 0]
+        self.method.factor(self.border.scaled(np.abs(roots)), self.softness**2)
+
+    def _solve_complement(self, miss: Array) -> Array:
+        nothing = np.zeros(self.border.sparse.shape[0])
+        return self.softness * self.method.solve(-self.softness * miss, nothing, np.inf)[0]

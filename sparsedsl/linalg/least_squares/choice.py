@@ -9,7 +9,7 @@ from ...arrays import Array
 from ..factors import DENSE_LIMIT, Solve
 from ..fill import elimination
 from .banded import BandedQR
-from .bordered import Bordered, border_cost
+from .bordered import Bordered, DualNormal, border_cost
 from .iterative import USUAL_STEPS, Iterative, product_cost
 from .normal import DenseCholesky
 from .rows import LeastSquares, Rows, Selection
@@ -18,6 +18,7 @@ from .sparse import SparseCholesky
 _MOST_DENSE_ENTRIES = 50_000_000
 _THIN = 0.02  # the share of entries below which a border stays sparse
 _LEAST_GAIN = 1.5  # of conjugate gradients, whose count is a guess
+_MOST_DUAL = 0.9  # rows for each column
 _NARROW = 12  # a band for which no other order or factor is worth a look
 _MOST_FULL = 40  # columns beside a band
 _MOST_PRODUCTS, _MOST_SPARSE = 500_000_000, 1_000_000  # past these, finding a sparse factor's pattern takes seconds
@@ -34,12 +35,14 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     if np.count_nonzero(is_long) * width <= _MOST_DENSE_ENTRIES:
         rows = rows.made_dense(is_long, is_thin=False)
     found: list[tuple[Rows, LeastSquares]] = [(rows, DenseCholesky(rows, fixed))] if width <= DENSE_LIMIT else []
-    choices, least = [rows], (is_long | of_data) & (counts > 2)
-    most = least | (movable & (counts > _NARROW))  # short sums that cross, as a table's margins do, fill a factor too
-    for filling in [least] + [most] * bool((most > least).any()):
-        if 0 < (count := int(np.count_nonzero(filling))) < min(width, DENSE_LIMIT):
-            is_thin = rows.dense.size + counts[filling].sum() < _THIN * count * width
+    choices, last, may_be_thin = [rows], 0, bool(movable[rows.at_dense].all())
+    for longest in (width, _NARROW):  # short sums that cross, as a table's margins do, fill a factor too
+        filling = ((is_long | of_data) & (counts > 2)) | (movable & (counts > longest))
+        if last < (count := int(np.count_nonzero(filling))) < min(width, DENSE_LIMIT):
+            is_thin, last = may_be_thin and rows.dense.size + counts[filling].sum() < _THIN * count * width, count
             choices += [rows.made_dense(filling, is_thin)] if is_thin or count * width <= _MOST_DENSE_ENTRIES else []
+    if may_be_thin and movable[counts > 1].all():
+        found += _dual_normal(rows)
     for own in choices:
         count, best = len(own.at_dense), min((method.cost for _, method in found), default=np.inf)
         if count <= DENSE_LIMIT and border_cost(own) < best:
@@ -47,7 +50,7 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
                 found.append((own, Bordered(core, own) if count else core))
     best, (count, used) = min((method.cost for _, method in found), default=np.inf), rows.dense.shape
     # Where the dense rows reach only some of the columns, the others can go first and leave one dense front.
-    if count and 2 * used < width and used**2 * (used / 40 + count / 20) < best and movable[rows.at_dense].all():
+    if count and 2 * used < width and used**2 * (used / 40 + count / 20) < best and may_be_thin:
         whole = rows.made_sparse()
         found += [(whole, core) for core in _cores(whole, np.inf)]
     # A method that keeps its digits is worth twice the time.
@@ -56,6 +59,18 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     is_dense[rows.at_dense] = True
     method = _iterative(rows, of_data & (is_dense | (counts > 2)), exact) or exact
     return None if method is None else (rows, method)
+
+
+def _dual_normal(rows: Rows) -> list[tuple[Rows, LeastSquares]]:
+    """If the rows with several entries are sparse, and far fewer than the columns."""
+    flags, width = np.diff(rows.sparse.indptr) > 1, rows.sparse.shape[1]
+    count, entries = np.count_nonzero(flags) + len(rows.at_dense), rows.sparse.nnz + rows.dense.size
+    if not flags.any() or count > _MOST_DUAL * width or entries > 0.1 * count * width:
+        return []
+    own, every = rows.made_dense(flags, is_thin=True), np.ones(width, bool)
+    border = sp.csr_array((own.dense.data, own.dense.indices, own.dense.indptr), (count, width))
+    found = cheapest(Rows.of(border.T), ~every, every, ~every)
+    return [] if found is None else [(own, DualNormal(BandedQR(own, None, 0), own, *found))]
 
 
 def _iterative(rows: Rows, flags: Array, exact: LeastSquares | None) -> Iterative | None:
@@ -84,11 +99,23 @@ def has_own_columns(matrix: Any) -> bool:
 
 def least_squares_with(matrix: Any) -> Solve | None:
     """What minimises |matrix @ d - right|, for a sparse matrix of full rank. None unless it has a banded QR."""
-    rows = Rows(sp.csr_array(matrix).sorted_indices(), np.zeros((0, 0)), np.zeros(0, np.int64))
+    rows = Rows.of(matrix)
     if not (cores := [core for core in _cores(rows, np.inf) if core.is_orthogonal]):
         return None
     cores[0].factor(rows, zeros := np.zeros(matrix.shape[1]))
     return lambda right: cores[0].solve(zeros, -right, 0.0)[0]
+
+
+def least_preimage(matrix: Any, right: Array) -> Array | None:
+    """The shortest u for which matrix.T @ u is `right`, as nearly as may be. None if that costs too much."""
+    flags, squares = np.ones(matrix.shape[0], bool), (matrix * matrix).sum(axis=0)
+    if (found := cheapest(Rows.of(matrix), flags, flags, ~flags)) is None:
+        return None
+    (rows, method), u = found, np.zeros(len(flags))
+    method.factor(rows, 1e-14 * np.where(squares > 0, squares, 1.0))
+    for _ in range(3):
+        u += method.solve(matrix.T @ u - right, np.zeros(len(u)), np.inf)[1]
+    return u
 
 
 def _cores(rows: Rows, best: float) -> list[BandedQR | SparseCholesky]:

@@ -26,9 +26,19 @@ class Rows:
     at_dense: Array
     roots: Array | float = 1.0
 
+    @classmethod
+    def of(cls, matrix: Any) -> "Rows":
+        if sp.issparse(matrix):
+            return cls(sp.csr_array(matrix).sorted_indices(), np.zeros((0, 0)), np.zeros(0, np.int64))
+        return cls(sp.csr_array(matrix.shape), np.ascontiguousarray(matrix), np.arange(len(matrix)))
+
     @cached_property
     def transposed(self) -> Any:
         return self.sparse.T
+
+    @cached_property
+    def dense_transposed(self) -> Any:
+        return self.dense.T
 
     @cached_property
     def pattern(self) -> tuple[Array, Array]:
@@ -40,6 +50,11 @@ class Rows:
         sparse = copy.copy(self.sparse)
         sparse.data = values
         return self._twin(sparse, dense, self.at_dense, roots)
+
+    def scaled(self, roots: Array, values: Array | None = None, dense: Any = None) -> "Rows":
+        """Each row times its root, perhaps with other values or dense rows."""
+        values = np.repeat(roots, np.diff(self.sparse.indptr)) * (self.sparse.data if values is None else values)
+        return self.with_values(values, self.dense if dense is None else dense, roots[self.at_dense])
 
     def without_dense(self) -> "Rows":
         return self._twin(self.sparse, self.dense[:0], self.at_dense[:0])
@@ -58,10 +73,10 @@ class Rows:
         return self.add_dense_adjoint(self.transposed @ residual, residual[self.at_dense])
 
     def dense_times(self, direction: Array) -> Array:
-        return _product(self.dense, direction[: self.dense.shape[1]], 1) * self.roots
+        return _product(self.dense, direction[: self.dense.shape[1]]) * self.roots
 
     def add_dense_adjoint(self, out: Array, residual: Array) -> Array:
-        out[: self.dense.shape[1]] += _product(self.dense, residual * self.roots, 0)
+        out[: self.dense.shape[1]] += _product(self.dense_transposed, residual * self.roots)
         return out
 
     def column_squares(self) -> Array:
@@ -118,13 +133,13 @@ class Selection:
         return self.rows.with_values(rows.sparse.data[self.entries], dense, roots)
 
 
-def _product(matrix: Any, vector: Array, is_forwards: int) -> Array:
+def _product(matrix: Any, vector: Array) -> Array:
     """By SciPy's BLAS, as the factors are. NumPy's has threads of its own, which would spin beside them."""
     from scipy.linalg.blas import dgemv
 
-    if sp.issparse(matrix):
-        return (matrix if is_forwards else matrix.T) @ vector
-    return dgemv(1.0, matrix.T, vector, trans=is_forwards) if matrix.size else np.zeros(matrix.shape[1 - is_forwards])
+    if sp.issparse(matrix) or not matrix.size:
+        return matrix @ vector
+    return dgemv(1.0, matrix, vector) if matrix.flags.f_contiguous else dgemv(1.0, matrix.T, vector, trans=1)
 
 
 def gram_of_columns(matrix: Array, onto: Array | None = None) -> Array:

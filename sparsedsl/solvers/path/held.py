@@ -217,7 +217,9 @@ class Held:
             room, built, squared = _matrix_room(state["known"], count), state["built"], state["width"] ** 2
             space = space._replace(hessian=np.empty((room * squared, room)))
             space.hessian[: built * squared, :built] = self.space.hessian[: built * squared, :built]
-        if state["factor_need"] > len(space.factor):
+        if state["factor_need"] > 2 * _WIDEST:  # the loop chose by the face, but needs room for all the known entries
+            state["has_newton"] = False
+        elif state["factor_need"] > len(space.factor):
             room, size = _matrix_room(state["factor_need"], count * k), state["members"]
             space = space._replace(factor=np.empty((room, room)))
             space.factor[:size, :size] = self.space.factor[:size, :size]

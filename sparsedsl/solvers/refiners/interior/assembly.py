@@ -21,6 +21,7 @@ from .cone_expansion import ConeExpansion
 
 _WIDEST_QR, _LARGEST_QR = 2000, 20_000_000  # unknowns, and entries
 _SMALL_QR = 5e5  # a step that costs no more than the Python around it
+_MANY_OUTPUTS = 8  # from which a dense design, repeated for each, is held as a sparse one
 _LARGEST_DESIGN = 50_000_000  # entries, over all the outputs
 
 
@@ -70,7 +71,8 @@ class Assembly:
         """Write the rows in terms of the unknowns. Those on a dense design, or a full coupling, are dense."""
         form, program, size, k = self.form, self.program, self.size, self.form.shape[1]
         extras, columns = program.used - 1 - self.starts[-1], form.design.columns(np.arange(form.shape[0]))
-        if (is_dense := not sp.issparse(columns)) and columns.size * k * k > _LARGEST_DESIGN:
+        is_dense = not sp.issparse(columns) and k < _MANY_OUTPUTS
+        if not sp.issparse(columns) and columns.size * k * min(k, _MANY_OUTPUTS) > _LARGEST_DESIGN:
             raise NotWritable
         self.width, self.written = size + extras, _widened(self.written, program.used)
         if k > 1:
@@ -131,8 +133,7 @@ class Assembly:
                 fixed[span] = loss.is_quadratic
             for own in self.expansions.values():
                 movable[own.span] = False
-            may_be_thin = movable[self.rows.at_dense].all()
-            found = cheapest(self.rows, fixed, movable, self.of_data & movable & may_be_thin)
+            found = cheapest(self.rows, fixed, movable, self.of_data & movable)
         if found is None or (self.safest and self.safest.cost < 2 * found[1].cost):
             if self.safest is None:
                 raise NotWritable

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from ....arrays import EPS, Array, inner, offsets
 from ....certificate.gap import Duals
@@ -169,13 +168,13 @@ class CentralPath:
         dense = rows.dense.copy() if any(own.changes_dense for own in expansions.values()) else rows.dense
         for number, own in expansions.items():
             own.write(rows, self.blocks[number].own_column, self.blocks[number].mixes, values, dense)  # type: ignore[attr-defined]
-        scaled = rows.with_values(np.repeat(self.roots, self.counts) * values, dense, self.roots[rows.at_dense])
+        scaled = rows.scaled(self.roots, values, dense)
         self.cuts = self.spans
         if not self.assembly.is_diagonal:
             matrix = scaled.toarray()
             parts = [block.scaled(matrix[span]) for block, span in zip(self.blocks, self.spans, strict=True)]
             matrix, ends = np.vstack(parts), offsets([len(part) for part in parts]).tolist()
-            scaled = Rows(sp.csr_array(matrix.shape), np.ascontiguousarray(matrix), np.arange(len(matrix)))
+            scaled = Rows.of(matrix)
             self.cuts = list(map(slice, ends, ends[1:]))
         share = self.caution * (_PROXIMAL_BESIDE_BORDER if self.method.is_bordered else _PROXIMAL)
         self.method.factor(
