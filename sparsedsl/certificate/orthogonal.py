@@ -181,7 +181,9 @@ class Orthogonaliser:
             if alone not in self._moves:
                 curvature, coupled = metrics()
                 self._moves[alone] = self._move(curvature, [] if alone else coupled)
-            last, (theta, duals) = worst, self._moves[alone](residual, theta, duals)
+            last, (theta, moved) = worst, self._moves[alone](residual, theta, duals)
+            # What is left of a dual that has cancelled is noise, and would never be orthogonal to an empty column.
+            duals = [new * (inner(new, new) >= 1e-20 * inner(old, old)) for new, old in zip(moved, duals, strict=True)]
         return None
 
     @cached_property

@@ -332,6 +332,10 @@ class Regulariser:
             out.flat[placed.positions] = placed.atom.prox(np.take(V, placed.positions), float(step * placed.weight))
         return out
 
+    def full_ridge(self) -> Array:
+        """A new array, with a weight for each entry."""
+        return np.zeros(self.shape) + (0.0 if self.ridge is None else self.ridge)
+
     def project(self, x: Array) -> Array:
         """The nearest point within the bounds and sets."""
         x = x.copy() if self.bounds is None else np.clip(x, *self.bounds)

@@ -33,7 +33,7 @@ from .methods.denoise_grid import denoise_grid, lone_grid
 from .methods.denoise_order import denoise_in_order, has_order_prox
 from .monitor import Monitor
 from .proximal import Proximal
-from .system import MOST_DENSE, MOST_SPARSE, System, ridge_of
+from .system import MOST_DENSE, MOST_SPARSE, System
 from .working_set.columns import WorkingSet
 
 _MOST_REFINEMENTS = 12
@@ -157,7 +157,7 @@ def _linear_method(form: Form) -> Callable[[WorkingSet], Solve] | None:
 
 
 def _by_system(working: WorkingSet) -> Solve:
-    direct, *coupled = (ridge_of(penalty).ravel() for penalty in working.form.penalties)
+    direct, *coupled = (penalty.full_ridge().ravel() for penalty in working.form.penalties)
     return System(working, is_final=True).solver(None, direct, coupled)
 
 
@@ -169,7 +169,7 @@ def _by_features(working: WorkingSet) -> Solve:
 def _by_outputs(working: WorkingSet) -> Solve:
     """Each output has weights or a ridge of its own."""
     form, (count, k) = working.form, working.form.shape
-    curvature, ridge = form.loss.curvature(np.zeros(form.loss.shape)), ridge_of(form.penalty)
+    curvature, ridge = form.loss.curvature(np.zeros(form.loss.shape)), form.penalty.full_ridge()
 
     def solve_one(right: Array, output: int) -> Array:
         hessian = curvature.on_entries(working.columns, np.arange(count), np.full(count, output))

@@ -189,9 +189,6 @@ class Engine:
     def _start_newton(self, rho: float | AugmentedLagrangian) -> None:
         self.newton = AugmentedLagrangian(self.split, self.system, self.x, self.duals, self.monitor, rho)
 
-    def _drop_newton(self) -> None:
-        self.newton, self.stall.idle, self.backoff = None, 0, 4 * self.backoff
-
     def advance(self) -> tuple[Evaluation, Duals]:
         """The evaluation is of the whole problem if the working set is, and else of the working set's."""
         is_stuck = self.stall.idle >= tuning.PATIENCE - 1 or self.latest.objective == np.inf
@@ -212,11 +209,7 @@ class Engine:
         budget = min(max(4 * self.check_cost, 0.25 * method.work), tuning.STEP_WORK)
         if is_lean := self.is_lean and self.newton is None:
             budget = min(max(self.check_cost, 0.05 * method.work), tuning.STEP_WORK)
-        x, duals = (self.newton or method).advance(budget)
-        if self.newton is not None and not np.isfinite(x).all():  # it has overflowed
-            self._drop_newton()
-            x, duals = method.advance(budget)
-        self.x, self.duals = x, duals
+        self.x, self.duals = (self.newton or method).advance(budget)
         self.monitor.iterations = max(self.monitor.iterations, before + 1)  # so that max_iter ends idle rounds too
         if is_lean and self._glances():
             return self.latest, self.duals
@@ -300,7 +293,7 @@ class Engine:
         least_gain = is_adrift * 1e-3 * self.monitor.target(evaluation)
         gained = self.stall.note(evaluation, least_gain, 0.25 if self.newton and self.newton.is_adapting else 1)
         if self.newton is not None and self.stall.idle >= tuning.PATIENCE:
-            self._drop_newton()
+            self.newton, self.stall.idle, self.backoff = None, 0, 4 * self.backoff
         self.has_stalled = self.stall.idle >= (
             tuning.PATIENCE if is_adrift and self.backoff > 1 else 3 * tuning.PATIENCE
         )

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 
 from ..arrays import Array
 from ..form.form import Form
-from ..form.regulariser import Regulariser
 from ..language.data_term import Curvature
 from ..linalg.factors import ShortRows, Solve, conjugate_gradients, factorised, fill, sparse_hessian
 from ..linalg.fill import MOST_SPARSE_FILL, MOST_SPARSE_FLOPS, factor_size
@@ -170,10 +169,6 @@ def _weighted(weight: Any, matrix: Any) -> Any:
     if sp.issparse(weight):
         return weight @ matrix
     return sp.diags_array(weight) @ matrix if sp.issparse(matrix) else weight[:, None] * matrix
-
-
-def ridge_of(penalty: Regulariser) -> Array:
-    return np.zeros(penalty.shape) + (0.0 if penalty.ridge is None else penalty.ridge)
 
 
 def plus_diagonal(weight: Any, diagonal: Array | None, shape: tuple[int, ...]) -> Any:

@@ -18,7 +18,6 @@ from ..refiners.face_projection import FaceProjection
 from ..refiners.semismooth import AugmentedLagrangian, newton_cost
 from ..split import Split
 from ..stall import Stall
-from ..system import ridge_of
 from .newton import NewtonSteps
 from .spurious import without_spurious
 
@@ -80,7 +79,7 @@ def _norm_count(penalty: Regulariser) -> int:
 
 def _weights(penalty: Regulariser, x: Array, smoothing: float) -> Array:
     """Of the squares above the penalty, in which each weighted norm t is smoothed to hypot(t, smoothing)."""
-    weights = ridge_of(penalty)
+    weights = penalty.full_ridge()
     if penalty.l1 is not None:
         weights += penalty.l1**2 / np.hypot(penalty.l1 * x, smoothing)
     for layer in penalty.layers:

@@ -10,7 +10,6 @@ from ...arrays import Array
 from ...kernels.lazy import aligned_cells, average_lazily, descend_lazily
 from ...kernels.pivoting import Entries
 from ...kernels.stochastic import RDA, SAGA, Rule, State, step_in_batches
-from ..system import ridge_of
 from .samples import Samples, row_curvatures
 
 _LEAST_NUMPY_BATCH = 32
@@ -31,7 +30,7 @@ class Learner(ABC):
         self.penalty, self.coordinates, self.given = samples.form.penalty, samples.coordinates, given
         self.prox = self.coordinates.prox(self.penalty.prox, samples.terms[0].loss.couples_outputs)
         self.period, self.seen, self.lipschitz = len(samples.gains), 0, 1.0
-        penalty, ridge = self.penalty, ridge_of(self.penalty)
+        penalty, ridge = self.penalty, self.penalty.full_ridge()
         self.ridge = self.coordinates.padded(penalty.block_maxima(ridge.max(axis=1)))
         self.rest = self.coordinates.padded(ridge) - self.ridge[:, None]
         self.is_compiled = samples.loss_kernel is not None and not (penalty.uncompiled or self.coordinates.is_tied)

@@ -14,7 +14,7 @@ from .. import tuning
 from ..base import Solver, missing_loss_method
 from ..monitor import Monitor
 from ..stall import Stall
-from ..system import System, ridge_of
+from ..system import System
 from ..working_set.columns import WorkingSet
 
 _LEAST_DAMPING = 1e-12  # so that an entry moves even where the loss is linear in it
@@ -35,7 +35,7 @@ class Newton(Solver):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         steps, certificate, stall = NewtonSteps(form), Certificate(form), Stall()
-        weights = [ridge_of(penalty) for penalty in form.penalties]
+        weights = [penalty.full_ridge() for penalty in form.penalties]
         part, z = steps.working.restrict(x), form.predictions(x)
         while not monitor.record(current := certificate.evaluate(x, z, Duals(ridge_duals(form, x)))):
             stall.note(current)

@@ -12,7 +12,6 @@ from ..coordinate import Coordinate
 from ..direct import Direct
 from ..monitor import Monitor
 from ..proximal import Proximal
-from ..system import ridge_of
 from .metric import Metric
 
 
@@ -33,7 +32,7 @@ class LeastSquares:
         targets = -form.loss.gradient(self.origin) / np.where(metric.weights > 0, metric.weights, np.inf)
         self.coordinates = metric.weighted_basis.T @ targets
         self.targets = metric.projected(targets)
-        self.ridge = ridge_of(form.penalty)
+        self.ridge = form.penalty.full_ridge()
 
     def solve(self, allowed: Array) -> tuple[Array, Array]:
         """The minimiser and its predictions. Dependent columns share their part."""

@@ -126,6 +126,8 @@ class AugmentedLagrangian:
             if length * np.abs(direction).max() <= 1e-14 * np.abs(x).max():
                 is_blocked, decrement = decrement > 1e-6 * level, 0.0
         near = self.terms[0].multiplier(x, self.duals[0], 1.0)[1]
+        if not np.isfinite(near).all():  # the steps have overflowed
+            x, near, duals, is_blocked = centre, centre, self.duals, True
         self.x, self.anchor, self.is_adapting = x, anchor, False
         if (
             steps == _MOST_STEPS and decrement > enough
