@@ -79,7 +79,8 @@ class Misses:
         else:
             sizes = np.ones(len(missed))
             sizes[rows] = self._sizes(coupling, own := matrix[rows], abs(own), terms[rows], is_real)
-        has_side = sides > 16 * EPS * np.maximum(sizes, sides.max())  # `A @ w0` leaves such noise where it cancels
+        # Beside the sides that x reaches, `A @ w0` leaves such noise where it cancels.
+        has_side = sides > 16 * EPS * np.maximum(sizes, np.minimum(sides, terms).max())
         sizes = np.where(has_side, np.maximum(sides, _LEAST_SIDE * np.minimum(sizes, terms)), sizes)
         for placed in penalty.opaque:  # such a set has no right side
             sizes[placed.positions] = max(sizes[placed.positions].max(), np.abs(nearest[placed.positions]).max())

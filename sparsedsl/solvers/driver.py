@@ -75,7 +75,8 @@ def drive(
     least_error = np.inf
     while True:
         # Dropping rows can cycle, so it needs a falling gap. Under couplings a zero may not be at rest.
-        may_drop = not form.couplings and form.loss.has("gradient") and current.error < 0.8 * least_error
+        is_at_rest = form.loss.has("gradient") or (engine is not None and engine.interior.has_succeeded)
+        may_drop = not form.couplings and is_at_rest and current.error < 0.8 * least_error
         keep, least_error = working.rows[:0] if may_drop else working.rows, min(least_error, current.error)
         wanted, complete = (np.ones(count, bool), True) if selection is None else selection.choose(current, keep)
         if working.hold(wanted) or engine is None:

@@ -61,4 +61,6 @@ class Interior(Splitting):
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         """ADMM goes first where the factor is very costly, and takes over where the central path is blocked."""
-        drive(form, x, monitor, admm, interior_leads=tuning.CHEAP_INTERIOR)
+        n, count = form.design.shape
+        selects = not form.couplings and n * n * count > tuning.LEAST_SCREENED_INTERIOR
+        drive(form, x, monitor, admm, selects=selects, interior_leads=tuning.CHEAP_INTERIOR)

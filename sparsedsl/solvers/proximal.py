@@ -1,10 +1,10 @@
 """The proximal gradient solver.
 
-Without couplings it takes a working set, and Newton steps on the face. Graphs and overlapping groups join the prox
-through dual ascent, warm-started from the step before, and graphs get Newton steps with one unknown for each fused
-piece. A few linear constraints join it by Newton steps on their multipliers. An entrywise penalty with a
-`LinearOperator` takes orthant-wise L-BFGS steps. A fused signal beside a few unpenalised covariates takes quasi-Newton
-steps on the covariates, with one exact prox at each.
+Without couplings, or with quadratic ones, it takes a working set, and Newton steps on the face. Graphs and overlapping
+groups join the prox through dual ascent, warm-started from the step before, and graphs get Newton steps with one
+unknown for each fused piece. A few linear constraints join it by Newton steps on their multipliers. An entrywise
+penalty with a `LinearOperator` takes orthant-wise L-BFGS steps. A fused signal beside a few unpenalised covariates
+takes quasi-Newton steps on the covariates, with one exact prox at each.
 """
 
 from functools import partial
@@ -87,7 +87,7 @@ class Proximal(Solver):
         if accelerate and _is_orthant_wise(form):
             drive(form, x, monitor, lambda engine, x, duals: OrthantWise(engine.working, x, monitor))
             return
-        method, selects = partial(InexactFista, accelerate=accelerate), not (form.couplings or form.has_operator)
+        method, selects = partial(InexactFista, accelerate=accelerate), all(own.is_smooth for own in form.couplings)
         drive(form, x, monitor, method, selects=selects, finishes=accelerate)
 
 

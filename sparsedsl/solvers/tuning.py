@@ -76,6 +76,8 @@ NEWTON_STEPS, INTERIOR_STEPS = 12, 30
 LEAST_WORK_BEFORE_INTERIOR = 3e7
 # The work up to which the interior-point solver does not try ADMM first.
 CHEAP_INTERIOR = 1e10
+# The samples squared, times the columns, from which it takes working sets. Below, their rounds cost up to 3 times more.
+LEAST_SCREENED_INTERIOR = 1e9
 # The unknowns of a Newton step on a face, whose Hessian is dense. Without that step, graphs take 1.6 times as long.
 MOST_PIECES = 2000
 

@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import oracle_penalties as penalties
 import pytest
-from common import close, regression
+from common import close, regression, same_optimum
 
 import sparsedsl as sd
 
@@ -136,3 +136,11 @@ def test_smoothing_does_not_freeze_on_near_duplicate_columns():
     model = sd.SquaredLoss(X, Y) + 0.05 * sd.L1() + 0.002 * sd.Fused(edges, axis=1)
     fit = sd.solve(model, solver="smoothing", max_iter=3000)
     assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(by_hand)).solve("CLARABEL"), rel=2e-6)
+
+
+@pytest.mark.parametrize("level", [0.1, 30])
+def test_a_laplacian_on_wide_data(level):
+    (X, y), v, b = regression(30, 400), cp.Variable(400), cp.Variable()
+    edges = np.c_[np.arange(399), np.arange(1, 400)]
+    fit = sd.solve(sd.SquaredLoss(X, y) + 0.2 * sd.L1() + level * sd.Laplacian(edges), solver="proximal")
+    same_optimum(fit, cp.sum_squares(X @ v + b - y) / 60 + 0.2 * cp.norm1(v) + level * cp.sum_squares(cp.diff(v)) / 2)

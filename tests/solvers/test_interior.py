@@ -8,6 +8,7 @@ from common import regression, same_optimum
 from scipy.optimize import linprog
 
 import sparsedsl as sd
+from sparsedsl.solvers import tuning
 from sparsedsl.solvers.refiners.interior.finish import Finish
 
 X, Y = regression(40, 6)
@@ -99,3 +100,21 @@ def test_many_outputs_on_a_dense_design():
     total = cp.sum_squares(X @ V - Y) / 24 + 0.01 * cp.sum(cp.abs(cp.diff(V, axis=1)))
     same_optimum(fit, total, [cp.sum(V, axis=0) == 1])
     assert fit.iterations < 40
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wide_data_takes_working_sets(seed, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_SCREENED_INTERIOR", 0)
+    (X, y), v, b = regression(30, 400, seed), cp.Variable(400), cp.Variable()
+    fit = sd.solve(sd.QuantileLoss(X, y) + 0.1 * sd.L1(), solver="interior")
+    same_optimum(fit, cp.norm1(X @ v + b - y) / 60 + 0.1 * cp.norm1(v))
+    assert len(fit.history) > 2
+
+
+def test_a_huge_idle_bound_excuses_no_miss():
+    rng = np.random.default_rng(0)
+    X, A = rng.standard_normal((300, 100)), np.zeros((3, 100))
+    A[0, :2], A[1, :2], A[2, 3:] = 1, -1, rng.standard_normal(97)
+    loss = sd.SquaredLoss(X, X @ np.r_[1e-4, 1e-4, 1e3 * rng.standard_normal(98)], intercept=False)
+    with pytest.raises(sd.SolveError, match="infeasible"):  # 2e-4 <= w0 + w1 <= 1e-4
+        sd.solve(loss, [[1e-4, -2e-4, 1e20] - A @ loss.coef >= 0])

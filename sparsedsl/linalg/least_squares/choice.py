@@ -32,7 +32,9 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     """
     counts, width = np.diff(rows.sparse.indptr), rows.sparse.shape[1]
     is_long = movable & (counts > 30 + 3 * np.sqrt(width))
-    if np.count_nonzero(is_long) * width <= _MOST_DENSE_ENTRIES:
+    count = int(np.count_nonzero(is_long))
+    is_blocky = 10 * count > width and 7 * counts[is_long].sum() < count * width  # as a design for many outputs is
+    if count * width <= _MOST_DENSE_ENTRIES and not is_blocky:
         rows = rows.made_dense(is_long, is_thin=False)
     found: list[tuple[Rows, LeastSquares]] = [(rows, DenseCholesky(rows, fixed))] if width <= DENSE_LIMIT else []
     choices, last, may_be_thin = [rows], 0, bool(movable[rows.at_dense].all())

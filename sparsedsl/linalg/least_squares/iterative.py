@@ -22,6 +22,7 @@ class Iterative(LeastSquares):
         self.data, self.others, self.first, self.exact = data, others, first, exact
         step_cost = first.cost / 3 + product_cost(data.rows)
         self.cost, self.is_exact = first.cost + USUAL_STEPS * step_cost, False
+        self.fallback_cost = 0.0 if exact is None else exact.cost
         self.most_steps = _MOST_STEPS if exact is None else int(exact.cost / step_cost / 2)
         self.is_orthogonal = first.is_orthogonal and (exact or first).is_orthogonal
         self.is_bordered = first.is_bordered or (exact or first).is_bordered

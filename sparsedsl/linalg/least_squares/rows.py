@@ -154,6 +154,7 @@ class LeastSquares(ABC):
     """It minimises `gradient @ d + |B d + shift|^2 / 2 + ridge @ d^2 / 2`, for rows B of one pattern."""
 
     cost: float  # of a factor and a few solves, in about nanoseconds
+    fallback_cost = 0.0  # the same, of a method that it may give way to
     is_orthogonal = False  # whether it keeps its digits at any weights
     is_bordered = False  # whether the sparse rows and the ridge must have full rank by themselves
     is_lost = False  # whether the last solve fell short

@@ -58,6 +58,8 @@ class Assembly:
         for own in self.expansions.values():
             own.locate(self.rows)
         self.step_cost = 2e5 + 1e5 * len(self.spans) + 60 * ends[-1] + self.method.cost
+        if not form.loss.has("gradient"):  # its rows' weights part as they reach their kinks, about half way
+            self.step_cost += self.method.fallback_cost / 2
 
     def _without_fixed(self, penalty: Regulariser) -> Regulariser:
         self.fixed, self.is_fixed = np.zeros(self.size), np.zeros(self.size, bool)
