@@ -38,8 +38,8 @@ class Iterative(LeastSquares):
 
     def solve(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
         if not self.is_exact:
-            found = self._iterate(gradient, shift, error)
-            if self.exact is None or not self.is_lost:
+            found, has_converged = self._iterate(gradient, shift, error)
+            if has_converged or self.exact is None:
                 return found
             self.is_exact, self.cost = True, self.exact.cost
             self.factor(*self.given)
@@ -51,7 +51,7 @@ class Iterative(LeastSquares):
         """What the preconditioner leaves out of the matrix, times a move."""
         return self.design.transposed_times(self.design.times(move)) - self.squares * move
 
-    def _iterate(self, gradient: Array, shift: Array, error: float) -> tuple[Array, Array]:
+    def _iterate(self, gradient: Array, shift: Array, error: float) -> tuple[tuple[Array, Array], bool]:
         """The other rows' products follow by recurrence, since multiplying by stiff ones would lose the digits."""
         data, others = self.data.numbers, self.others.numbers
         gradient, nothing = gradient + self.design.transposed_times(shift[data]), np.zeros(len(others))
@@ -71,7 +71,7 @@ class Iterative(LeastSquares):
             direction, residual, right = direction + length * step, residual + length * image, right - length * whole
         self.is_lost, both = is_first_lost or not gain <= goal, np.empty(len(shift))
         both[data], both[others] = shift[data] + self.design.times(direction), residual
-        return direction, both
+        return (direction, both), gain <= goal
 
 
 def product_cost(rows: Rows) -> float:
