@@ -12,7 +12,8 @@ The allowance for rounding is four machine epsilons of |objective| + max|z| * su
 rows that have weight. The sizes of the intercept and of the terms x_j X_ij are added to theirs, since those may cancel.
 The terms are sized from a few rows, and only for X in memory. A few huge predictions where the loss is flat are left
 out, and a loss with a kink counts its steepest slope in place of theta. A penalty on sums, such as `L1(D @ w)`, adds
-its value at the sums' rounding errors.
+its value at the sums' rounding errors. The bound is lowered by the rounding of the couplings' conjugates, and of their
+sets' duals times the terms of their rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -272,13 +273,19 @@ class Certificate:
         form, triples = self.form, list(zip(self.parts, duals, points, strict=True))
         linear = 0.0 if form.offset is None else inner(theta, form.offset)
         linear += sum(inner(dual, coupling.offset) for coupling, dual in zip(form.couplings, duals[1:], strict=True))
+        cancelling = sum(  # the duals of sets that repeat each other can be of any size
+            inner(np.abs(dual).ravel(), own.magnitudes @ np.abs(points[0]).ravel() + np.abs(own.offset))
+            for own, dual in zip(form.couplings, duals[1:], strict=True)
+            if own.has_sets and own.has_matrix
+        )
 
         def value(shrink: float) -> float:
             V, missed = self.tilt.before_shrinking(duals[0], points[0], shrink)
-            penalties = sum(part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples[1:])
-            penalties += self.direct.conjugate(V, points[0], shrink, absorbing)
+            coupled = [part.conjugate(dual, point, shrink, absorbing) for part, dual, point in triples[1:]]
+            penalties = sum(coupled) + self.direct.conjugate(V, points[0], shrink, absorbing)
             penalties += form.loss.conjugate_near(theta, shrink, z)
-            return shrink * linear - penalties + form.penalty.level - missed
+            rounding = EPS * (shrink * cancelling + sum(map(abs, coupled)))
+            return shrink * linear - penalties + form.penalty.level - missed - rounding
 
         direct, *others = (part.gauge(dual, point, absorbing) for part, dual, point in triples)
         shrink = min(self.tilt.shrink(direct), 1 / max([form.loss.gauge(theta), *others]))

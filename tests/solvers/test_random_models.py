@@ -151,3 +151,8 @@ def test_a_hessian_whose_diagonal_is_lost_in_rounding_still_gives_a_descent_dire
 def test_a_prox_is_not_blamed_for_a_point_that_has_overflowed():
     with np.errstate(all="ignore"):
         assert np.isnan(call_checked(sd.Simplex(), "prox", (2,), np.array([np.inf, 0.0]), 1.0, finite=True)).all()
+
+
+def test_duals_that_cancel_prove_nothing():
+    """The duals of two copies of one simplex ran off to 1e232, and their conjugates left a bound above the optimum."""
+    assert oracle_hard.trial(oracle_hard.hard_model(30629), max_iter=300).faults == {}
