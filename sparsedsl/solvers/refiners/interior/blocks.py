@@ -58,6 +58,12 @@ class Kinks(Block):
         np.divide(level, table[kinks.ROOM : kinks.SLACK], out=table[kinks.SLACK : kinks.WANTED])
         table[kinks.SOFTNESS], table[kinks.UNIT] = softness, unit * (~is_limited.any(axis=0) & (softness == 0))
         self.dual, self.gap, self.shifts = table[kinks.DUAL], level * self.degree, np.empty(len(sizes))
+        self.equalities = np.flatnonzero(table[kinks.UNIT])
+
+    def softness_for(self, misses: Array, level: float) -> Array:
+        """At which such misses of the `equalities` would double their duals."""
+        duals, units = (self.table[row, self.equalities] for row in (kinks.DUAL, kinks.UNIT))
+        return misses / np.maximum(np.abs(duals), units * np.sqrt(level / self.first_level))
 
     def prepare(self, values: Array, level: float, roots: Array, least_softness: Array) -> None:
         self.values, self.roots = values, roots

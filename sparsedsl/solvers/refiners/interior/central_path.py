@@ -10,11 +10,13 @@ from ....arrays import EPS, Array, inner, offsets
 from ....certificate.gap import Duals
 from ....linalg.least_squares.rows import Rows
 from .assembly import Assembly
+from .blocks import Kinks
 
 _MOST_STEPS = 120
 _REACH = 3.0  # of the fading ridge, in the unknowns' own sizes
 _TO_BOUNDARY = 0.98, 0.998  # the least and the greatest share of the way
 _BALANCINGS = 2
+_DISCORD = 1e-11  # of their terms: equalities that repeat each other but for this do not make their duals run off
 _SHORT, _MOST_SHORT = 1e-3, 5  # a step's length, and how many such in a row end the run
 # Shares of the loss's curvature in each entry of x. A proximal term gives the system full rank, and a border
 # needs a larger one. Normal equations would lose that curvature beside a row that is stiffer than the last.
@@ -115,9 +117,12 @@ class CentralPath:
             yield
 
     def _prepare(self) -> None:
-        self._is_factored = False
+        self._is_factored, softness, first = False, self.least_softness, self.blocks[0]
+        if isinstance(first, Kinks) and len(rows := first.equalities):
+            terms, softness = self.magnitudes.times(np.abs(self.point))[rows], softness.copy()
+            softness[rows] += first.softness_for(_DISCORD * terms, self.level)
         for block, span in zip(self.blocks, self.spans, strict=True):
-            block.prepare(self.values[span], self.level, self.roots[span], self.least_softness[span])
+            block.prepare(self.values[span], self.level, self.roots[span], softness[span])
 
     def _step(self) -> float:
         """Return its length."""
