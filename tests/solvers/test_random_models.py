@@ -71,6 +71,7 @@ def test_a_coupled_model_with_no_minimiser_ends_by_itself(seed):
 
 
 ILL_CONDITIONED = {
+    "an exact fit on columns that differ by rounding": 31263,
     "equalities that repeat a simplex": 31906,
     "a constant column that only a coupling reaches": 991902,
     "a right side that is rounding noise": 991953,

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...arrays import Array
-from ...certificate.gap import Evaluation
+from ...certificate.gap import Certificate, Evaluation
 from ...compiler.compiled import Instance
 from ...compiler.violation import violation
 from ...errors import ConvergenceWarning, warn
@@ -77,6 +77,13 @@ class FreeColumns:
         else:
             form, x = self._solve_in_basis(instance, x, monitor, solve)
         if self._is_blurred or (monitor.bound > -np.inf and _hides_a_direction(form, x)):
+            floor, best = Certificate(form).floor, monitor.best
+            if best.objective - floor + best.rounding <= monitor.target(best) and monitor.status in (
+                "optimal",
+                "converged",
+            ):
+                monitor.bound, monitor.status = floor, "optimal"  # no direction, seen or not, leads below it
+                return
             monitor.bound, monitor.status = -np.inf, monitor.status.replace("optimal", "converged")
             warn(_UNPROVEN, ConvergenceWarning)
 
