@@ -1,5 +1,6 @@
 """Choosing a method of least squares by the pattern of the rows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     """The same rows, and a method for them. None if each would take too much memory.
 
     The flags are for the rows: those whose weights are `fixed`; those that are `movable` among the dense ones; and
-    those of a sparse design, which may be better there all together.
+    those of the design, which may be better there all together, or left to conjugate gradients.
     """
     counts, width = np.diff(rows.sparse.indptr), rows.sparse.shape[1]
     is_long = movable & (counts > 30 + 3 * np.sqrt(width))
@@ -37,12 +38,12 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     if count * width <= _MOST_DENSE_ENTRIES and not is_blocky:
         rows = rows.made_dense(is_long, is_thin=False)
     found: list[tuple[Rows, LeastSquares]] = [(rows, DenseCholesky(rows, fixed))] if width <= DENSE_LIMIT else []
-    choices, last, may_be_thin = [rows], 0, bool(movable[rows.at_dense].all())
-    for longest in (width, _NARROW):  # short sums that cross, as a table's margins do, fill a factor too
-        filling = ((is_long | of_data) & (counts > 2)) | (movable & (counts > longest))
-        if last < (count := int(np.count_nonzero(filling))) < min(width, DENSE_LIMIT):
-            is_thin, last = may_be_thin and rows.dense.size + counts[filling].sum() < _THIN * count * width, count
-            choices += [rows.made_dense(filling, is_thin)] if is_thin or count * width <= _MOST_DENSE_ENTRIES else []
+    may_be_thin, is_crowding = bool(movable[rows.at_dense].all()), (is_long | of_data) & (counts > 2)
+    # Short sums that cross, as a table's margins do, fill a factor too.
+    choices = [
+        rows,
+        *_with_borders(rows, [is_crowding, is_crowding | (movable & (counts > _NARROW))], counts, may_be_thin),
+    ]
     if may_be_thin and movable[counts > 1].all():
         found += _dual_normal(rows)
     for own in choices:
@@ -61,6 +62,16 @@ def cheapest(rows: Rows, fixed: Array, movable: Array, of_data: Array) -> tuple[
     is_dense[rows.at_dense] = True
     method = _iterative(rows, of_data & (is_dense | (counts > 2)), exact) or exact
     return None if method is None else (rows, method)
+
+
+def _with_borders(rows: Rows, borders: list[Array], counts: Array, may_be_thin: bool) -> Iterator[Rows]:
+    """With each set of flagged rows, which holds the one before, among the dense ones."""
+    last, width = 0, rows.sparse.shape[1]
+    for flags in borders:
+        if last < (count := int(np.count_nonzero(flags))) < min(width, DENSE_LIMIT):
+            is_thin, last = may_be_thin and rows.dense.size + counts[flags].sum() < _THIN * count * width, count
+            if is_thin or count * width <= _MOST_DENSE_ENTRIES:
+                yield rows.made_dense(flags, is_thin)
 
 
 def _dual_normal(rows: Rows) -> list[tuple[Rows, LeastSquares]]:
