@@ -132,10 +132,6 @@ class MapReduce:
         return run() if client is None else despite_outages(client, run, forget)
 
 
-def _is_shared(operand: Any, blocks: int) -> bool:
-    return sizeof(operand) * blocks > _MOST_REPEATED
-
-
 def _mapped(
     function: Callable[..., Any], blocks: _Placed, each: Any, operands: dict[str, Any], token: str
 ) -> tuple[dict[Any, Any], list[Any]]:
@@ -143,7 +139,7 @@ def _mapped(
     graph = blocks.graph | (each.graph if isinstance(each, _Placed) else {})
     shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
     for name, value in operands.items():
-        if _is_shared(value, len(blocks.keys)):
+        if sizeof(value) * len(blocks.keys) > _MOST_REPEATED:
             label = f"sparsedsl-{name}-{token}"
             graph[label], shared[name] = Task(label, partial(_given, value)), TaskRef(label)
     keys = [(f"sparsedsl-{function.__name__}-{token}", number) for number in range(len(blocks.keys))]

@@ -78,10 +78,8 @@ class FreeColumns:
             form, x = self._solve_in_basis(instance, x, monitor, solve)
         if self._is_blurred or (monitor.bound > -np.inf and _hides_a_direction(form, x)):
             floor, best = Certificate(form).floor, monitor.best
-            if best.objective - floor + best.rounding <= monitor.target(best) and monitor.status in (
-                "optimal",
-                "converged",
-            ):
+            is_at_floor = best.objective - floor + best.rounding <= monitor.target(best)
+            if is_at_floor and monitor.status in ("optimal", "converged"):
                 monitor.bound, monitor.status = floor, "optimal"  # no direction, seen or not, leads below it
                 return
             monitor.bound, monitor.status = -np.inf, monitor.status.replace("optimal", "converged")
