@@ -1,6 +1,7 @@
 """Imports point one way. Those inside functions count too."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -124,3 +125,21 @@ def test_estimators_are_built_on_the_public_interface():
 
 def test_no_module_imports_another_ones_private_name():
     assert [own for own in IMPORTS if own.name.startswith("_")] == []
+
+
+def test_no_module_reaches_into_the_private_members_of_another():
+    """A subclass may use those that it inherits."""
+    published = {"_replace", "_fields", "_getvalue"}  # of NamedTuple, and of numba's structures
+    for file in Path(sparsedsl.__file__).parent.rglob("*.py"):
+        defined, used = set(), set()
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.FunctionDef):
+                defined.add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined.add(node.id)
+            elif isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                (defined if ast.unparse(node.value) in ("self", "cls", "super()") else used).add(node.attr)
+            elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
+                owner, name = map(ast.unparse, node.args[:2])
+                used |= {name[1:-1]} if re.match("'_[a-z]", name) and owner != "self" else set()
+        assert used - defined - published == set(), file.name

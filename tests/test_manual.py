@@ -57,7 +57,7 @@ def test_a_page_outside_the_manual_links_to_headings_that_exist(name):
 def test_the_derivation_by_hand_is_the_certificate():
     page = run("docs/certificate.md")
     problem = sd.Problem(sd.SquaredLoss(page["X"], page["y"]) + page["norm"])
-    certificate = Certificate(problem._compiled.form({}, []))
+    certificate = Certificate(problem.compiled.form({}, []))
     coef = page["fit"].coef.round(1)
     bound = certificate.evaluate(np.append(coef, 2.0)[:, None]).bound
     assert 0 < bound < 0.999 * page["fit"].objective

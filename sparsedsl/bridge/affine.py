@@ -52,7 +52,7 @@ class Part:
 
     @cached_property
     def key(self) -> Hashable:
-        return self.variable._id, chain_key(self.chain)
+        return self.variable.uid, chain_key(self.chain)
 
     @property
     def has_product(self) -> bool:
@@ -166,7 +166,7 @@ class Affine:
     def expression(self) -> Expression:
         parts = tuple((part.variable, self._chain_of(part)) for part in self.parts)
         constant = np.full(self.size, self.constant) if self.constant.any() else None
-        return Expression(self.shape, parts, constant, self._formula())
+        return Expression(self.shape, parts, constant, self.as_formula())
 
     def _chain_of(self, part: Part) -> Chain:
         """A number that multiplies a design or an intercept becomes a view, which the solvers still take as plain."""
@@ -177,11 +177,11 @@ class Affine:
                 return (Product(Scaled(design, np.full(design.shape[1], part.factor)), self.size // rows),)
         return part.folded(self.size)
 
-    def _formula(self) -> Formula:
+    def as_formula(self) -> Formula:
         total = None
         for part in self.parts[:FEW]:
             is_subtracted = total is not None and not part.factor.ndim and part.factor < 0
-            text = self._formula_of(replace(part, factor=-part.factor) if is_subtracted else part)
+            text = self.formula_given(replace(part, factor=-part.factor) if is_subtracted else part)
             total = text if total is None else formula.binary(total, "-" if is_subtracted else "+", text)
         assert total is not None
         extras = [Formula("...", r"\dots")] * (len(self.parts) > FEW) + [formula.name("c")] * bool(self.constant.any())
@@ -189,8 +189,8 @@ class Affine:
             total = formula.binary(total, "+", extra)
         return total
 
-    def _formula_of(self, part: Part) -> Formula:
-        text = part.variable._formula()
+    def formula_given(self, part: Part) -> Formula:
+        text = part.variable.as_formula()
         for step in part.chain:
             if not isinstance(step, Gather):
                 text = formula.binary(formula.name("A"), "@", text)
@@ -223,7 +223,7 @@ def joined(pieces: Sequence[Affine]) -> Affine:
     for piece, start in zip(pieces, starts, strict=False):
         for part in piece.parts:
             chain, last = part.split()
-            source = sources.setdefault((part.variable._id, chain_key(chain)), _Source(part.variable, chain))
+            source = sources.setdefault((part.variable.uid, chain_key(chain)), _Source(part.variable, chain))
             source.add(last, start, np.full(piece.size, part.factor))
     size = int(starts[-1])
     return Affine((size,), _merged(source.part(size) for source in _with_one_design(sources.values())), constant)
@@ -264,7 +264,7 @@ def _with_one_design(sources: Iterable[_Source]) -> list[_Source]:
     alike: dict[tuple[int, int], list[tuple[_Source, Design]]] = {}
     for source in sources:
         if len(source.chain) == 1 and isinstance(product := source.chain[0], Product):
-            alike.setdefault((source.variable._id, product.outputs), []).append((source, product.design))
+            alike.setdefault((source.variable.uid, product.outputs), []).append((source, product.design))
         else:
             kept.append(source)
     for (_, outputs), pairs in alike.items():

@@ -158,7 +158,7 @@ class Constraints:
         self.sets.append(cone := NormCone(x.expression(), _bound(bound)))
 
         def dual(fit: Any) -> Array:
-            heads, tails = np.split(-fit._duals[cone._id], [bound.size])
+            heads, tails = np.split(-fit.duals_by_id[cone.uid], [bound.size])
             return np.column_stack([heads, tails.reshape(bound.size, -1)]).ravel()
 
         return dual
@@ -176,7 +176,7 @@ class Constraints:
                 -1.0 if relation == "==" else 1.0,
             )
         self.constraints.append(
-            own := x.expression()._compared(relation, limit.reshape(x.shape) if limit.ndim else limit)
+            own := x.expression().compared(relation, limit.reshape(x.shape) if limit.ndim else limit)
         )
         return lambda fit: sign * fit.dual(own)
 

@@ -29,7 +29,7 @@ class FollowingObjective(Sum):
         self._model = model
 
     @property
-    def _children(self) -> Sequence[tuple[Multiplier, Term]]:  # type: ignore[override]
+    def children(self) -> Sequence[tuple[Multiplier, Term]]:  # type: ignore[override]
         return [(Multiplier(), self._model().objective)]
 
 

@@ -51,7 +51,7 @@ def _solve(problem: Any, solver: Any = None, warm_start: bool = True, verbose: b
         lost = [name for name in options if name not in theirs]
         warn(f"{error} cvxpy solves the problem instead{', without ' + some(lost) if lost else ''}.")
         return problem.solve(solver=None if is_ours else solver, warm_start=warm_start, verbose=verbose, **theirs)
-    if known.problem._solver != (name := solver if is_ours else "auto"):
+    if known.problem.solver_name != (name := solver if is_ours else "auto"):
         known = _known[problem] = _Known(CvxpyProblem(problem, name))
     ours = {k: v for k, v in options.items() if k in _OURS_ALONE + _SHARED or not (is_foreign or k in _OF_CVXPY)}
     if verbose:
@@ -69,7 +69,7 @@ def _recognised(problem: Any, options: dict[str, Any]) -> _Known:
             raise ModelError(f"sparsedsl has no {name}=True.")
     if problem not in _known:
         _known[problem] = _Known(CvxpyProblem(problem, "auto"))
-    _known[problem].problem._current()
+    _known[problem].problem.current()
     return _known[problem]
 
 
@@ -79,10 +79,10 @@ def _fill(problem: Any, known: _Known, warm_start: bool, options: dict[str, Any]
 
     fit = known.problem.solve(warm_start=known.fit if warm_start else None, **options)
     status = {"optimal": cp.OPTIMAL, "converged": cp.OPTIMAL_INACCURATE}.get(fit.status, cp.USER_LIMIT)
-    known.fit, ours = fit, known.problem._variables
+    known.fit, ours = fit, known.problem.variables
     # A variable that nothing depends on is zero.
-    values = {v.id: np.array(fit._values.get(ours[v.id]._id, np.zeros(v.shape))) for v in problem.variables()}
-    duals = _no_duals(problem) if status == cp.USER_LIMIT else known.problem._duals_of(fit)
+    values = {v.id: np.array(fit.arrays.get(ours[v.id].uid, np.zeros(v.shape))) for v in problem.variables()}
+    duals = _no_duals(problem) if status == cp.USER_LIMIT else known.problem.duals_of(fit)
     solution = Solution(status, None, values, duals, {"fit": fit})
     problem.unpack(solution)
     solution.opt_val = problem.value

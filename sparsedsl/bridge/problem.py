@@ -38,7 +38,7 @@ class CvxpyProblem(Problem):
     """It holds the cvxpy problem's parts, and not the problem, which may then serve as a weak key."""
 
     def __init__(self, problem: Any, solver: str) -> None:
-        self._solver = checked_name(solver)
+        self.solver_name = checked_name(solver)
         self._written = problem.objective, problem.constraints, problem.variables()
         variables, scalars = self._written[2], [p for p in problem.parameters() if p.size == 1 and p.is_real()]
         for variable in (variable for variable in variables if not variable.size):
@@ -50,15 +50,16 @@ class CvxpyProblem(Problem):
         self._link(own, scalars, [Parameter(name) for name in _names(scalars)])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_reading"}
+        state = {name: vars(self)[name] for name in ("_written", "_scalars", "_parameters")}
+        return state | {"_solver": self.solver_name, "_variables": self.variables}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._solver, self._written = state["_solver"], state["_written"]
+        self.solver_name, self._written = state["_solver"], state["_written"]
         self._link(*(list(state[name].values()) for name in ("_variables", "_scalars", "_parameters")))
 
     def _link(self, variables: list[Variable], scalars: list[Any], parameters: list[Parameter]) -> None:
         """Ours, by the ids of cvxpy's, which a deep copy changes."""
-        self._variables = {v.id: own for v, own in zip(self._written[2], variables, strict=True)}
+        self.variables = {v.id: own for v, own in zip(self._written[2], variables, strict=True)}
         self._parameters: dict[int, Parameter] = {
             p.id: FollowingParameter(own, p) for p, own in zip(scalars, parameters, strict=True)
         }
@@ -75,57 +76,57 @@ class CvxpyProblem(Problem):
             return self._read_with({})
 
     def _read_with(self, parameters: dict[int, Parameter]) -> _Reading:
-        found = Translation(reader := Reader(self._variables, parameters), *self._written)
-        problem = Problem(found.objective, found.constraints, solver=self._solver)
-        if all(own in problem._compiled.model.parameters for own in getattr(found.constant, "parameters", ())):
-            problem._constant = found.constant
+        found = Translation(reader := Reader(self.variables, parameters), *self._written)
+        problem = Problem(found.objective, found.constraints, solver=self.solver_name)
+        if all(own in problem.compiled.model.parameters for own in getattr(found.constant, "parameters", ())):
+            problem.constant = found.constant
         # One that is data in one place is data in all, or a path would vary it in only some.
-        if any(key in reader.frozen and own in problem._compiled.model.parameters for key, own in parameters.items()):
+        if any(key in reader.frozen and own in problem.compiled.model.parameters for key, own in parameters.items()):
             return self._read_with({key: own for key, own in parameters.items() if key not in reader.frozen})
         return _Reading(problem, reader.frozen, found.duals)
 
-    def _current(self) -> _Reading:
+    def current(self) -> _Reading:
         if not self._reading.is_current:
             self._reading = self._read()
         return self._reading
 
     @property
-    def _compiled(self) -> Compiled:  # type: ignore[override]
-        return self._current().problem._compiled
+    def compiled(self) -> Compiled:  # type: ignore[override]
+        return self.current().problem.compiled
 
     @property
     def objective(self) -> Term:
         """Our terms, for `path`, `cross_check` and the like. Constants are left out, and a maximum is negated."""
-        return FollowingObjective(lambda: self._compiled.model)
+        return FollowingObjective(lambda: self.compiled.model)
 
     @property
     def constraints(self) -> Sequence[Constraint]:
-        return FollowingConstraints(lambda: self._compiled.model)
+        return FollowingConstraints(lambda: self.compiled.model)
 
     @property
     def plan(self) -> Plan:
-        return self._current().problem._plan_at(None)
+        return self.current().problem.plan_at(None)
 
     def to_cvxpy(self, params: Params = None) -> Any:
-        reading = self._current()
+        reading = self.current()
         return reading.problem.to_cvxpy(self._params(reading, params))
 
     def solve(self, *, params: Params = None, **options: Any) -> Fit:
         """See `sparsedsl.solve`. cvxpy's parameters give their present values, unless `params` has others."""
-        reading = self._current()
+        reading = self.current()
         return reading.problem.solve(params=self._params(reading, params), **options)
 
-    def _given(self, values: Values) -> Problem:
-        return self._current().problem._given(values)
+    def given(self, values: Values) -> Problem:
+        return self.current().problem.given(values)
 
-    def _duals_of(self, fit: Fit) -> dict[int, Any]:
+    def duals_of(self, fit: Fit) -> dict[int, Any]:
         return {key: dual_of(fit) for key, dual_of in self._reading.duals.items()}
 
     def _params(self, reading: _Reading, params: Params) -> dict[Any, Any]:
         if not isinstance(params, Mapping | None):
             raise ModelError(f"params must be a mapping such as {{'lam': 0.1}}, not {params!r}.")
         values: dict[Any, Any] = {}
-        by_name = {own.name: own for own in reading.problem._compiled.model.parameters}
+        by_name = {own.name: own for own in reading.problem.compiled.model.parameters}
         frozen = {parameter.name() for parameter, _ in reading.frozen.values()}
         for key, value in (params or {}).items():
             name = key if isinstance(key, str) else key.name if isinstance(key, Parameter) else None

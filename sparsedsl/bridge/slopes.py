@@ -32,13 +32,13 @@ class Slopes:
             self._add_at(part.variable, chain[:kept], through(chain[kept:][::-1], "adjoint", own), size)
 
     def _add_at(self, variable: Variable, chain: Chain, weights: Array, size: float = 0.0) -> None:
-        key = variable._id, chain_key(chain)
+        key = variable.uid, chain_key(chain)
         self._places[key] = variable, chain
         self._sizes[key] = max(self._sizes.get(key, 0.0), size, float(np.abs(weights).max()))
         self._weights[key] = self._weights.get(key, 0.0) + weights
 
     def _at(self, variable: Variable, chain: Chain) -> Array | None:
-        key = variable._id, chain_key(chain)
+        key = variable.uid, chain_key(chain)
         if key not in self._weights:
             return None
         weights = self._weights[key] * (np.abs(self._weights[key]) > ROUNDING * self._sizes[key])

@@ -127,7 +127,7 @@ def _batched(items: list[Entrywise]) -> list[Entrywise]:
     kinds: dict[Hashable, list[Entrywise]] = {}
     for item in items:
         quantile = quantile_of(item) if item.function == "pos" else None
-        variables = tuple(part.variable._id for part in item.z.parts)
+        variables = tuple(part.variable.uid for part in item.z.parts)
         is_small = item.z.size <= _SMALL or (item.function == "log_sum_exp" and item.z.shape[0] == 1)
         key = item.function, item.option, variables, item.z.lead.has_product, quantile and round(quantile, 13)
         kinds.setdefault(key if is_small else item, []).append(item)

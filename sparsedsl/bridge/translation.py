@@ -35,7 +35,7 @@ class Translation:
         if total is None and not (found.constraints or found.sets or found.semidefinite):
             raise ModelError("The cvxpy objective is constant, and there is no constraint. Give it something to do.")
         terms = [Linear(0 * next(iter(reader.variables.values())).sum()) if total is None else total, *found.sets]
-        definite = [term._z for _, term in leaves(terms[0]) if isinstance(term, PrecisionLoss)]
+        definite = [term.linear_predictor for _, term in leaves(terms[0]) if isinstance(term, PrecisionLoss)]
         terms += [own for variable, own in found.semidefinite if not any(variable is other for other in definite)]
         self.objective: Term = sum(terms[1:], terms[0])
         self.constraints = found.constraints
@@ -45,9 +45,12 @@ class Translation:
 def _name_coefficients(sums: list[Term]) -> None:
     """With one loss on `X @ w + b`, w is `fit.coef` and b is `fit.intercept`, as for a loss in short form."""
     losses = [term for total in sums for _, term in leaves(total) if isinstance(term, Loss)]
-    if len(losses) != 1 or isinstance(losses[0], PrecisionLoss) or len(losses[0]._z._parts) != 2:
+    if len(losses) != 1 or isinstance(losses[0], PrecisionLoss) or len(losses[0].linear_predictor.parts) != 2:
         return
-    designs = [(variable, plain_design(chain, *losses[0]._targets.shape)) for variable, chain in losses[0]._z._parts]
+    designs = [
+        (variable, plain_design(chain, *losses[0].encoded_y.shape))
+        for variable, chain in losses[0].linear_predictor.parts
+    ]
     (coef, design), (intercept, ones) = sorted(designs, key=lambda pair: isinstance(pair[1], Ones))
     if isinstance(ones, Ones) and design is not None and not isinstance(design, Ones):
-        losses[0]._coef, losses[0]._intercept = coef, intercept
+        losses[0].own_coef, losses[0].intercept = coef, intercept

@@ -30,7 +30,7 @@ def check_loss(loss: Loss, *, seed: int = 0, trials: int = 40, tol: float = 1e-8
         is_class = isinstance(loss, type) and issubclass(loss, Loss)
         hint = f"Give it data: {loss.__name__}(X, y)." if is_class else "For a penalty, use check_penalty."
         raise ModelError(f"check_loss takes one loss, not {loss!r}. {hint}")
-    whole = loss._data_term()
+    whole = loss.data_term()
     for number, term in enumerate(_samples(whole, np.random.default_rng(seed))):
         targets = getattr(term, "targets", None)
         context = {"y": targets} if targets is not None and len(targets) <= _ROWS else {}
@@ -140,7 +140,7 @@ class _LossLaws(Laws):
                 verdict = f"{self.label('is_quadratic')} is wrong: the value's third difference is not zero."
                 return verdict, {"value(2 z) - 3 value(z) + 3 value(0) - value(-z)": third}
         if self.has("slopes") and self.has("gradient"):
-            (lower, upper), slope = term._limits, term.gradient(z)
+            (lower, upper), slope = term.dual_limits, term.gradient(z)
             if np.abs(np.clip(slope, lower, upper) - slope).max() > self.tol * np.abs(slope).max():
                 verdict = f"{self.label('slopes')} is wrong: the gradient lies outside them."
                 return verdict, {"slopes(y)[0]": lower, "slopes(y)[1]": upper, "gradient(z)": slope}

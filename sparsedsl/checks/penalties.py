@@ -67,7 +67,7 @@ def check_penalty(
         for laws in _laws_of(piece.function, piece.expression.shape, effort):
             laws.check()
     if len(opaque) < len(model.pieces):
-        if len(model.variables) > 1 or model.variables[0]._scale is not None:
+        if len(model.variables) > 1 or model.variables[0].column_scale is not None:
             raise ModelError("check_penalty takes declared atoms on one unstandardised variable. Leave x out.")
         # Each prox is a solve, which is slower and no more exact than its gap.
         fewer = replace(effort, trials=max(1, trials // 10), tol=max(tol, 1e-7))

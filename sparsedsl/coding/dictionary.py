@@ -94,7 +94,7 @@ class DictionaryLearning(Learner):
         if is_first or (len(rows) and not self.n_samples_seen_ and self.initial is None):
             self._start(rows)
         if len(rows):
-            self._own_state()
+            self.own_state()
             self._online_pass(rows, observed, np.arange(len(rows)))
         return self
 
@@ -185,12 +185,12 @@ class DictionaryLearning(Learner):
             own, seen = rows[batch], None if observed is None else observed[batch]
             found = solutions(own, self.components_, self.penalty, seen, tol=_LEARNING_TOL)
             codes = for_kernel(found.coef.T)
-            self._learn(self._filled(own, seen, codes), codes)
+            self.learn_batch(self._filled(own, seen, codes), codes)
             total += found.objectives.sum()
         return total / len(order)
 
-    def _learn(self, rows: Array, codes: Array, keeps_since: float = np.inf) -> None:
-        """One online step on the atoms. One that was used after row `keeps_since` is not replaced."""
+    def learn_batch(self, rows: Array, codes: Array, keeps_since: float = np.inf) -> None:
+        # One online step on the atoms. One that was used after row `keeps_since` is not replaced.
         earlier, forgetting = self.n_samples_seen_, finite_non_negative("forgetting", self.forgetting)
         self.n_samples_seen_ += len(rows)
         head_start = _HEAD_START * codes.shape[1]
@@ -205,7 +205,7 @@ class DictionaryLearning(Learner):
             unfitted = np.square(rows - codes @ self.components_).sum() / len(rows)
             self._replace(is_idle & (waits * unfitted > self._moments[0].diagonal()), rows, codes)
 
-    def _own_state(self) -> None:
+    def own_state(self) -> None:
         self.components_ = np.array(self.components_, float, order="C")  # one that a user holds stays as it is
         self._moments = for_kernel(self._moments[0]), for_kernel(self._moments[1])
 

@@ -78,7 +78,7 @@ class EventDetector(OutlierMixin, ReadsParts):
     def watch(self, X: Any) -> Array:
         """Each window's cost under the dictionary so far, which then learns from it. Above `-offset_` is unusual."""
         rows, starts = self._read(X, reset=False)
-        self._learner._own_state()
+        self._learner.own_state()
         self._learner.forgetting, self.components_ = self.forgetting, self._learner.components_
         # A usual pattern may pause for long, so an atom stays until its last use has lost half its weight.
         forgotten = 0.5 ** (1 / self.forgetting) if finite_non_negative("forgetting", self.forgetting) else 0.0
@@ -87,7 +87,7 @@ class EventDetector(OutlierMixin, ReadsParts):
             codes, costs[window] = self._coded(rows[first:last])
             if (kept := rows[first:last].any(axis=1)).any():
                 since = forgotten * self._learner.n_samples_seen_
-                self._learner._learn(rows[first:last][kept], for_kernel(codes[kept]), since)
+                self._learner.learn_batch(rows[first:last][kept], for_kernel(codes[kept]), since)
         return costs
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:

@@ -25,13 +25,13 @@ def _split(model: Model) -> list[Model]:
     """Each block has a loss. Variables that no loss reaches join the first."""
     joined: Any = nx.utils.UnionFind()
     for piece in model.pieces:
-        joined.union(*(v._id for v in piece.expression._variables()), *([piece.price] if piece.price else []))
+        joined.union(*(v.uid for v in piece.expression.variables()), *([piece.price] if piece.price else []))
     losses = [piece.expression for piece in model.pieces if isinstance(piece.function, DataTerm)]
-    if not all(piece.expression._parts for piece in model.pieces):
+    if not all(piece.expression.parts for piece in model.pieces):
         return []
-    blocks: dict[Any, list[Any]] = {joined[loss._parts[0][0]._id]: [] for loss in losses}
+    blocks: dict[Any, list[Any]] = {joined[loss.parts[0][0].uid]: [] for loss in losses}
     first = next(iter(blocks.values()))
     for variable in model.variables:
-        blocks.get(joined[variable._id], first).append(variable)
+        blocks.get(joined[variable.uid], first).append(variable)
     is_shared = any(joined[price] not in blocks for price in model.budgets)
     return [] if len(blocks) < 2 or is_shared else model.split(list(blocks.values()))

@@ -84,7 +84,9 @@ class Compiled:
                 atom, expression = unwrapped(atom.composed(expression.shape), expression)
             placement = layout.placement(expression)
             rescaled = (
-                isinstance(atom, Opaque) and piece.is_set and any(v._scale is not None for v, _ in expression._parts)
+                isinstance(atom, Opaque)
+                and piece.is_set
+                and any(v.column_scale is not None for v, _ in expression.parts)
             )
             if placement is not None and not rescaled:
                 direct.append(Direct(weight, atom, placement, piece))
@@ -103,7 +105,7 @@ class Compiled:
 
     def _matrix(self, expression: Expression, sees_scale: bool, earlier: "Compiled | None") -> Any:
         rows, k = self.layout.rows, self.layout.shape[1]
-        parts = [(rows[variable].start * k, *map(id, chain)) for variable, chain in expression._parts]
+        parts = [(rows[variable].start * k, *map(id, chain)) for variable, chain in expression.parts]
         key = self.layout.shape, sees_scale, bool(self.layout.hidden), *parts
         known = earlier and earlier._matrices.get(key)  # the expression in it keeps the ids alive
         self._matrices[key] = known or (expression, self.layout.matrix(expression, sees_scale))
@@ -116,10 +118,10 @@ class Compiled:
             if isinstance(piece.function, Slopes):
                 x, weight = piece.expression, self._weight(piece)
                 weights, whole = flat(piece.function.weights, x.shape), slice(0, layout.shape[0])
-                if x._parts:
+                if x.parts:
                     own = Slopes(layout.adjoint(x, weights))
                     slopes.append(Direct(weight, own, Placement(layout.shape, layout.shape[1], whole)))
-                if x._constant is not None and (constant := weights @ x._constant):
+                if x.constant is not None and (constant := weights @ x.constant):
                     level.add(weight, constant)
         return slopes, level
 
@@ -185,7 +187,7 @@ class Compiled:
 
     @cached_property
     def _uses(self) -> Counter[Variable]:
-        return Counter(variable for piece in self.model.pieces for variable in piece.expression._variables())
+        return Counter(variable for piece in self.model.pieces for variable in piece.expression.variables())
 
     def only_in_loss(self, variable: Variable) -> bool:
         """Whether one term alone uses a variable."""
@@ -318,7 +320,7 @@ class Compiled:
 
 def _lifted(piece: Piece, hidden: Mapping[Variable, Parts]) -> list[Piece]:
     new = without_factors([piece])
-    parts = [hidden.get(variable) for own in new for variable in own.expression._variables()]
+    parts = [hidden.get(variable) for own in new for variable in own.expression.variables()]
     return new if all(part is None or all(part.lifted(own) for own in new) for part in parts) else [piece]
 
 

@@ -48,7 +48,7 @@ class Parts:
     def lifted(self, piece: Piece) -> Atom | None:
         """The piece's atom on the parts, where it is the same there."""
         atom, positions = piece.function, _picked(piece)
-        if positions is None or piece.expression._parts[0][0]._id != self.variable._id:
+        if positions is None or piece.expression.parts[0][0].uid != self.variable.uid:
             return None
         if atom is self.atom:
             sets, numbers = atom.paid
@@ -72,8 +72,8 @@ def hidden_parts(pieces: Sequence[Piece]) -> dict[Variable, Parts]:
     found = {}
     for piece in pieces:
         if isinstance(piece.function, LatentNorms) and len(piece.function.paid[0]) and _is_whole(piece):
-            parts = Parts(piece.expression._parts[0][0], piece.function)
-            others = [p for p in pieces if parts.variable in p.expression._variables()]
+            parts = Parts(piece.expression.parts[0][0], piece.function)
+            others = [p for p in pieces if parts.variable in p.expression.variables()]
             others = [p for p in others if p is not piece and not (p.is_set and p.source is piece.source)]
             if _gains(parts, others):
                 found[parts.variable] = parts
@@ -91,15 +91,15 @@ def _gains(parts: Parts, others: Sequence[Piece]) -> bool:
 
 
 def _is_whole(piece: Piece) -> bool:
-    (variable, chain), *rest = piece.expression._parts
-    return not (rest or chain) and piece.expression._constant is None and piece.expression.shape == variable.shape
+    (variable, chain), *rest = piece.expression.parts
+    return not (rest or chain) and piece.expression.constant is None and piece.expression.shape == variable.shape
 
 
 def _picked(piece: Piece) -> Array | None:
     """The flat positions of the distinct entries of one variable that the argument is, if it is."""
     expression = piece.expression
-    (variable, chain), *rest = expression._parts
-    if rest or expression._constant is not None or len(chain) > 1:
+    (variable, chain), *rest = expression.parts
+    if rest or expression.constant is not None or len(chain) > 1:
         return None
     if not chain:
         return np.arange(variable.size).reshape(expression.shape)
@@ -112,13 +112,13 @@ def lowered(pieces: Sequence[Piece], hidden: Mapping[Variable, Parts]) -> tuple[
     """The pieces on the variables, with each latent norm known by its prox; and those that act on hidden parts."""
     plain, on_parts = [], []
     for piece in pieces:
-        parts = hidden.get(piece.expression._parts[0][0]) if hidden else None
+        parts = hidden.get(piece.expression.parts[0][0]) if hidden else None
         if parts is not None and (atom := parts.lifted(piece)) is not None:
             on_parts.append((replace(piece, function=atom), parts))
         elif not isinstance(piece.function, LatentNorms):
             plain.append(piece)
         elif len(piece.function.paid[0]):
             entries, norm = piece.function.on_entries(piece.expression.shape)
-            expression = piece.expression._gathered(entries, piece.expression._formula())
+            expression = piece.expression.gathered(entries, piece.expression.as_formula())
             plain.append(replace(piece, function=norm, expression=expression))
     return plain, on_parts

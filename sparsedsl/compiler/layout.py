@@ -71,7 +71,7 @@ class Layout:
         self.shifts: Any = None  # of the intercepts, by the centring of stacked losses
         uses: dict[Variable, list[tuple[int, Chain]]] = {variable: [] for variable in variables}
         for number, loss in enumerate(losses):
-            for variable, chain in loss.expression._parts:
+            for variable, chain in loss.expression.parts:
                 uses[variable].append((number, chain))
         n, k = losses[0].function.shape if len(losses) == 1 else (0, 1)
         plain = {v: plain_design(use[0][1], n, k) if n and len(use) == 1 else None for v, use in uses.items()}
@@ -84,15 +84,16 @@ class Layout:
         designs = [plain[v] or _design_of(uses[v], heights, v.size) for v in variables]
         if any(isinstance(design, DenseDesign) for design in designs):  # or one short variable would make it all sparse
             designs = [_as_dense(design) for design in designs]
-        designs = [Repeated(d, self._rows_of(v)) if v in hidden else d for v, d in zip(uses, designs, strict=True)]
+        designs = [Repeated(d, self.rows_of(v)) if v in hidden else d for v, d in zip(uses, designs, strict=True)]
         self._unscaled = designs
         self.ones = next((start for start, d in zip(starts, designs, strict=False) if isinstance(d, Ones)), None)
         designs = [
-            d if v._scale is None else Scaled(d, 1 / self._scale_of(v)) for v, d in zip(uses, designs, strict=True)
+            d if v.column_scale is None else Scaled(d, 1 / self._scale_of(v))
+            for v, d in zip(uses, designs, strict=True)
         ]
         self.design = designs[0] if len(designs) == 1 else SideBySide(designs)
         self.offset: Array | None = None
-        if any(loss.expression._constant is not None for loss in losses):
+        if any(loss.expression.constant is not None for loss in losses):
             self.offset = np.concatenate([constant_of(loss.expression) for loss in losses]).reshape(-1, k)
 
     def join(self, is_loose: Array, is_used: Array) -> None:
@@ -111,19 +112,23 @@ class Layout:
         """With the intercepts of the columns as they were given."""
         return x if self.shifts is None else x - self.shifts @ x
 
-    def _rows_of(self, variable: Variable) -> Array:
+    def rows_of(self, variable: Variable) -> Array:
         """The row of a variable that each row of its hidden parts adds to."""
         return self.hidden[variable].sources.ravel()[:: self.shape[1]] // self.shape[1]
 
     def _scale_of(self, variable: Variable) -> Array:
         count = variable.size // self.shape[1]
-        scale = np.ones(count) if variable._scale is None else np.repeat(variable._scale, count // variable.shape[0])
-        return scale[self._rows_of(variable)] if variable in self.hidden else scale
+        scale = (
+            np.ones(count)
+            if variable.column_scale is None
+            else np.repeat(variable.column_scale, count // variable.shape[0])
+        )
+        return scale[self.rows_of(variable)] if variable in self.hidden else scale
 
     @cached_property
     def scale(self) -> Array | None:
         """One column of factors, from original to standardised values; None where nothing is standardised."""
-        if all(variable._scale is None for variable in self.rows):
+        if all(variable.column_scale is None for variable in self.rows):
             return None
         return np.concatenate([self._scale_of(variable) for variable in self.rows])[:, None]
 
@@ -147,8 +152,8 @@ class Layout:
 
     def placement(self, expression: Expression) -> Placement | None:
         """Where an expression lies, if it only picks distinct entries of the variables."""
-        parts, k = expression._parts, self.shape[1]
-        if not parts or expression._constant is not None or any(variable in self.hidden for variable, _ in parts):
+        parts, k = expression.parts, self.shape[1]
+        if not parts or expression.constant is not None or any(variable in self.hidden for variable, _ in parts):
             return None
         variable, chain = parts[0]
         if len(parts) == 1 and not chain:
@@ -165,7 +170,7 @@ class Layout:
     def adjoint(self, expression: Expression, weights: Array) -> Array:
         """The gradient in x of `weights @ expression`, which sees the original values."""
         out = np.zeros(self.shape)
-        for variable, chain in expression._parts:
+        for variable, chain in expression.parts:
             own = through(chain[::-1], "adjoint", weights).reshape(variable.shape)
             own = self.hidden[variable].repeated(own) if variable in self.hidden else own
             out[self.rows[variable]] += own.reshape(-1, self.shape[1])
@@ -173,13 +178,13 @@ class Layout:
 
     def operator(self, expression: Expression, sees_scale: bool) -> Any:
         """As `matrix`, for an expression that holds a LinearOperator; else None."""
-        steps = (step for _, chain in expression._parts for step in chain)
+        steps = (step for _, chain in expression.parts for step in chain)
         if not any(isinstance(step, Product) and step.design.is_operator for step in steps):
             return None
         from scipy.sparse.linalg import LinearOperator
 
         size, k, parts = math.prod(self.shape), self.shape[1], []
-        for variable, chain in expression._parts:
+        for variable, chain in expression.parts:
             if variable in self.hidden:
                 chain = (Mix(Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T), *chain)
             parts.append((slice(self.rows[variable].start * k, self.rows[variable].stop * k), chain))
@@ -200,12 +205,12 @@ class Layout:
     def _dense_matrix(self, expression: Expression) -> Array | None:
         """Where dense products fill most of it, which spares SciPy's slow products of full sparse matrices."""
         height, size, k = expression.size, math.prod(self.shape), self.shape[1]
-        is_dense = [is_small_dense(chain, variable.size, height) for variable, chain in expression._parts]
-        widths = [variable.size for variable, _ in expression._parts]
+        is_dense = [is_small_dense(chain, variable.size, height) for variable, chain in expression.parts]
+        widths = [variable.size for variable, _ in expression.parts]
         if self.hidden or 4 * np.dot(is_dense, widths) < size:
             return None
         table = np.zeros((height, size))
-        for (variable, chain), flag in zip(expression._parts, is_dense, strict=True):
+        for (variable, chain), flag in zip(expression.parts, is_dense, strict=True):
             own = table[:, self.rows[variable].start * k : self.rows[variable].stop * k]
             if flag:
                 own += dense_matrix(chain)
@@ -219,7 +224,7 @@ class Layout:
         parts, k = [], self.shape[1]
         if (table := self._dense_matrix(expression)) is not None:
             return full_rows(table if self.scale is None or sees_scale else table / np.repeat(self.scale, k))
-        for variable, chain in expression._parts:
+        for variable, chain in expression.parts:
             if variable in self.hidden:
                 chain = (Mix(Gather(self.hidden[variable].sources.ravel(), variable.size).matrix.T), *chain)
             rows, columns, values = entries_of(chain, variable.size)
@@ -238,7 +243,7 @@ def _in_whole_rows(positions: Array, k: int) -> bool:
 
 
 def constant_of(expression: Expression) -> Array:
-    return np.zeros(expression.size) if expression._constant is None else expression._constant
+    return np.zeros(expression.size) if expression.constant is None else expression.constant
 
 
 def plain_design(chain: Chain, n: int, k: int) -> Design | None:

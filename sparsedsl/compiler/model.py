@@ -60,20 +60,20 @@ class Piece:
 
     def argument(self, point: Point) -> Array:
         expression = self.expression
-        if self.sees_scale and any(variable._scale is not None for variable, _ in expression._parts):
-            (variable, chain), *rest = expression._parts
-            if not rest and len(chain) == 1 and isinstance(chain[0], Gather) and expression._constant is None:
-                assert variable._scale is not None
+        if self.sees_scale and any(variable.column_scale is not None for variable, _ in expression.parts):
+            (variable, chain), *rest = expression.parts
+            if not rest and len(chain) == 1 and isinstance(chain[0], Gather) and expression.constant is None:
+                assert variable.column_scale is not None
                 rows = chain[0].positions // (variable.size // variable.shape[0])  # it may be one of many groups
-                return expression._evaluate(point) * variable._scale[rows].reshape(expression.shape)
-            point = {variable: standardised(variable, point[variable]) for variable, _ in expression._parts}
-        value = expression._evaluate(point)
+                return expression.value_at(point) * variable.column_scale[rows].reshape(expression.shape)
+            point = {variable: standardised(variable, point[variable]) for variable, _ in expression.parts}
+        value = expression.value_at(point)
         return value.reshape(self.function.shape) if isinstance(self.function, DataTerm) else value
 
 
 def whitening_of(piece: Piece) -> Whitening | None:
     """Of a piece on orthonormalised groups, which has no use for standardising."""
-    parts = piece.expression._parts
+    parts = piece.expression.parts
     stencil = getattr(parts[0][1][-1], "stencil", None) if parts and parts[0][1] else None
     return stencil if isinstance(stencil, Whitening) else None
 
@@ -82,8 +82,8 @@ def unwhitened(piece: Piece) -> Piece:
     """With the same groups, of the coefficients themselves."""
     if (whitening := whitening_of(piece)) is None or not isinstance(piece.function, GroupNorms):
         return piece
-    ((variable, chain),) = piece.expression._parts
-    x = Expression(whitening.array_shape, ((variable, chain[:-1]),), None, piece.expression._formula())
+    ((variable, chain),) = piece.expression.parts
+    x = Expression(whitening.array_shape, ((variable, chain[:-1]),), None, piece.expression.as_formula())
     return replace(
         piece, function=replace(piece.function, sets=whitening.groups), expression=x if chain[:-1] else variable
     )
@@ -92,7 +92,7 @@ def unwhitened(piece: Piece) -> Piece:
 def unwrapped(atom: Atom, expression: Expression) -> tuple[Atom, Expression]:
     """The same function, with any linear map moved from the atom into the expression."""
     while isinstance(atom, Composed):
-        expression = expression._mapped(_step_of(atom.matrix), atom.shape, expression._formula())
+        expression = expression.mapped(_step_of(atom.matrix), atom.shape, expression.as_formula())
         atom = atom.atom
     return atom, expression
 
@@ -108,15 +108,15 @@ def _step_of(matrix: Any) -> Gather | Mix:
 def as_seen(expression: Expression) -> Expression:
     """Flattened, and of the standardised values that a penalty sees and a constraint does not."""
     parts = []
-    for variable, chain in expression._parts:
-        if variable._scale is not None:
+    for variable, chain in expression.parts:
+        if variable.column_scale is not None:
             chain = (Mix(sp.diags_array(standardised(variable, np.ones(variable.shape)).ravel(), format="csr")), *chain)
         parts.append((variable, chain))
-    return Expression((expression.size,), tuple(parts), expression._constant, expression._formula())
+    return Expression((expression.size,), tuple(parts), expression.constant, expression.as_formula())
 
 
 def standardised(variable: Variable, value: Array) -> Array:
-    return value if variable._scale is None else (value.T * variable._scale).T
+    return value if variable.column_scale is None else (value.T * variable.column_scale).T
 
 
 class Model:
@@ -152,15 +152,17 @@ class Model:
         terms, wraps = [own[:3] for own in found], [own[3] for own in found]
         affine = [(*c.as_bounds(), c) for c in self.constraints if isinstance(c, AffineConstraint)]
         self.losses = list({id(term): term for _, _, term in terms if isinstance(term, Loss)}.values())
-        arguments = [term._z if isinstance(term, Loss) else getattr(term, "x", None) for _, _, term in terms]
+        arguments = [
+            term.linear_predictor if isinstance(term, Loss) else getattr(term, "x", None) for _, _, term in terms
+        ]
         expressions = [e for e in arguments if e is not None] + [expression for expression, _, _ in affine]
-        self.variables = list(dict.fromkeys(variable for e in expressions for variable, _ in e._parts))
+        self.variables = list(dict.fromkeys(variable for e in expressions for variable, _ in e.parts))
         if not self.variables and spare is not None:
             self.variables = [spare]
-        coefs = [loss._coef for loss in self.losses if loss._coef is not None]
+        coefs = [loss.own_coef for loss in self.losses if loss.own_coef is not None]
         self.main = coefs[0] if len(coefs) == 1 else self.variables[0] if len(self.variables) == 1 else None
-        self._labels = _names_of(self.variables, self.losses, expressions)
-        self._claims = firm_claims(self._labels) if any(e._claims for e in expressions) else {}
+        self.labels = _names_of(self.variables, self.losses, expressions)
+        self._claims = firm_claims(self.labels) if any(e.claims for e in expressions) else {}
         self.pieces = [_wrapped(piece, own[3]) for own in found for piece in self._pieces_of(*own[:3])]
         self.pieces += [Piece(bounds, self._settled(x), source, Multiplier()) for x, bounds, source in affine]
         # A bound on a count has no price. Its key only tells its piece from the objective's.
@@ -185,7 +187,7 @@ class Model:
         }
         twin.losses = [new[id(loss)] for loss in self.losses]
         twin.pieces = [
-            replace(p, function=own._data_term(), source=own) if isinstance(own := new.get(id(p.source)), Loss) else p
+            replace(p, function=own.data_term(), source=own) if isinstance(own := new.get(id(p.source)), Loss) else p
             for p in self.pieces
         ]
         return twin
@@ -193,7 +195,7 @@ class Model:
     @cached_property
     def _only_responses_vary(self) -> bool:
         objective, constraints = self.written
-        others = [term._z if isinstance(term, Loss) else term for _, term, _ in opened(objective)]
+        others = [term.linear_predictor if isinstance(term, Loss) else term for _, term, _ in opened(objective)]
         bounded = [term for own in constraints if isinstance(own, Budget) for _, term in leaves(own.term)]
         if any(isinstance(term, Loss | Linear) for term in (*others, *bounded)):
             return False
@@ -203,24 +205,24 @@ class Model:
         """The expression that a penalty applies to, in the order of the variables' names."""
         if term.x is None:
             coef = self.default(f"{type(term).__name__}(...) names no expression")
-            return coef._scaled(1 - np.eye(coef.shape[0]), coef._formula()) if coef._is_precision else coef
-        return self._settled(term.x._in_order_of(self._labels))
+            return coef.scaled(1 - np.eye(coef.shape[0]), coef.as_formula()) if coef.is_precision else coef
+        return self._settled(term.x.in_order_of(self.labels))
 
     def in_order(self, expression: Expression) -> Expression:
         """Any expression, reading the variables in this model's order."""
-        if not expression._claims:
+        if not expression.claims:
             return expression
-        x = expression._in_order_of(self._labels)
-        return x._settled(x._claims, firm_claims(self._labels) | self._claims)
+        x = expression.in_order_of(self.labels)
+        return x.settled(x.claims, firm_claims(self.labels) | self._claims)
 
     def _settled(self, expression: Expression) -> Expression:
-        return expression._settled(expression._claims, self._claims)
+        return expression.settled(expression.claims, self._claims)
 
     def _pieces_of(self, price: Parameter | None, multiplier: Multiplier, term: Term) -> list[Piece]:
         if isinstance(term, Loss):
-            return [Piece(term._data_term(), self._settled(term._z), term, multiplier, price)]
+            return [Piece(term.data_term(), self._settled(term.linear_predictor), term, multiplier, price)]
         if isinstance(term, Linear):
-            return [Piece(Slopes(1.0), self._settled(term.x._in_order_of(self._labels)), term, multiplier, price)]
+            return [Piece(Slopes(1.0), self._settled(term.x.in_order_of(self.labels)), term, multiplier, price)]
         assert isinstance(term, Penalty)
         expression = self.argument_of(term)
         domain = self.domain_of(term, expression)
@@ -253,14 +255,14 @@ class Model:
             block.variables, block.pieces, block.losses = list(variables), [], []
             block_of |= dict.fromkeys(variables, block)
         for piece in self.pieces:
-            block_of[piece.expression._parts[0][0]].pieces.append(piece)
+            block_of[piece.expression.parts[0][0]].pieces.append(piece)
         for block in blocks:
             block.budgets = {p.price: self.budgets[p.price] for p in block.pieces if p.price in self.budgets}
         return blocks
 
     def starts(self) -> dict[Variable, Array]:
         """For variables that cannot start at zero."""
-        return {variable: value for loss in self.losses for variable, value in loss._start().items()}
+        return {variable: value for loss in self.losses for variable, value in loss.start_point().items()}
 
     @cached_property
     def has_multipliers(self) -> bool:
@@ -300,15 +302,20 @@ class Model:
         return Domain(expression.shape, partial(self._names, expression), None, partial(self._data, expression))
 
     def domain_of(self, term: Penalty, argument: Expression) -> Domain:
-        if term.x is not None or term.is_set or self.main is None or self.main._unpenalized is None:
+        if term.x is not None or term.is_set or self.main is None or self.main.unpenalized is None:
             return self.domain(argument)
-        return replace(self.domain(argument), unpenalized=self.main._unpenalized)
+        return replace(self.domain(argument), unpenalized=self.main.unpenalized)
 
     def _data(self, expression: Expression) -> tuple[Design, Array] | None:
         if not only_picks(expression) or not expression.ndim:
             return None
-        (variable, chain), width = expression._parts[0], expression.size // expression.shape[0]
-        uses = [(loss, own) for loss in self.losses for other, own in loss._z._parts if other._id == variable._id]
+        (variable, chain), width = expression.parts[0], expression.size // expression.shape[0]
+        uses = [
+            (loss, own)
+            for loss in self.losses
+            for other, own in loss.linear_predictor.parts
+            if other.uid == variable.uid
+        ]
         if len(uses) != 1 or len(uses[0][1]) != 1 or not isinstance(product := uses[0][1][0], Product):
             return None
         design, weights = product.design, sample_weights(uses[0][0])
@@ -330,9 +337,9 @@ class Model:
 
     def _names(self, expression: Expression, axis: int) -> Sequence[Any] | None:
         """Names follow a variable through indexing and transposing."""
-        if (labels := expression._labels_on(axis)) is None and len(expression._parts) == 1:
-            variable, chain = expression._parts[0]
-            own = self._labels.get(variable, ())[: variable.ndim]  # a rewrite's variable has none
+        if (labels := expression.labels_on(axis)) is None and len(expression.parts) == 1:
+            variable, chain = expression.parts[0]
+            own = self.labels.get(variable, ())[: variable.ndim]  # a rewrite's variable has none
             if not chain and expression.shape == variable.shape:
                 labels = own[axis] if axis < len(own) else None
             elif len(chain) == 1 and isinstance(chain[0], Gather) and any(names is not None for names in own):
@@ -391,16 +398,16 @@ def _names_of(
     """Along each axis, a variable's own labels, else the first that a loss or another term gives it."""
     offers: dict[tuple[Variable, int], list[Labels]] = {}
     for loss in losses:
-        for variable, axes in getattr(loss, "_labels", {}).items():
+        for variable, axes in getattr(loss, "variable_labels", {}).items():
             for axis, labels in enumerate(axes):
                 offers.setdefault((variable, axis), []).append(labels)
-    for expression in [*(loss._z for loss in losses), *expressions]:
-        for key, claim in expression._claims.items():
+    for expression in [*(loss.linear_predictor for loss in losses), *expressions]:
+        for key, claim in expression.claims.items():
             if claim.is_firm and not is_count(claim.labels):
                 offers.setdefault(key, []).append(claim.labels)
 
     def chosen(variable: Variable, axis: int) -> Labels:
-        if (own := variable._labels_on(axis)) is not None:
+        if (own := variable.labels_on(axis)) is not None:
             return own
         given = [labels for labels in offers.get((variable, axis), ()) if labels is not None]
         if not given or (is_count(given[0]) and not any(set(given[0]).isdisjoint(other) for other in given[1:])):
@@ -415,7 +422,7 @@ def _wrapped(piece: Piece, wrap: Wrap | None) -> Piece:
     if wrap is None or piece.is_set:
         return piece
     if not is_sum_of_norms(piece.function):
-        raise wrap.function._refusal(piece.source)  # type: ignore[arg-type]
+        raise wrap.function.refusal_of(piece.source)  # type: ignore[arg-type]
     if piece.price is not None:
         name = type(wrap.function).__name__
         raise ModelError(f"{name} is not convex, so it cannot be bounded. Put it in the objective.")
@@ -431,7 +438,7 @@ def _where_zero(piece: Piece) -> Piece | None:
     function, expression = piece.function, piece.expression
     if piece.multiplier.symbol is not None or not piece.multiplier.factor:
         return None
-    if isinstance(function, Squares) and all(variable._scale is None for variable, _ in expression._parts):
+    if isinstance(function, Squares) and all(variable.column_scale is None for variable, _ in expression.parts):
         bounds = Bounds.zero_where(np.asarray(function.weights) > 0)
     elif (
         isinstance(function, RowSum)

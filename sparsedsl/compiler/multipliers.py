@@ -53,7 +53,7 @@ class Multipliers:
         for piece in model.pieces:
             if isinstance(source := piece.source, AffineConstraint):
                 own = self.of(piece).reshape(piece.expression.shape)
-                sign = -1.0 if source.relation == ">=" or (source.relation == "==" and source._is_flipped) else 1.0
+                sign = -1.0 if source.relation == ">=" or (source.relation == "==" and source.is_flipped) else 1.0
                 found[source] = sign * own + 0.0 if source.relation == "==" else np.maximum(sign * own, 0.0)
             elif hasattr(source, "lagrange_multiplier"):
                 found[source] = self.of(piece).reshape(piece.expression.shape)
@@ -150,7 +150,7 @@ class Multipliers:
         atom, x = piece.function, piece.expression
         lower, upper = (np.broadcast_to(side, self.x.shape).ravel()[positions] for side in self._form.penalty.bounds)  # type: ignore[union-attr]
         own = np.where(pulls * factors > 0, flat(atom.upper, x.shape)[places], flat(atom.lower, x.shape)[places])
-        own = (own - (0.0 if x._constant is None else x._constant[places])) / factors
+        own = (own - (0.0 if x.constant is None else x.constant[places])) / factors
         flags = (
             np.isclose(own, np.where(pulls > 0, upper, lower), 1e-12, 0) & (pulls != 0) & ~self._is_claimed[positions]
         )

@@ -37,7 +37,7 @@ def _are_distinct(numbers: Array) -> bool:
 def entry_per_row(expression: Expression) -> list[Pick] | None:
     """None unless each place of the linear part holds at most one entry."""
     found: dict[Variable, list[Entries]] = {}
-    for variable, chain in expression._parts:
+    for variable, chain in expression.parts:
         if not is_simple(chain) or (chain and isinstance(chain[0], Stencilled)):
             return None
         if chain and isinstance(chain[0], Mix) and chain[0].matrix.nnz > expression.size:
@@ -61,10 +61,10 @@ def _without_factors(piece: Piece) -> list[Piece] | None:
     atom, expression = piece.function, piece.expression
     if not isinstance(atom, Magnitudes | Squares | Bounds | GroupNorms):
         return None
-    steps = [step for _, chain in expression._parts for step in chain]
+    steps = [step for _, chain in expression.parts for step in chain]
     is_plain = not any(isinstance(s, Mix) or (isinstance(s, Gather) and len(s.positions) > s.width) for s in steps)
-    is_shifted = expression._constant is not None and expression._constant.any()
-    if (is_plain and expression._constant is None) or (is_shifted and not isinstance(atom, Bounds)):
+    is_shifted = expression.constant is not None and expression.constant.any()
+    if (is_plain and expression.constant is None) or (is_shifted and not isinstance(atom, Bounds)):
         return None
     found = picks_of(expression) if isinstance(atom, GroupNorms) else entry_per_row(expression)
     if not (picks := [pick for pick in found or () if len(pick.places)]):
@@ -83,14 +83,14 @@ def _without_factors(piece: Piece) -> list[Piece] | None:
         (p.variable, (mix_of([(p.places, p.entries, np.ones(len(p.places)))], (expression.size, p.variable.size)),))
         for p in picks
     )
-    plain = Expression(expression.shape, parts, None, expression._formula())
+    plain = Expression(expression.shape, parts, None, expression.as_formula())
     return [replace(piece, function=replace(atom, weights=sizes[0] * atom.weights), expression=plain)]
 
 
 def _holds(piece: Piece, rows: Array) -> bool:
     """Of bounds, in rows that have no variable."""
     atom, x = piece.function, piece.expression
-    values = 0.0 if x._constant is None else x._constant[rows]
+    values = 0.0 if x.constant is None else x.constant[rows]
     return bool(np.all((flat(atom.lower, x.shape)[rows] <= values) & (values <= flat(atom.upper, x.shape)[rows])))
 
 
@@ -107,7 +107,7 @@ def _on_entries(piece: Piece, pick: Pick) -> Piece:
         return flat(values, expression.shape)[pick.places]
 
     if isinstance(atom, Bounds):
-        shift = 0.0 if expression._constant is None else expression._constant[pick.places]
+        shift = 0.0 if expression.constant is None else expression.constant[pick.places]
         ends = [(own(side) - shift) / factors for side in (atom.lower, atom.upper)]
         lower, upper = np.minimum(*ends), np.maximum(*ends)
 
@@ -120,5 +120,5 @@ def _on_entries(piece: Piece, pick: Pick) -> Piece:
     else:
         weights = own(atom.weights) * (np.abs(factors) if isinstance(atom, Magnitudes) else factors**2)
         atom = type(atom)(joined(np.add, weights))
-    entries = pick.variable._gathered(pick.entries[order[firsts]].astype(np.int64), expression._formula())
+    entries = pick.variable.gathered(pick.entries[order[firsts]].astype(np.int64), expression.as_formula())
     return replace(piece, function=atom, expression=entries)

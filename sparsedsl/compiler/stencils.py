@@ -53,18 +53,18 @@ class Chains:
 def declared(piece: Piece, multiplier: Multiplier, layout: Layout) -> Image | Chains | None:
     """If the piece is a stencil of entries of x, under the atom that belongs to it."""
     atom, expression = piece.function, piece.expression
-    variable, chain = expression._parts[0] if len(expression._parts) == 1 else (None, ())
-    if variable is None or expression._constant is not None or not chain or not isinstance(chain[-1], Stencilled):
+    variable, chain = expression.parts[0] if len(expression.parts) == 1 else (None, ())
+    if variable is None or expression.constant is not None or not chain or not isinstance(chain[-1], Stencilled):
         return None
     stencil, size = chain[-1].stencil, layout.shape[0] * layout.shape[1]
     placement = layout.placement(
-        Expression(stencil.array_shape, ((variable, chain[:-1]),), None, expression._formula())
+        Expression(stencil.array_shape, ((variable, chain[:-1]),), None, expression.as_formula())
     )
     if placement is None:
         return None
     if isinstance(stencil, Gradient) and isinstance(atom, GroupNorms) and not np.ptp(atom.weights):
         return Image(Grid(stencil, _entries(placement), size, float(atom.weights[0])), multiplier)
-    if not (isinstance(stencil, Rises) and isinstance(atom, Bounds)) or variable._scale is not None:
+    if not (isinstance(stencil, Rises) and isinstance(atom, Bounds)) or variable.column_scale is not None:
         return None
     length, count = stencil.array_shape[stencil.axis], int(np.prod(stencil.array_shape))
     is_in_order = np.prod(stencil.array_shape[stencil.axis :]) == length

@@ -36,15 +36,15 @@ def holds_parameters(holder: Term | Constraint | Expression) -> bool:
 def _parameters_in(holder: Any) -> Iterator[Parameter]:
     for own in [holder] if isinstance(holder, Expression) else _attributes(holder).values():
         if isinstance(own, EntryValues | GroupWeights):
-            yield from () if own.source is None else own.source._data_parameters()
+            yield from () if own.source is None else own.source.data_parameters()
         elif isinstance(own, Expression):
-            yield from own._data_parameters()
+            yield from own.data_parameters()
         elif isinstance(own, Term):
             yield from (parameter for _, term in leaves(own) for parameter in _parameters_in(term))
 
 
 def _attributes(holder: Any) -> dict[str, Any]:
-    return {name: own for name, own in vars(holder).items() if name != "_written"}
+    return {name: own for name, own in vars(holder).items() if name != "as_written"}
 
 
 class Binding:
@@ -63,21 +63,21 @@ class Binding:
         if not holds_parameters(written):
             return written
         left, relation, right = twin.left, twin.relation, twin.right
-        if left._is_data and isinstance(right, Expression):
+        if left.is_data and isinstance(right, Expression):
             left, relation, right = right, {"<=": ">=", ">=": "<="}.get(relation, relation), left
         if isinstance(right, Expression):  # a side that is all data may hold labels and infinities
-            right = right._data_value(self.values, 0.0) if right._is_data else self._expression(right)
+            right = right.data_value(self.values, 0.0) if right.is_data else self._expression(right)
         AffineConstraint.__init__(twin, self._expression(left), relation, right)
-        twin._id, twin._is_flipped = written._id, written.left._is_data  # type: ignore[attr-defined]
+        twin.uid, twin.is_flipped = written.uid, written.left.is_data  # type: ignore[attr-defined]
         return twin
 
     def _budget(self, twin: Budget) -> Budget:
         terms, symbol = list(leaves(self.total(twin.term))), twin.bound.symbol
         if symbol is not None and symbol.parameters <= self.parameters:
-            twin.bound = Multiplier(twin.bound.factor * symbol._data_value(self.values, 1.0))
+            twin.bound = Multiplier(twin.bound.factor * symbol.data_value(self.values, 1.0))
         for multiplier, term in list(terms):
-            if isinstance(term, Linear) and not term.x._parts and not (multiplier.symbol or twin.bound.symbol):
-                twin.bound = Multiplier(twin.bound.factor - multiplier.factor * term.x._evaluate({}).item())
+            if isinstance(term, Linear) and not term.x.parts and not (multiplier.symbol or twin.bound.symbol):
+                twin.bound = Multiplier(twin.bound.factor - multiplier.factor * term.x.value_at({}).item())
                 terms.remove((multiplier, term))
         twin.term = Sum(terms) if len(terms) > 1 or isinstance(twin.term, Sum) else terms[0][1]
         return twin
@@ -95,7 +95,7 @@ class Binding:
         x = self._expression(term.x)
         if term.weights is None:
             return Linear(x)
-        return Linear(matmul(term.weights._data_value(self.values, 0.0), x)._retitled(term._formula()))
+        return Linear(matmul(term.weights.data_value(self.values, 0.0), x).retitled(term.as_formula()))
 
     def _copy(self, penalty: Any) -> Any:
         twin = copy.copy(penalty)
@@ -106,40 +106,42 @@ class Binding:
                 setattr(twin, name, self._copy(own) if isinstance(own, Penalty) else self._expression(own))
             elif isinstance(own, Sum):
                 setattr(twin, name, self.total(own))
-        twin._written = penalty
+        twin.as_written = penalty
         return twin
 
     def _loss(self, loss: Loss) -> Loss:
-        twin, labels = copy.copy(loss), (loss._row_labels, None if loss.couples_outputs else loss._output_labels)
-        twin._z, twin._y = self._expression(loss._z, labels), None
-        if loss._y is not None and all(parameter in self.values for parameter in loss._y._data_parameters()):
-            targets = twin._read_targets(None, in_order(loss._y._data_value(self.values, 0.0), "y", *labels))
+        twin, labels = copy.copy(loss), (loss.row_labels, None if loss.couples_outputs else loss.output_labels)
+        twin.linear_predictor, twin.y_expression = self._expression(loss.linear_predictor, labels), None
+        if loss.y_expression is not None and all(
+            parameter in self.values for parameter in loss.y_expression.data_parameters()
+        ):
+            targets = twin.read_targets(None, in_order(loss.y_expression.data_value(self.values, 0.0), "y", *labels))
             has_other_classes = loss.couples_outputs and not np.array_equal(twin.classes, loss.classes)  # type: ignore[arg-type]
-            if targets.shape != loss._z.shape or has_other_classes:
+            if targets.shape != loss.linear_predictor.shape or has_other_classes:
                 raise ModelError(
-                    f"The value of {loss._y} has other classes than the model was made for. Give the parameter a "
-                    "default value with the same classes."
+                    f"The value of {loss.y_expression} has other classes than the model was made for. Give the "
+                    "parameter a default value with the same classes."
                 )
-            twin._targets = targets.reshape(loss._targets.shape)
+            twin.encoded_y = targets.reshape(loss.encoded_y.shape)
         return twin
 
     def _expression(self, x: Expression, labels: Sequence[Any] = (None, None)) -> Expression:
         """`labels` are those that the axes have, where the expression does not know them."""
-        if not (given := [(own, chain) for own, chain in x._parts if isinstance(own, Given)]):
+        if not (given := [(own, chain) for own, chain in x.parts if isinstance(own, Given)]):
             return x
-        parts = tuple(part for part in x._parts if not isinstance(part[0], Given))
-        claims = {key: claim for key, claim in x._claims.items() if not isinstance(key[0], Given)}
-        terms = [Expression(x.shape, parts, x._constant, x._text)._knowing(x._labels, claims)]
+        parts = tuple(part for part in x.parts if not isinstance(part[0], Given))
+        claims = {key: claim for key, claim in x.claims.items() if not isinstance(key[0], Given)}
+        terms = [Expression(x.shape, parts, x.constant, x.text).knowing(x.axis_labels, claims)]
         for own, chain in given:
             is_alongside = own.shape == x.shape and _is_multiple(chain)
-            claimed = [getattr(x._claims.get((own, axis)), "labels", None) for axis in (0, 1)]
+            claimed = [getattr(x.claims.get((own, axis)), "labels", None) for axis in (0, 1)]
             wanted = [
                 c if c is not None or not is_alongside else other for c, other in zip(claimed, labels, strict=True)
             ]
-            value = in_order(own.source._data_value(self.values, 0.0), str(own), wanted[0], wanted[1], str(x))
+            value = in_order(own.source.data_value(self.values, 0.0), str(own), wanted[0], wanted[1], str(x))
             mapped = through(chain, "apply", as_finite(value, f"The parameter {own}").ravel()).reshape(x.shape)
             terms.append(constant_expression(mapped, labels_of(value, str(own)) if is_alongside else ()))
-        return added(terms, x._text)
+        return added(terms, x.text)
 
 
 def _is_multiple(chain: Chain) -> bool:

@@ -89,8 +89,8 @@ def settle(parts: "Parts", claims: Claims, known: dict[tuple["Variable", int], C
         if order is not None:
             sources = np.arange(variable.shape[axis])
             sources[shared[order]] = shared
-            first: Chain = (Gather(variable._positions.take(sources, axis).ravel(), variable.size),)
-            parts = tuple((v, reduce(extended, chain, first) if v._id == variable._id else chain) for v, chain in parts)
+            first: Chain = (Gather(variable.positions.take(sources, axis).ravel(), variable.size),)
+            parts = tuple((v, reduce(extended, chain, first) if v.uid == variable.uid else chain) for v, chain in parts)
         known[variable, axis] = _joined(earlier, claim, own, order is None)
     return parts
 

@@ -30,8 +30,8 @@ class Concave(Term):
             raise ModelError(f"{name} must define f(self, t, a) and slope(self, t, a).")
         for _, own in leaves(term):
             if not hasattr(own, "atoms") or getattr(own, "is_set", False):
-                raise self._refusal(own)
-        self._term = term
+                raise self.refusal_of(own)
+        self.wrapped_term = term
 
     def f(self, t: Array, a: Array) -> Array:
         """The penalty of norms t whose weights are a."""
@@ -41,19 +41,19 @@ class Concave(Term):
         """The derivative of f in t."""
         raise NotImplementedError
 
-    def _refusal(self, term: Term) -> ModelError:
+    def refusal_of(self, term: Term) -> ModelError:
         return ModelError(
             f"{type(self).__name__} wraps a sum of norms: of entries, groups, differences or singular values. "
             f"{type(term).__name__} is none, so add it outside the wrapper."
         )
 
-    def _around(self, term: Term) -> "Concave":
+    def around(self, term: Term) -> "Concave":
         twin = copy.copy(self)
-        twin._term = term
+        twin.wrapped_term = term
         return twin
 
-    def _formula_of(self, default: Expression | None) -> formula.Formula:
-        parts = {"f": formula.name(type(self).__name__), "x": self._term._formula(default)}
+    def formula_given(self, default: Expression | None) -> formula.Formula:
+        parts = {"f": formula.name(type(self).__name__), "x": self.wrapped_term.as_formula(default)}
         return formula.fill("<f>(<x>)", r"<f>\left(<x>\right)", **parts)
 
 
@@ -93,6 +93,6 @@ def opened(total: Term) -> Iterator[tuple[Multiplier, Term, Wrap | None]]:
     """As `leaves`, with the penalties inside each wrapper in its place."""
     for outer, term in leaves(total):
         if isinstance(term, Concave):
-            yield from ((outer * inner, own, Wrap(term, outer, inner)) for inner, own in leaves(term._term))
+            yield from ((outer * inner, own, Wrap(term, outer, inner)) for inner, own in leaves(term.wrapped_term))
         else:
             yield outer, term, None

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 
 class Constraint(Printable):
-    _id: int | None = None  # by which a fit knows its multiplier
-    _is_flipped = False  # whether its sides have changed places since it was written
+    uid: int | None = None  # by which a fit knows its multiplier
+    is_flipped = False  # whether its sides have changed places since it was written
 
     def __bool__(self) -> bool:
         raise TypeError(
@@ -31,7 +31,7 @@ class Constraint(Printable):
 
 class AffineConstraint(Constraint):
     def __init__(self, left: Expression, relation: str, right: Any) -> None:
-        self.left, self.relation, self._id = left, relation, uuid.uuid4().int
+        self.left, self.relation, self.uid = left, relation, uuid.uuid4().int
         if isinstance(right, Printable):
             self.right: Any = as_expression(right)
         else:
@@ -39,15 +39,15 @@ class AffineConstraint(Constraint):
             self.right = as_real(right, what).astype(float)
             if (labels := labels_of(right, what))[0] is not None or labels[1] is not None:
                 (left, bound), own, claims = matched([left, constant_expression(self.right, labels)])
-                self.left = left._retitled(left._text)._knowing(own if len(own) == left.ndim else (), claims)
-                self.right = bound._evaluate({})
+                self.left = left.retitled(left.text).knowing(own if len(own) == left.ndim else (), claims)
+                self.right = bound.value_at({})
             unreachable = {"<=": [-np.inf], ">=": [np.inf], "==": [-np.inf, np.inf]}[relation]
             if np.isnan(self.right).any() or np.isin(self.right, unreachable).any():
                 raise ModelError(f"The right side of {left} {relation} ... holds NaN, or an infinity out of reach.")
 
     def __bool__(self) -> bool:
         if self.relation == "==" and isinstance(self.left, Variable) and isinstance(self.right, Variable):
-            return self.left._id == self.right._id
+            return self.left.uid == self.right.uid
         return super().__bool__()
 
     def as_bounds(self) -> tuple[Expression, Bounds]:
@@ -58,16 +58,16 @@ class AffineConstraint(Constraint):
             expression, bound = self.left, self.right
             if bound.ndim and bound.shape != expression.shape:
                 expression = self.left + np.zeros(bound.shape)
-                expression._constant = None if self.left._constant is None else expression._constant
+                expression.constant = None if self.left.constant is None else expression.constant
         lower = -np.inf if self.relation == "<=" else bound
         return expression, Bounds(lower, np.inf if self.relation == ">=" else bound)
 
-    def _formula(self) -> Formula:
+    def as_formula(self) -> Formula:
         if isinstance(self.right, Expression):
-            right = self.right._formula()
+            right = self.right.as_formula()
         else:
             right = formula.name("c") if self.right.ndim else formula.number(float(self.right))
-        return formula.binary(self.left._formula(), self.relation, right)
+        return formula.binary(self.left.as_formula(), self.relation, right)
 
 
 class Between(AffineConstraint):
@@ -80,9 +80,9 @@ class Between(AffineConstraint):
     def as_bounds(self) -> tuple[Expression, Bounds]:
         return self.left, Bounds(-self.right, self.right)
 
-    def _formula(self) -> Formula:
+    def as_formula(self) -> Formula:
         return formula.binary(
-            formula.fill("|<x>|", r"\left|<x>\right|", x=self.left._formula()), "<=", formula.name("c")
+            formula.fill("|<x>|", r"\left|<x>\right|", x=self.left.as_formula()), "<=", formula.name("c")
         )
 
 
@@ -95,7 +95,7 @@ class Budget(Constraint):
             raise ModelError(
                 f"The bound on {term} must be a finite number, a Parameter or a scalar expression, not {bound!r}."
             )
-        self.term, self.bound, self._id = term, Multiplier.of(limit), uuid.uuid4().int
+        self.term, self.bound, self.uid = term, Multiplier.of(limit), uuid.uuid4().int
 
-    def _formula(self) -> Formula:
-        return formula.binary(self.term._formula(), "<=", self.bound.formula())
+    def as_formula(self) -> Formula:
+        return formula.binary(self.term.as_formula(), "<=", self.bound.formula())

@@ -152,7 +152,7 @@ class RowSum(DataTerm):
         if self._defines(method):
             return True
         if method == "kinks":  # a subclass may have another value
-            return "_kinks" in vars(type(self.loss)) and not self.loss.couples_outputs
+            return "kink_positions" in vars(type(self.loss)) and not self.loss.couples_outputs
         if method == "prox":
             return self._defines("gradient") and self._defines("curvature")
         return method == "to_cvxpy" and self.is_quadratic
@@ -161,8 +161,8 @@ class RowSum(DataTerm):
     def formula(self) -> RowGradient | None:
         """The loss's compiled form, unless a subclass has changed what that stands for."""
         for own in map(vars, type(self.loss).__mro__):
-            if "_row_gradient" in own:
-                return self.loss._row_gradient()
+            if "compiled_formula" in own:
+                return self.loss.compiled_formula()
             if own.keys() & {"value", "gradient", "curvature"}:
                 break
         return None
@@ -187,11 +187,11 @@ class RowSum(DataTerm):
     @property
     def is_distance(self) -> bool:
         """Whether it is half the squared distance to the targets, with one weight a row."""
-        return self.weights.shape[1] == 1 and self.loss._distance_to(self.targets, 1.0) is not None
+        return self.weights.shape[1] == 1 and self.loss.distance_term(self.targets, 1.0) is not None
 
     def distance_to(self, targets: Array, level: float) -> "RowSum":
         """Such a loss on other targets, each with the weight `level`."""
-        return self.loss._distance_to(targets, level)
+        return self.loss.distance_term(targets, level)
 
     def is_like(self, other: DataTerm) -> bool:
         """Whether both are sums over single predictions, of one formula."""
@@ -201,7 +201,7 @@ class RowSum(DataTerm):
             or self.shape[1] + other.shape[1] > 2
         ):
             return False
-        own, others = (term.loss._settings() for term in (self, other))
+        own, others = (term.loss.plain_settings() for term in (self, other))
         return own is not None and own == others
 
     def on_outputs(self, outputs: slice | Array) -> "RowSum":
@@ -296,7 +296,7 @@ class RowSum(DataTerm):
         if not self._defines("slopes"):
             theta = theta * (self.weights > 0)
             return theta - theta.mean(axis=1, keepdims=True) if self.loss.couples_outputs else theta
-        theta = np.clip(theta, *self._limits)
+        theta = np.clip(theta, *self.dual_limits)
         if not self.loss.couples_outputs:
             return theta
         up, down = np.maximum(theta, 0), np.maximum(-theta, 0)
@@ -305,25 +305,25 @@ class RowSum(DataTerm):
         return up * (common / np.where(rise > 0, rise, 1.0)) - down * (common / np.where(fall > 0, fall, 1.0))
 
     @cached_property
-    def _limits(self) -> tuple[Array, Array]:
+    def dual_limits(self) -> tuple[Array, Array]:
         """Of theta's entries."""
         lower, upper = (self._broadcastable("slopes", limit) for limit in self._pair("slopes", None, self.targets))
         return self._weighted(lower), self._weighted(upper)
 
     def slope_limits(self) -> tuple[Array, Array]:
         is_known = self._defines("slopes") and not self.loss.couples_outputs
-        lower, upper = self._limits if is_known else map(self._weighted, super().slope_limits())
+        lower, upper = self.dual_limits if is_known else map(self._weighted, super().slope_limits())
         return np.broadcast_to(lower, self.shape), np.broadcast_to(upper, self.shape)
 
     @cached_property
     def _inverse_limits(self) -> list[Array]:
-        return [1 / np.where(np.abs(limit) > 1e-300, limit, np.inf) for limit in self._limits]
+        return [1 / np.where(np.abs(limit) > 1e-300, limit, np.inf) for limit in self.dual_limits]
 
     def steepness(self, theta: Array) -> float:
         """Rounding can carry a prediction over a kink, to a slope that theta does not show."""
         if self._defines("gradient") or not self._defines("slopes"):
             return super().steepness(theta)
-        lower, upper = (np.abs(np.where(np.isfinite(limit), limit, 0.0)) for limit in self._limits)
+        lower, upper = (np.abs(np.where(np.isfinite(limit), limit, 0.0)) for limit in self.dual_limits)
         return super().steepness(np.maximum(np.abs(theta), np.maximum(lower, upper)))
 
     def gauge(self, theta: Array) -> float:
@@ -336,7 +336,7 @@ class RowSum(DataTerm):
         entries = sp.eye_array(counts.size, format="csr")
         if not self.has_asymptotes:
             return entries[:0], entries[np.flatnonzero(counts)]
-        up, down = (counts & (limit == 0) for limit in self._limits[::-1])
+        up, down = (counts & (limit == 0) for limit in self.dual_limits[::-1])
         if self.loss.couples_outputs:
             rows, k = np.nonzero(down)[0], self.shape[1]
             return entries[rows * k + up.argmax(axis=1)[rows]] - entries[np.flatnonzero(down)], entries[:0]
@@ -348,7 +348,7 @@ class RowSum(DataTerm):
             return self.curvature(z)
         freedom = np.abs(theta)
         if self._defines("slopes"):
-            lower, upper = self._limits
+            lower, upper = self.dual_limits
             room, narrower = np.minimum(theta - lower, upper - theta), np.minimum(-lower, upper)
             freedom = np.maximum(room, 0) + _AT_LIMIT * np.where(narrower > 0, narrower, freedom)
             freedom = np.where(freedom < np.inf, freedom, np.abs(theta).max())
@@ -359,7 +359,7 @@ class RowSum(DataTerm):
 
     def kinks(self) -> Array:
         below, above = (self.weights * own for own in self.loss.slopes(self.targets))
-        return np.reshape(np.broadcast_arrays(self.loss._kinks(self.targets), below, above), (3, -1))
+        return np.reshape(np.broadcast_arrays(self.loss.kink_positions(self.targets), below, above), (3, -1))
 
     def write(self, program: Program, z: Rows) -> None:
         if self._defines("to_program"):

@@ -37,15 +37,15 @@ class Expression(Printable):
     __array_ufunc__ = None  # NumPy and pandas then hand their operators over
     __pandas_priority__ = 5000
 
-    _labels: tuple[Labels, ...] = ()  # along the first axes
-    _claims: Claims = MappingProxyType({})
+    axis_labels: tuple[Labels, ...] = ()  # along the first axes
+    claims: Claims = MappingProxyType({})
 
     def __new__(cls, *_: Any, **__: Any) -> "Expression":
         """Python swaps the sides of `a == b` if b's class derives from a's, which would turn a multiplier's sign."""
         return super().__new__(_Affine if cls is Expression else cls)
 
     def __init__(self, shape: Shape, parts: Parts, constant: Array | None, text: Formula) -> None:
-        self._shape, self._parts, self._constant, self._text = shape, parts, constant, formula.abridged(text)
+        self._shape, self.parts, self.constant, self.text = shape, parts, constant, formula.abridged(text)
 
     @property
     def shape(self) -> Shape:
@@ -59,126 +59,124 @@ class Expression(Printable):
     def ndim(self) -> int:
         return len(self._shape)
 
-    def _formula(self) -> Formula:
-        return self._text
+    def as_formula(self) -> Formula:
+        return self.text
 
-    def _variables(self) -> list["Variable"]:
-        return list(dict.fromkeys(variable for variable, _ in self._parts))
+    def variables(self) -> list["Variable"]:
+        return list(dict.fromkeys(variable for variable, _ in self.parts))
 
     @property
-    def _is_data(self) -> bool:
+    def is_data(self) -> bool:
         """Whether it holds parameters, and no variable."""
-        return bool(self._parts) and all(isinstance(own, Given) for own, _ in self._parts)
+        return bool(self.parts) and all(isinstance(own, Given) for own, _ in self.parts)
 
-    def _data_parameters(self) -> list[Parameter]:
-        return [p for own, _ in self._parts if isinstance(own, Given) for p in own.source.parameters]
+    def data_parameters(self) -> list[Parameter]:
+        return [p for own, _ in self.parts if isinstance(own, Given) for p in own.source.parameters]
 
-    def _data_value(self, values: Values, fill: Any) -> Any:
-        """As a `Scalar`'s, if it `_is_data`. A parameter by itself keeps its labels."""
-        found = {own: Scalar._data_value(own.source, values, None) for own in self._variables()}  # type: ignore[attr-defined]
+    def data_value(self, values: Values, fill: Any) -> Any:
+        """As a `Scalar`'s, if it `is_data`. A parameter by itself keeps its labels."""
+        found = {own: Scalar.data_value(own.source, values, None) for own in self.variables()}  # type: ignore[attr-defined]
         if any(value is None for value in found.values()):
             return np.resize(fill, self._shape)
         if isinstance(self, Parameter):
             return next(iter(found.values()))
         with np.errstate(invalid="ignore"):  # what the value stands for refuses NaN, and may take inf
-            return self._evaluate({own: 1.0 * as_real(value, f"The parameter {own}") for own, value in found.items()})
+            return self.value_at({own: 1.0 * as_real(value, f"The parameter {own}") for own, value in found.items()})
 
     def _as_term(self, weights: "Expression | None" = None) -> Any:
         from .terms import Linear
 
         return Linear(self, weights)
 
-    def _evaluate(self, point: Point) -> Array:
-        total = np.zeros(self.size) if self._constant is None else self._constant.copy()
-        for variable, chain in self._parts:
+    def value_at(self, point: Point) -> Array:
+        total = np.zeros(self.size) if self.constant is None else self.constant.copy()
+        for variable, chain in self.parts:
             total += through(chain, "apply", point[variable].ravel())
         return total.reshape(self._shape)
 
-    def _labels_on(self, axis: int) -> Labels:
-        return self._labels[axis] if axis < len(self._labels) else None
+    def labels_on(self, axis: int) -> Labels:
+        return self.axis_labels[axis] if axis < len(self.axis_labels) else None
 
-    def _knowing(self, labels: Sequence[Labels], claims: Claims) -> "Expression":
+    def knowing(self, labels: Sequence[Labels], claims: Claims) -> "Expression":
         """For an expression that has just been made."""
         if any(own is not None for own in labels):
-            self._labels = tuple(labels)
+            self.axis_labels = tuple(labels)
         if claims:
-            self._claims = claims
+            self.claims = claims
         return self
 
-    def _mapped(self, step: LinearMap, shape: Shape, text: Formula, labels: Sequence[Labels] = ()) -> "Expression":
-        parts = tuple((variable, extended(chain, step)) for variable, chain in self._parts)
-        constant = None if self._constant is None else step.apply(self._constant)
-        return Expression(shape, parts, constant, text)._knowing(labels, self._claims)
+    def mapped(self, step: LinearMap, shape: Shape, text: Formula, labels: Sequence[Labels] = ()) -> "Expression":
+        parts = tuple((variable, extended(chain, step)) for variable, chain in self.parts)
+        constant = None if self.constant is None else step.apply(self.constant)
+        return Expression(shape, parts, constant, text).knowing(labels, self.claims)
 
-    def _retitled(self, text: Formula, shape: Shape | None = None) -> "Expression":
-        twin = Expression(self._shape if shape is None else shape, self._parts, self._constant, text)
+    def retitled(self, text: Formula, shape: Shape | None = None) -> "Expression":
+        twin = Expression(self._shape if shape is None else shape, self.parts, self.constant, text)
         if twin.shape == self._shape:
-            return twin._knowing(self._labels, self._claims)
-        return twin._knowing(self._labels and self._labels_after(twin._positions), self._claims)
+            return twin.knowing(self.axis_labels, self.claims)
+        return twin.knowing(self.axis_labels and self._labels_after(twin.positions), self.claims)
 
     def _labels_after(self, positions: Array) -> list[Labels]:
         """Labels follow their entries through indexing and transposing."""
-        if all(own is None for own in self._labels):
+        if all(own is None for own in self.axis_labels):
             return []
-        return [labels_along(self._labels, self._shape, positions, axis) for axis in range(positions.ndim)]
+        return [labels_along(self.axis_labels, self._shape, positions, axis) for axis in range(positions.ndim)]
 
-    def _settled(self, claims: Claims, known: dict[tuple["Variable", int], Claim]) -> "Expression":
+    def settled(self, claims: Claims, known: dict[tuple["Variable", int], Claim]) -> "Expression":
         """The same entries in the same order, where the variables are in the order that is `known`."""
-        if not claims or (parts := settle(self._parts, claims, known)) is self._parts:
+        if not claims or (parts := settle(self.parts, claims, known)) is self.parts:
             return self
-        now = {key: known.get(key, claim) for key, claim in {**self._claims, **claims}.items()}
-        return Expression(self._shape, parts, self._constant, self._text)._knowing(self._labels, now)
+        now = {key: known.get(key, claim) for key, claim in {**self.claims, **claims}.items()}
+        return Expression(self._shape, parts, self.constant, self.text).knowing(self.axis_labels, now)
 
-    def _in_order_of(self, names: Mapping["Variable", tuple[Labels, ...]]) -> "Expression":
+    def in_order_of(self, names: Mapping["Variable", tuple[Labels, ...]]) -> "Expression":
         """For variables with these names. An axis that runs along one of theirs takes its order."""
-        if not self._claims:
+        if not self.claims:
             return self
-        known = firm_claims({variable: names.get(variable, ()) for variable, _ in self._claims})
-        if (x := self._settled(self._claims, known)) is self:
+        known = firm_claims({variable: names.get(variable, ()) for variable, _ in self.claims})
+        if (x := self.settled(self.claims, known)) is self:
             return self
-        for (variable, along), claim in self._claims.items():
+        for (variable, along), claim in self.claims.items():
             for axis in range(self.ndim):
-                if self._labels_on(axis) is claim.labels and along < len(names.get(variable, ())):
-                    x = x._ordered(axis, names[variable][along], "A constant", str(variable))
+                if self.labels_on(axis) is claim.labels and along < len(names.get(variable, ())):
+                    x = x.ordered(axis, names[variable][along], "A constant", str(variable))
         return x
 
-    def _ordered(self, axis: int, labels: Labels, what: str, reference: str) -> "Expression":
-        order = order_of(self._labels_on(axis), labels, what, reference)
-        return self if order is None else self._gathered(self._positions.take(order, axis), self._text)
+    def ordered(self, axis: int, labels: Labels, what: str, reference: str) -> "Expression":
+        order = order_of(self.labels_on(axis), labels, what, reference)
+        return self if order is None else self.gathered(self.positions.take(order, axis), self.text)
 
     @cached_property
-    def _positions(self) -> Array:
+    def positions(self) -> Array:
         return read_only(np.arange(self.size).reshape(self._shape))
 
-    def _gathered(self, positions: Array, text: Formula) -> "Expression":
-        return self._mapped(
-            Gather(positions.flatten(), self.size), positions.shape, text, self._labels_after(positions)
-        )
+    def gathered(self, positions: Array, text: Formula) -> "Expression":
+        return self.mapped(Gather(positions.flatten(), self.size), positions.shape, text, self._labels_after(positions))
 
     def _broadcast(self, shape: Shape) -> "Expression":
         if shape == self._shape:
             return self
         if self.size == math.prod(shape):
-            return self._retitled(self._text, shape)
-        return self._gathered(np.broadcast_to(self._positions, shape), self._text)
+            return self.retitled(self.text, shape)
+        return self.gathered(np.broadcast_to(self.positions, shape), self.text)
 
     def _suffixed(self, text: str, latex: str) -> Formula:
-        base = self._text.bracketed(TIGHT)
+        base = self.text.bracketed(TIGHT)
         return Formula(base.text + text, f"{{{base.latex}}}{latex}")
 
     def __getitem__(self, key: Any) -> "Expression":
         if hasattr(key, "iloc") and np.shape(key) == self._shape[:1] and np.asarray(key).dtype == bool:
-            if (labels := self._labels_on(0)) is None:
-                known = dict(self._claims)
+            if (labels := self.labels_on(0)) is None:
+                known = dict(self.claims)
                 x = _claiming(self, 0, labels_of(key, "The mask")[0], known)
-                return x._retitled(x._text)._knowing((), known)[np.asarray(key)]
+                return x.retitled(x.text).knowing((), known)[np.asarray(key)]
             key = np.asarray(in_order(key, "The mask", rows=labels, reference=str(self)))
         try:
-            positions = np.asarray(self._positions[self._by_position(key)])
+            positions = np.asarray(self.positions[self._by_position(key)])
         except (IndexError, TypeError, ValueError) as error:
             raise ModelError(f"Cannot index {self}, of shape {self._shape}: {error}.") from None
         text = ", ".join(map(_index_text, key if isinstance(key, tuple) else (key,)))
-        return self._gathered(positions, self._suffixed(f"[{text}]", f"_{{{text}}}"))
+        return self.gathered(positions, self._suffixed(f"[{text}]", f"_{{{text}}}"))
 
     def _by_position(self, key: Any) -> Any:
         """Names and lists of names, along any axis, become positions."""
@@ -186,7 +184,7 @@ class Expression(Printable):
         for axis, part in enumerate(parts[: self.ndim]):
             names = [part] if isinstance(part, str) else part if isinstance(part, list) else []
             if names and all(isinstance(name, str) for name in names):
-                labels = self._labels_on(axis)
+                labels = self.labels_on(axis)
                 found = Axis(self._shape[axis], None if labels is None else list(labels)).required(names, str(self))
                 parts[axis] = found[0] if isinstance(part, str) else found
         return tuple(parts) if isinstance(key, tuple) else parts[0]
@@ -198,15 +196,15 @@ class Expression(Printable):
 
     @property
     def T(self) -> "Expression":
-        return self._gathered(self._positions.T, self._suffixed(".T", r"^\top")) if self.ndim > 1 else self
+        return self.gathered(self.positions.T, self._suffixed(".T", r"^\top")) if self.ndim > 1 else self
 
     def reshape(self, *shape: Any) -> "Expression":
         """The same entries, in C order, in another shape."""
         try:
-            new = self._positions.reshape(*shape).shape
+            new = self.positions.reshape(*shape).shape
         except (TypeError, ValueError) as error:
             raise ModelError(f"Cannot reshape {self}: {error}.") from None
-        return self._retitled(call_formula("reshape", self._text), new)
+        return self.retitled(call_formula("reshape", self.text), new)
 
     def sum(self, axis: int | None = None) -> "Expression":
         """The sum of all entries, or along an axis."""
@@ -214,61 +212,61 @@ class Expression(Printable):
         kept = tuple(1 if i in axes else size for i, size in enumerate(self._shape))
         target = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), self._shape).ravel()
         shape = tuple(size for i, size in enumerate(self._shape) if i not in axes)
-        labels = [self._labels_on(i) for i in range(self.ndim) if i not in axes]
+        labels = [self.labels_on(i) for i in range(self.ndim) if i not in axes]
         step = Mix(Gather(target, math.prod(kept)).matrix.T.tocsr())
-        return self._mapped(step, shape, call_formula("sum", self._text), labels)
+        return self.mapped(step, shape, call_formula("sum", self.text), labels)
 
-    def _scaled(self, factors: Array, text: Formula) -> "Expression":
+    def scaled(self, factors: Array, text: Formula) -> "Expression":
         shape = _common_shape(self._shape, factors.shape)
         values = np.broadcast_to(factors, shape).flatten()
         diagonal = sp.csr_array((values, np.arange(len(values)), np.arange(len(values) + 1)), (len(values),) * 2)
         diagonal.eliminate_zeros()
         whole = self._broadcast(shape)
-        return whole._mapped(Mix(diagonal), shape, text, whole._labels)
+        return whole.mapped(Mix(diagonal), shape, text, whole.axis_labels)
 
-    def _by(self, constant: "Expression", sign: str) -> "Expression":
+    def entrywise(self, constant: "Expression", sign: str) -> "Expression":
         """Multiplied or divided, entry by entry."""
         (x, constant), labels, claims = matched([self, constant])
-        values = constant._evaluate({})
+        values = constant.value_at({})
         if sign == "*":
-            return x._scaled(values, formula.binary(constant._text, "*", self._text))._knowing(labels, claims)
+            return x.scaled(values, formula.binary(constant.text, "*", self.text)).knowing(labels, claims)
         if not values.all():
             raise ModelError(f"Cannot divide {self} by zero.")
-        return x._scaled(1 / values, formula.binary(self._text, "/", constant._text))._knowing(labels, claims)
+        return x.scaled(1 / values, formula.binary(self.text, "/", constant.text)).knowing(labels, claims)
 
     def __neg__(self) -> "Expression":
-        return self._scaled(np.array(-1.0), formula.fill("-<x>", "-<x>", SUM, x=self._text.bracketed(SUM + 1)))
+        return self.scaled(np.array(-1.0), formula.fill("-<x>", "-<x>", SUM, x=self.text.bracketed(SUM + 1)))
 
     def __pos__(self) -> "Expression":
         return self
 
     def __add__(self, other: Any) -> Any:
-        if hasattr(other, "_formula_of"):
+        if hasattr(other, "formula_given"):
             return self._as_term() + other
         other = as_expression(other)
-        return added([self, other], formula.binary(self._text, "+", other._text))
+        return added([self, other], formula.binary(self.text, "+", other.text))
 
     def __radd__(self, other: Any) -> "Expression":
         return self if type(other) is int and other == 0 else as_expression(other) + self
 
     def __sub__(self, other: Any) -> Any:
-        if hasattr(other, "_formula_of"):
+        if hasattr(other, "formula_given"):
             return self._as_term() - other
         other = as_expression(other)
-        return added([self, -other], formula.binary(self._text, "-", other._text))
+        return added([self, -other], formula.binary(self.text, "-", other.text))
 
     def __rsub__(self, other: Any) -> "Expression":
         return as_expression(other) - self
 
     def __mul__(self, other: Any) -> Any:
-        if is_scalar(other) and self.size == 1 and not self._is_data:
+        if is_scalar(other) and self.size == 1 and not self.is_data:
             return self._as_term() * other
-        return self._by(_constant_operand(other, "multiply"), "*")
+        return self.entrywise(_constant_operand(other, "multiply"), "*")
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> "Expression":
-        return self._by(_constant_operand(other, "divide"), "/")
+        return self.entrywise(_constant_operand(other, "divide"), "/")
 
     def __rtruediv__(self, other: Any) -> "Expression":
         raise ModelError(f"Dividing by {self} is not affine. Divide by constants only.")
@@ -299,30 +297,30 @@ class Expression(Printable):
 
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, Expression):
-            if self.ndim == 1 and self._shape == other.shape and self._is_data != other._is_data:
-                return other._as_term(self) if self._is_data else self._as_term(other)
+            if self.ndim == 1 and self._shape == other.shape and self.is_data != other.is_data:
+                return other._as_term(self) if self.is_data else self._as_term(other)
             raise ModelError(f"{self} @ {other} is not affine. One side must be a constant.")
         is_kept = sp.issparse(other) or hasattr(other, "rmatmat") or (is_on_device(other) and other.ndim == 2)
         matrix = other if is_kept else as_real(other, "The matrix")
         columns, rows = labels_of(other, "The matrix")
         product = _labelled_product(matrix.T, self.T, rows, columns).T
-        return product._retitled(formula.binary(self._text, "@", formula.name("A")))
+        return product.retitled(formula.binary(self.text, "@", formula.name("A")))
 
-    def _compared(self, relation: str, other: Any) -> Any:
+    def compared(self, relation: str, other: Any) -> Any:
         from .constraints import AffineConstraint
 
-        if hasattr(other, "_formula_of") and relation != "==":
+        if hasattr(other, "formula_given") and relation != "==":
             return other >= self if relation == "<=" else other <= self
         return AffineConstraint(self, relation, other)
 
     def __le__(self, other: Any) -> Any:
-        return self._compared("<=", other)
+        return self.compared("<=", other)
 
     def __ge__(self, other: Any) -> Any:
-        return self._compared(">=", other)
+        return self.compared(">=", other)
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else self._compared("==", other)
+        return NotImplemented if other is None or isinstance(other, str) else self.compared("==", other)
 
     def __lt__(self, other: Any) -> Any:
         raise ModelError("A strict inequality has no minimiser on its boundary. Use <= or >=.")
@@ -339,9 +337,9 @@ class Variable(Expression):
     """An array to solve for. The shape `()` is a scalar. A square matrix may be `symmetric`."""
 
     # A short-form loss sets this, and the labels, on its own coefficients.
-    _scale: Array | None = None
-    _unpenalized: Array | None = None  # flags for the rows that penalties with no expression leave alone
-    _is_symmetric = _is_precision = False  # penalties with no expression leave out the diagonal of the latter
+    column_scale: Array | None = None
+    unpenalized: Array | None = None  # flags for the rows that penalties with no expression leave alone
+    is_symmetric = is_precision = False  # penalties with no expression leave out the diagonal of the latter
 
     def __init__(self, shape: int | Sequence[int], name: str | None = None, *, symmetric: bool = False) -> None:
         sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
@@ -354,13 +352,13 @@ class Variable(Expression):
         if symmetric:
             if len(sizes) != 2 or sizes[0] != sizes[1]:
                 raise ModelError(f"A symmetric variable is a square matrix, and the shape {sizes} is not.")
-            self._is_symmetric = True
-        self._id, self._name = uuid.uuid4().int, name
-        self._shape, self._constant = tuple(map(int, sizes)), None
-        self._text = formula.name(name or ("w" if sizes else "b"))
+            self.is_symmetric = True
+        self.uid, self._name = uuid.uuid4().int, name
+        self._shape, self.constant = tuple(map(int, sizes)), None
+        self.text = formula.name(name or ("w" if sizes else "b"))
 
     @property
-    def _parts(self) -> Parts:  # type: ignore[override]
+    def parts(self) -> Parts:  # type: ignore[override]
         return ((self, ()),)
 
     @property
@@ -368,10 +366,10 @@ class Variable(Expression):
         return self._name
 
     def __hash__(self) -> int:
-        return hash(self._id)
+        return hash(self.uid)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_positions"}
+        return {key: value for key, value in vars(self).items() if key != "positions"}
 
 
 class Given(Variable):
@@ -386,11 +384,11 @@ class _Total(Expression):
     """Adding links two sums without copying them, so that sum() of n expressions takes time linear in n."""
 
     def __init__(self, terms: Sequence[Expression], constant: Array | None, text: Formula) -> None:
-        self._shape, self._constant, self._text = terms[0].shape, constant, formula.abridged(text)
-        self._links: list[Any] | Parts = [term._links if isinstance(term, _Total) else term._parts for term in terms]
+        self._shape, self.constant, self.text = terms[0].shape, constant, formula.abridged(text)
+        self._links: list[Any] | Parts = [term._links if isinstance(term, _Total) else term.parts for term in terms]
 
     @property
-    def _parts(self) -> Parts:  # type: ignore[override]
+    def parts(self) -> Parts:  # type: ignore[override]
         if isinstance(links := self._links, list):
             stack, parts = [links], list[Any]()
             while stack:
@@ -402,15 +400,15 @@ class _Total(Expression):
         return links
 
     def __reduce__(self) -> tuple[Any, ...]:
-        known = {name: vars(self)[name] for name in ("_labels", "_claims") if name in vars(self)}
-        return Expression, (self._shape, self._parts, self._constant, self._text), known  # the links would recurse
+        known = {name: vars(self)[name] for name in ("axis_labels", "claims") if name in vars(self)}
+        return Expression, (self._shape, self.parts, self.constant, self.text), known  # the links would recurse
 
 
 def _merged(parts: Sequence[tuple[Variable, Chain]], size: int) -> Parts:
     """The sparse maps of one variable become one."""
     alike: dict[Any, list[tuple[Variable, Chain]]] = {}
     for number, (variable, chain) in enumerate(parts):
-        alike.setdefault((variable._id,) if is_simple(chain) else number, []).append((variable, chain))
+        alike.setdefault((variable.uid,) if is_simple(chain) else number, []).append((variable, chain))
     merged = []
     for (variable, chain), *rest in alike.values():
         if rest:
@@ -422,12 +420,12 @@ def _merged(parts: Sequence[tuple[Variable, Chain]], size: int) -> Parts:
 
 def as_expression(value: Any) -> Expression:
     if is_scalar(value):
-        return Expression((), ((Given(value, ()), ()),), None, value._formula())
+        return Expression((), ((Given(value, ()), ()),), None, value.as_formula())
     return value if isinstance(value, Expression) else _constant_operand(value, "add to")
 
 
 def constant_expression(values: Array, labels: Sequence[Labels]) -> Expression:
-    return Expression(values.shape, (), values.flatten(), _constant_formula(values))._knowing(labels, {})
+    return Expression(values.shape, (), values.flatten(), _constant_formula(values)).knowing(labels, {})
 
 
 def labels_along(labels: Sequence[Labels], shape: Shape, positions: Array, axis: int) -> Labels:
@@ -445,23 +443,23 @@ def matched(
 
     `axes` count from the last, and are by default all.
     """
-    if not any(term._labels or term._claims for term in terms):
+    if not any(term.axis_labels or term.claims for term in terms):
         return terms, [], {}
     known: dict[tuple[Variable, int], Claim] = {}
-    terms = [term._settled(term._claims, known) for term in terms]
+    terms = [term.settled(term.claims, known) for term in terms]
     labels: list[Labels] = [None] * max(term.ndim for term in terms)
     for back in range(-len(labels), 0) if axes is None else axes:
         long = [place for place, term in enumerate(terms) if term.ndim >= -back and term.shape[back] > 1]
-        long.sort(key=lambda place: isinstance(terms[place], _Total) or bool(terms[place]._parts), reverse=True)
-        given = [terms[place]._labels_on(terms[place].ndim + back) for place in long]
+        long.sort(key=lambda place: isinstance(terms[place], _Total) or bool(terms[place].parts), reverse=True)
+        given = [terms[place].labels_on(terms[place].ndim + back) for place in long]
         if (first := leading(given)) is None:
             continue
         labels[back], size = given[first], len(given[first])
         for place, own in zip(long, given, strict=True):
             term, axis = terms[place], terms[place].ndim + back
             if own is not None:
-                is_lookup = own is given[first] or term.shape[axis] == size or not term._parts
-                terms[place] = term._ordered(axis, given[first], "One operand", "the other") if is_lookup else term
+                is_lookup = own is given[first] or term.shape[axis] == size or not term.parts
+                terms[place] = term.ordered(axis, given[first], "One operand", "the other") if is_lookup else term
             elif term.shape[axis] == size:
                 terms[place] = _claiming(term, axis, given[first], known)
     return terms, labels, known
@@ -469,8 +467,8 @@ def matched(
 
 def _claiming(x: Expression, axis: int, labels: Labels, known: dict[tuple[Variable, int], Claim]) -> Expression:
     """x, whose axis had no labels and is to have these."""
-    for claims in list(claims_of(x._parts, x.shape, axis, labels)):
-        x = x._settled({key: claim for key, claim in claims.items() if key[0]._labels_on(key[1]) is None}, known)
+    for claims in list(claims_of(x.parts, x.shape, axis, labels)):
+        x = x.settled({key: claim for key, claim in claims.items() if key[0].labels_on(key[1]) is None}, known)
     return x
 
 
@@ -478,8 +476,8 @@ def added(terms: Sequence[Expression], text: Formula) -> Expression:
     terms, labels, claims = matched(terms)
     shape = _common_shape(*(term.shape for term in terms))
     terms = [term._broadcast(shape) for term in terms]
-    constants = [term._constant for term in terms if term._constant is not None]
-    return _Total(terms, sum(constants[1:], constants[0]) if constants else None, text)._knowing(labels, claims)
+    constants = [term.constant for term in terms if term.constant is not None]
+    return _Total(terms, sum(constants[1:], constants[0]) if constants else None, text).knowing(labels, claims)
 
 
 def matmul(A: Any, x: Expression) -> Expression:
@@ -494,19 +492,19 @@ def _labelled_product(A: Any, x: Expression, rows: Labels, columns: Labels) -> E
     """It is x that takes A's order, so that A is not copied."""
     is_vector = len(A.shape if hasattr(A, "shape") else as_real(A, "The matrix").shape) == 1
     design = as_design(as_real(A, "The vector")[None] if is_vector else A, "The matrix")
-    known = dict(x._claims)
+    known = dict(x.claims)
     if columns is not None and x.shape[:1] == design.shape[1:]:
-        is_labelled = x._labels_on(0) is not None
-        x = x._ordered(0, columns, str(x), "the matrix") if is_labelled else _claiming(x, 0, columns, known)
-    product = multiplied(design, x, "a" if is_vector else "A")._knowing((rows, x._labels_on(1))[: x.ndim], known)
-    return product._retitled(product._text, product.shape[1:]) if is_vector else product
+        is_labelled = x.labels_on(0) is not None
+        x = x.ordered(0, columns, str(x), "the matrix") if is_labelled else _claiming(x, 0, columns, known)
+    product = multiplied(design, x, "a" if is_vector else "A").knowing((rows, x.labels_on(1))[: x.ndim], known)
+    return product.retitled(product.text, product.shape[1:]) if is_vector else product
 
 
 def multiplied(design: Design, x: Expression, letter: str) -> Expression:
     if x.ndim not in (1, 2) or x.shape[0] != design.shape[1]:
         raise ModelError(f"Cannot multiply a matrix of shape {design.shape} by {x}, of shape {x.shape}.")
-    text = formula.binary(formula.name(letter), "@", x._text)
-    return x._mapped(Product(design, math.prod(x.shape[1:])), (design.shape[0], *x.shape[1:]), text)
+    text = formula.binary(formula.name(letter), "@", x.text)
+    return x.mapped(Product(design, math.prod(x.shape[1:])), (design.shape[0], *x.shape[1:]), text)
 
 
 def checked_axis(x: Expression, axis: Any) -> int:
@@ -527,7 +525,7 @@ def _common_shape(*shapes: Shape) -> Shape:
 
 
 def _constant_operand(value: Any, verb: str) -> Expression:
-    if isinstance(value, Scalar) or getattr(value, "_is_data", False):
+    if isinstance(value, Scalar) or getattr(value, "is_data", False):
         raise ModelError(
             f"A Parameter cannot {verb} an expression. It scales a whole term, as in lam * L1(x), or is a linear "
             "term's vector, as in mu @ w."
@@ -553,5 +551,5 @@ def _index_text(key: Any) -> str:
 
 def only_picks(x: Expression) -> bool:
     """Whether each of its entries is an entry of one and the same variable."""
-    (_, chain), *others = x._parts
-    return not others and x._constant is None and all(isinstance(step, Gather) for step in chain)
+    (_, chain), *others = x.parts
+    return not others and x.constant is None and all(isinstance(step, Gather) for step in chain)

@@ -4,6 +4,8 @@ import re
 from itertools import accumulate
 from typing import NamedTuple
 
+from .former_names import Renamed
+
 SUM, PRODUCT, TIGHT = range(3)
 _LONGEST = 300
 _ESCAPES = {"\\": r"\backslash{}", "^": r"\hat{}", "~": r"\sim{}", "<": r"\lt{}", ">": r"\gt{}", "\n": r"\ "}
@@ -82,14 +84,14 @@ def abridged(formula: Formula) -> Formula:
     return formula if len(formula.text) <= _LONGEST else Formula("(...)", r"(\dots)")
 
 
-class Printable:
+class Printable(Renamed):
     """Prints as its formula, in a terminal and in a notebook."""
 
-    def _formula(self) -> Formula:
+    def as_formula(self) -> Formula:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self._formula().text
+        return self.as_formula().text
 
     def _repr_latex_(self) -> str:
-        return rf"$\displaystyle {self._formula().latex}$"
+        return rf"$\displaystyle {self.as_formula().latex}$"

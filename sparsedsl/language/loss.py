@@ -23,7 +23,11 @@ from .linear_maps import Product
 from .scalars import Scalar
 from .terms import Term
 
-_OF_THE_DATA = "classes", "notation", "_is_mean", "_standardize"
+_DATA = (
+    *("linear_predictor", "y_expression", "own_coef", "intercept", "encoded_y", "given_weights", "entry_mask"),
+    *("data_term", "variable_labels", "row_labels", "output_labels", "row_trials", "table_encoding"),
+)
+_OF_THE_DATA = "classes", "notation", "takes_mean", "is_standardized"
 
 
 class Loss(Term):
@@ -74,18 +78,21 @@ class Loss(Term):
     notation: tuple[str, str] | None = None
     """How one row's loss prints, as text and as LaTeX, with `<z>` for the prediction."""
 
+    intercept: Variable | None = None
+    """The unpenalised intercept of a short-form loss, or None."""
+
     classes: Array | None = None
 
-    _predicts_rows = True  # whether z has a part for each row of the data
-    _is_ordered = False  # whether y holds the ranks of `classes`, between which cutpoints stand for an intercept
+    predicts_rows = True  # whether z has a part for each row of the data
+    has_cutpoints = False  # whether y holds the ranks of `classes`, between which cutpoints stand for an intercept
     # The order of the rows and of the outputs, for labelled inputs that come later.
-    _row_labels: Labels = None
-    _output_labels: Labels = None
-    _y: Expression | None = None  # where parameters stand for it
+    row_labels: Labels = None
+    output_labels: Labels = None
+    y_expression: Expression | None = None  # where parameters stand for it
     _responses: tuple[str, ...] = ("y",)  # the left side of its formula
-    _encoding: dict[str, Any] | None = None  # how a formula has read the table
+    table_encoding: dict[str, Any] | None = None  # how a formula has read the table
     _stand_ins: Sequence[float] = (0.0, 1.0)  # for their values, until they have some
-    _trials: Array | None = None  # how many observations each row stands for. The sample weights hold them too
+    row_trials: Array | None = None  # how many observations each row stands for. The sample weights hold them too
 
     def __init__(
         self,
@@ -103,9 +110,9 @@ class Loss(Term):
         if type(self).value is Loss.value:
             raise ModelError(f"{type(self).__name__} must define value(self, z, y).")
         if isinstance(y, Expression):
-            if not y._is_data:
+            if not y.is_data:
                 raise ModelError("The prediction comes first, then the data: write Loss(X @ w, y).")
-            self._y, y = y, y._data_value({}, self._stand_ins)
+            self.y_expression, y = y, y.data_value({}, self._stand_ins)
         shift, offset = (as_expression(offset), None) if isinstance(offset, Expression | Scalar) else (None, offset)
         if not isinstance(reduction, str | None) or reduction not in (None, "mean", "sum"):
             raise ModelError(f"reduction is 'mean' or 'sum', not {reduction!r}.")
@@ -113,18 +120,16 @@ class Loss(Term):
             if not isinstance(flag, bool | np.bool_):
                 raise ModelError(f"{name} is True or False, not {flag!r}.")
         y, sample_weight, offset = self._aligned(X, {"y": y, "sample_weight": sample_weight, "offset": offset})
-        targets = self._read_targets(X, y)
+        targets = self.read_targets(X, y)
         if not targets.size:
             raise ModelError(f"y has shape {targets.shape}, so there is nothing to fit.")
         shape, rows = targets.shape, len(targets) if targets.ndim else 1
-        self._targets = targets.reshape(rows, -1)
-        self._is_mean = (reduction or ("sum" if X is None else "mean")) == "mean"
-        self._sample_weight = checked_weights(sample_weight, rows)
+        self.encoded_y = targets.reshape(rows, -1)
+        self.takes_mean = (reduction or ("sum" if X is None else "mean")) == "mean"
+        self.given_weights = checked_weights(sample_weight, rows)
         outputs = self.classes.tolist() if self.couples_outputs and self.classes is not None else column_labels(y, "y")
-        self._output_labels, offset = outputs, in_order(offset, "offset", columns=outputs, reference="the outputs")
-        self._coef: Variable | None = None
-        self._intercept: Variable | None = None
-        self._standardize = bool(standardize)
+        self.output_labels, offset = outputs, in_order(offset, "offset", columns=outputs, reference="the outputs")
+        self.is_standardized = bool(standardize)
         if isinstance(X, Expression | None) and standardize:
             raise ModelError("standardize=True needs a data matrix. Scale the columns yourself, or pass Loss(X, y).")
         if isinstance(X, Expression):
@@ -132,17 +137,17 @@ class Loss(Term):
         elif X is None:
             index = row_index(y)
             labels = feature_labels(feature_names, None if index is None else list(index), rows)
-            z = self._coef = _coefficients(shape, labels, outputs)
+            z = self.own_coef = _coefficients(shape, labels, outputs)
         else:
             design = as_design(X, weights=sample_weights(self) if standardize else None)
             z = self._short(design, shape, intercept, feature_names, outputs)
         if unpenalized is not None:
-            self.coef._unpenalized = _unpenalized_rows(unpenalized, self.coef)
-        self._z = z if offset is None else (z + as_offset(offset, shape))._retitled(_plus(z, "offset"))
+            self.coef.unpenalized = _unpenalized_rows(unpenalized, self.coef)
+        self.linear_predictor = z if offset is None else (z + as_offset(offset, shape)).retitled(_plus(z, "offset"))
         if shift is not None:
-            if not shift._is_data:
+            if not shift.is_data:
                 raise ModelError("offset is data. To add a variable, write the prediction out: Loss(X @ w + b, y).")
-            self._z = z + shift.reshape(as_offset(np.zeros(shift.shape), shape).shape)
+            self.linear_predictor = z + shift.reshape(as_offset(np.zeros(shift.shape), shape).shape)
 
     @classmethod
     def from_formula(
@@ -170,96 +175,91 @@ class Loss(Term):
             options["unpenalized"] = [c for key in _listed(options["unpenalized"]) for c in _columns_of(key, terms)]
         given = [as_one(responses)] if len(cls._responses) == 1 else [values for _, values in responses]
         loss = cls(X, *given, **defaults | options)
-        loss._encoding = record
+        loss.table_encoding = record
         return loss
 
     @property
     def terms(self) -> dict[str, list[str]]:
         """Each term of the formula, with the names of its columns. It serves as `groups`."""
-        if self._encoding is None:
+        if self.table_encoding is None:
             raise ModelError(
                 f"Only a loss from {type(self).__name__}.from_formula has terms. List the groups yourself."
             )
-        return {term: list(names) for term, names in self._encoding["X"]["names"].items()}
+        return {term: list(names) for term, names in self.table_encoding["X"]["names"].items()}
 
     def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
         """The inputs that have one row a sample, y first, in X's order."""
-        rows = X._labels_on(0) if isinstance(X, Expression) else row_index(X, "X")
+        rows = X.labels_on(0) if isinstance(X, Expression) else row_index(X, "X")
         items = aligned({"X": None, **inputs}, rows)[1:] if rows is not None else aligned(inputs)
         indexes = [rows, *map(row_index, items)]
-        self._row_labels = None if (first := leading(indexes)) is None else indexes[first]
+        self.row_labels = None if (first := leading(indexes)) is None else indexes[first]
         return items
 
-    def _read_targets(self, X: Any, y: Any) -> Array:
+    def read_targets(self, X: Any, y: Any) -> Array:
         return np.asarray(self.encode(y), float)
 
     def _explicit(self, z: Expression, shape: Shape, names: Any, outputs: Any) -> Expression:
         if z.shape != shape:
             raise ModelError(f"{z} has shape {z.shape}, but this y needs predictions of shape {shape}.")
-        self._labels: dict[Variable, tuple[Any, Any]] = {}
+        self.variable_labels: dict[Variable, tuple[Any, Any]] = {}
         z = self._facing_y(z, outputs)
-        for variable, chain in z._parts:
+        for variable, chain in z.parts:
             if len(chain) == 1 and isinstance(product := chain[0], Product) and variable.ndim:
                 labels = product.design.labels
-                self._labels[variable] = labels, outputs if variable.shape[1:] == shape[1:] else None
+                self.variable_labels[variable] = labels, outputs if variable.shape[1:] == shape[1:] else None
             elif not chain and variable.shape == shape:
-                self._labels[variable] = None, outputs
+                self.variable_labels[variable] = None, outputs
         if names is not None:
-            if len(self._labels) != 1:
+            if len(self.variable_labels) != 1:
                 raise ModelError("feature_names needs exactly one variable that a matrix multiplies, as in X @ w.")
-            ((variable, (labels, outputs)),) = self._labels.items()
-            self._labels[variable] = feature_labels(names, labels, variable.shape[0]), outputs
-            claims = {key: claim for key, claim in z._claims.items() if (key[0]._id, key[1]) != (variable._id, 0)}
+            ((variable, (labels, outputs)),) = self.variable_labels.items()
+            self.variable_labels[variable] = feature_labels(names, labels, variable.shape[0]), outputs
+            claims = {key: claim for key, claim in z.claims.items() if (key[0].uid, key[1]) != (variable.uid, 0)}
         else:
-            claims = dict(z._claims)
+            claims = dict(z.claims)
         # Without labels of its own, z stays in the targets' order wherever it is evaluated.
-        return Expression(z.shape, z._parts, z._constant, z._text)._knowing((), claims) if claims or z._claims else z
+        return Expression(z.shape, z.parts, z.constant, z.text).knowing((), claims) if claims or z.claims else z
 
     def _facing_y(self, z: Expression, outputs: Labels) -> Expression:
         """z with its outputs in y's order, and with what y's labels say about its variables."""
-        if self._row_labels is None and outputs is None:
+        if self.row_labels is None and outputs is None:
             return z
         if z.ndim == 2 and z.shape[1] > 1:
-            z = z._ordered(1, outputs, str(z), "y")
-        y = constant_expression(np.zeros(z.shape), (self._row_labels, outputs)[: z.ndim])
+            z = z.ordered(1, outputs, str(z), "y")
+        y = constant_expression(np.zeros(z.shape), (self.row_labels, outputs)[: z.ndim])
         (facing, _), labels, claims = matched([z, y])
-        return facing._retitled(z._text)._knowing(labels, claims) if claims else facing
+        return facing.retitled(z.text).knowing(labels, claims) if claims else facing
 
     def _short(self, design: Design, shape: Shape, intercept: bool, names: Any, outputs: Any) -> Expression:
         n, p = design.shape
         if len(shape) not in (1, 2) or shape[0] != n:
             raise ModelError(f"X has {n} rows, but y has shape {shape}. Give one value or one row of y for each.")
-        self._coef = _coefficients((p, *shape[1:]), feature_labels(names, design.labels, p), outputs)
-        if self._standardize and design.is_operator:
+        self.own_coef = _coefficients((p, *shape[1:]), feature_labels(names, design.labels, p), outputs)
+        if self.is_standardized and design.is_operator:
             raise ModelError(
                 "standardize=True needs X's columns, and a LinearOperator is only applied. Scale it yourself."
             )
-        if self._standardize:
-            self._coef._scale = column_scales(design, sample_weights(self))
-        z = multiplied(design, self._coef, "X")
+        if self.is_standardized:
+            self.own_coef.column_scale = column_scales(design, sample_weights(self))
+        z = multiplied(design, self.own_coef, "X")
         if not intercept:
             return z
-        self._intercept = Variable(shape[1:], "intercept")
-        self._intercept._labels = (outputs,)
-        parts = (*z._parts, (self._intercept, (Product(Ones(n), math.prod(shape[1:])),)))
+        self.intercept = Variable(shape[1:], "intercept")
+        self.intercept.axis_labels = (outputs,)
+        parts = (*z.parts, (self.intercept, (Product(Ones(n), math.prod(shape[1:])),)))
         return Expression(shape, parts, None, _plus(z, "intercept"))
 
     @property
     def coef(self) -> Variable:
         """The coefficients of a short-form loss, on the original scale."""
-        if self._coef is None:
+        if self.own_coef is None:
             raise ModelError("This loss was given an expression, so it has no coef of its own. Use your Variable.")
-        return self._coef
-
-    @property
-    def intercept(self) -> Variable | None:
-        """The unpenalised intercept of a short-form loss, or None."""
-        return self._intercept
+        return self.own_coef
 
     @property
     def scale(self) -> Array:
         """What penalties multiply each row of `coef` by: the columns' deviations if standardised, else ones."""
-        return np.ones(self.coef.shape[:1]) if self.coef._scale is None else self.coef._scale
+        return np.ones(self.coef.shape[:1]) if self.coef.column_scale is None else self.coef.column_scale
 
     def encode(self, y: Any) -> Array:
         """The targets as numbers, in the shape of z. A classifier also sets `self.classes` here."""
@@ -275,66 +275,62 @@ class Loss(Term):
         return z
 
     @staticmethod
-    def _for_predicting(z: Array, cutpoints: Callable[[], Array]) -> Array:
-        """What `predict` and `predict_proba` take. Only a loss that has cutpoints asks for them."""
+    def for_predicting(z: Array, cutpoints: Callable[[], Array]) -> Array:
+        # What `predict` and `predict_proba` take. Only a loss that has cutpoints asks for them.
         return z
 
-    def _given_labels(self, y: Array) -> Array:
-        """A classifier's labels, from what `encode` made of them."""
+    def given_labels(self, y: Array) -> Array:
+        # A classifier's labels, from what `encode` made of them.
         return self.predict(y - 0.5, self.classes)
 
-    def _distance_to(self, targets: Array, level: float) -> RowSum | None:
-        """The loss on other targets, each with the weight `level`, if it is half the squared distance to them."""
+    def distance_term(self, targets: Array, level: float) -> RowSum | None:
+        # The loss on other targets, each with the weight `level`, if it is half the squared distance to them.
         return None
 
-    def _data_term(self) -> DataTerm:
-        return RowSum(self, self._targets, self._row_weights())
+    def data_term(self) -> DataTerm:
+        return RowSum(self, self.encoded_y, self._row_weights())
 
-    def _start(self) -> dict[Variable, Array]:
-        """For variables that cannot start at zero."""
+    def start_point(self) -> dict[Variable, Array]:
+        # For variables that cannot start at zero.
         return {}
 
-    def _for_one_output(self, term: RowSum, offset: Array | None) -> "Loss":
-        """This short-form loss with variables of its own, and with a data term and an offset of one column."""
-        twin, (_, (product,)) = copy.copy(self), self._z._parts[0]
+    def for_one_output(self, term: RowSum, offset: Array | None) -> "Loss":
+        # This short-form loss with variables of its own, and with a data term and an offset of one column.
+        twin, (_, (product,)) = copy.copy(self), self.linear_predictor.parts[0]
         assert isinstance(product, Product)
-        twin._targets, twin._data_term = term.targets, lambda: term  # type: ignore[method-assign]
-        z = twin._short(product.design, term.shape[:1], self._intercept is not None, None, None)
-        twin.coef._labels, twin.coef._unpenalized = (self.coef._labels[0], None), self.coef._unpenalized
-        twin._z = z if offset is None else z + offset[:, 0]
+        twin.encoded_y, twin.data_term = term.targets, lambda: term  # type: ignore[method-assign]
+        z = twin._short(product.design, term.shape[:1], self.intercept is not None, None, None)
+        twin.coef.axis_labels, twin.coef.unpenalized = (self.coef.axis_labels[0], None), self.coef.unpenalized
+        twin.linear_predictor = z if offset is None else z + offset[:, 0]
         return twin
 
-    def _without_data(self) -> "Loss":
-        """The formulas alone, which are small enough to send to a worker."""
+    def without_data(self) -> "Loss":
+        # The formulas alone, which are small enough to send to a worker.
         twin = copy.copy(self)
-        labels = "_labels", "_row_labels", "_output_labels", "_trials", "_encoding"
-        for name in ("_z", "_y", "_coef", "_intercept", "_targets", "_sample_weight", "_mask", "_data_term", *labels):
+        for name in _DATA:
             vars(twin).pop(name, None)
         return twin
 
-    def _settings(self) -> dict[str, Any] | None:
-        """What its formulas depend on, if that is plain numbers and words."""
-        own = {name: value for name, value in vars(self._without_data()).items() if name not in _OF_THE_DATA}
+    def plain_settings(self) -> dict[str, Any] | None:
+        # What its formulas depend on, if that is plain numbers and words.
+        own = {name: value for name, value in vars(self.without_data()).items() if name not in _OF_THE_DATA}
         is_plain = all(isinstance(value, bool | int | float | str | None) for value in own.values())
         return own | {"has_classes": self.classes is not None} if is_plain else None
 
     def _row_weights(self) -> Array:
         """One column of sample weights, with the divisor in."""
-        rows = len(self._targets)
-        if self._sample_weight is None:
-            return np.full((rows, 1), 1 / rows if self._is_mean else 1.0)
-        return self._sample_weight[:, None] / (self._sample_weight.sum() if self._is_mean else 1.0)
+        rows = len(self.encoded_y)
+        if self.given_weights is None:
+            return np.full((rows, 1), 1 / rows if self.takes_mean else 1.0)
+        return self.given_weights[:, None] / (self.given_weights.sum() if self.takes_mean else 1.0)
 
-    def _own_coef(self) -> Expression | None:
-        return self._coef
-
-    def _formula_of(self, default: Expression | None) -> Formula:
-        z = self._z._formula()
+    def formula_given(self, default: Expression | None) -> Formula:
+        z = self.linear_predictor.as_formula()
         if self.notation is None:
             row = formula.fill("<f>(<z>, y)", r"<f>\left(<z>, y\right)", f=formula.name(type(self).__name__), z=z)
         else:
             row = formula.fill(*self.notation, z=z.bracketed(TIGHT))
-        word = ("weighted_" if self._sample_weight is not None else "") + ("mean" if self._is_mean else "sum")
+        word = ("weighted_" if self.given_weights is not None else "") + ("mean" if self.takes_mean else "sum")
         return formula.fill("<f>(<x>)", r"<f>\left[<x>\right]", PRODUCT, f=formula.name(word), x=row)
 
 
@@ -358,7 +354,7 @@ def _columns_of(key: Any, terms: Mapping[str, list[str]]) -> list[Any]:
 
 
 def _unpenalized_rows(keys: Any, coef: Variable) -> Array | None:
-    keys, labels = _listed(keys), coef._labels_on(0)
+    keys, labels = _listed(keys), coef.labels_on(0)
     flags = np.zeros(coef.shape[:1] or 1, bool)
     if len(keys) == len(flags) and all(isinstance(key, bool) for key in keys):
         keys = np.flatnonzero(keys).tolist()
@@ -375,12 +371,12 @@ def as_offset(offset: Any, shape: Shape) -> Array:
 
 
 def _plus(z: Expression, name: str) -> Formula:
-    return formula.binary(z._formula(), "+", formula.name(name))
+    return formula.binary(z.as_formula(), "+", formula.name(name))
 
 
 def _coefficients(shape: Shape, features: Any, outputs: Any) -> Variable:
     coef = Variable(shape, "coef")
-    coef._labels = features, outputs
+    coef.axis_labels = features, outputs
     return coef
 
 
@@ -405,12 +401,12 @@ def checked_weights(weights: Any, rows: int) -> Array | None:
 
 
 def sample_weights(loss: Loss) -> Array:
-    return np.ones(len(loss._targets)) if loss._sample_weight is None else loss._sample_weight
+    return np.ones(len(loss.encoded_y)) if loss.given_weights is None else loss.given_weights
 
 
 def observations(loss: Loss) -> Array:
     """How many each row stands for: 0 if it has no weight."""
-    return (sample_weights(loss) > 0) * (1.0 if loss._trials is None else loss._trials)
+    return (sample_weights(loss) > 0) * (1.0 if loss.row_trials is None else loss.row_trials)
 
 
 def column_scales(design: Design, weights: Array) -> Array:

@@ -32,8 +32,8 @@ def call_numpy(function: Callable[..., Any], arguments: tuple[Any, ...], options
 
 
 def _rearranged(function: Callable[..., Any], x: Expression, *arguments: Any, **options: Any) -> Expression:
-    positions = np.asarray(function(x._positions, *arguments, **options))
-    return x._gathered(positions, call_formula(function.__name__, x._text))
+    positions = np.asarray(function(x.positions, *arguments, **options))
+    return x.gathered(positions, call_formula(function.__name__, x.text))
 
 
 def _sum(x: Expression, axis: Any = None, *, keepdims: bool = False) -> Expression:
@@ -57,7 +57,7 @@ def _average(x: Expression, axis: Any = None, weights: Any = None) -> Expression
         total = _sum(x * weights, axis)
         sums = values.sum(axis)
         index = labels_of(weights, "weights")[1 - checked_axis(x, axis)] if x.ndim == 2 and sums.ndim == 1 else None
-        return total._by(constant_expression(sums, (index,)), "/")
+        return total.entrywise(constant_expression(sums, (index,)), "/")
     if axis is None or values.shape != (x.shape[checked_axis(x, axis)],):
         raise ModelError(f"numpy.average needs weights of shape {x.shape}, or one for each entry along its axis.")
     return _sum(_rearranged(np.moveaxis, x, axis, -1) * weights, -1) / values.sum()
@@ -68,10 +68,10 @@ def _cumsum(x: Expression, axis: Any = None) -> Expression:
     axis = checked_axis(x, axis or 0)
     length = x.shape[axis]
     check_size("memory", 24 * x.size * length, f"numpy.cumsum of {length:,} entries", "Solve for the sums, with diff")
-    lines = np.moveaxis(x._positions, axis, -1)
+    lines = np.moveaxis(x.positions, axis, -1)
     later, earlier = (lines[..., index].ravel() for index in np.tril_indices(length))
     matrix = sp.csr_array((np.ones(len(later)), (later, earlier)), (x.size, x.size))
-    return x._mapped(Mix(matrix), x.shape, call_formula("cumsum", x._text))
+    return x.mapped(Mix(matrix), x.shape, call_formula("cumsum", x.text))
 
 
 def _dot(a: Any, b: Any) -> Expression:

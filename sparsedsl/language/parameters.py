@@ -26,10 +26,10 @@ class ArrayParameter(Expression, Parameter):  # type: ignore[misc]
             raise ModelError(f"A parameter's shape is a positive integer or a tuple of them, not {shape!r}.")
         self._name, self.key, self._shape = checked_name(name), uuid.uuid4().int, tuple(map(int, sizes))
         Expression.__init__(self, self._shape, ((Given(self, self._shape), ()),), None, formula.name(name))
-        self._value = None if value is None else self._checked(value)
+        self._value = None if value is None else self.checked(value)
 
-    def _checked(self, value: Any) -> Any:
-        """A private copy that keeps its labels. What it stands for checks the entries."""
+    def checked(self, value: Any) -> Any:
+        # A private copy that keeps its labels. What it stands for checks the entries.
         try:
             value = copy.deepcopy(value) if hasattr(value, "shape") else np.array(value)
         except ValueError:

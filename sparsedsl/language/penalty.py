@@ -56,7 +56,7 @@ class Penalty(Term):
     """How it prints, as text and as LaTeX, with `<x>` for the argument."""
 
     _x: Expression | None = None
-    _written: "Penalty | None" = None  # of which this is a copy at some parameters' values
+    as_written: "Penalty | None" = None  # of which this is a copy at some parameters' values
 
     def __init__(self, x: Expression | None = None) -> None:
         if not isinstance(x, Expression | None):
@@ -67,11 +67,11 @@ class Penalty(Term):
                 f"{name} takes a Variable or an affine expression, not a {type(x).__name__}. Pass options by keyword; "
                 f"to evaluate it at an array, use value({name}(...), array)."
             )
-        if x is not None and (x._is_data or not (x._parts and x.size)):
+        if x is not None and (x.is_data or not (x.parts and x.size)):
             raise ModelError(f"{type(self).__name__}({x}) applies to no variable. Check the expression's indices.")
         self._x = x
         if hasattr(self, "lagrange_multiplier"):
-            self._id = uuid.uuid4().int  # by which a fit knows it, after pickling too
+            self.uid = uuid.uuid4().int  # by which a fit knows it, after pickling too
 
     def __init_subclass__(cls) -> None:
         if "atoms" not in vars(cls) and cls.atoms is not Penalty.atoms and {"value", "prox"} & set(vars(cls)):
@@ -97,9 +97,9 @@ class Penalty(Term):
         atoms = [piece for atom in self.atoms(Domain(x.shape)) for piece in atom.finite_and_fixed(x.shape)]
         return float(np.sum([atom.value(x) for atom in atoms]))
 
-    def _formula_of(self, default: Expression | None) -> Formula:
+    def formula_given(self, default: Expression | None) -> Formula:
         argument = self._x if self._x is not None else default
-        x = formula.name("w") if argument is None else argument._formula()
+        x = formula.name("w") if argument is None else argument.as_formula()
         if self.notation is None:
             return formula.fill("<f>(<x>)", r"<f>\left(<x>\right)", f=formula.name(type(self).__name__), x=x)
         return formula.fill(*self.notation, PRODUCT, x=x.bracketed(TIGHT))
@@ -107,7 +107,7 @@ class Penalty(Term):
 
 def refuse_expression(structure: Any, call: str) -> None:
     """Catch an expression in the place of the structure that comes before it."""
-    if isinstance(structure, Expression) and not structure._is_data:
+    if isinstance(structure, Expression) and not structure.is_data:
         raise ModelError(f"The structure comes first, then the expression: write {call}.")
 
 
@@ -125,7 +125,7 @@ def applied_to(penalty: Any, x: Expression) -> Term:
     copies: list[Any] = [(multiplier, copy.copy(term)) for multiplier, term in leaves(checked_unapplied(penalty))]
     for _, term in copies:
         if isinstance(term, Concave):
-            term._term = applied_to(term._term, x)
+            term.wrapped_term = applied_to(term.wrapped_term, x)
         else:
             term._x = x
     return Sum(copies)
@@ -134,6 +134,7 @@ def applied_to(penalty: Any, x: Expression) -> Term:
 def at_level(penalty: Term, level: Any) -> Term:
     """The level times a sum of penalties. It goes inside concave wrappers."""
     terms = [
-        (m, own._around(level * own._term) if isinstance(own, Concave) else level * own) for m, own in leaves(penalty)
+        (m, own.around(level * own.wrapped_term) if isinstance(own, Concave) else level * own)
+        for m, own in leaves(penalty)
     ]
     return Sum(terms)

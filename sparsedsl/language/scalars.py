@@ -45,10 +45,10 @@ class Scalar(Printable):
     def evaluate(self, values: Values) -> float:
         raise NotImplementedError
 
-    def _data_parameters(self) -> Iterable["Parameter"]:
+    def data_parameters(self) -> Iterable["Parameter"]:
         return self.parameters
 
-    def _data_value(self, values: Values, fill: Any) -> Any:
+    def data_value(self, values: Values, fill: Any) -> Any:
         """Where it stands for data. It is `fill` if a parameter has neither a value nor a default."""
         known = {parameter: values.get(parameter, parameter.value) for parameter in self.parameters}
         return fill if any(value is None for value in known.values()) else self.evaluate(known)
@@ -77,9 +77,9 @@ class Parameter(Scalar):
 
     def __init__(self, name: str, value: Any = None, *, shape: int | Sequence[int] = ()) -> None:
         self._name, self.key = checked_name(name), uuid.uuid4().int
-        self._value = None if value is None else self._checked(value)
+        self._value = None if value is None else self.checked(value)
 
-    def _checked(self, value: Any) -> Any:
+    def checked(self, value: Any) -> Any:
         number = as_number(value)
         if number is None or not math.isfinite(number):
             remedy = " For an array, make it with shape=." * bool(np.ndim(value))
@@ -105,7 +105,7 @@ class Parameter(Scalar):
     def evaluate(self, values: Values) -> float:
         return values[self]
 
-    def _formula(self) -> Formula:
+    def as_formula(self) -> Formula:
         return formula.name(self.name)
 
     def __hash__(self) -> int:
@@ -136,7 +136,7 @@ class Arithmetic(Scalar):
         except (ArithmeticError, ValueError):
             raise ModelError(f"{self} has no value: it comes to {left:g} {self.symbol} {right:g}.") from None
 
-    def _formula(self) -> Formula:
+    def as_formula(self) -> Formula:
         return self._folded(scalar_formula, Arithmetic._joined)
 
     def _joined(self, left: Formula, right: Formula) -> Formula:
@@ -158,7 +158,7 @@ class Arithmetic(Scalar):
 
 
 def scalar_formula(value: Scalar | float) -> Formula:
-    return value._formula() if isinstance(value, Scalar) else formula.number(value)
+    return value.as_formula() if isinstance(value, Scalar) else formula.number(value)
 
 
 class Multiplier:
@@ -246,5 +246,5 @@ def parameter_values(parameters: Iterable[Parameter], params: Mapping[Any, Any] 
         value = given.get(parameter, given.get(name, parameter.value))
         if value is None:
             raise ModelError(f"The parameter {name!r} has no value. Pass params={{{name!r}: ...}}.")
-        values[parameter] = value if value is parameter.value else parameter._checked(value)
+        values[parameter] = value if value is parameter.value else parameter.checked(value)
     return values

@@ -8,7 +8,7 @@ from ..errors import ModelError
 from ..options import as_number
 from . import formula
 from .constraints import Budget
-from .expressions import Expression
+from .expressions import Expression, Variable
 from .formula import Formula, Printable
 from .scalars import Multiplier, Scalar, is_scalar
 
@@ -20,6 +20,8 @@ class Term(Printable):
     """A loss, a penalty, a linear term, or a sum of multiples of them."""
 
     __array_ufunc__ = None  # NumPy scalars then hand their operators over
+
+    own_coef: Variable | None = None  # of a short-form loss
 
     def __add__(self, other: Any) -> "Term":
         if isinstance(other, Term | Expression):
@@ -39,7 +41,7 @@ class Term(Printable):
                 "To weigh entries or groups, use weights=."
             )
         multiplier = Multiplier.of(factor)
-        if multiplier.factor < 0 and self._is_linear:
+        if multiplier.factor < 0 and self.is_linear_term:
             return Sum([(Multiplier(-multiplier.factor, multiplier.symbol), -self)])
         if multiplier.symbol is None:
             multiplier.checked({})
@@ -53,11 +55,11 @@ class Term(Printable):
         return self * (1 / other)
 
     @property
-    def _is_linear(self) -> bool:
+    def is_linear_term(self) -> bool:
         return all(isinstance(term, Linear) for _, term in leaves(self))
 
     def __neg__(self) -> "Term":
-        if not self._is_linear:
+        if not self.is_linear_term:
             raise ModelError("Subtracting a loss or a penalty is not convex. Only linear terms can be subtracted.")
         return Sum([(multiplier, -term) for multiplier, term in leaves(self)])
 
@@ -71,7 +73,7 @@ class Term(Printable):
         return Budget(self - bound, 0.0) if isinstance(bound, Term | Expression) else Budget(self, bound)
 
     def __ge__(self, bound: Any) -> Budget:
-        if not self._is_linear:
+        if not self.is_linear_term:
             raise ModelError(
                 "A loss or a penalty can only be bounded from above, with <=. Anything else is not convex."
             )
@@ -92,19 +94,16 @@ class Term(Printable):
 
     __gt__ = __lt__
 
-    def _formula_of(self, default: Expression | None) -> Formula:
+    def formula_given(self, default: Expression | None) -> Formula:
         """The formula, given the variable that a penalty with no expression applies to."""
         raise NotImplementedError
 
-    def _own_coef(self) -> Expression | None:
-        return None
-
-    def _formula(self, default: Expression | None = None) -> Formula:
+    def as_formula(self, default: Expression | None = None) -> Formula:
         terms = list(leaves(self))
-        coefs = [coef for _, term in terms if (coef := term._own_coef()) is not None]
+        coefs = [term.own_coef for _, term in terms if term.own_coef is not None]
         pieces = []
         for multiplier, term in terms[:_MOST_PRINTED]:
-            piece = term._formula_of(coefs[0] if len(coefs) == 1 else default)
+            piece = term.formula_given(coefs[0] if len(coefs) == 1 else default)
             is_one = multiplier.symbol is None and multiplier.factor == 1
             pieces.append(piece if is_one else formula.binary(multiplier.formula(), "*", piece))
         if (rest := len(terms) - _MOST_PRINTED) > 0:
@@ -126,9 +125,9 @@ class Linear(Term):
     def __neg__(self) -> "Linear":
         return Linear(-self.x, self.weights)
 
-    def _formula_of(self, default: Expression | None) -> Formula:
-        x = self.x._formula()
-        return x if self.weights is None else formula.binary(self.weights._formula(), "@", x)
+    def formula_given(self, default: Expression | None) -> Formula:
+        x = self.x.as_formula()
+        return x if self.weights is None else formula.binary(self.weights.as_formula(), "@", x)
 
 
 def as_term(value: Term | Expression) -> Term:
@@ -139,7 +138,7 @@ class Sum(Term):
     """Adding links two sums without copying them, so that sum() of n terms takes time linear in n."""
 
     def __init__(self, children: Sequence[tuple[Multiplier, Term]]) -> None:
-        self._children = children
+        self.children = children
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sum, (list(leaves(self)),)  # pickle would recurse down the links
@@ -151,6 +150,6 @@ def leaves(term: Term) -> Iterator[tuple[Multiplier, Term]]:
     while stack:
         multiplier, term = stack.pop()
         if isinstance(term, Sum):
-            stack += [(multiplier if m is _ONE else multiplier * m, child) for m, child in reversed(term._children)]
+            stack += [(multiplier if m is _ONE else multiplier * m, child) for m, child in reversed(term.children)]
         else:
             yield multiplier, term

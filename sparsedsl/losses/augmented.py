@@ -51,8 +51,8 @@ class AugmentedMultinomialLoss(Loss):
     def gradient(self, z: Array, y: Array) -> Array:
         return _softmax(z + self._log_totals) - _softmax(z + self._log_related[y.argmax(axis=1)])
 
-    def _data_term(self) -> DataTerm:
-        return _Augmented(self, self._targets, self._row_weights())
+    def data_term(self) -> DataTerm:
+        return _Augmented(self, self.encoded_y, self._row_weights())
 
 
 class _Augmented(RowSum, NonConvex):

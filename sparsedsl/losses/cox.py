@@ -57,24 +57,24 @@ class CoxLoss(Loss):
         if isinstance(time, Expression):
             raise ModelError("The prediction comes first, then the data: write CoxLoss(X @ w, time, event).")
         self._is_efron = checked_choice("ties", ties, ("breslow", "efron")) == "efron"
-        self._events, self._strata, self._entry = event, strata, entry
+        self.event_flags, self._strata, self._entry = event, strata, entry
         super().__init__(X, time, intercept=False, **options)
-        if not (self._events & (self._row_weights()[:, 0] > 0)).any():
+        if not (self.event_flags & (self._row_weights()[:, 0] > 0)).any():
             raise ModelError("Every row that has a weight is censored, so there is nothing to fit. Check event.")
-        self._timeline  # noqa: B018  the copies that folds make then share it
+        self.timeline  # noqa: B018  the copies that folds make then share it
 
     def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
         others = {name: item for name, item in inputs.items() if name != "y"}
-        own = {"time": inputs["y"], "event": self._events, "strata": self._strata, "entry": self._entry}
-        time, self._events, self._strata, self._entry, *rest = super()._aligned(X, own | others)
+        own = {"time": inputs["y"], "event": self.event_flags, "strata": self._strata, "entry": self._entry}
+        time, self.event_flags, self._strata, self._entry, *rest = super()._aligned(X, own | others)
         return time, *rest
 
     def encode(self, y: Any) -> Array:
         """Durations count in days."""
         return _read_times(y, "time")
 
-    def _read_targets(self, X: Any, y: Any) -> Array:
-        times, events = super()._read_targets(X, y), as_finite(self._events, "event")
+    def read_targets(self, X: Any, y: Any) -> Array:
+        times, events = super().read_targets(X, y), as_finite(self.event_flags, "event")
         if times.ndim == 0 or times.shape[1:] not in ((), (1,)) or events.shape not in (times.shape, times.shape[:1]):
             raise ModelError(f"time has shape {times.shape} and event {events.shape}. Give one of each for every row.")
         if (rows := getattr(X, "shape", times.shape)[:1]) != times.shape[:1] and not isinstance(X, Expression):
@@ -84,7 +84,7 @@ class CoxLoss(Loss):
                 f"event must be 1 or True for an event and 0 or False for a censored row, but it holds {some(wrong)}. "
                 "Recode it, as in status == 2. The order is CoxLoss(X, time, event)."
             )
-        self._events = events.ravel() == 1
+        self.event_flags = events.ravel() == 1
         if self._entry is not None:
             self._entry = _checked_entry(self._entry, times.ravel())
         if self._strata is not None:
@@ -92,24 +92,24 @@ class CoxLoss(Loss):
         return times
 
     @cached_property
-    def _timeline(self) -> Timeline:
-        return Timeline.of(self._targets[:, 0], self._entry, self._strata)
+    def timeline(self) -> Timeline:
+        return Timeline.of(self.encoded_y[:, 0], self._entry, self._strata)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_timeline"}
+        return {name: value for name, value in vars(self).items() if name != "timeline"}
 
     def __copy__(self) -> "CoxLoss":
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
 
-    def _data_term(self) -> PartialLikelihood:
-        sets = RiskSets(self._timeline, self._events, sample_weights(self), self._is_efron)
-        return PartialLikelihood(sets, 1 / sets.total_weight if self._is_mean else 1.0, self._stratum_labels)
+    def data_term(self) -> PartialLikelihood:
+        sets = RiskSets(self.timeline, self.event_flags, sample_weights(self), self._is_efron)
+        return PartialLikelihood(sets, 1 / sets.total_weight if self.takes_mean else 1.0, self._stratum_labels)
 
     def value(self, z: Array, y: Array) -> Array:
         """z must hold every row, since each one's loss depends on the others."""
-        return self._data_term().sets.at(z).surprises()[:, None]
+        return self.data_term().sets.at(z).surprises()[:, None]
 
 
 def _read_times(data: Any, what: str) -> Array:

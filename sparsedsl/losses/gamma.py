@@ -37,7 +37,7 @@ class GammaLoss(Loss):
     def curvature(self, z: Array, y: Array) -> Array:
         return capped_exp(np.log(y) - z)
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(TWEEDIE, 2.0)
 
     def prox(self, v: Array, step: Array, y: Array) -> Array:

@@ -98,7 +98,7 @@ class HingeLoss(_MarginLoss):
 
     _power, _most_pull = 1, 1.0
 
-    def _kinks(self, y: Array) -> Array:
+    def kink_positions(self, y: Array) -> Array:
         return y
 
     def prox(self, v: Array, step: Array, y: Array) -> Array:
@@ -129,7 +129,7 @@ class SquaredHingeLoss(_MarginLoss):
     def gradient(self, z: Array, y: Array) -> Array:
         return self._on_z(2 * self._shortfalls(z, y), y)
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(CLASS_SHORTFALLS if self.couples_outputs else SHORTFALL)
 
     def curvature(self, z: Array, y: Array) -> Any:

@@ -41,7 +41,7 @@ class HuberLoss(Loss):
     def gradient(self, z: Array, y: Array) -> Array:
         return np.clip(z - y, -self._delta, self._delta)
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(CLIPPED_RESIDUAL, self._delta)
 
     def curvature(self, z: Array, y: Array) -> Array:

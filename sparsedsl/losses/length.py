@@ -30,7 +30,7 @@ class Length(DataTerm):
 
     def squared(self, scale: float) -> DataTerm:
         """The quadratic with the same gradient wherever the residual has this length."""
-        return SquaredLoss(None, self.targets)._data_term().scaled(self.weight / scale)
+        return SquaredLoss(None, self.targets).data_term().scaled(self.weight / scale)
 
     def length(self, z: Array) -> float:
         return float(np.sqrt(inner(residuals := z - self.targets, residuals)))

@@ -32,34 +32,34 @@ class LogisticLoss(Loss):
 
     is_nonnegative = has_asymptotes = True
     notation = "log(1 + exp(<z>)) - y * <z>", r"\log\left(1 + e^{<z>}\right) - y <z>"
-    _has_proportions = False
+    has_proportions = False
 
     def __init__(self, X: Any, y: Any, *, trials: Any = None, **options: Any) -> None:
         if trials is not None:
-            self._trials = trials
+            self.row_trials = trials
         super().__init__(X, y, **options)
 
     def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
-        y, weights, offset, trials = super()._aligned(X, inputs | {"trials": self._trials})
+        y, weights, offset, trials = super()._aligned(X, inputs | {"trials": self.row_trials})
         if trials is None:
             return y, weights, offset
         trials, rows = _whole_numbers(trials, "trials"), len(np.atleast_1d(as_array(y, "y")))
         if trials.shape not in ((), (rows,), (rows, 1)) or not trials.any():
             raise ModelError(f"trials must give one count to each of the {rows:,} rows, and some must be positive.")
-        self._trials, weights = np.broadcast_to(trials.ravel(), rows).copy(), checked_weights(weights, rows)
-        return y, self._trials * (1.0 if weights is None else weights), offset
+        self.row_trials, weights = np.broadcast_to(trials.ravel(), rows).copy(), checked_weights(weights, rows)
+        return y, self.row_trials * (1.0 if weights is None else weights), offset
 
     def encode(self, y: Any) -> Array:
-        if self._trials is not None:
-            successes, self._has_proportions = _whole_numbers(y, "y").T, True
-            if (is_over := successes > self._trials).any():
+        if self.row_trials is not None:
+            successes, self.has_proportions = _whole_numbers(y, "y").T, True
+            if (is_over := successes > self.row_trials).any():
                 raise ModelError(
                     f"y has more successes than there are trials in row {np.argwhere(is_over)[0, -1]}. "
                     "The trials are the successes and the failures together."
                 )
-            return (successes / np.maximum(self._trials, 1)).T
+            return (successes / np.maximum(self.row_trials, 1)).T
         if (shares := proportions(y)) is not None:
-            self.classes, self._has_proportions = np.arange(2), True
+            self.classes, self.has_proportions = np.arange(2), True
             return shares
         self.classes, codes = read_labels(y)
         if len(self.classes) > 2:
@@ -71,16 +71,16 @@ class LogisticLoss(Loss):
 
     # With labels, each formula goes through the margin against the true one. None loses digits in a confident fit.
     def value(self, z: Array, y: Array) -> Array:
-        linear = ((z > 0) - y) * z if self._has_proportions else np.maximum((1 - 2 * y) * z, 0)
+        linear = ((z > 0) - y) * z if self.has_proportions else np.maximum((1 - 2 * y) * z, 0)
         return linear + np.log1p(np.exp(-np.abs(z)))
 
     def gradient(self, z: Array, y: Array) -> Array:
-        if self._has_proportions:
+        if self.has_proportions:
             return (1 - y) * sigmoid(z) - y * sigmoid(-z)
         sign = 1 - 2 * y
         return sign * sigmoid(sign * z)
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(LOGISTIC)
 
     def curvature(self, z: Array, y: Array) -> Array:
@@ -96,7 +96,7 @@ class LogisticLoss(Loss):
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp
 
-        if self._has_proportions:
+        if self.has_proportions:
             return cp.logistic(z) - cp.multiply(y, z)
         return cp.logistic(cp.multiply(1 - 2 * y, z))
 

@@ -35,9 +35,9 @@ class MultinomialLoss(Loss):
         self.classes, codes = read_labels(y)
         return one_hot(self.classes, codes)
 
-    def _read_targets(self, X: Any, y: Any) -> Any:
+    def read_targets(self, X: Any, y: Any) -> Any:
         if not is_dask_array(X) or type(self).encode is not MultinomialLoss.encode:
-            return super()._read_targets(X, y)
+            return super().read_targets(X, y)
         self.classes, codes = read_labels(y)
         if codes.shape[1:] in ((), (1,)) and not holds_predictions(codes.size, len(self.classes), client_memory()):
             return OneHot(codes.ravel(), len(self.classes))
@@ -53,7 +53,7 @@ class MultinomialLoss(Loss):
         wrong = self.predict_proba(z) * (1 - y)
         return wrong - y * row_totals(wrong)[:, None]  # each row adds up to 0, however confident
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(SOFTMAX)
 
     def curvature(self, z: Array, y: Array) -> tuple[Array, Array]:

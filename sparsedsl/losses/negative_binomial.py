@@ -56,7 +56,7 @@ class NegativeBinomialLoss(Loss):
         odds = np.exp(-np.abs(z - np.log(self._theta)))
         return (y + self._theta) * odds / np.square(1 + odds)
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(NEGATIVE_BINOMIAL, self._theta)
 
     def slopes(self, y: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ class OrdinalLoss(Loss):
     `predict` and `predict_proba` take c - z, with one column a cutpoint.
     """
 
-    is_nonnegative = has_asymptotes = _is_ordered = True
+    is_nonnegative = has_asymptotes = has_cutpoints = True
     notation = (
         "-log(expit(c[y] - <z>) - expit(c[y - 1] - <z>))",
         r"-\log\left(\sigma(c_y - <z>) - \sigma(c_{y-1} - <z>)\right)",
@@ -30,7 +30,7 @@ class OrdinalLoss(Loss):
         if intercept is not False and intercept is not np.False_:
             raise ModelError("OrdinalLoss has no intercept, since its cutpoints absorb it. Leave intercept out.")
         super().__init__(X, y, intercept=False, **options)
-        if np.count_nonzero(self._data_term().sizes) < 2:
+        if np.count_nonzero(self.data_term().sizes) < 2:
             raise ModelError("OrdinalLoss needs two classes with weight, and y has one. Check sample_weight.")
 
     def encode(self, y: Any) -> Array:
@@ -44,21 +44,21 @@ class OrdinalLoss(Loss):
             )
         return codes
 
-    def _data_term(self) -> CumulativeLikelihood:
+    def data_term(self) -> CumulativeLikelihood:
         assert self.classes is not None
-        codes, weights = self._targets[:, 0].astype(np.int64), sample_weights(self)
-        return CumulativeLikelihood(codes, len(self.classes), weights, 1 / weights.sum() if self._is_mean else 1.0)
+        codes, weights = self.encoded_y[:, 0].astype(np.int64), sample_weights(self)
+        return CumulativeLikelihood(codes, len(self.classes), weights, 1 / weights.sum() if self.takes_mean else 1.0)
 
     def value(self, z: Array, y: Array) -> Array:
         """z must hold every row, since the cutpoints depend on all of them."""
-        cuts, codes = np.r_[-np.inf, self._data_term().nuisance(z)["cutpoints"], np.inf], y.astype(np.int64)
+        cuts, codes = np.r_[-np.inf, self.data_term().nuisance(z)["cutpoints"], np.inf], y.astype(np.int64)
         return ordinal_losses(z, cuts[codes], cuts[codes + 1])
 
-    def _given_labels(self, y: Array) -> Array:
+    def given_labels(self, y: Array) -> Array:
         return np.asarray(self.classes)[y.astype(np.int64)]
 
     @staticmethod
-    def _for_predicting(z: Array, cutpoints: Callable[[], Array]) -> Array:
+    def for_predicting(z: Array, cutpoints: Callable[[], Array]) -> Array:
         return cutpoints() - z.reshape(-1, 1)
 
     @staticmethod

@@ -47,7 +47,7 @@ class PoissonLoss(Loss):
     def gradient(self, z: Array, y: Array) -> Array:
         return self.curvature(z, y) - y
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(EXPONENTIAL, LARGEST_LOG)
 
     def curvature(self, z: Array, y: Array) -> Array:

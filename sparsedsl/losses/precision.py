@@ -26,7 +26,7 @@ class PrecisionLoss(Loss):
     lasso. `T` may instead be any square affine expression, such as a sparse matrix less one of low rank.
     """
 
-    _predicts_rows, _responses = False, ()
+    predicts_rows, _responses = False, ()
     _covariance: Array | None = None  # where it was given, and there are no rows
 
     def __init__(
@@ -41,8 +41,8 @@ class PrecisionLoss(Loss):
         design = as_design(X)
         design.check_copy("PrecisionLoss")
         self._set_up(design.shape[1], feature_labels(feature_names, design.labels, design.shape[1]), T)
-        self._targets = np.array(dense(design.columns(np.arange(design.shape[1]))), order="C")
-        self._sample_weight, self._row_labels = checked_weights(sample_weight, design.shape[0]), row_index(X, "X")
+        self.encoded_y = np.array(dense(design.columns(np.arange(design.shape[1]))), order="C")
+        self.given_weights, self.row_labels = checked_weights(sample_weight, design.shape[0]), row_index(X, "X")
         means, deviations = design.moments(sample_weights(self) / sample_weights(self).sum())
         self._refuse_constant(are_constant(means, deviations, design.precision))
 
@@ -57,23 +57,25 @@ class PrecisionLoss(Loss):
             raise ModelError("S is not symmetric, so it is no covariance matrix. For data, use PrecisionLoss(X).")
         loss = cls.__new__(cls)
         loss._set_up(len(matrix), labels, T)
-        loss._covariance, loss._targets, loss._sample_weight = matrix, np.zeros((1, len(matrix))), None
+        loss._covariance, loss.encoded_y, loss.given_weights = matrix, np.zeros((1, len(matrix))), None
         loss._refuse_constant(matrix.diagonal() <= 0)
         return loss
 
     def _set_up(self, order: int, labels: Any, T: Any) -> None:
         check_size("memory", 8 * _COPIES * order**2, f"A precision matrix of {order:,} variables", "Use fewer columns")
-        self._is_mean, self._standardize, self._coef, self._intercept = True, False, None, None
+        self.takes_mean, self.is_standardized, self.own_coef, self.intercept = True, False, None, None
         if T is None:
-            T = self._coef = Variable((order, order), "coef", symmetric=True)
-            T._labels, T._is_precision = (labels, labels), True
+            T = self.own_coef = Variable((order, order), "coef", symmetric=True)
+            T.axis_labels, T.is_precision = (labels, labels), True
         elif not isinstance(T, Expression) or T.shape != (order, order):
             raise ModelError(f"T must be an expression of shape {(order, order)}, not {T!r}. PrecisionLoss takes no y.")
-        self._z, self._names = T, labels
-        self._labels = {own: (labels, labels) for own, _ in T._parts if own.shape == T.shape and own is not self._coef}
+        self.linear_predictor, self._names = T, labels
+        self.variable_labels = {
+            own: (labels, labels) for own, _ in T.parts if own.shape == T.shape and own is not self.own_coef
+        }
 
     def _refuse_constant(self, flags: Array) -> None:
-        if self._coef is not None and flags.any():
+        if self.own_coef is not None and flags.any():
             names = (column if self._names is None else self._names[column] for column in np.flatnonzero(flags))
             raise ModelError(f"The variable {some(names)} does not vary, so its precision is infinite. Leave it out.")
 
@@ -83,23 +85,28 @@ class PrecisionLoss(Loss):
         if self._covariance is not None:
             return self._covariance
         weights = sample_weights(self) / sample_weights(self).sum()
-        centred = (self._targets - weights @ self._targets) * np.sqrt(weights)[:, None]
+        centred = (self.encoded_y - weights @ self.encoded_y) * np.sqrt(weights)[:, None]
         return centred.T @ centred
 
-    def _data_term(self) -> LogDet:
-        S, is_symmetric = self.covariance, all(own._is_symmetric and not chain for own, chain in self._z._parts)
-        return LogDet((S + S.T) / 2 if is_symmetric else S, 1.0 if self._is_mean else float(sample_weights(self).sum()))
+    def data_term(self) -> LogDet:
+        S, is_symmetric = (
+            self.covariance,
+            all(own.is_symmetric and not chain for own, chain in self.linear_predictor.parts),
+        )
+        return LogDet(
+            (S + S.T) / 2 if is_symmetric else S, 1.0 if self.takes_mean else float(sample_weights(self).sum())
+        )
 
-    def _start(self) -> dict[Variable, Array]:
-        if not isinstance(self._z, Variable):
+    def start_point(self) -> dict[Variable, Array]:
+        if not isinstance(self.linear_predictor, Variable):
             return {}
-        return {self._z: np.diag(1 / self._data_term().variances)}
+        return {self.linear_predictor: np.diag(1 / self.data_term().variances)}
 
     def value(self, z: Array, y: Array) -> Array:
         """Of each row of data y, about their mean, at the precision matrix z."""
         centred = y - y.mean(axis=0)
         return np.sum(centred @ z * centred, axis=1) + LogDet(np.zeros(z.shape)).value(z)
 
-    def _formula_of(self, default: Expression | None) -> formula.Formula:
-        T = self._z._formula().bracketed(formula.TIGHT)
+    def formula_given(self, default: Expression | None) -> formula.Formula:
+        T = self.linear_predictor.as_formula().bracketed(formula.TIGHT)
         return formula.fill("trace(S @ <T>) - logdet(<T>)", r"\mathrm{tr}(S <T>) - \log\det <T>", formula.SUM, T=T)

@@ -22,7 +22,7 @@ class QuantileLoss(Loss):
         level = as_number(quantile)
         if level is None or not 0 < level < 1:
             raise ModelError(f"quantile is one number above 0 and below 1, such as 0.9, not {quantile!r}.")
-        self._quantile, above, below = level, formula.number(level), formula.number(1 - level)
+        self.quantile_level, above, below = level, formula.number(level), formula.number(1 - level)
         self.notation = (
             f"max({above.text} * (y - <z>), {below.text} * (<z> - y))",
             rf"\max\left({above.latex} \left(y - <z>\right), {below.latex} \left(<z> - y\right)\right)",
@@ -31,13 +31,13 @@ class QuantileLoss(Loss):
 
     def value(self, z: Array, y: Array) -> Array:
         residual = y - z
-        return np.maximum(self._quantile * residual, (self._quantile - 1) * residual)
+        return np.maximum(self.quantile_level * residual, (self.quantile_level - 1) * residual)
 
     def prox(self, v: Array, step: Array, y: Array) -> Array:
-        return np.clip(y, v - step * (1 - self._quantile), v + step * self._quantile)
+        return np.clip(y, v - step * (1 - self.quantile_level), v + step * self.quantile_level)
 
     def slopes(self, y: Array) -> tuple[float, float]:
-        return -self._quantile, 1 - self._quantile
+        return -self.quantile_level, 1 - self.quantile_level
 
     def conjugate(self, u: Array, y: Array) -> Array:
         return within(u * y, u, *self.slopes(y))
@@ -45,7 +45,7 @@ class QuantileLoss(Loss):
     def best_shift(self, z: Array, weights: Array, y: Array) -> Array:
         return lowest_kink(y - z, weights, *self.slopes(y))
 
-    def _kinks(self, y: Array) -> Array:
+    def kink_positions(self, y: Array) -> Array:
         return y
 
     def to_program(self, program: Program, z: Rows, y: Array, weights: Array) -> None:
@@ -54,4 +54,4 @@ class QuantileLoss(Loss):
     def to_cvxpy(self, z: Any, y: Array) -> Any:
         import cvxpy as cp
 
-        return cp.pos(z - y) + self._quantile * (y - z)  # z enters one constraint, where a maximum makes two
+        return cp.pos(z - y) + self.quantile_level * (y - z)  # z enters one constraint, where a maximum makes two

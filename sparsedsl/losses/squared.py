@@ -21,32 +21,34 @@ class SquaredLoss(Loss):
     notation = "(y - <z>)^2 / 2", r"\tfrac12 \left(y - <z>\right)^2"
 
     def __init__(self, X: Any, y: Any, *, mask: Any = None, **options: Any) -> None:
-        self._mask = mask
+        self.entry_mask = mask
         super().__init__(X, y, **options)
 
     def _aligned(self, X: Any, inputs: dict[str, Any]) -> Sequence[Any]:
-        *items, mask = super()._aligned(X, inputs | {"mask": self._mask})
+        *items, mask = super()._aligned(X, inputs | {"mask": self.entry_mask})
         if mask is not None:
             mask = in_order(mask, "mask", columns=column_labels(inputs["y"], "y"), reference="y")
-            self._mask = as_array(mask, "mask").copy()
+            self.entry_mask = as_array(mask, "mask").copy()
         return items
 
     def encode(self, y: Any) -> Array:
-        if self._mask is not None:
+        if self.entry_mask is not None:
             y = as_real(np.ma.getdata(y) if np.ma.isMaskedArray(y) else y, "y")
-            if self._mask.shape != y.shape or not np.isin(self._mask, (0, 1)).all():
+            if self.entry_mask.shape != y.shape or not np.isin(self.entry_mask, (0, 1)).all():
                 raise ModelError(f"mask must be True or False for each entry of y, in shape {y.shape}.")
-            y = np.where(self._mask, y, 0.0)
+            y = np.where(self.entry_mask, y, 0.0)
         return as_finite(y, "y", "Drop such rows, or leave the entries out with mask=~np.isnan(y).")
 
-    def _data_term(self) -> DataTerm:
-        if self._mask is None:
-            is_plain = self._sample_weight is None and type(self) is SquaredLoss
-            level = 1 / len(self._targets) if self._is_mean else 1.0
-            return _Distance(self, self._targets, level) if is_plain else super()._data_term()
-        return RowSum(self, self._targets, self._row_weights() * self._mask.reshape(self._targets.shape).astype(bool))
+    def data_term(self) -> DataTerm:
+        if self.entry_mask is None:
+            is_plain = self.given_weights is None and type(self) is SquaredLoss
+            level = 1 / len(self.encoded_y) if self.takes_mean else 1.0
+            return _Distance(self, self.encoded_y, level) if is_plain else super().data_term()
+        return RowSum(
+            self, self.encoded_y, self._row_weights() * self.entry_mask.reshape(self.encoded_y.shape).astype(bool)
+        )
 
-    def _distance_to(self, targets: Array, level: float) -> RowSum | None:
+    def distance_term(self, targets: Array, level: float) -> RowSum | None:
         return _Distance(self, targets, level) if type(self) is SquaredLoss else None
 
     def value(self, z: Array, y: Array) -> Array:
@@ -59,7 +61,7 @@ class SquaredLoss(Loss):
         totals = weights.sum(axis=0)
         return (weights * np.where(weights > 0, y - z, 0.0)).sum(axis=0) / np.where(totals > 0, totals, 1.0)
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(CLIPPED_RESIDUAL)
 
     def curvature(self, z: Array, y: Array) -> float:

@@ -54,7 +54,7 @@ class TweedieLoss(Loss):
         a, b = self._rates
         return b * capped_exp(b * z) + a * y * capped_exp(-a * z)
 
-    def _row_gradient(self) -> RowGradient:
+    def compiled_formula(self) -> RowGradient:
         return RowGradient(TWEEDIE, self._power)
 
     def slopes(self, y: Array) -> tuple[Array, Array]:

@@ -50,7 +50,7 @@ class MultiTaskModel(LinearModel):
             raise ModelError(f"{name} is a loss for {'a classifier' if has_classes else 'a regressor'}. Use it in one.")
         if loss.couples_outputs:
             raise ModelError(f"{name} ties its outputs together, so they cannot be tasks.")
-        if loss._is_ordered:
+        if loss.has_cutpoints:
             raise ModelError(f"{name} has cutpoints, and the tasks have none. With two labels, use loss='logistic'.")
 
     def _read(self, X: Any, y: Any, sample_weight: Any, tasks: Any) -> Tasks:

@@ -26,7 +26,7 @@ class _Grouping(MultiTaskModel):
         most = min(data.count, self.n_features_in_)
         count = most if self.n_components is None else positive_count("n_components", self.n_components)
         S = Variable((count, data.count), "S")
-        S._labels = None, self.tasks_.tolist()
+        S.axis_labels = None, self.tasks_.tolist()
         steps = Alternation(data, S, positive("mu", self.mu) * self._checked_penalty(), positive("lam", self.lam))
         best = self._alternate(steps, non_negative("tol", self.tol), positive_count("max_iter", self.max_iter), doubts)
         self.components_, self.task_weights_, self.objective_ = best.L.T.copy(), best.S.T.copy(), best.objective

@@ -17,7 +17,7 @@ class MCP(Concave):
         super().__init__(term)
         self._gamma = positive("MCP's gamma", gamma)
 
-    def _kind(self) -> tuple[int, float]:
+    def compiled_shape(self) -> tuple[int, float]:
         return concave.MCP, self._gamma
 
     def f(self, t: Array, a: Array) -> Array:
@@ -40,7 +40,7 @@ class SCAD(Concave):
         if self._gamma <= 1:
             raise ModelError(f"SCAD's gamma must be above 1, not {gamma!r}. The usual choice is 3.7.")
 
-    def _kind(self) -> tuple[int, float]:
+    def compiled_shape(self) -> tuple[int, float]:
         return concave.SCAD, self._gamma
 
     def f(self, t: Array, a: Array) -> Array:
@@ -74,7 +74,7 @@ class LogSum(Concave):
         super().__init__(term)
         self._eps = positive("LogSum's eps", eps)
 
-    def _kind(self) -> tuple[int, float]:
+    def compiled_shape(self) -> tuple[int, float]:
         return concave.LOG_SUM, self._eps
 
     def f(self, t: Array, a: Array) -> Array:

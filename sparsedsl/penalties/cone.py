@@ -35,10 +35,10 @@ class NormCone(Penalty):
         super().__init__(hstack([bound.reshape(-1) + np.zeros(count), x.reshape(-1)]))
         self._count, self._ord = count, float(order)
         self._shape = x.shape[: x.ndim > 1]
-        parts = {"x": x._formula(), "t": bound._formula(), "p": formula.number(self._ord)}
+        parts = {"x": x.as_formula(), "t": bound.as_formula(), "p": formula.number(self._ord)}
         self._text = formula.fill("[|<x>|_<p> <= <t>]", r"\left[\left\|<x>\right\|_{<p>} \le <t>\right]", **parts)
 
-    def _formula_of(self, default: Expression | None) -> formula.Formula:
+    def formula_given(self, default: Expression | None) -> formula.Formula:
         return self._text
 
     def lagrange_multiplier(self, dual: Array) -> Array:

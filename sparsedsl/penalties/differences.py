@@ -76,7 +76,7 @@ class Fused(_OnGraph):
         ord = 2 if joint else 1
         self.notation = f"{total} |{text}|_{ord}", rf"{latex_total} \left\|{latex}\right\|_{ord}"
 
-    def _differences(self, domain: Domain) -> Differences:
+    def differences_on(self, domain: Domain) -> Differences:
         return Differences(self._match(domain)[0], self._axis, self._joint)
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
@@ -137,14 +137,14 @@ class TotalVariation(Penalty):
             )
         return None if axis is None else axis % count
 
-    def _differences(self, domain: Domain) -> Differences:
+    def differences_on(self, domain: Domain) -> Differences:
         return Differences(Edges.grid(domain.shape, self._channels_of(domain)))
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
         gradient = Gradient(domain.shape, self._channels_of(domain))
         height = gradient.image_shape[0]
         if not self._isotropic or height < 2:
-            return [self._differences(domain)] if height else []
+            return [self.differences_on(domain)] if height else []
         whole = IndexSets.listed(np.array([height]), np.arange(height))
         return [Composed(GroupNorms(whole, np.ones(1), axis=0), gradient, gradient.image_shape)]
 

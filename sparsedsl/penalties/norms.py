@@ -115,7 +115,7 @@ class GroupNorm(Penalty):
         groups = self._groups_on(domain, "GroupNorm")
         return self._orthonormal(groups, domain) if self._orthonormalize and len(groups.sets) else [self._norms(groups)]
 
-    def _matched(self, domain: Domain, name: str) -> GroupNorms:
+    def atom_on(self, domain: Domain, name: str) -> GroupNorms:
         return self._norms(self._groups_on(domain, name))
 
     def _groups_on(self, domain: Domain, name: str) -> Groups:

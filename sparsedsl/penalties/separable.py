@@ -98,13 +98,13 @@ class GroupPenalty(_Sum):
         super().__init__(x)
         self._like = GroupNorm(groups, weights=weights, axis=axis, joint=joint, missing=missing)
 
-    def _groups(self, domain: Domain) -> GroupNorms:
+    def groups_on(self, domain: Domain) -> GroupNorms:
         name = type(self).__name__
         if self._like is None:
             raise ModelError(f"{name}.__init__ must call super().__init__(groups, x).")
-        return self._like._matched(domain, name)
+        return self._like.atom_on(domain, name)
 
     def atoms(self, domain: Domain) -> Sequence[Atom]:
-        sets, weights = self._groups(domain).flattened(np.arange(domain.size).reshape(domain.shape))
+        sets, weights = self.groups_on(domain).flattened(np.arange(domain.size).reshape(domain.shape))
         sets = sets.in_full() if (sets.parent >= 0).any() else sets
         return self._summed(domain, sets.members, np.diff(sets.starts), np.asarray(weights, float))

@@ -93,7 +93,7 @@ def _draw_fused(ax: Any, fit: Fit, table: Table, piece: Piece) -> None:
     if atom.axis is None and not is_vector:
         _draw_matrix(ax, table, is_image=piece.expression.ndim == 2 and table.rows.size > 1)
     elif is_vector and (np.abs(tails - heads) == 1).all():
-        _draw_signal(ax, table, _observed(fit, table) if hasattr(piece.expression, "_id") else None, "steps-mid")
+        _draw_signal(ax, table, _observed(fit, table) if hasattr(piece.expression, "uid") else None, "steps-mid")
     elif (np.abs(tails - heads) == 1).all() and table.columns.size <= len(COLOURS) and table.rows.size > MOST_LABELS:
         _draw_signals(ax, table)
     elif (is_vector or atom.joint) and atom.edges.listed is not None:
@@ -103,20 +103,20 @@ def _draw_fused(ax: Any, fit: Fit, table: Table, piece: Piece) -> None:
 
 
 def _has(fit: Fit, penalty: type) -> bool:
-    pieces = [] if fit._origin is None else fit._origin.model.pieces
+    pieces = [] if fit.origin is None else fit.origin.model.pieces
     return any(isinstance(piece.source, penalty) for piece in pieces)
 
 
 def _observed(fit: Fit, table: Table) -> Array | None:
     """The data, where the model is one variable that stands for it; NaN where it has no weight."""
-    model = fit._solved("plot").model
+    model = fit.origin_for("plot").model
     loss = model.losses[0] if len(model.losses) == len(model.variables) == 1 else None
-    if loss is None or loss._z is not model.main or loss._targets.shape != table.values.shape:
+    if loss is None or loss.linear_predictor is not model.main or loss.encoded_y.shape != table.values.shape:
         return None
     if loss.classes is not None or type(loss).predict is not Loss.predict:
         return None
-    weights = getattr(loss._data_term(), "weights", 0)
-    return np.where(weights > 0, loss._targets, np.nan)[:, 0]
+    weights = getattr(loss.data_term(), "weights", 0)
+    return np.where(weights > 0, loss.encoded_y, np.nan)[:, 0]
 
 
 def _draw_signal(ax: Any, table: Table, observed: Array | None, joins: str) -> None:

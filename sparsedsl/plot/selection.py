@@ -61,7 +61,7 @@ def plot_path(path: Path, ax: Any = None) -> Any:
 def _colour_groups(path: Path, table: Table) -> tuple[Array, list[Any], list[Any]]:
     """As `Groups.for_colouring`, for each coefficient. Where the model has no groups, each row is one."""
     for piece in filter(has_groups, structured_pieces(path[0])):
-        if getattr(piece.expression, "_id", 0) == path[0]._main:
+        if getattr(piece.expression, "uid", 0) == path[0].main_id:
             groups = Groups.of(piece)
             codes, names, shared = groups.for_colouring(path)
             return np.broadcast_to(codes if groups.axis else codes[:, None], table.values.shape), names, shared
@@ -89,7 +89,7 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
     With a `grid`, the error bars are for its best setting, and each other one is a thin line.
     """
     expect(result, "CrossValidation", "plot_cross_validation")
-    ax, order, best = axes(ax), np.argsort(result.all_values), result._best_setting
+    ax, order, best = axes(ax), np.argsort(result.all_values), result.best_setting
     values, means, errors = (
         np.take_along_axis(a, order, -1) for a in (result.all_values, result.mean, result.std_error)
     )
@@ -97,7 +97,7 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
     others = [setting for setting in np.ndindex(values.shape[:-1]) if setting != best]
 
     def text(setting: tuple[int, ...]) -> str:
-        pairs = zip(result._axes, setting, strict=True)
+        pairs = zip(result.grid_axes, setting, strict=True)
         return ", ".join(f"{label(name)} = {levels[i]:.3g}" for (name, levels, _), i in pairs)
 
     _parameter_axis(ax, result.parameter, np.unique(values))
@@ -161,7 +161,7 @@ def plot_inference(result: Inference, ax: Any = None) -> Any:
     estimate, lower, upper = (own.flat[top] for own in (result.estimate, result.lower, result.upper))
     ax.errorbar(estimate, np.arange(len(top)), xerr=[estimate - lower, upper - estimate], fmt="o", color=COLOURS[0])
     ax.axvline(0, color="black", linewidth=0.5)
-    name_ticks(ax.yaxis, [", ".join(map(str, result._name(place))) for place in top])
+    name_ticks(ax.yaxis, [", ".join(map(str, result.name_of(place))) for place in top])
     ax.set(xlabel=what, ylim=(max(len(top), 1) - 0.5, -0.5))
     ax.set_ylabel("" if len(top) == len(places) else f"the {len(top)} clearest of {len(places):,}")
     return ax

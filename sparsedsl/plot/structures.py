@@ -39,17 +39,17 @@ class Table:
 
 def table_of(fit: Fit, piece: Piece | None = None) -> Table:
     """A piece's argument, else `fit.coef`, on the scale that penalties see. A pickled fit has only the original."""
-    if fit._origin is None:
-        return Table.of(fit.coef, fit._labels, 0, "coefficient")
-    model = fit._origin.model
+    if fit.origin is None:
+        return Table.of(fit.coef, fit.axis_labels, 0, "coefficient")
+    model = fit.origin.model
     if piece is None:
-        coef, scale = fit.coef, model.default("plot draws fit.coef")._scale
-        return Table.of(coef if scale is None else (coef.T * scale).T, fit._labels, 0, _quantity(scale is not None))
+        coef, scale = fit.coef, model.default("plot draws fit.coef").column_scale
+        return Table.of(coef if scale is None else (coef.T * scale).T, fit.axis_labels, 0, _quantity(scale is not None))
     expression, domain = piece.expression, model.domain(piece.expression)
-    scaled = any(variable._scale is not None for variable in expression._variables())
+    scaled = any(variable.column_scale is not None for variable in expression.variables())
     quantity = _quantity(scaled) if expression is model.main else "standardised " * scaled + repr(expression)
     labels = [domain.names(axis) for axis in range(expression.ndim)]
-    return Table.of(piece.argument(fit._origin.point), labels, _atom(piece).axis, quantity)
+    return Table.of(piece.argument(fit.origin.point), labels, _atom(piece).axis, quantity)
 
 
 def _quantity(is_standardised: bool) -> str:
@@ -67,7 +67,7 @@ def has_groups(piece: Piece) -> bool:
 
 def structured_pieces(fit: Fit) -> list[Piece]:
     """Those with named groups or a graph, in the order written. A pickled fit has none."""
-    pieces = [] if fit._origin is None else fit._origin.model.pieces
+    pieces = [] if fit.origin is None else fit.origin.model.pieces
     return [unwhitened(piece) for piece in pieces if has_groups(piece) or isinstance(piece.function, Differences)]
 
 
@@ -107,7 +107,9 @@ class Groups:
         if self.forest is not None:
             codes = self._main_branches(self.forest)
         elif isinstance(atom := _atom(self.piece), LatentNorms):
-            codes, is_shared = _largest_parts(atom, size, (self.piece.argument(f._solved("plot").point) for f in fits))
+            codes, is_shared = _largest_parts(
+                atom, size, (self.piece.argument(f.origin_for("plot").point) for f in fits)
+            )
         else:
             codes = self._first_active(size, {name for fit in fits for name in fit.active_groups})
         names = [self.names[i] for i in order]

@@ -18,9 +18,9 @@ def draw_term(fit: Fit, term: str, ax: Any) -> Any:
     from ..storage.encoding import encoded
     from ..storage.tables import Table
 
-    if fit._predictor is None or fit._predictor.record is None:
+    if fit.predictor is None or fit.predictor.record is None:
         raise ModelError("term= is for a loss that from_formula made. Leave it out.")
-    encoding = fit._predictor.record["X"]
+    encoding = fit.predictor.record["X"]
     alone = [name for name, reads in encoding["reads"].items() if reads == [term]]
     if not (terms := [term] if term in encoding["terms"] else alone):
         raise ModelError(
@@ -28,14 +28,14 @@ def draw_term(fit: Fit, term: str, ax: Any) -> Any:
         )
     names, place = (
         [name for own in terms for name in encoding["names"][own]],
-        {n: i for i, n in enumerate(fit._labels[0] or ())},
+        {n: i for i, n in enumerate(fit.axis_labels[0] or ())},
     )
     coef, reads = fit.coef[[place[name] for name in names]].reshape(len(names), -1), encoding["reads"][terms[0]]
     factors = {text for own in terms for text, _ in encoding["terms"][own]} & encoding["levels"].keys()
     levels = {name: encoding["levels"][text] for name in reads for text in (name, f"C({name})") if text in factors}
     along, ax = [name for name in reads if name not in levels], axes(ax)
     is_curve = len(along) == 1 and encoding["columns"][along[0]] is not None and len(levels) == len(factors)
-    outputs = [()] if coef.shape[1] == 1 else [(own,) for own in fit._labels[1] or range(coef.shape[1])]
+    outputs = [()] if coef.shape[1] == 1 else [(own,) for own in fit.axis_labels[1] or range(coef.shape[1])]
     if is_curve and np.prod([len(own) for own in levels.values()]) <= _MOST_CURVES:
         low, high = encoding["columns"][along[0]]
         x, cells = np.linspace(low, high, _POINTS), list(product(*levels.values()))

@@ -18,7 +18,7 @@ def as_cvxpy(model: Model, values: Values) -> tuple[Any, dict[Variable, Any]]:
 
     model.require_convex("cvxpy", "Solve it with solver='auto'.")
     variables = {
-        v: cp.Variable(v.shape if v.ndim <= 2 else v.size, name=v.name, symmetric=v._is_symmetric)
+        v: cp.Variable(v.shape if v.ndim <= 2 else v.size, name=v.name, symmetric=v.is_symmetric)
         for v in model.variables
     }
     flat = {variable: cp.vec(own, order="C") for variable, own in variables.items()}
@@ -39,9 +39,9 @@ def _argument(piece: Piece, flat: dict[Variable, Any]) -> Any:
     import cvxpy as cp
 
     parts = []
-    for variable, chain in piece.expression._parts:
+    for variable, chain in piece.expression.parts:
         own = flat[variable]
-        if piece.sees_scale and variable._scale is not None:
+        if piece.sees_scale and variable.column_scale is not None:
             own = cp.multiply(standardised(variable, np.ones(variable.shape)).ravel(), own)
         parts.append(through(chain, "to_cvxpy", own))
     return sum(parts, cp.Constant(constant_of(piece.expression)))

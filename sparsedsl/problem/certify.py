@@ -58,12 +58,12 @@ def certify(
         max_iter: a limit on the search for a bound. A search that is cut short leaves a looser gap.
         time_limit: the same, in seconds.
     """
-    started, problem = time.perf_counter(), Problem(objective, constraints)._at(params)
+    started, problem = time.perf_counter(), Problem(objective, constraints).at(params)
     settings = Settings(tol=tol, atol=atol, max_iter=max_iter, time_limit=time_limit)
-    model = problem._compiled.model
+    model = problem.compiled.model
     model.require_convex_loss("certify", "For the objective at a point, use value.")
     values, point = model.values(params), _read(model, x, params)
-    route = route_for(problem._compiled, values, "auto")
+    route = route_for(problem.compiled, values, "auto")
     assert isinstance(route, Route | SplitRoute)  # as the loss is convex
     search = settings.monitor(started)
     search.tol, search.atol = _FINER * settings.tol, None if settings.atol is None else _FINER * settings.atol
@@ -85,12 +85,12 @@ def certify(
 
     search.on_record = is_tight
     with np.errstate(all="ignore"):
-        reached, missed = _objective(route, point, values), _violation(problem._compiled, point, values)
+        reached, missed = _objective(route, point, values), _violation(problem.compiled, point, values)
         origin = {variable: np.zeros(variable.shape) for variable in point}
         route.run(point if reached <= model.total(origin, values) else {}, search, {})
 
     def plan() -> Plan:
-        found = problem._plan(route)
+        found = problem.plan_of(route)
         return replace(found, method=f"for the bound alone, since the point was given: {found.method}")
 
     return Fit(
@@ -127,7 +127,7 @@ def _violation(compiled: Compiled, point: Point, values: Values) -> float:
     """A set without a projection cannot say by how much it is missed."""
     sets = [(piece.function, piece.argument(point)) for piece in compiled.model.pieces if piece.is_set]
     is_unmeasured = any(atom.value(argument) and not atom.excess(argument) for atom, argument in sets)
-    is_unmeasured |= any(v._is_symmetric and np.abs(x - x.T).max() > 1e-9 * np.abs(x).max() for v, x in point.items())
+    is_unmeasured |= any(v.is_symmetric and np.abs(x - x.T).max() > 1e-9 * np.abs(x).max() for v, x in point.items())
     compiled = compiled.as_written()
     return np.inf if is_unmeasured else violation(Instance(compiled, values), compiled.pack(point))
 
@@ -144,13 +144,13 @@ def _read(model: Model, x: Any, params: Params) -> dict[Variable, Array]:
 
 def _by_variable(model: Model, x: Any, params: Params) -> dict[Variable, Any]:
     """An array or a pair also serves a loss that is written out as `X @ w + b`."""
-    predictor, by_id = predictor_of(model), {variable._id: variable for variable in model.variables}
+    predictor, by_id = predictor_of(model), {variable.uid: variable for variable in model.variables}
 
     if model.main is None and predictor is not None and predictor.intercept is not None:
         coef, intercept = by_id[predictor.coef], by_id.get(predictor.intercept)
     else:
         coef = model.default("x is not a mapping")
-        intercept = next((loss.intercept for loss in model.losses if loss._coef is coef), None)
+        intercept = next((loss.intercept for loss in model.losses if loss.own_coef is coef), None)
     if not _is_pair(x, coef):
         given = {coef: _oriented(x, coef)}
         if intercept is None:

@@ -29,10 +29,10 @@ def reweighted_sequence(
 
     A kernel may take the steps if the solve `is_plain`, with no solver, callback or limit asked for.
     """
-    compiled, route, place, convex_route = problem._compiled, None, 0, partial(route_for, asked=problem._solver)
+    compiled, route, place, convex_route = problem.compiled, None, 0, partial(route_for, asked=problem.solver_name)
     path = ConcavePath.of(compiled, sweep) if is_plain else None
     if path and start is not None:
-        path.restart(compiled.pack(problem._start(start, settings.monitor(np.inf))))
+        path.restart(compiled.pack(problem.start_from(start, settings.monitor(np.inf))))
     for found in convex:
         stop = place + count_of(found)
         while place < stop:
@@ -41,13 +41,13 @@ def reweighted_sequence(
                 place += len(proven)
             if place < stop:
                 fit = found.fit(place - stop) if isinstance(found, Proven) else found
-                solved = fit._solved("A path").point if fit.violation <= settings.tol else None
+                solved = fit.origin_for("A path").point if fit.violation <= settings.tol else None
                 route = ReweightedRoute(compiled, sweep[place], convex_route, solved, None if path else route)
-                start = problem._solve(
+                start = problem.solve_by(
                     route, compiled.point(path.point) if path else start, settings, time.perf_counter()
                 )
                 if path:
-                    path.restart(compiled.pack(start._solved("A path").point))
+                    path.restart(compiled.pack(start.origin_for("A path").point))
                 yield start
                 place += 1
 
@@ -56,13 +56,13 @@ def _descended(
     problem: Problem, path: ConcavePath, sweep: Sweep, convex: Fit | Proven, places: range, settings: Settings
 ) -> Proven | None:
     """The leading points that the kernel proves stationary. `convex` ends with these places' unwrapped solutions."""
-    started, points, reports, compiled = time.perf_counter(), [], [], problem._compiled
+    started, points, reports, compiled = time.perf_counter(), [], [], problem.compiled
     with limit_threads(settings.threads), serial_blas(), np.errstate(all="ignore"):
         for place in places:
             rival = (
                 convex.answers.point(place - places.stop)
                 if isinstance(convex, Proven)
-                else compiled.pack(convex._solved("A path").point)
+                else compiled.pack(convex.origin_for("A path").point)
             )
             report = path.advance(sweep[place], rival, settings.tol, settings.atol)
             if not report[GAP] < np.inf:

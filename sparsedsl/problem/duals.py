@@ -56,4 +56,4 @@ def by_id(multipliers: Any) -> Found:
 
 
 def key_of(constraint: Any) -> int:
-    return getattr(constraint, "_id", None) or id(constraint)
+    return getattr(constraint, "uid", None) or id(constraint)

@@ -72,7 +72,7 @@ def solve(
 
 def explain(objective: Term | Expression, constraints: Iterable[Constraint] = (), *, params: Params = None) -> Plan:
     """The structure found, the rewrites made, and the solver chosen. It solves nothing."""
-    return Problem(objective, constraints)._plan_at(params)
+    return Problem(objective, constraints).plan_at(params)
 
 
 def value(term: Term, x: Any, *, params: Params = None) -> float:
@@ -91,13 +91,13 @@ def prox(penalty: Term, v: Any, step: float = 1.0, *, params: Params = None) -> 
         raise ModelError(f"prox takes a sum of penalties, not {penalty!r}. To minimise a loss, use solve.")
     if any(wrap for _, _, wrap in opened(penalty)):
         raise ModelError("prox takes convex penalties. For a stationary point, use solve with SquaredLoss(None, v).")
-    given = {v for _, term in leaves(penalty) if term.x is not None for v in term.x._variables()}  # type: ignore[attr-defined]
+    given = {v for _, term in leaves(penalty) if term.x is not None for v in term.x.variables()}  # type: ignore[attr-defined]
     if len(given) > 1:
         raise ModelError("prox takes penalties of one variable. For several, use solve with a SquaredLoss on each.")
     variable, point = given.pop() if given else _variable_like(v, "v"), as_finite(v, "v")
     if point.shape != variable.shape:
         raise ModelError(f"v has shape {point.shape}, but {variable} has shape {variable.shape}.")
-    if variable._scale is not None:
+    if variable.column_scale is not None:
         raise ModelError("prox takes no standardised coefficients. Write the penalty without an expression.")
     distance = SquaredLoss(variable, v, reduction="sum")
     return solve(distance + non_negative("step", step) * penalty, params=params, tol=1e-12, atol=None).coef
@@ -106,5 +106,5 @@ def prox(penalty: Term, v: Any, step: float = 1.0, *, params: Params = None) -> 
 def _variable_like(array: Any, what: str) -> Variable:
     """With the names of a Series or a frame."""
     variable, index = Variable(as_finite(array, what).shape), row_index(array)
-    variable._labels = None if index is None else list(index), column_labels(array, what)
+    variable.axis_labels = None if index is None else list(index), column_labels(array, what)
     return variable

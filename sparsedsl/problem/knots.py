@@ -26,7 +26,7 @@ class Knots:
     """
 
     def __init__(self, stretches: Sequence[Stretch], places: dict[int, Any], main: Any, intercept: Any) -> None:
-        self._parts = {"stretches": stretches, "places": places, "main": main, "intercept": intercept}
+        self.stored = {"stretches": stretches, "places": places, "main": main, "intercept": intercept}
         self.values: Array = np.concatenate([levels for levels, _, _ in stretches])
 
     def __len__(self) -> int:
@@ -34,25 +34,25 @@ class Knots:
 
     @cached_property
     def coefs(self) -> Array:
-        if self._parts["main"] is None:
+        if self.stored["main"] is None:
             raise ModelError("knots.coefs is ambiguous, since the model has several variables. Use knots[w].")
-        return self._of(self._parts["main"])
+        return self._of(self.stored["main"])
 
     @cached_property
     def intercepts(self) -> Array:
-        return np.zeros(len(self)) if self._parts["intercept"] is None else self._of(self._parts["intercept"])
+        return np.zeros(len(self)) if self.stored["intercept"] is None else self._of(self.stored["intercept"])
 
     def __getitem__(self, variable: Variable) -> Array:
-        if not isinstance(variable, Variable) or variable._id not in self._parts["places"]:
+        if not isinstance(variable, Variable) or variable.uid not in self.stored["places"]:
             raise ModelError(f"{variable!r} is not a variable of the model that was solved. Use values and coefs.")
-        return self._of(variable._id)
+        return self._of(variable.uid)
 
     def _of(self, identity: int) -> Array:
-        start, stop, shape = self._parts["places"][identity]
+        start, stop, shape = self.stored["places"][identity]
         what = f"A table of {stop - start:,} coefficients at {len(self):,} knots"
         check_size("memory", 8 * len(self) * (stop - start), what, "Pass the knots that you need to path as values=")
         out, top = np.zeros((len(self), stop - start)), 0
-        for levels, rows, points in self._parts["stretches"]:
+        for levels, rows, points in self.stored["stretches"]:
             own = (start <= rows) & (rows < stop)
             out[top : top + len(levels), rows[own] - start] = points[:, own]
             top += len(levels)
@@ -69,7 +69,7 @@ def knots_of(compiled: Compiled, values: Values, stretches: Sequence[Stretch], *
         return None
     scale = np.ones(layout.shape[0]) if layout.scale is None else layout.scale[:, 0]
     scaled = [(unit * levels, rows, points / scale[rows]) for levels, rows, points in stretches]
-    return Knots(scaled, {v._id: (rows.start, rows.stop, v.shape) for v, rows in layout.rows.items()}, *variables)
+    return Knots(scaled, {v.uid: (rows.start, rows.stop, v.shape) for v, rows in layout.rows.items()}, *variables)
 
 
 def _unit(compiled: Compiled, values: Values) -> float | None:

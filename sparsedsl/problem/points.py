@@ -58,16 +58,16 @@ def completed(model: Model, point: dict[Variable, Array]) -> dict[Variable, Arra
 
 def point_of_fit(model: Model, fit: Fit) -> dict[Any, Array]:
     """A fit's values for the same variables, or else for this model's coefficients and intercept."""
-    point = {variable: fit[variable] for variable in model.variables if variable._id in fit._values}
+    point = {variable: fit[variable] for variable in model.variables if variable.uid in fit.arrays}
     if not point and model.main is not None:
         point[model.main] = fit.coef
         for loss in model.losses if fit.coef.shape == model.main.shape else ():
-            if loss._coef is model.main and (b := loss.intercept) is not None:
-                point[b] = _by_name(model, b, np.broadcast_to(fit.intercept, b.shape), fit._labels[1:], "The fit")
+            if loss.own_coef is model.main and (b := loss.intercept) is not None:
+                point[b] = _by_name(model, b, np.broadcast_to(fit.intercept, b.shape), fit.axis_labels[1:], "The fit")
     for variable, value in point.items():
-        is_coef = variable._id == fit._main or (variable._id not in fit._values and variable is model.main)
-        if fit._origin is not None and (labels := fit._origin.model._labels.get(variable)):
+        is_coef = variable.uid == fit.main_id or (variable.uid not in fit.arrays and variable is model.main)
+        if fit.origin is not None and (labels := fit.origin.model.labels.get(variable)):
             point[variable] = _by_name(model, variable, value, labels, "The fit")
         elif is_coef:
-            point[variable] = _by_name(model, variable, np.asarray(value), fit._labels, "The fit")
+            point[variable] = _by_name(model, variable, np.asarray(value), fit.axis_labels, "The fit")
     return point

@@ -102,22 +102,22 @@ def _is_blank(X: Any, width: int) -> bool:
 
 def predictor_of(model: Model) -> Predictor | None:
     """None unless one loss is `X @ w`, with or without an intercept."""
-    losses = [loss for loss in model.losses if loss._coef is not None] or model.losses
+    losses = [loss for loss in model.losses if loss.own_coef is not None] or model.losses
     if len(losses) != 1 or isinstance(losses[0], PrecisionLoss):
         return None
     loss = losses[0]
-    n, k = loss._targets.shape
-    designs = [(variable, plain_design(chain, n, k)) for variable, chain in loss._z._parts]
+    n, k = loss.encoded_y.shape
+    designs = [(variable, plain_design(chain, n, k)) for variable, chain in loss.linear_predictor.parts]
     ones = [variable for variable, design in designs if isinstance(design, Ones)]
     others = [(variable, design) for variable, design in designs if not isinstance(design, Ones)]
     if len(others) != 1 or len(ones) > 1 or others[0][1] is None or not others[0][0].ndim:
         return None
     coef, design = others[0]
     columns = model.domain(coef).names(0)
-    intercept, takes_matrix = ones[0]._id if ones else None, not isinstance(design, Identity)
+    intercept, takes_matrix = ones[0].uid if ones else None, not isinstance(design, Identity)
     # Where the prediction is z itself the class adds nothing, and a stored fit need not depend on it.
     kind = Loss if type(loss).predict is Loss.predict and not hasattr(loss, "predict_proba") else type(loss)
-    return Predictor(kind, coef._id, intercept, columns, takes_matrix, has_offset(loss), loss._encoding)
+    return Predictor(kind, coef.uid, intercept, columns, takes_matrix, has_offset(loss), loss.table_encoding)
 
 
 def nuisance_of(model: Model, point: Point) -> dict[str, Any]:
@@ -129,5 +129,5 @@ def nuisance_of(model: Model, point: Point) -> dict[str, Any]:
 
 def has_offset(loss: Loss) -> bool:
     """From `offset=`, or from a constant in an explicit prediction, where `sum()` may have left a 0."""
-    constant = loss._z._constant
-    return constant is not None and (loss._coef is not None or bool(constant.any()))
+    constant = loss.linear_predictor.constant
+    return constant is not None and (loss.own_coef is not None or bool(constant.any()))

@@ -72,8 +72,8 @@ def _check_own_terms(model: Model) -> None:
 
 def _warn_of_standardised_levels(model: Model) -> None:
     """A formula standardises by default."""
-    for loss in (loss for loss in model.losses if loss._encoding and loss._standardize):
-        encoding = (loss._encoding or {})["X"]
+    for loss in (loss for loss in model.losses if loss.table_encoding and loss.is_standardized):
+        encoding = (loss.table_encoding or {})["X"]
         levels = {
             name for term in encoding["levels"].keys() & encoding["names"].keys() for name in encoding["names"][term]
         }
@@ -88,27 +88,27 @@ def _warn_of_standardised_levels(model: Model) -> None:
 class Problem(Printable):
     """An objective and its constraints. It can be solved from several threads at once."""
 
-    _constant: Scalar | float = 0.0  # that cvxpy's objective has, beside these terms
+    constant: Scalar | float = 0.0  # that cvxpy's objective has, beside these terms
 
     def __init__(
         self, objective: Term | Expression, constraints: Iterable[Constraint] = (), *, solver: str = "auto"
     ) -> None:
-        self._solver = checked_name(solver)
-        self._compiled = compiled_for(Model(objective, constraints), solver)
-        _check_own_terms(self._compiled.model)
-        _warn_of_standardised_levels(self._compiled.model)
-        if solver != "auto" and not self._compiled.model.parameters:
-            route_for(self._compiled, {}, solver)  # so that its refusal comes at once
+        self.solver_name = checked_name(solver)
+        self.compiled = compiled_for(Model(objective, constraints), solver)
+        _check_own_terms(self.compiled.model)
+        _warn_of_standardised_levels(self.compiled.model)
+        if solver != "auto" and not self.compiled.model.parameters:
+            route_for(self.compiled, {}, solver)  # so that its refusal comes at once
 
     def __getstate__(self) -> dict[str, Any]:
         """The model as written, so that the compiler's classes are free to change."""
-        return {"version": _STATE_VERSION, "model": self._compiled.model.written, "_solver": self._solver}
+        return {"version": _STATE_VERSION, "model": self.compiled.model.written, "_solver": self.solver_name}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(self, state.get("version", 0), _STATE_VERSION)
         if "version" not in state:  # the first release stored what it had compiled
             state["model"] = state["_compiled"].model.objective, state["_compiled"].model.constraints
-        self._solver, self._compiled = state["_solver"], compiled_for(Model(*state["model"]), state["_solver"])
+        self.solver_name, self.compiled = state["_solver"], compiled_for(Model(*state["model"]), state["_solver"])
 
     def __copy__(self) -> "Problem":
         """It shares what was compiled."""
@@ -116,46 +116,46 @@ class Problem(Printable):
         vars(twin).update(vars(self))
         return twin
 
-    def _with(self, compiled: Compiled) -> "Problem":
+    def with_compiled(self, compiled: Compiled) -> "Problem":
         twin = copy.copy(self)
-        twin._compiled = compiled
+        twin.compiled = compiled
         vars(twin).pop("plan", None)
         return twin
 
-    def _unwrapped(self) -> "Problem":
-        """Without its concave wrappers."""
-        return self._with(self._compiled.unwrapped)
+    def unwrapped(self) -> "Problem":
+        # Without its concave wrappers.
+        return self.with_compiled(self.compiled.unwrapped)
 
-    def _at(self, params: Params, varied: Mapping[Parameter, float] | None = None) -> "Problem":
-        """With the values of the parameters that stand for data. `varied` has stand-ins for some others."""
-        model = self._compiled.model
-        return self._given(model.values({**(params or {}), **varied} if varied else params)) if model.data else self
+    def at(self, params: Params, varied: Mapping[Parameter, float] | None = None) -> "Problem":
+        # With the values of the parameters that stand for data. `varied` has stand-ins for some others.
+        model = self.compiled.model
+        return self.given(model.values({**(params or {}), **varied} if varied else params)) if model.data else self
 
-    def _given(self, values: Values) -> "Problem":
-        if not (model := self._compiled.model).data or model.is_given:
+    def given(self, values: Values) -> "Problem":
+        if not (model := self.compiled.model).data or model.is_given:
             return self
         twin = object.__new__(Problem)
-        twin._solver, twin._compiled = self._solver, self._compiled.given(values)
+        twin.solver_name, twin.compiled = self.solver_name, self.compiled.given(values)
         return twin
 
     @cached_property
     def plan(self) -> Plan:
         """For the parameters' defaults; where one has none, for the model's structure."""
-        return self._plan_at(None)
+        return self.plan_at(None)
 
-    def _plan_at(self, params: Params) -> Plan:
-        model = self._compiled.model
+    def plan_at(self, params: Params) -> Plan:
+        model = self.compiled.model
         known = params is not None or all(parameter.value is not None for parameter in model.parameters)
         values = model.values(params) if known else None
-        problem = self if values is None else self._given(values)
-        return problem._plan(route_for(problem._compiled, values, self._solver))
+        problem = self if values is None else self.given(values)
+        return problem.plan_of(route_for(problem.compiled, values, self.solver_name))
 
-    def _plan(self, route: AnyRoute) -> Plan:
-        return replace(route.plan(repr(self)), unlocks=unlocks(self._compiled.model))
+    def plan_of(self, route: AnyRoute) -> Plan:
+        return replace(route.plan(repr(self)), unlocks=unlocks(self.compiled.model))
 
     def to_cvxpy(self, params: Params = None) -> Any:
         """The model as a `cvxpy.Problem`, whose variables have the same names."""
-        return as_cvxpy(self._at(params)._compiled.model, self._compiled.model.values(params))[0]
+        return as_cvxpy(self.at(params).compiled.model, self.compiled.model.values(params))[0]
 
     def solve(
         self,
@@ -183,10 +183,10 @@ class Problem(Printable):
             callback=callback,
             **options,
         )
-        problem = self._given(values := self._compiled.model.values(params))
-        return problem._solve(route_for(problem._compiled, values, self._solver), warm_start, settings, started)
+        problem = self.given(values := self.compiled.model.values(params))
+        return problem.solve_by(route_for(problem.compiled, values, self.solver_name), warm_start, settings, started)
 
-    def _solve(self, route: AnyRoute, warm_start: Any, settings: Settings, started: float) -> Fit:
+    def solve_by(self, route: AnyRoute, warm_start: Any, settings: Settings, started: float) -> Fit:
         monitor, line, callback = settings.monitor(started), ProgressLine(settings.progress), settings.callback
         history: list[dict[str, float]] = []
 
@@ -203,10 +203,10 @@ class Problem(Printable):
             line.show(history[-1])
             return callback is not None and bool(callback(self._fit(route, monitor, started, history)))
 
-        monitor.constant = Multiplier.of(self._constant).evaluate(route.values or {})
+        monitor.constant = Multiplier.of(self.constant).evaluate(route.values or {})
         monitor.on_record, monitor.is_watched = on_record, callback is not None
         with limit_threads(settings.threads), np.errstate(all="ignore"), contextlib.closing(line):
-            route.run(self._start(warm_start, monitor), monitor, settings.options)
+            route.run(self.start_from(warm_start, monitor), monitor, settings.options)
         monitor.status = "stalled" if monitor.status == "running" else monitor.status
         if is_blurred := monitor.is_blurred:
             is_late = not monitor.steps_left and monitor.iterations < monitor.max_iter
@@ -226,19 +226,19 @@ class Problem(Printable):
             )
         return fit
 
-    def _start(self, given: Any, monitor: Monitor) -> Point:
+    def start_from(self, given: Any, monitor: Monitor) -> Point:
         if given is None:
             return {}
-        model = self._compiled.model
-        monitor.trusts_start = isinstance(given, Fit) and "cvxpy" not in given._solver
-        monitor.prices = getattr(given, "_prices", None)
+        model = self.compiled.model
+        monitor.trusts_start = isinstance(given, Fit) and "cvxpy" not in given.solver_name
+        monitor.prices = given.prices if isinstance(given, Fit) else None
         point = read_point(model, point_of_fit(model, given) if isinstance(given, Fit) else given, "warm_start")
         if not point:
             raise ModelError("warm_start shares no variable with this model. Pass {variable: array}.")
         return point
 
-    def _point(self, x: Array) -> Point:
-        compiled = self._compiled
+    def point_of(self, x: Array) -> Point:
+        compiled = self.compiled
         point = compiled.point(x + 0.0)  # a copy, without negative zeros
         for loss in compiled.model.losses:
             if loss.couples_outputs and loss.intercept is not None and compiled.only_in_loss(loss.intercept):
@@ -246,9 +246,9 @@ class Problem(Printable):
         return point
 
     def _fit(self, route: AnyRoute, monitor: Monitor, started: float, history: list[Any]) -> Fit:
-        compiled, best, values = self._compiled, monitor.best, route.values
+        compiled, best, values = self.compiled, monitor.best, route.values
         assert values is not None
-        point = self._point(best.x)
+        point = self.point_of(best.x)
         missed = best.violation
         if missed:  # the solvers stop on a stricter measure
             instance = route.instance if isinstance(route, Route) else Instance(compiled, values)
@@ -262,7 +262,7 @@ class Problem(Printable):
                 route.multipliers(monitor) if compiled.model.has_multipliers and not compiled.limits else None,
                 route.position.sizes if isinstance(route, ReweightedRoute) and route.reweighting.has_parts else None,  # type: ignore[union-attr]
             ),
-            partial(self._plan, route),
+            partial(self.plan_of, route),
             objective=float(best.objective),
             gap=float(monitor.gap),
             violation=float(missed),
@@ -270,47 +270,47 @@ class Problem(Printable):
             iterations=monitor.iterations,
             seconds=time.perf_counter() - started,
             history=list(history),
-            _prices=monitor.prices,
-            _stretches=monitor.knots and list(monitor.knots),
-            _solver=route.name,
+            prices=monitor.prices,
+            stretches=monitor.knots and list(monitor.knots),
+            solver_name=route.name,
         )
 
-    def _multipliers(self, values: Values, point: Point) -> Callable[[], Any]:
-        """For an answer whose solver kept no dual point, from a solve that starts there."""
-        for solver in (self._solver, "interior", "splitting"):
+    def multipliers_at(self, values: Values, point: Point) -> Callable[[], Any]:
+        # For an answer whose solver kept no dual point, from a solve that starts there.
+        for solver in (self.solver_name, "interior", "splitting"):
             with contextlib.suppress(ModelError):  # that solver refuses the model
-                route, settings = route_for(self._compiled, values, solver), Settings(tol=1e-8, progress=False)
-                if found := self._solve(route, point, settings, time.perf_counter())._solved("dual()").multipliers:
+                route, settings = route_for(self.compiled, values, solver), Settings(tol=1e-8, progress=False)
+                if found := self.solve_by(route, point, settings, time.perf_counter()).origin_for("dual()").multipliers:
                     return found
         raise ModelError("No solver found this model's multipliers. They need each term's conjugate.")
 
-    def _refit(self, origin: Origin, options: dict[str, Any]) -> Fit:
+    def refit_from(self, origin: Origin, options: dict[str, Any]) -> Fit:
         objective, constraints = unpenalised(model := origin.model, origin.point, origin.values)
         problem = type(self)(objective, constraints, solver=options.pop("solver", "auto"))
         if model.is_resampled:
             own = {id(p.source): p.function for p in model.pieces if isinstance(p.source, Loss)}
-            losses = {p: own[id(p.source)] for p in problem._compiled.model.pieces if id(p.source) in own}
-            problem = problem._with(problem._compiled.with_losses(losses))
+            losses = {p: own[id(p.source)] for p in problem.compiled.model.pieces if id(p.source) in own}
+            problem = problem.with_compiled(problem.compiled.with_losses(losses))
         return problem.solve(**{"warm_start": origin.point, **options})
 
-    def _verify(self, fit: Fit, origin: Origin) -> Verification[Fit]:
+    def verify_fit(self, fit: Fit, origin: Origin) -> Verification[Fit]:
         problem, objective, started = self, fit.objective, time.perf_counter()
         if origin.model.concave:
-            problem = self._with(touching(self._compiled, origin.values, origin.point, origin.sizes))
-            objective = problem._compiled.model.total(origin.point, origin.values)
-        route, monitor, solved = solve_as_written(problem._compiled, origin.values)
+            problem = self.with_compiled(touching(self.compiled, origin.values, origin.point, origin.sizes))
+            objective = problem.compiled.model.total(origin.point, origin.values)
+        route, monitor, solved = solve_as_written(problem.compiled, origin.values)
         reference, main = problem._fit(route, monitor, started, []), route.compiled.model.main
         largest = max(float(np.max(np.abs(fit[v] - reference[v]))) for v in (origin.point if main is None else [main]))
         ok = solved and agrees(objective, reference.objective, origin.tolerance, fit.violation)
         return Verification(ok, objective - reference.objective, largest, reference)
 
-    def _derivative(self, fit: Fit, parameter: Parameter) -> Array:
+    def derivative_of(self, fit: Fit, parameter: Parameter) -> Array:
         return derivative(fit, parameter)
 
-    def _formula(self) -> Formula:
-        objective, constraints = self._compiled.model.written
-        text, latex, _ = formula.fill("minimise <f>", r"\text{minimise } <f>", f=objective._formula())
-        shown = [constraint._formula() for constraint in constraints[:4]]
+    def as_formula(self) -> Formula:
+        objective, constraints = self.compiled.model.written
+        text, latex, _ = formula.fill("minimise <f>", r"\text{minimise } <f>", f=objective.as_formula())
+        shown = [constraint.as_formula() for constraint in constraints[:4]]
         shown += [Formula("...", r"\dots")] * (len(constraints) > 4)
         if shown:
             text += "\nsubject to " + ", ".join(constraint.text for constraint in shown)

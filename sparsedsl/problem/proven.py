@@ -32,7 +32,7 @@ class Proven:
 
     def predictions(self, samples: Array) -> Array:
         """Of some rows of the stacked losses, by point, row and output."""
-        layout, answers = self.problem._compiled.layout, self.answers
+        layout, answers = self.problem.compiled.layout, self.answers
         count, used, k = answers.x.shape
         product = layout.design.part(samples, answers.rows) @ answers.x.transpose(1, 0, 2).reshape(used, -1)
         z = product.reshape(len(samples), count, k).transpose(1, 0, 2)
@@ -40,7 +40,7 @@ class Proven:
 
     def support_sizes(self) -> Iterator[int]:
         """`len(fit.support)` for each point in turn."""
-        compiled = self.problem._compiled
+        compiled = self.problem.compiled
         main = compiled.model.default("fit.coef is ambiguous")
         for number in range(len(self)):
             yield len(used_rows(compiled.point(self.answers.point(number))[main]))
@@ -48,16 +48,16 @@ class Proven:
     def fit(self, number: int) -> Fit:
         problem, answers, (tol, atol) = self.problem, self.answers, self.tolerances
         values, objective = self.sweep[answers.first + number % len(self)], float(answers.objectives[number])
-        origin = Origin(problem, values, problem._point(answers.point(number)), tol * abs(objective) + atol)
+        origin = Origin(problem, values, problem.point_of(answers.point(number)), tol * abs(objective) + atol)
         iterations, gap = int(answers.iterations[number]), float(answers.gaps[number])
         record = {"iterations": iterations, "seconds": self.seconds, "objective": objective, "gap": gap}
         report = {
             "violation": float(answers.violations[number]),
             "status": self.status,
             "history": [record],
-            "_solver": self.solver,
+            "solver_name": self.solver,
         }
-        return Fit(origin, partial(problem._plan_at, values), **record, **report)
+        return Fit(origin, partial(problem.plan_at, values), **record, **report)
 
 
 def count_of(found: Fit | Proven) -> int:

@@ -47,7 +47,7 @@ def unpenalised(model: Model, point: Point, values: Values) -> tuple[Term, list[
     bounded = [(own, b.bound.evaluate(values)) for b in model.budgets.values() if (own := _losses(b.term, values))]
     constraints: list[Constraint] = [c for c in model.constraints if isinstance(c, AffineConstraint)]
     constraints += [Budget(_total(own), bound) for own, bound in bounded if losses]
-    constraints += [budget for budget in model.budgets.values() if budget.term._is_linear]
+    constraints += [budget for budget in model.budgets.values() if budget.term.is_linear_term]
     terms = losses or [loss for own, _ in bounded for loss in own]
     if not terms:
         raise ModelError("refit() minimises the losses without the penalties, and this model has no loss.")
@@ -60,7 +60,7 @@ def unpenalised(model: Model, point: Point, values: Values) -> tuple[Term, list[
     for piece in shaping:
         if (positions := _picked(piece.expression)) is not None:
             forced = (piece.argument(point) == 0) & _can_zero(piece)
-            zeros[piece.expression._parts[0][0]].flat[positions[forced]] = True
+            zeros[piece.expression.parts[0][0]].flat[positions[forced]] = True
     terms += [_Kept(Bounds.zero_where(flags), variable, _ZEROS) for variable, flags in zeros.items() if flags.any()]
     rng = np.random.default_rng(0)
     flipped = {variable: value * rng.choice([-1, 1], value.shape) for variable, value in point.items()}
@@ -81,8 +81,8 @@ def _picked(expression: Expression) -> Array | None:
     """Flat positions in one variable, if the expression only picks its entries."""
     if not only_picks(expression):
         return None
-    variable = expression._parts[0][0]
-    steps: Any = expression._parts[0][1]
+    variable = expression.parts[0][0]
+    steps: Any = expression.parts[0][1]
     positions = through(steps[1:], "apply", steps[0].positions) if steps else np.arange(variable.size)
     return positions.reshape(expression.shape)
 
@@ -113,7 +113,7 @@ def _vanishing(piece: Piece, point: Point, zeros: Point, flipped: Point) -> Any:
     tails, heads, signs = ties
     matrix = Gather(tails, x.size).matrix - sp.diags_array(signs, dtype=float) @ Gather(heads, x.size).matrix
     if is_picked:
-        return matrix[np.flatnonzero(abs(matrix) @ (1 - piece.expression._evaluate(zeros).ravel()))]
+        return matrix[np.flatnonzero(abs(matrix) @ (1 - piece.expression.value_at(zeros).ravel()))]
     uncancelled = piece.argument(flipped)
     small = np.abs(x) <= max(_OF_LARGEST * np.abs(x).max(), _OF_CANCELLED * np.abs(uncancelled).max())
     return sp.vstack([matrix, Gather(np.flatnonzero(small & _can_zero(piece)), x.size).matrix], format="csr")

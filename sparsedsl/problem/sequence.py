@@ -34,15 +34,15 @@ from .settings import Settings, solver_options
 def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[str, Any]) -> Iterator[Fit | Proven]:
     """The points in order, each started from the one before. `options` are those of a solve."""
     settings, started = Settings(progress=False, **options), time.perf_counter()
-    if sweep.parameter in problem._compiled.model.data:
+    if sweep.parameter in problem.compiled.model.data:
         for place in range(len(sweep)):
             yield (start := problem.solve(params=sweep[place], warm_start=start, progress=False, **options))
         return
-    if problem._compiled.model.concave:
-        is_plain = problem._solver == "auto" and all(
+    if problem.compiled.model.concave:
+        is_plain = problem.solver_name == "auto" and all(
             options.get(own) is None for own in ("callback", "max_iter", "time_limit")
         )
-        convex = solve_sequence(problem._unwrapped(), sweep, None, {**options, "callback": None})
+        convex = solve_sequence(problem.unwrapped(), sweep, None, {**options, "callback": None})
         yield from reweighted_sequence(problem, sweep, start, settings, convex, is_plain)
         return
     for route, count in _routes_along(problem, sweep, settings):
@@ -54,7 +54,7 @@ def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[
             given, found = None if route.has_start else start, None
             if isinstance(route, StretchRoute) and route.is_followed and settings.callback is None:
                 found = _proven(problem, route, given, settings, started)
-            start = found or problem._solve(route, given, settings, started)
+            start = found or problem.solve_by(route, given, settings, started)
             yield start
             count, started = count - len(found or [start]), time.perf_counter()
 
@@ -62,7 +62,7 @@ def solve_sequence(problem: Problem, sweep: Sweep, start: Any, options: Mapping[
 def _proven(problem: Problem, route: "StretchRoute", given: Any, settings: Settings, started: float) -> Proven | None:
     monitor = settings.monitor(np.inf)
     with limit_threads(settings.threads), np.errstate(all="ignore"):
-        answers = route.proven(problem._start(given, monitor), monitor, settings)
+        answers = route.proven(problem.start_from(given, monitor), monitor, settings)
     if answers is None:
         return None
     tolerances = monitor.tol, route.least_atol if monitor.atol is None else monitor.atol
@@ -72,8 +72,8 @@ def _proven(problem: Problem, route: "StretchRoute", given: Any, settings: Setti
 
 def _along_a_bound(problem: Problem, sweep: Sweep, settings: Settings) -> Iterator[tuple[AnyRoute | Proven, int]]:
     """The points that paths in a budget's price have solved, and a route for each of the others."""
-    compiled, started, answers, place = problem._compiled, time.perf_counter(), None, 0
-    route, monitor = route_for(compiled, sweep[0], problem._solver), settings.monitor(np.inf)
+    compiled, started, answers, place = problem.compiled, time.perf_counter(), None, 0
+    route, monitor = route_for(compiled, sweep[0], problem.solver_name), settings.monitor(np.inf)
     is_plain = isinstance(route, Route) and route.name == "coordinate" and settings.callback is None and len(sweep) > 2
     if isinstance(route, Route) and is_plain and has_priced_path(route.instance, sweep):
         solver_options(route.solver, settings.options)
@@ -87,13 +87,13 @@ def _along_a_bound(problem: Problem, sweep: Sweep, settings: Settings) -> Iterat
             yield Proven(problem, sweep, own, route.name, monitor.tolerances, seconds), len(own.gaps)
             place = own.stop
         else:
-            yield route_for(compiled, sweep[place], problem._solver) if place else route, 1
+            yield route_for(compiled, sweep[place], problem.solver_name) if place else route, 1
             place += 1
 
 
 def _routes_along(problem: Problem, sweep: Sweep, settings: Settings) -> Iterator[tuple[AnyRoute | Proven, int]]:
     """Each with the number of points that it solves."""
-    compiled, asked, places = problem._compiled, problem._solver, range(len(sweep))
+    compiled, asked, places = problem.compiled, problem.solver_name, range(len(sweep))
     if compiled.model.nonconvex:
         route = None
         for place in places:

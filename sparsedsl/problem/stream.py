@@ -58,9 +58,9 @@ class Stream:
         """As if the loss's rows had come first. It costs no pass over X, unless the loss is standardised."""
         weights = sample_weights(loss)
         stream = cls(int(np.count_nonzero(weights)), float(weights.sum()))
-        if not loss._standardize:
+        if not loss.is_standardized:
             return stream
-        design: Design = loss._z._parts[0][1][0].design  # type: ignore[union-attr]
+        design: Design = loss.linear_predictor.parts[0][1][0].design  # type: ignore[union-attr]
         shares, scale = weights / weights.sum(), loss.scale
         if design.residence or (scale == 1).any():  # a scale of 1 may stand for a constant column
             means, scale = design.moments(shares)
@@ -75,7 +75,7 @@ class Stream:
         weights = sample_weights(loss)
         stream = self._surveyed(X, weights)
         if standardize:
-            loss.coef._scale = scale_from(stream.deviations, stream.means, as_design(X).precision)
+            loss.coef.column_scale = scale_from(stream.deviations, stream.means, as_design(X).precision)
         compiled = Compiled(Model(loss + penalty))
         if name := compiled.model.concave_name:
             raise ModelError(f"Learning from a stream needs convex penalties, and {name} is not. Use fit.")
@@ -151,7 +151,7 @@ class Stream:
         if form.intercept is not None:
             squares = np.where(squares > 1e-20 * sizes, squares, sizes)
         layout, coef = compiled.layout, loss.coef
-        sources = layout._rows_of(coef) if coef in layout.hidden else slice(None)
+        sources = layout.rows_of(coef) if coef in layout.hidden else slice(None)
         columns = np.ones((3, form.shape[0])) * [[0.0], [1.0], [1.0]]  # the intercept's
         own = np.array([means / loss.scale, squares / loss.scale**2, density**_RARITY])
         columns[:, layout.rows[coef]] = own[:, sources]
@@ -159,7 +159,7 @@ class Stream:
 
 
 def _refusal(loss: Loss, form: Form) -> str | None:
-    if not loss._is_mean or row_terms(form.loss) != [form.loss]:
+    if not loss.takes_mean or row_terms(form.loss) != [form.loss]:
         return f"{form.loss.name} is not a mean over the rows"
     if not (form.loss.has("gradient") or form.loss.has("prox")):
         return f"{form.loss.name} has neither a gradient nor a prox method"
@@ -175,7 +175,7 @@ class _SolvedProx:
 
     def __call__(self, V: Array, steps: Array) -> Array:
         distance = SquaredLoss(None, V, sample_weight=1 / steps.ravel())
-        form = replace(self.form, design=Identity(len(V)), loss=distance._data_term())
+        form = replace(self.form, design=Identity(len(V)), loss=distance.data_term())
         solver, monitor = choose(form, "auto"), Monitor(_PROX_TOLERANCE, None, _PROX_STEPS, np.inf)
         monitor.trusts_start = False
         solver.run(form, form.penalty.project(V if self.last is None else self.last), monitor, **solver.defaults)

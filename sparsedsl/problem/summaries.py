@@ -33,7 +33,7 @@ def _penalties(model: Model, given: Any) -> list[Penalty]:
     own = {id(term): term for term in _terms(model) if isinstance(term, Penalty)}
     if given is None:
         return list(own.values())
-    own = {id(term._written or term): term for term in own.values()}
+    own = {id(term.as_written or term): term for term in own.values()}
     wanted = dict.fromkeys(id(term) for _, term, _ in opened(given)) if isinstance(given, Term) else {id(given): None}
     if not wanted.keys() <= own.keys():
         raise ModelError(f"{given!r} is not a penalty of this model. Pass the very object that the model holds.")
@@ -55,7 +55,7 @@ def _grouped(model: Model, given: Any) -> list[tuple[Piece, GroupNorms | LatentN
     for term in _penalties(model, given):
         if isinstance(term, GroupPenalty):  # its atom has only the groups with a weight, and no names
             expression = model.argument_of(term)
-            pieces.append(Piece(term._groups(model.domain_of(term, expression)), expression, term, Multiplier()))
+            pieces.append(Piece(term.groups_on(model.domain_of(term, expression)), expression, term, Multiplier()))
     others = [p for p in _penalties(model, given) if not isinstance(p, Fused | TotalVariation | GroupPenalty)]
     for piece in _pieces(model, others) + pieces:
         atom = piece.function
@@ -107,7 +107,7 @@ def segments(model: Model, point: Point, given: Any) -> Array:
         # An isotropic penalty, or one on a graph with no edge, declares no differences.
         if isinstance(term, Fused | TotalVariation) and id(term) not in declaring:
             expression = model.argument_of(term)
-            pieces.append(Piece(term._differences(model.domain(expression)), expression, term, Multiplier()))
+            pieces.append(Piece(term.differences_on(model.domain(expression)), expression, term, Multiplier()))
     if not pieces:
         raise ModelError("segments() needs Fused, TotalVariation or TrendFilter(0), and there is none.")
     if len(pieces) > 1:

@@ -88,7 +88,7 @@ class CrossCheck(Record, Mapping[str, Fit]):
 
 def _row(fit: Fit) -> tuple[Any, ...]:
     """Where there is no `coef`, the support counts the non-zero entries of all variables."""
-    support = sum(map(np.count_nonzero, fit._values.values())) if fit._main is None else len(fit.support)
+    support = sum(map(np.count_nonzero, fit.arrays.values())) if fit.main_id is None else len(fit.support)
     return fit.status, fit.objective, fit.gap, fit.violation, support, fit.iterations, fit.seconds
 
 
@@ -119,9 +119,9 @@ def cross_check(
     tol = Settings(**limits, max_iter=max_iter).tol
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ModelError(f"seed must be a non-negative whole number, not {seed!r}.")
-    problem = Problem(objective, constraints)._at(params)
-    problem._compiled.model.require_convex_loss("cross_check", "Solvers may rightly end at different points.")
-    values = problem._compiled.model.values(params)
+    problem = Problem(objective, constraints).at(params)
+    problem.compiled.model.require_convex_loss("cross_check", "Solvers may rightly end at different points.")
+    values = problem.compiled.model.values(params)
     fits: dict[str, Fit] = {}
     errors: dict[str, Exception] = {}
     skipped: dict[str, str] = {}
@@ -129,7 +129,7 @@ def cross_check(
         for name in _names(solvers):
             solver, options = _VARIANTS.get(name, (name, {}))
             try:
-                route_for(problem._compiled, values, solver)
+                route_for(problem.compiled, values, solver)
             except ModelError as refusal:
                 skipped[name] = str(refusal).removesuffix(" Use solver='auto'.")
                 continue
@@ -162,7 +162,7 @@ def _names(solvers: Iterable[str] | None) -> list[str]:
 
 def _solved(problem: Problem, values: Values, solver: str, settings: Settings) -> Fit:
     started = time.perf_counter()
-    return problem._solve(route_for(problem._compiled, values, solver), None, settings, started)
+    return problem.solve_by(route_for(problem.compiled, values, solver), None, settings, started)
 
 
 def _disagreements(fits: dict[str, Fit], feasible: dict[str, Fit], doubters: list[str]) -> list[str]:
@@ -180,4 +180,4 @@ def _disagreements(fits: dict[str, Fit], feasible: dict[str, Fit], doubters: lis
 
 
 def _tolerance(fit: Fit) -> float:
-    return fit._solved("cross_check").tolerance
+    return fit.origin_for("cross_check").tolerance

@@ -32,7 +32,7 @@ def criterion(name: str, problem: Solvable, fits: Iterable[Fit], freedom: Array)
     Neither criterion holds near saturation, where the deviance collapses. So a fit that uses over half the
     observations gets inf, unless least squares has shown the noise.
     """
-    model = problem._compiled.model
+    model = problem.compiled.model
     terms = [_total(loss) for loss in model.losses]
     count = sum(_observations(loss, term) for loss, term in zip(model.losses, terms, strict=True))
     has_units = [loss.is_quadratic or (loss.is_piecewise and loss.classes is None) for loss in model.losses]
@@ -50,7 +50,7 @@ def criterion(name: str, problem: Solvable, fits: Iterable[Fit], freedom: Array)
         estimate, left = _dispersion_on_path(deviance[is_allowed], spread[is_allowed], freedom[is_allowed], count)
         if residuals and (most := squares / _chi_squared(residuals, _RARE)) < estimate:
             return _over(deviance, most) + price  # even a few residuals show that the estimate is mostly signal
-        is_counted = not any(loss.has_dispersion or (loss._targets % 1).any() for loss in model.losses)  # in ones
+        is_counted = not any(loss.has_dispersion or (loss.encoded_y % 1).any() for loss in model.losses)  # in ones
         if all(has_units) or not is_counted or estimate * left > _chi_squared(left, 1 - _RARE):
             dispersion = estimate
     if not is_allowed.any():
@@ -60,7 +60,7 @@ def criterion(name: str, problem: Solvable, fits: Iterable[Fit], freedom: Array)
 
 def _may_be_dispersed(loss: Loss) -> bool:
     """Trials count as their rows written out, which are labels."""
-    return loss.has_dispersion or (is_of_counts(loss) and loss._trials is None)
+    return loss.has_dispersion or (is_of_counts(loss) and loss.row_trials is None)
 
 
 def _dispersion_on_path(deviance: Array, spread: Array, freedom: Array, count: int) -> tuple[float, float]:
@@ -113,12 +113,12 @@ def _deviance(model: Model, terms: list[DataTerm], fit: Fit, has_units: bool) ->
     """
     deviance = spread = 0.0
     for loss, term in zip(model.losses, terms, strict=True):
-        z = np.reshape(fit[loss._z], term.shape)
+        z = np.reshape(fit[loss.linear_predictor], term.shape)
         deviance += 2 * term.value(z)
         if is_of_counts(loss) and loss.classes is not None:  # a perfect fit to proportions has their entropy
             deviance += 2 * term.conjugate(np.zeros(term.shape))
         if has_units:
-            stretch = 1e-3 * (z - loss._targets)
+            stretch = 1e-3 * (z - loss.encoded_y)
             spread += (term.value(z + stretch) - term.value(z - stretch)) / 2e-3
         elif _may_be_dispersed(loss) and term.has("curvature"):
             spread += _pearson(term, z)
@@ -133,7 +133,7 @@ def _pearson(term: DataTerm, z: Array) -> float:
 
 def _least_squares(problem: Solvable, terms: list[DataTerm], count: int) -> tuple[float, int]:
     """The unpenalised fit's sum of squares and residual degrees of freedom; zeros where it has none or is too large."""
-    layout, term = problem._compiled.layout, terms[0]
+    layout, term = problem.compiled.layout, terms[0]
     (n, p), k = layout.design.shape, layout.shape[1]
     if len(terms) > 1 or count <= p * k or p > _MOST_FEATURES or n * p > 1 << 26:
         return 0.0, 0

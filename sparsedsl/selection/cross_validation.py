@@ -80,18 +80,18 @@ def cross_validate(
     if given := {"shuffle", "random_state"} & set(as_solve):
         raise ModelError(f"Unknown option {some(sorted(given))}. A count of folds is shuffled by seed=.")
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
-    model, workers = problem._compiled.model, job_count(n_jobs, threads, problem._compiled.layout)
+    model, workers = problem.compiled.model, job_count(n_jobs, threads, problem.compiled.layout)
     if solver in LADDER and "seed" in LADDER[solver].defaults:
         as_solve["seed"] = seed if seed is None or is_position(seed) else generator(seed).integers(2**63)
     lam = find_parameter(model, lam, "lam")
     axes = _checked_grid(model, grid, lam)
     fixed = fixed_values(model, params, [lam, *axes])
     settings = [fixed | dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
-    problem = problem._at(settings[0], {lam: 1.0})
-    model = problem._compiled.model
+    problem = problem.at(settings[0], {lam: 1.0})
+    model = problem.compiled.model
     scorer, blends = scorer_for(metric), BLENDS if checked_choice("relax", relax, (False, True)) else np.ones(1)
     with WarningOnce() as notices, limit_threads(threads):
-        folds, reach = make_folds(model.losses, cv, groups, seed), Reach(problem._compiled)
+        folds, reach = make_folds(model.losses, cv, groups, seed), Reach(problem.compiled)
         reach.require_prediction(folds)
         if values is None:
             ranges = default_values(problem, lam, settings, num, min_ratio)[0]
@@ -103,14 +103,14 @@ def cross_validate(
                 _within(problem, lam, *pair, max_support, warm_start, as_solve)
                 for pair in zip(settings, ranges, strict=True)
             ]
-        if problem._plan_at({**settings[0], lam: ranges[0][0]}).solver == "cvxpy":
+        if problem.plan_at({**settings[0], lam: ranges[0][0]}).solver == "cvxpy":
             workers = 1  # it is not safe on threads
         tracer = Tracer(
             problem, lam, folds, reach, scorer, blends, as_solve, workers, threads, progress, notices.excused
         )
-        has_rows, starts = all(loss._predicts_rows for loss in model.losses), [warm_start] * len(folds)
+        has_rows, starts = all(loss.predicts_rows for loss in model.losses), [warm_start] * len(folds)
         size = sum(
-            len(own.test) * loss._targets.size // math.prod(own.shape)
+            len(own.test) * loss.encoded_y.size // math.prod(own.shape)
             for fold in folds
             for own, loss in zip(fold, model.losses, strict=True)
         )
@@ -167,7 +167,7 @@ def _within(
     problem: Problem, lam: Parameter, setting: Mapping[Any, Any], values: Array, most: Any, start: Any, options: Any
 ) -> Array:
     """The values at which the fit on all rows uses at most so many."""
-    sweep = problem._compiled.model.sweep(setting, lam, values)
+    sweep = problem.compiled.model.sweep(setting, lam, values)
     parts = up_to_support(solve_sequence(problem, sweep, start, options), most)
     if not (count := sum(map(count_of, parts))):
         raise ModelError(f"Every fit uses more than max_support={most} rows of coef. Raise it, or pass larger values=.")
@@ -178,11 +178,11 @@ def _predictions(losses: Sequence[Loss], curve: Curve, share: int, place: int) -
     """In the shape of each loss's z."""
     found = []
     for number, loss in enumerate(losses):
-        totals, counts = np.zeros((2, *loss._targets.shape))
+        totals, counts = np.zeros((2, *loss.encoded_y.shape))
         for split, z in (fold[number] for fold in curve.predictions if fold):
             np.add.at(totals.reshape(math.prod(split.shape), -1), split.test, z[share, place])
             counts += split.counts(split.test).reshape(len(counts), -1)
-        found.append(np.reshape(totals / np.where(counts > 0, counts, np.nan), loss._z.shape))
+        found.append(np.reshape(totals / np.where(counts > 0, counts, np.nan), loss.linear_predictor.shape))
     return found[0] if len(found) == 1 else found
 
 
@@ -261,7 +261,7 @@ class CrossValidation(Record):
 
     def to_pandas(self) -> Any:
         """A DataFrame of `mean` and `std_error` by value, with the other parameters and the blend at their best."""
-        pandas, best = import_pandas(), self._best_setting
+        pandas, best = import_pandas(), self.best_setting
         columns = {"mean": self.mean[best], "std_error": self.std_error[best]}
         table = pandas.DataFrame(columns, pandas.Index(self.values, name=self.parameter))
         return table[~table.index.duplicated()]
@@ -277,14 +277,14 @@ class CrossValidation(Record):
         return fold_error(self.losses, self.weights)
 
     @property
-    def _axes(self) -> list[tuple[str, Array, float]]:
-        """Between the folds' and the values': each one's name, levels and best level."""
+    def grid_axes(self) -> list[tuple[str, Array, float]]:
+        # Between the folds' and the values': each one's name, levels and best level.
         axes = [(key.name, levels, self.best_params[key]) for key, levels in self.grid.items()]
         return axes + [("blend", BLENDS, self.best_blend)] * (self.losses.ndim - 2 - len(axes))
 
     @property
-    def _best_setting(self) -> tuple[int, ...]:
-        return tuple(int(np.argmax(levels == best)) for _, levels, best in self._axes)
+    def best_setting(self) -> tuple[int, ...]:
+        return tuple(int(np.argmax(levels == best)) for _, levels, best in self.grid_axes)
 
     def plot(self, ax: Any = None) -> Any:
         """The mean held-out loss with its error bars, and both chosen values. It returns the axes."""
@@ -293,10 +293,12 @@ class CrossValidation(Record):
         return plot_cross_validation(self, ax)
 
     def _table(self) -> tuple[str, list[Sequence[str]]]:
-        rows: list[Sequence[str]] = [("", self.parameter, *(name for name, _, _ in self._axes), "loss", "std. error")]
+        rows: list[Sequence[str]] = [
+            ("", self.parameter, *(name for name, _, _ in self.grid_axes), "loss", "std. error")
+        ]
         for name, value in (("best", self.best_value), ("one s.e.", self.one_se_value)):
-            place = (*self._best_setting, int(np.argmax(self.values == value)))
-            levels = (f"{level:.4g}" for level in (value, *(best for _, _, best in self._axes)))
+            place = (*self.best_setting, int(np.argmax(self.values == value)))
+            levels = (f"{level:.4g}" for level in (value, *(best for _, _, best in self.grid_axes)))
             rows.append((name, *levels, f"{self.mean[place]:.5g}", f"{self.std_error[place]:.2g}"))
         title = f"CrossValidation of {counted(self.losses[0].size, 'setting')} in {counted(len(self.losses), 'fold')}"
         if len(self.values) > 1 and self.best_value == self.values.min() > 0:

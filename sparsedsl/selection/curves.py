@@ -98,7 +98,7 @@ class Tracer:
 
     def trace(self, requests: Sequence[tuple[Mapping[Any, Any], Array, Sequence[Any]]]) -> list[Curve]:
         """One curve for each setting, with its descending values and each fold's start."""
-        model, count, curves, jobs = self.problem._compiled.model, len(self.folds), [], []
+        model, count, curves, jobs = self.problem.compiled.model, len(self.folds), [], []
         for setting, values, starts in requests:
             blended = np.full((count, len(self.blends), len(values)), np.nan)
             curve = Curve(setting, values, blended, np.zeros(count), list(starts), [], [[] for _ in starts])
@@ -116,7 +116,7 @@ class Tracer:
 
     def _fill(self, curve: Curve, sweep: Sweep, fold: int) -> Generator[int, None, None]:
         """One fold's row of the curve. It yields the counts of the fits."""
-        parts, lacks_class = held_out(self.problem._compiled.model.losses, self.folds[fold], self.reach, fold)
+        parts, lacks_class = held_out(self.problem.compiled.model.losses, self.folds[fold], self.reach, fold)
         self.excused.update([fold] * lacks_class)
         with located("fold", fold):
             score, kept, place = self.scorer(parts), list[list[Array]](), 0
@@ -136,7 +136,9 @@ class Tracer:
                     curve.unconverged.append((fold, sweep[place], found.status))
                 place += count
                 yield count
-            curve.ends[fold] = (found.fit(-1) if isinstance(found, Proven) else found)._solved("cross_validate").point
+            curve.ends[fold] = (
+                (found.fit(-1) if isinstance(found, Proven) else found).origin_for("cross_validate").point
+            )
             curve.predictions[fold] = [
                 (part.split, np.concatenate(z, axis=1)) for part, *z in zip(parts, *kept, strict=True) if z
             ]
@@ -171,7 +173,7 @@ class Tracer:
         """
         curves, pending = list(curves), list(range(len(curves)))
         # On classes that can be separated the loss falls for ever, long after the model has stopped changing.
-        least_gain = 1e-2 if any(loss.classes is not None for loss in self.problem._compiled.model.losses) else 1e-10
+        least_gain = 1e-2 if any(loss.classes is not None for loss in self.problem.compiled.model.losses) else 1e-10
         for _ in range(_MOST_DECADES):
             pending = [i for i in pending if len(curves[i].values) > 1 and _falls_to_its_end(curves[i])]
             if not pending:

@@ -86,8 +86,8 @@ class _Family:
         self.terms = list(leaves(objective)) if isinstance(objective, Term) else []
         self.constraints = [constraints] if isinstance(constraints, Constraint) else list(constraints or ())
         self.loss = _only_loss([term for _, term in self.terms], self.constraints)
-        self.data, self.params = _masked(self.loss._data_term(), mask), params
-        offset = self.loss._z._constant
+        self.data, self.params = _masked(self.loss.data_term(), mask), params
+        offset = self.loss.linear_predictor.constant
         self.offset = None if offset is None else offset.reshape(self.data.shape)
         self.first, model = self.model_of(0)
         self.compiled = Compiled(Model(model, self.constraints))
@@ -100,7 +100,7 @@ class _Family:
 
     def model_of(self, column: int) -> tuple[Loss, Term]:
         span = slice(column, column + 1)
-        loss = self.loss._for_one_output(self.data.on_outputs(span), self._offset_of(span))
+        loss = self.loss.for_one_output(self.data.on_outputs(span), self._offset_of(span))
         return loss, Sum([(multiplier, loss if term is self.loss else term) for multiplier, term in self.terms])
 
     def _offset_of(self, span: slice) -> Array | None:
@@ -192,9 +192,14 @@ class _Family:
 
 def _only_loss(terms: list[Term], constraints: list[Any]) -> Loss:
     losses = list({id(term): term for term in terms if isinstance(term, Loss)}.values())
-    if len(losses) != 1 or losses[0]._coef is None or not losses[0]._z._parts[0][1] or losses[0].coef.ndim != 2:
+    if (
+        len(losses) != 1
+        or losses[0].own_coef is None
+        or not losses[0].linear_predictor.parts[0][1]
+        or losses[0].coef.ndim != 2
+    ):
         raise ModelError("solve_each needs exactly one loss, written Loss(X, y) with matrices X and y, plus penalties.")
-    if losses[0].couples_outputs or not isinstance(losses[0]._data_term(), RowSum):
+    if losses[0].couples_outputs or not isinstance(losses[0].data_term(), RowSum):
         raise ModelError(f"{type(losses[0]).__name__} ties its outputs together, so they cannot be solved apart.")
     others = [term for term in terms if term is not losses[0]]
     for constraint in constraints:

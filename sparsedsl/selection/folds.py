@@ -60,19 +60,21 @@ def make_folds(losses: Sequence[Loss], cv: Any, groups: Any, seed: Any) -> list[
     splits = {rows: _splits(own, cv, groups, rng) for rows, own in alike.items()}
     if len({len(own) for own in splits.values()}) > 1 or not all(splits.values()):
         raise ModelError("cv must give at least one fold, and equally many for each loss. Pass cv=5.")
-    return [list(fold) for fold in zip(*(splits[len(loss._targets)] for loss in losses), strict=True)]
+    return [list(fold) for fold in zip(*(splits[len(loss.encoded_y)] for loss in losses), strict=True)]
 
 
 def by_rows(losses: Sequence[Loss]) -> dict[int, list[Loss]]:
     alike: dict[int, list[Loss]] = {}
     for loss in losses:
-        alike.setdefault(len(loss._targets), []).append(loss)
+        alike.setdefault(len(loss.encoded_y), []).append(loss)
     return alike
 
 
 def _splits(losses: Sequence[Loss], cv: Any, groups: Any, rng: np.random.Generator) -> list[Split]:
     loss = max(losses, key=lambda loss: loss.classes is not None)
-    has_entries = all(own._z.shape == loss._z.shape and _has_entries_apart(own) for own in losses)
+    has_entries = all(
+        own.linear_predictor.shape == loss.linear_predictor.shape and _has_entries_apart(own) for own in losses
+    )
     if is_position(cv):
         return _dealt_splits(losses, cv, groups, has_entries, rng)
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
@@ -86,17 +88,17 @@ def _splits(losses: Sequence[Loss], cv: Any, groups: Any, rng: np.random.Generat
 
 def _has_entries_apart(loss: Loss) -> bool:
     """Whether y is a matrix whose rows are no samples, since no data matrix tells one from another."""
-    if loss._targets.shape[1] == 1 or loss.couples_outputs:
+    if loss.encoded_y.shape[1] == 1 or loss.couples_outputs:
         return False
-    steps = [step for _, chain in loss._z._parts for step in chain]
+    steps = [step for _, chain in loss.linear_predictor.parts for step in chain]
     has_data = any(isinstance(step, Product) and not isinstance(step.design, Ones) for step in steps)
-    return not has_data and isinstance(loss._data_term(), RowSum)
+    return not has_data and isinstance(loss.data_term(), RowSum)
 
 
 def _dealt_splits(
     losses: Sequence[Loss], count: int, groups: Any, has_entries: bool, rng: np.random.Generator
 ) -> list[Split]:
-    rows, outputs = losses[0]._targets.shape
+    rows, outputs = losses[0].encoded_y.shape
     labels = None if groups is None else _labels(groups, losses[0], has_entries)
     shape = (rows, outputs) if has_entries and (labels is None or labels.ndim > 1) else (rows,)
     numbers: dict[Any, int] = {}
@@ -116,11 +118,11 @@ def _matrix_for_splitter(loss: Loss) -> Any:
     design = data_matrix(loss)
     if isinstance(design, SparseDesign):
         return design.array
-    return read_only(design.array) if isinstance(design, DenseDesign) else np.arange(len(loss._targets))[:, None]
+    return read_only(design.array) if isinstance(design, DenseDesign) else np.arange(len(loss.encoded_y))[:, None]
 
 
 def _as_rows_of(loss: Loss, data: Any, what: str) -> Array:
-    return as_array(in_order(data, what, loss._row_labels, loss._output_labels, "the data"), what)
+    return as_array(in_order(data, what, loss.row_labels, loss.output_labels, "the data"), what)
 
 
 def _side(side: Any, loss: Loss, what: str) -> Array:
@@ -130,8 +132,8 @@ def _side(side: Any, loss: Loss, what: str) -> Array:
 
 
 def _labels(groups: Any, loss: Loss, has_entries: bool = False) -> Array:
-    labels, rows = _as_rows_of(loss, groups, "groups"), len(loss._targets)
-    fits = labels.shape == (rows,) or (has_entries and labels.shape == loss._z.shape)
+    labels, rows = _as_rows_of(loss, groups, "groups"), len(loss.encoded_y)
+    fits = labels.shape == (rows,) or (has_entries and labels.shape == loss.linear_predictor.shape)
     if not fits or any(map(is_missing, labels.ravel().tolist())):
         raise ModelError(f"groups must give one label to each of the {rows:,} rows, with none missing.")
     return labels
@@ -139,11 +141,13 @@ def _labels(groups: Any, loss: Loss, has_entries: bool = False) -> Array:
 
 def _listed_split(pair: Any, loss: Loss, has_entries: bool, fold: int) -> Split:
     sides = [_side(side, loss, f"Fold {fold}") for side in pair] if isinstance(pair, Iterable) else []
-    are_entries = has_entries and all(side.dtype == bool and side.shape == loss._z.shape for side in sides)
+    are_entries = has_entries and all(
+        side.dtype == bool and side.shape == loss.linear_predictor.shape for side in sides
+    )
     if len(sides) != 2 or not (are_entries or all(side.ndim == 1 for side in sides)):
         masks = ", or of flags in y's shape" * has_entries
         raise ModelError(f"Fold {fold} must be a pair (train, test) of row positions{masks}.")
-    shape = loss._targets.shape if are_entries else loss._targets.shape[:1]
+    shape = loss.encoded_y.shape if are_entries else loss.encoded_y.shape[:1]
     size = math.prod(shape)
     train, test = (np.flatnonzero(side) if side.dtype == bool and side.size == size else side for side in sides)
     for side, what in ((train, "training"), (test, "held-out")):

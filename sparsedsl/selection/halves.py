@@ -54,7 +54,7 @@ class Halves(ABC):
 
 class RowHalves(Halves):
     def __init__(self, loss: Loss, rng: np.random.Generator) -> None:
-        codes = strata([loss], (len(loss._targets),))
+        codes = strata([loss], (len(loss.encoded_y),))
         is_first = dealt(codes, 2, rng) == 0
         self.loss, self.rng, self.codes = loss, rng, np.where(is_first, -1, codes)
         self.first, self.rows = reweighted(loss, 1.0 * is_first), np.flatnonzero(self.codes >= 0)
@@ -71,7 +71,7 @@ class RowHalves(Halves):
             rarest = int(np.count_nonzero(flags[self.rows]))
         elif has_labels(self.loss):
             rarest = np.unique(self.codes[self.rows], return_counts=True)[1].min(initial=len(self.rows))
-        if (quantile := getattr(self.loss, "_quantile", None)) is not None:
+        if (quantile := getattr(self.loss, "quantile_level", None)) is not None:
             rarest = int(len(self.rows) * min(quantile, 1 - quantile))  # the rows beyond it
         if len(self.rows) < _SPARE_ROWS + _ROWS_PER_UNKNOWN * unknowns or rarest < max(
             _OUTCOMES_PER_UNKNOWN * unknowns, _SPARE_ROWS
@@ -83,19 +83,19 @@ class RowHalves(Halves):
             )
 
     def weights(self, local: Local) -> Curvature:
-        term = self.second._data_term()
+        term = self.second.data_term()
         if term.has("curvature") and not self.loss.is_piecewise and term.shape == local.z.shape:
             return term.curvature(np.zeros(term.shape))
         weights = np.broadcast_to(sample_weights(self.second)[:, None], term.shape)
         return Curvature(weights.reshape(local.z.shape) if local.z.shape[1] == 1 else weights[:, :1])
 
     def estimate(self, system: System, z: Array) -> Estimate:
-        shape, rank = self.loss._targets.shape, system.rank
+        shape, rank = self.loss.encoded_y.shape, system.rank
         self._require_rows(rank / shape[1])
         images, step, twin = system.images().reshape(*shape, rank), Variable(rank), copy.copy(self.second)
-        twin._z = (images.reshape(-1, rank) @ step + z.ravel()).reshape(self.loss._z.shape)
-        twin._coef, twin._intercept, twin._standardize, twin._labels = None, None, False, {}
-        found, term = _minimiser(twin), twin._data_term()
+        twin.linear_predictor = (images.reshape(-1, rank) @ step + z.ravel()).reshape(self.loss.linear_predictor.shape)
+        twin.own_coef, twin.intercept, twin.is_standardized, twin.variable_labels = None, None, False, {}
+        found, term = _minimiser(twin), twin.data_term()
         if not (isinstance(term, RowSum) and term.has("curvature")):
             return Estimate(found, self._by_resampling(twin, found), len(self.rows) - rank / shape[1])
         z = z.reshape(shape) + images @ found
@@ -142,7 +142,7 @@ class Fission(Halves):
     """
 
     def __init__(self, loss: Loss, model: Model, sigma: float | None, rng: np.random.Generator) -> None:
-        term = loss._data_term()
+        term = loss.data_term()
         assert isinstance(term, RowSum)
         weights = np.broadcast_to(sample_weights(loss)[:, None] * (term.weights > 0), term.shape)
         if sigma is None and np.ptp(weights[weights > 0]):
@@ -153,8 +153,8 @@ class Fission(Halves):
         sigmas = _noise(loss, model, weights) if sigma is None else np.array([positive("sigma", sigma)])
         self.deviations = sigmas / np.sqrt(np.where(weights > 0, weights, np.inf))
         noise = self.deviations * rng.standard_normal(term.shape)
-        self.first, self.targets, self.precisions = copy.copy(loss), loss._targets - noise, weights
-        self.first._targets = loss._targets + noise
+        self.first, self.targets, self.precisions = copy.copy(loss), loss.encoded_y - noise, weights
+        self.first.encoded_y = loss.encoded_y + noise
         shown = ", ".join(f"{own:.3g}" for own in sigmas)
         self.method = f"selected on y plus noise and estimated on y less that noise, with sigma = {shown}"
 
@@ -169,10 +169,14 @@ class Fission(Halves):
 
 def _noise(loss: Loss, model: Model, weights: Array) -> Array:
     """From the differences of neighbours, which a graph on y itself names. A few outputs each have their own."""
-    y, (count, outputs) = loss._targets, loss._targets.shape
-    graphs = [p.function for p in model.pieces if isinstance(p.function, Differences) and p.expression is loss._z]
+    y, (count, outputs) = loss.encoded_y, loss.encoded_y.shape
+    graphs = [
+        p.function
+        for p in model.pieces
+        if isinstance(p.function, Differences) and p.expression is loss.linear_predictor
+    ]
     if graphs:
-        matrix = sp.csr_array(graphs[0].composed(loss._z.shape).matrix)
+        matrix = sp.csr_array(graphs[0].composed(loss.linear_predictor.shape).matrix)
     else:
         entries, stride = sp.eye_array(y.size, format="csr"), outputs if count > 1 else 1
         matrix = entries[stride:] - entries[:-stride]

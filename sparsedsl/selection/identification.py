@@ -19,12 +19,12 @@ def identification(loss: Loss, system: System, change: Callable[[Array], Array])
 
     None without a formula, or if a direction in which the system is flat changes the prediction of any row.
     """
-    if loss._encoding is None or (design := data_matrix(loss)) is None:
+    if loss.table_encoding is None or (design := data_matrix(loss)) is None:
         return None
     form, flat, outputs = system.form, system.flat_directions(), loss.coef.size // design.shape[1]
     rng = np.random.default_rng(0)
     mixed = (flat @ rng.standard_normal(flat.shape[1])).reshape(form.shape)
-    moved = form.design.times(mixed).reshape(len(loss._targets), -1)
+    moved = form.design.times(mixed).reshape(len(loss.encoded_y), -1)
     moved = moved - moved.mean(axis=1, keepdims=True) * loss.couples_outputs
     moved = moved - moved[0] * form.loss.ignores_shifts
     if np.abs(moved).max() > _ROUNDING * np.abs(form.design.times(mixed * rng.standard_normal(form.shape))).max():

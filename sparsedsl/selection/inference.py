@@ -60,13 +60,13 @@ def infer(
             "infer takes no groups= and no warm_start=. Its rows must be independent, and its halves unseen."
         )
     problem = Problem(objective, constraints)
-    lam = None if lam is None else find_parameter(problem._compiled.model, lam, "lam")
+    lam = None if lam is None else find_parameter(problem.compiled.model, lam, "lam")
     varied = {
         own: 1.0
-        for own in problem._compiled.model.parameters
+        for own in problem.compiled.model.parameters
         if own is lam or _is_in(own, as_cross_validate.get("grid"))
     }
-    model = (whole := problem._at(params, varied))._compiled.model
+    model = (whole := problem.at(params, varied)).compiled.model
     values = {key: value for key, value in model.values({**(params or {}), **varied}).items() if key not in varied}
     halves = _halves(whole, sigma, generator(seed).spawn(1)[0])
     selecting = Sum([(own, halves.first if term is model.losses[0] else term) for own, term in leaves(model.objective)])
@@ -86,7 +86,7 @@ def _is_in(parameter: Parameter, grid: Any) -> bool:
 
 
 def _halves(problem: Problem, sigma: float | None, rng: np.random.Generator) -> Halves:
-    model, parts = problem._compiled.model, Linearised(problem, PURPOSE).parts
+    model, parts = problem.compiled.model, Linearised(problem, PURPOSE).parts
     if len(model.losses) > 1:
         raise PURPOSE.refusal("the model has several losses")
     if any(isinstance(term, Linear) for _, term in leaves(model.objective)):
@@ -109,12 +109,12 @@ def _halves(problem: Problem, sigma: float | None, rng: np.random.Generator) -> 
 def _intervals(fit: Fit, halves: Halves, level: float) -> "Inference":
     from scipy.stats import t as student
 
-    problem = fit._solved("infer").problem
+    problem = fit.origin_for("infer").problem
     local = Linearised(problem, PURPOSE).at(fit)
     system = System(local.form, halves.weights(local), sp.vstack(local.face.held, format="csr"), [], PURPOSE)
-    is_unknown = system.undetermined(change := coef_change(problem._compiled, local.x))
+    is_unknown = system.undetermined(change := coef_change(problem.compiled, local.x))
     identified: Callable[[Array], Array] = np.asarray
-    if is_unknown.any() and (found := identification(problem._compiled.model.losses[0], system, change)):
+    if is_unknown.any() and (found := identification(problem.compiled.model.losses[0], system, change)):
         identified, is_unknown = found, np.zeros(1, bool)
     if is_unknown.any() and isinstance(halves, RowHalves):  # under a mask, they are entries that were never seen
         raise PURPOSE._replace(remedy="Raise the penalty, or drop columns that repeat others").refusal(
@@ -148,14 +148,14 @@ class Inference(Record):
     level: float
     method: str
 
-    def _name(self, place: int) -> tuple[Any, ...]:
-        pairs = zip(np.unravel_index(place, self.estimate.shape), self.fit._labels, strict=True)
+    def name_of(self, place: int) -> tuple[Any, ...]:
+        pairs = zip(np.unravel_index(place, self.estimate.shape), self.fit.axis_labels, strict=True)
         return tuple(int(index) if labels is None else labels[int(index)] for index, labels in pairs)
 
     def to_pandas(self) -> Any:
         """A DataFrame with one row for each selected coefficient."""
         pandas, places = import_pandas(), np.flatnonzero(~np.isnan(self.estimate))
-        names = [own[0] if len(own) == 1 else own for own in map(self._name, places.tolist())]
+        names = [own[0] if len(own) == 1 else own for own in map(self.name_of, places.tolist())]
         columns = {name: getattr(self, name).flat[places] for name in ("estimate", "lower", "upper", "p_value")}
         return pandas.DataFrame(columns, pandas.Index(names))
 
@@ -177,7 +177,7 @@ class Inference(Record):
         shown = np.argsort(self.p_value.flat[places[firsts]], kind="stable")[:_MOST_PRINTED]
         rows: list[Sequence[str]] = [("", "estimate", "lower", "upper", "p")]
         for place, count in sorted(zip(places[firsts[shown]].tolist(), counts[shown].tolist(), strict=True)):
-            name = ", ".join(map(str, self._name(place))) + f" and {count - 1:,} tied" * (count > 1)
+            name = ", ".join(map(str, self.name_of(place))) + f" and {count - 1:,} tied" * (count > 1)
             numbers = (f"{own.flat[place]:.4g}" for own in (self.estimate, self.lower, self.upper))
             rows.append((name, *numbers, f"{self.p_value.flat[place]:.2g}"))
         title = (

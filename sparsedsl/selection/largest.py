@@ -39,9 +39,9 @@ def lambda_max(
     It is never below the true value, and within 0.1% of it. With no finite value it raises `ModelError`.
     """
     problem = Problem(objective, constraints)
-    lam = find_parameter(problem._compiled.model, lam, "lam")
-    fixed = fixed_values(problem._compiled.model, params, [lam])
-    return _largest(problem._at(fixed, {lam: 1.0}), lam, fixed)[0]
+    lam = find_parameter(problem.compiled.model, lam, "lam")
+    fixed = fixed_values(problem.compiled.model, params, [lam])
+    return _largest(problem.at(fixed, {lam: 1.0}), lam, fixed)[0]
 
 
 def default_values(
@@ -52,7 +52,7 @@ def default_values(
     A setting that has no lambda_max starts from that largest one.
     """
     count = positive_count("num", num)
-    ratio = _default_ratio(problem._compiled.model) if min_ratio is None else as_number(min_ratio)
+    ratio = _default_ratio(problem.compiled.model) if min_ratio is None else as_number(min_ratio)
     if ratio is None or not 0 < ratio <= 1:
         raise ModelError(f"min_ratio must be above 0 and at most 1, not {min_ratio!r}. To reach 0, pass values=.")
     found, refusals = {}, []
@@ -76,18 +76,18 @@ def _default_ratio(model: Model) -> float:
 
 
 def _largest(problem: Problem, lam: Parameter, params: Mapping[Any, Any]) -> tuple[float, Fit]:
-    model = (problem := problem._unwrapped())._compiled.model
+    model = (problem := problem.unwrapped()).compiled.model
     model.require_convex("lambda_max", "Pass values= to path or cross_validate.")
-    problem._solver = "cvxpy" if problem._solver == "cvxpy" else "auto"  # it takes more digits than some solvers give
+    problem.solver_name = (
+        "cvxpy" if problem.solver_name == "cvxpy" else "auto"
+    )  # it takes more digits than some solvers give
     values = model.values({**params, lam: 1.0})
 
     def growth(piece: Piece) -> Array:
         return np.array([piece.multiplier.evaluate({**values, lam: level}) for level in _LEVELS])
 
     scaled = [piece for piece in model.pieces if is_scaled(piece, lam) and growth(piece).any()]
-    norms = [
-        piece for piece in scaled if piece.price is None and _is_norm(piece, bool(problem._compiled.merged.folded))
-    ]
+    norms = [piece for piece in scaled if piece.price is None and _is_norm(piece, bool(problem.compiled.merged.folded))]
     if not norms:
         raise NoLambdaMax(f"{lam.name!r} scales no norm in the objective")
     if any((np.diff(growth(piece)) <= 0).any() for piece in norms):

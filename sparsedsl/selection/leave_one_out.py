@@ -25,7 +25,7 @@ _ALONE = 1e-9  # a leverage this near 1 is that of a row that alone sets some co
 
 def leave_one_out(problem: Solvable, points: Sequence[tuple[Any, int]]) -> Array:
     """For a path's points: each is a part, and a number within it."""
-    losses, linearised = problem._compiled.model.losses, Linearised(problem, _PURPOSE)
+    losses, linearised = problem.compiled.model.losses, Linearised(problem, _PURPOSE)
     if len(losses) != 1:
         raise _PURPOSE.refusal("the model has several losses")
     weights = sample_weights(losses[0])
@@ -60,7 +60,7 @@ def leave_one_out(problem: Solvable, points: Sequence[tuple[Any, int]]) -> Array
 
 def _of_a_lasso(part: Proven, total: RowSum) -> Array:
     """Its face is its support, so a batch shares its columns. NaN where that does not serve."""
-    compiled, answers, out = part.problem._compiled, part.answers, np.full(len(part), np.nan)
+    compiled, answers, out = part.problem.compiled, part.answers, np.full(len(part), np.nan)
     form, rows = compiled.form(part.sweep[answers.first]), answers.rows
     if (
         form.couplings

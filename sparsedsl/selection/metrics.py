@@ -22,25 +22,27 @@ def measure(name: str, loss: Loss, rows: Array, weights: Array) -> Measure | Non
 
     "misclassification" takes what the loss predicts from.
     """
-    y, is_binary, outputs = loss._targets[rows], _is_binary(loss), loss._targets.shape[1] // weights.shape[1]
-    if name in ("mse", "mae") and loss._predicts_rows and not (loss._is_ordered or isinstance(loss, CoxLoss)):
+    y, is_binary, outputs = loss.encoded_y[rows], _is_binary(loss), loss.encoded_y.shape[1] // weights.shape[1]
+    if name in ("mse", "mae") and loss.predicts_rows and not (loss.has_cutpoints or isinstance(loss, CoxLoss)):
         if (mean := _mean_of(loss)) is not None:
             power = 2 if name == "mse" else 1
             return _weighted(lambda z: np.abs(mean(z) - y) ** power, weights)
     elif name == "misclassification" and is_binary:
         return _weighted(lambda z: np.where(z > 0, 1 - y.clip(0), y.clip(0)) / outputs, weights)
-    elif name == "misclassification" and loss._is_ordered:
-        return _weighted(lambda z: loss.predict(z, loss.classes)[:, None] != loss._given_labels(y), weights)
+    elif name == "misclassification" and loss.has_cutpoints:
+        return _weighted(lambda z: loss.predict(z, loss.classes)[:, None] != loss.given_labels(y), weights)
     elif name == "misclassification" and has_labels(loss):
         return _weighted(lambda z: (z.argmax(axis=1) != y.argmax(axis=1))[:, None], weights)
     elif name in ("auc", "concordance") and is_binary:
         shares = np.r_[(1 - y.clip(0)) * weights, y.clip(0) * weights]  # a row may hold both outcomes
         return _mean_over_outputs([_by_order(np.arange(len(own)) // len(y), own, len(y)) for own in shares.T])
     elif name == "concordance" and isinstance(loss, CoxLoss):
-        timeline = loss._timeline
-        pairs = _discordance(timeline.exits[rows], timeline.entries[rows], loss._events[rows], weights[:, 0], len(y))
+        timeline = loss.timeline
+        pairs = _discordance(
+            timeline.exits[rows], timeline.entries[rows], loss.event_flags[rows], weights[:, 0], len(y)
+        )
         return _mean_over_outputs([pairs])
-    elif name == "concordance" and loss._predicts_rows and not loss.couples_outputs:
+    elif name == "concordance" and loss.predicts_rows and not loss.couples_outputs:
         columns = zip(y.T, np.broadcast_to(weights, y.shape).T, strict=True)
         return _mean_over_outputs([_by_order(np.unique(own, return_inverse=True)[1], w, len(y)) for own, w in columns])
     raise ModelError(f"The metric {name!r} does not suit {type(loss).__name__} on this y. Use {_suited(loss)}.")
@@ -48,12 +50,12 @@ def measure(name: str, loss: Loss, rows: Array, weights: Array) -> Measure | Non
 
 def _is_binary(loss: Loss) -> bool:
     has_two = loss.classes is not None and len(loss.classes) == 2 and not loss.couples_outputs
-    return isinstance(loss, LogisticLoss) or (has_two and not loss._is_ordered)
+    return isinstance(loss, LogisticLoss) or (has_two and not loss.has_cutpoints)
 
 
 def _suited(loss: Loss) -> str:
     names = ["concordance"] if isinstance(loss, CoxLoss) else ["misclassification"] if has_labels(loss) else METRICS[:2]
-    return f"{some(names)}, a function, or the default" if loss._predicts_rows else "the default"
+    return f"{some(names)}, a function, or the default" if loss.predicts_rows else "the default"
 
 
 def _mean_of(loss: Loss) -> Callable[[Array], Array] | None:

@@ -69,10 +69,10 @@ def path(
         as_solve: the options of `solve`. `max_iter` and `time_limit` hold for each point.
     """
     problem, threads = Problem(objective, constraints, solver=solver), checked_threads(n_threads)
-    model = problem._compiled.model
+    model = problem.compiled.model
     lam = find_parameter(model, lam, "lam", may_be_data=values is not None)
     fixed = fixed_values(model, params, [lam])
-    problem = problem if lam in model.data else problem._at(fixed, {lam: 1.0})
+    problem = problem if lam in model.data else problem.at(fixed, {lam: 1.0})
     with WarningOnce() as notices:
         if values is None:
             with limit_threads(threads):
@@ -126,7 +126,7 @@ class _Packed:
 
     @classmethod
     def of(cls, fit: Fit) -> "_Packed":
-        origin, report = fit._solved("A path"), {name: getattr(fit, name) for name in _REPORTED}
+        origin, report = fit.origin_for("A path"), {name: getattr(fit, name) for name in _REPORTED}
         return cls(
             _packed_values(fit),
             report,
@@ -152,8 +152,8 @@ _Part = Proven | _Packed
 
 
 def _live_fit(origin: Origin, variables: Sequence[Variable], report: dict[str, Any], arrays: dict[int, Array]) -> Fit:
-    point = {variable: arrays[variable._id] for variable in variables}
-    return Fit(replace(origin, point=point), partial(origin.problem._plan_at, origin.values), **report)
+    point = {variable: arrays[variable.uid] for variable in variables}
+    return Fit(replace(origin, point=point), partial(origin.problem.plan_at, origin.values), **report)
 
 
 def _stored_fit(state: dict[str, Any], arrays: dict[int, Array]) -> Fit:
@@ -163,7 +163,7 @@ def _stored_fit(state: dict[str, Any], arrays: dict[int, Array]) -> Fit:
 
 
 def _packed_values(fit: Fit) -> dict[int, Packed]:
-    return {identity: _packed(array) for identity, array in fit._values.items()}
+    return {identity: _packed(array) for identity, array in fit.arrays.items()}
 
 
 def _packed(array: Array) -> Packed:
@@ -209,7 +209,7 @@ class Path(Tabular, Sequence[Fit]):
 
     def to_pandas(self) -> Any:
         """A DataFrame of `coefs`, with one row a value. The columns of a matrix have two levels."""
-        pandas, labels = import_pandas(), self[0]._labels if self else []
+        pandas, labels = import_pandas(), self[0].axis_labels if self else []
         axes = [range(size) if own is None else own for size, own in zip(self.coefs.shape[1:], labels, strict=True)]
         columns = pandas.MultiIndex.from_product(axes) if len(axes) > 1 else next(iter(axes), None)
         table = self.coefs.reshape(len(self), -1 if self else 0)
@@ -244,7 +244,7 @@ class Path(Tabular, Sequence[Fit]):
     def _problem(self) -> Solvable:
         if not self:
             raise ModelError("This slice of a path holds no fit.")
-        return self[0]._solved("Choosing by degrees of freedom").problem
+        return self[0].origin_for("Choosing by degrees of freedom").problem
 
     def plot(self, ax: Any = None) -> Any:
         """Each coefficient against the parameter. It returns the axes."""
@@ -258,7 +258,7 @@ class Path(Tabular, Sequence[Fit]):
         rows: list[Sequence[str]] = [("", self.parameter, "non-zero", "objective", "gap")]
         for i in np.linspace(0, len(self) - 1, min(len(self), _MOST_PRINTED)).round().astype(int).tolist():
             fit = self[i]
-            nonzero = sum(map(np.count_nonzero, fit._values.values() if fit._main is None else [fit.coef]))
+            nonzero = sum(map(np.count_nonzero, fit.arrays.values() if fit.main_id is None else [fit.coef]))
             rows.append((f"[{i}]", f"{self.values[i]:.4g}", f"{nonzero:,}", f"{fit.objective:.6g}", f"{fit.gap:.1e}"))
         return f"Path of {counted(len(self), 'fit')} ({tally or 'empty'})", rows
 

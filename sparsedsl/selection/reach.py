@@ -32,7 +32,7 @@ class Reach:
         self.shape, self.ones = compiled.layout.shape, compiled.layout.ones
         # A regression with an intercept has a prediction for any row, also where a fold empties a column.
         self.is_whole = self.ones is not None and all(data_matrix(loss) is not None for loss in self.losses)
-        self.is_whole |= not all(loss._predicts_rows for loss in self.losses)
+        self.is_whole |= not all(loss.predicts_rows for loss in self.losses)
         if self.is_whole:
             return
         form, size = compiled.form(None), math.prod(self.shape)
@@ -71,8 +71,8 @@ class Reach:
         rng, trained = np.random.default_rng(0), []
         for loss, split in zip(self.losses, splits, strict=True):
             flags = split.counts(split.train).ravel() * unit_weights(loss, split.shape) > 0
-            flags = np.broadcast_to(flags.reshape(len(loss._targets), -1), loss._targets.shape).ravel()
-            trained.append(flags if getattr(loss, "_mask", None) is None else flags * np.ravel(loss._mask))  # type: ignore[attr-defined]
+            flags = np.broadcast_to(flags.reshape(len(loss.encoded_y), -1), loss.encoded_y.shape).ravel()
+            trained.append(flags if getattr(loss, "entry_mask", None) is None else flags * np.ravel(loss.entry_mask))  # type: ignore[attr-defined]
         z = np.concatenate(trained).reshape(-1, self.shape[1])
         reached, count = self._joined(self.design.transposed_times(z * rng.uniform(1, 2, z.shape)).ravel() != 0), 0
         while count < (count := int(np.count_nonzero(reached))) < len(reached):
@@ -90,7 +90,7 @@ class Reach:
         x = flags.reshape(self.shape) * np.random.default_rng(0).uniform(1, 2, self.shape)  # so that no sum cancels
         if self.ones is not None:
             x[self.ones] = 0
-        parts = np.split(self.design.times(x).ravel(), offsets([loss._targets.size for loss in self.losses])[1:-1])
+        parts = np.split(self.design.times(x).ravel(), offsets([loss.encoded_y.size for loss in self.losses])[1:-1])
         tables = (z.reshape(math.prod(split.shape), -1) for z, split in zip(parts, splits, strict=True))
         return [np.count_nonzero(table, axis=1) > 0 for table in tables]
 

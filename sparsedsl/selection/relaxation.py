@@ -27,11 +27,11 @@ def refit_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def blend(fit: Fit, refit: Fit, share: float) -> Fit:
     if share == 1 or refit is fit:
         return fit
-    origin = fit._solved("relax")
-    point = {v: share * own + (1 - share) * refit._values[v._id] for v, own in origin.point.items()}
+    origin = fit.origin_for("relax")
+    point = {v: share * own + (1 - share) * refit.arrays[v.uid] for v, own in origin.point.items()}
     return Fit(
         replace(origin, point=point, multipliers=None, sizes=None),
-        partial(origin.problem._plan_at, origin.values),
+        partial(origin.problem.plan_at, origin.values),
         objective=origin.model.total(point, origin.values),
         gap=np.inf,
         violation=max(fit.violation, refit.violation),
@@ -46,7 +46,7 @@ class Relaxed:
     """The refits along one fold's path. Where only zeros are kept, fits with the same ones share a refit."""
 
     def __init__(self, problem: Problem, parts: Sequence[HeldOut], options: Mapping[str, Any]) -> None:
-        compiled, self.options = problem._compiled, refit_options(options)
+        compiled, self.options = problem.compiled, refit_options(options)
         form = compiled.form(None)
         if any(isinstance(piece.source, Loss) and piece.price for piece in compiled.model.pieces):
             raise ModelError("relax=True refits without the penalties, and this model bounds its loss. Leave it out.")
@@ -56,7 +56,7 @@ class Relaxed:
 
     def refit(self, fit: Fit) -> Fit | None:
         """None where it has no single answer: as many coefficients as rows, or separated outcomes."""
-        is_used, doubts = np.concatenate([own.ravel() != 0 for own in fit._values.values()]), list[str]()
+        is_used, doubts = np.concatenate([own.ravel() != 0 for own in fit.arrays.values()]), list[str]()
         if not (self.keeps_only_zeros and self.last and self.last[0] == is_used.tobytes()):
             with diverted(lambda message, _: doubts.append(message)):
                 refit = fit.refit(**self.options) if is_used.sum() <= self.most else None

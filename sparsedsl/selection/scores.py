@@ -37,18 +37,18 @@ class HeldOut:
         weights, flags = unit_weights(loss, split.shape), events(loss)
         self.weight = float((weights if flags is None else weights * flags)[scored.test].sum())
         self.total = total_over(loss, scored.counts(scored.test if self.weight else scored.train))
-        is_held = split.counts(split.test).reshape(len(loss._targets), -1).any(axis=1)
+        is_held = split.counts(split.test).reshape(len(loss.encoded_y), -1).any(axis=1)
         self.rows = np.flatnonzero(is_held | (not isinstance(self.total, RowSum)))
 
     def predictions(self, found: Fit | Proven) -> Array:
         loss = self.loss
         if isinstance(found, Proven):
-            layout, is_alone = found.problem._compiled.layout, len(found.problem._compiled.losses) == 1
-            if is_alone and loss._predicts_rows and (layout.design.shape[0], layout.shape[1]) == loss._targets.shape:
+            layout, is_alone = found.problem.compiled.layout, len(found.problem.compiled.losses) == 1
+            if is_alone and loss.predicts_rows and (layout.design.shape[0], layout.shape[1]) == loss.encoded_y.shape:
                 return found.predictions(self.rows)
             return np.concatenate([self.predictions(fit) for fit in fits_of(found)])
-        z = np.reshape(found[loss._z], loss._targets.shape if loss._predicts_rows else (-1, 1))
-        return (z[self.rows] if loss._predicts_rows else z)[None]
+        z = np.reshape(found[loss.linear_predictor], loss.encoded_y.shape if loss.predicts_rows else (-1, 1))
+        return (z[self.rows] if loss.predicts_rows else z)[None]
 
     def of_units(self, z: Array) -> Array:
         """The predictions of the units in `split.test`, from such a stack."""
@@ -84,7 +84,7 @@ class HeldOut:
 
     def derivatives(self, fit: Fit, changes: Array) -> tuple[Array, Array]:
         """The gradient and about the Hessian of `mean_loss`, along columns of changes in all the flat predictions."""
-        z, count = np.reshape(fit[self.loss._z], self.total.shape), changes.shape[1]
+        z, count = np.reshape(fit[self.loss.linear_predictor], self.total.shape), changes.shape[1]
         if not self.weight:
             return np.zeros(count), np.zeros((count, count))
         if isinstance(self.total, SharedNuisance):
@@ -102,16 +102,16 @@ class HeldOut:
         """In the place of `mean_loss`; None if nothing can be scored."""
         loss, scored = self.loss, self.scored
         weights = (scored.counts(scored.test).ravel() * unit_weights(loss, scored.shape)).reshape(
-            len(loss._targets), -1
+            len(loss.encoded_y), -1
         )
-        if (mask := getattr(loss, "_mask", None)) is not None and weights.shape[1] == 1:
-            weights = weights * np.reshape(mask, loss._targets.shape)
+        if (mask := getattr(loss, "entry_mask", None)) is not None and weights.shape[1] == 1:
+            weights = weights * np.reshape(mask, loss.encoded_y.shape)
         if (of := measure(name, loss, self.rows, weights[self.rows])) is None:
             return None
-        return lambda z: np.array([of(self._for_predicting(own) if name == "misclassification" else own) for own in z])
+        return lambda z: np.array([of(self.for_predicting(own) if name == "misclassification" else own) for own in z])
 
-    def _for_predicting(self, z: Array) -> Array:
-        return self.loss._for_predicting(z, lambda: self._training.nuisance(z)["cutpoints"])
+    def for_predicting(self, z: Array) -> Array:
+        return self.loss.for_predicting(z, lambda: self._training.nuisance(z)["cutpoints"])
 
 
 @dataclass(frozen=True)
@@ -186,13 +186,13 @@ def _keywords(metric: Callable[..., Any]) -> dict[str, bool]:
 
 
 def _held_out_data(loss: Loss, split: Split) -> dict[str, Any]:
-    shape = loss._z.shape or (1,)
+    shape = loss.linear_predictor.shape or (1,)
     units = np.unravel_index(split.test, shape) if len(split.shape) == 2 else split.test
     return {
         "X": units if isinstance(units, tuple) else _rows_of_x(loss, units),
         "y": targets(loss)[units],
-        "offset": np.reshape(loss._z._constant, shape)[units] if has_offset(loss) else None,  # type: ignore[arg-type]
-        "sample_weight": None if loss._sample_weight is None else unit_weights(loss, split.shape)[split.test],
+        "offset": np.reshape(loss.linear_predictor.constant, shape)[units] if has_offset(loss) else None,  # type: ignore[arg-type]
+        "sample_weight": None if loss.given_weights is None else unit_weights(loss, split.shape)[split.test],
     }
 
 

@@ -16,22 +16,22 @@ from ..language.loss import Loss, sample_weights
 def targets(loss: Loss) -> Array:
     """y as it was given: labels for a classifier, NaN where it is masked, and for survival columns time and event."""
     if (flags := events(loss)) is not None:
-        return np.column_stack([loss._targets, flags])
-    y = loss._targets.reshape(loss._z.shape or 1) if loss._predicts_rows else loss._targets
+        return np.column_stack([loss.encoded_y, flags])
+    y = loss.encoded_y.reshape(loss.linear_predictor.shape or 1) if loss.predicts_rows else loss.encoded_y
     if has_labels(loss):
-        return loss._given_labels(y)
-    mask = getattr(loss, "_mask", None)
+        return loss.given_labels(y)
+    mask = getattr(loss, "entry_mask", None)
     return y if mask is None else np.where(mask, y, np.nan)
 
 
 def events(loss: Loss) -> Array | None:
     """For a survival loss, which rows are not censored."""
-    return getattr(loss, "_events", None)
+    return getattr(loss, "event_flags", None)
 
 
 def has_labels(loss: Loss) -> bool:
     """Proportions have classes too, but belong to neither."""
-    return loss.classes is not None and not getattr(loss, "_has_proportions", False)
+    return loss.classes is not None and not getattr(loss, "has_proportions", False)
 
 
 def is_of_counts(loss: Loss) -> bool:
@@ -41,7 +41,7 @@ def is_of_counts(loss: Loss) -> bool:
 
 def unit_weights(loss: Loss, shape: Shape) -> Array:
     """Each unit's sample weight, and 0 where none of it is observed."""
-    weights, mask = sample_weights(loss), getattr(loss, "_mask", None)
+    weights, mask = sample_weights(loss), getattr(loss, "entry_mask", None)
     if len(shape) == 2:
         weights = np.repeat(weights, shape[1])
     return weights if mask is None else weights * np.reshape(mask, (len(weights), -1)).any(axis=1)
@@ -69,9 +69,9 @@ def strata(losses: Sequence[Loss], shape: Shape) -> Array:
 def _outcomes(loss: Loss) -> Array | None:
     if has_labels(loss):
         return np.unique(targets(loss), return_inverse=True)[1]
-    if getattr(loss, "_has_proportions", False):  # proportions of 0, of 1, and those between
-        return np.floor(loss._targets) + np.ceil(loss._targets)
-    return loss._targets == 0 if is_of_counts(loss) else events(loss)
+    if getattr(loss, "has_proportions", False):  # proportions of 0, of 1, and those between
+        return np.floor(loss.encoded_y) + np.ceil(loss.encoded_y)
+    return loss.encoded_y == 0 if is_of_counts(loss) else events(loss)
 
 
 def dealt(codes: Array, count: int, rng: np.random.Generator) -> Array:

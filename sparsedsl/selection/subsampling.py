@@ -53,31 +53,31 @@ def stability(
         n_jobs: how many solves run at once, on threads; by default one a core.
         as_solve: the options of `solve`.
     """
-    problem, threads = Problem(objective, constraints, solver=solver)._at(params), checked_threads(n_threads)
-    model, workers = problem._compiled.model, job_count(n_jobs, threads, problem._compiled.layout)
+    problem, threads = Problem(objective, constraints, solver=solver).at(params), checked_threads(n_threads)
+    model, workers = problem.compiled.model, job_count(n_jobs, threads, problem.compiled.layout)
     count, share = positive_count("resamples", resamples), as_number(fraction)
     variables, values = _counted_variables(model), model.values(params)
     if share is None or not 0 < share <= 1:
         raise ModelError(f"fraction must be above 0 and at most 1, not {fraction!r}.")
     if not model.losses:
         raise ModelError("Stability selection draws a loss's rows, and the model has no loss.")
-    is_inexact = problem._plan_at(values).solver == "cvxpy"
+    is_inexact = problem.plan_at(values).solver == "cvxpy"
     classes = {rows: strata(losses, (rows,)) for rows, losses in by_rows(model.losses).items()}
 
     def job(number: int, rng: np.random.Generator) -> Generator[tuple[Array, set[Any], str], None, None]:
         drawn = {rows: _draw(codes, share, rng) for rows, codes in classes.items()}
         with located("resample", number):
-            own = on_rows(problem, [drawn[len(loss._targets)] for loss in model.losses])
+            own = on_rows(problem, [drawn[len(loss.encoded_y)] for loss in model.losses])
             fit = own.solve(params=values, progress=False, **as_solve)
-        point = dict(fit._solved("stability").point)
+        point = dict(fit.origin_for("stability").point)
         if is_inexact:
             least = 1e-6 * max(np.abs(array).max() for array in point.values())
             point = {variable: array * (np.abs(array) > max(least, 1e-9)) for variable, array in point.items()}
         arrays = [
-            point[v][np.triu_indices(v.shape[0], 1)] if v._is_precision else np.atleast_1d(point[v]) for v in variables
+            point[v][np.triu_indices(v.shape[0], 1)] if v.is_precision else np.atleast_1d(point[v]) for v in variables
         ]
         is_used = np.concatenate([array.reshape(len(array), -1).any(axis=1) for array in arrays])
-        yield np.flatnonzero(is_used), set(active_groups(own._compiled.model, point)), fit.status
+        yield np.flatnonzero(is_used), set(active_groups(own.compiled.model, point)), fit.status
 
     parent = np.random.default_rng(generator(seed).integers(2**63))
     jobs = [partial(job, number, rng) for number, rng in enumerate(parent.spawn(count))]
@@ -105,14 +105,14 @@ def _counted_variables(model: Model) -> list[Variable]:
     """`fit.coef`; or where there is none, every variable under a penalty or a constraint."""
     if model.main is not None:
         return [model.main]
-    held = {v for piece in model.pieces if not isinstance(piece.source, Loss) for v in piece.expression._variables()}
+    held = {v for piece in model.pieces if not isinstance(piece.source, Loss) for v in piece.expression.variables()}
     return [variable for variable in model.variables if variable in held or not held]
 
 
 def _row_names(model: Model, variables: Sequence[Variable]) -> list[Any]:
     axes = [Axis(v.shape[0], model.domain(v).names(0)) if v.ndim else Axis(1) for v in variables]
     rows = [[axis.name(row) for row in range(axis.size)] for axis in axes]
-    rows = [list(combinations(own, 2)) if v._is_precision else own for v, own in zip(variables, rows, strict=True)]
+    rows = [list(combinations(own, 2)) if v.is_precision else own for v, own in zip(variables, rows, strict=True)]
     if model.main is not None:
         return rows[0]
     titles = [variable.name or "x" for variable in variables]

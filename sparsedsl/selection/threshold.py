@@ -56,7 +56,7 @@ class Search:
     """The multipliers of `norms`, and no others, are proportional to `boost`."""
 
     def __init__(self, problem: Problem, values: Values, boost: Parameter) -> None:
-        self.problem, self.compiled, self.boost = problem, problem._compiled, boost
+        self.problem, self.compiled, self.boost = problem, problem.compiled, boost
         self.values = {**values, boost: 1.0}
         self.form = within_reach(self.compiled.form(self.values))
         live = [piece for piece in self.compiled.model.pieces if piece.is_set or piece.multiplier.evaluate(self.values)]
@@ -112,7 +112,7 @@ class Search:
         if form.couplings or self.compiled.budgets or not (form.loss.shape[0] and form.loss.is_differentiable):
             return False
         curved = [piece for piece in self.norms if not isinstance(piece.function, Slopes)]  # those are weights of L1
-        direct = all(p.expression._constant is None and not isinstance(p.function, Differences) for p in curved)
+        direct = all(p.expression.constant is None and not isinstance(p.function, Differences) for p in curved)
         kinds = (DataTerm, Squares, Bounds, *[Slopes] * (not self.compiled.merged.folded))
         smooth = all(isinstance(piece.function, kinds) for piece in self.others)
         return direct and smooth and all(o.atom.has("prox") for o in penalty.opaque)
@@ -251,11 +251,11 @@ def is_scaled(piece: Piece, parameter: Parameter) -> bool:
 
 
 def _point(fit: Fit) -> Point:
-    return fit._solved("lambda_max").point
+    return fit.origin_for("lambda_max").point
 
 
 def _tolerance(fit: Fit) -> float:
-    return fit._solved("lambda_max").tolerance
+    return fit.origin_for("lambda_max").tolerance
 
 
 def _doubt(probe: _Probe, allowed: float) -> str:

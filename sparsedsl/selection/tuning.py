@@ -56,7 +56,7 @@ def tune(
         as_solve: the options of `solve`.
     """
     problem, most = Problem(objective, constraints, solver=solver), positive_count("trials", trials)
-    model, keys = problem._compiled.model, [parameters] if isinstance(parameters, Parameter | str) else parameters
+    model, keys = problem.compiled.model, [parameters] if isinstance(parameters, Parameter | str) else parameters
     chosen = list(dict.fromkeys(model.parameter(key, "An item of parameters") for key in keys))
     with WarningOnce("fold") as notices, np.errstate(all="ignore"):
         search = _Search(problem, chosen, model.values(params), as_solve)
@@ -77,7 +77,7 @@ def tune(
 
 class _Fold:
     def __init__(self, problem: Problem, splits: Sequence[Split], reach: Reach, number: int) -> None:
-        self.parts, self.number = held_out(problem._compiled.model.losses, splits, reach, number)[0], number
+        self.parts, self.number = held_out(problem.compiled.model.losses, splits, reach, number)[0], number
         self.score = scorer_for(None)(self.parts)
         self.counts = [split.counts(split.train) for split in splits]
         self.whole: Problem | None = None
@@ -113,8 +113,8 @@ class _Search:
             raise ModelError(
                 "tune moves logarithms, so each parameter must start positive and finite. Give it a value."
             )
-        whole = problem._given(values)
-        rng, compiled = np.random.default_rng(0), whole._compiled
+        whole = problem.given(values)
+        rng, compiled = np.random.default_rng(0), whole.compiled
         other = self.values_at(rng.uniform(1e-3, 2e-3, len(self.sizes)))
         x, shift = (
             1e-6 * rng.standard_normal(compiled.layout.shape),
@@ -124,8 +124,8 @@ class _Search:
             raise _PURPOSE.refusal("a parameter changes a loss or a linear term, and not only the penalties")
 
     def split(self, cv: Any, groups: Any, seed: Any) -> None:
-        whole = self.problem._given(self.start)
-        folds, reach = make_folds(whole._compiled.model.losses, cv, groups, seed), Reach(whole._compiled)
+        whole = self.problem.given(self.start)
+        folds, reach = make_folds(whole.compiled.model.losses, cv, groups, seed), Reach(whole.compiled)
         reach.require_prediction(folds)
         self.folds = [
             own for number, splits in enumerate(folds) if (own := _Fold(whole, splits, reach, number)).score.weight
@@ -142,7 +142,7 @@ class _Search:
         return {key: value * factors[key] if key in factors else value for key, value in self.start.items()}
 
     def loss(self, logs: Array) -> float:
-        self.whole = self.problem._given(values := self.values_at(logs))
+        self.whole = self.problem.given(values := self.values_at(logs))
         loss = float(self.shares @ [fold.solve(self.whole, values, self.options) for fold in self.folds])
         self.trials.append((loss, logs.copy()))
         self.statuses += [fold.fit.status for fold in self.folds if fold.fit]
@@ -177,7 +177,7 @@ class _Search:
         """In the parameters' relative changes, at the trial that was kept."""
         for fold, state in zip(self.folds, self.kept[1], strict=True):
             fold.whole, fold.linearised, fold.fit = state
-        shifts = list(shifts_of(self.kept[0]._compiled, self.values_at(logs), self.chosen))
+        shifts = list(shifts_of(self.kept[0].compiled, self.values_at(logs), self.chosen))
         sizes = self.sizes * np.exp(logs)
         gradients, hessians = zip(*(fold.model(shifts) for fold in self.folds), strict=True)
         gradient, hessian = (

@@ -70,7 +70,7 @@ class LinearModel(Versioned):
         if not (self.loss in self._losses if isinstance(self.loss, str) else callable(self.loss)):
             raise ModelError(f"loss must be one of {some(self._losses)}, or a Loss class, not {self.loss!r}.")
 
-    def _loss_of(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1) -> Loss:
+    def loss_of(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1) -> Loss:
         self._check_loss()
         X, y, sample_weight = self._matched(X, y, sample_weight, is_first=True)
         if is_outside_memory(X):  # scikit-learn would load it, and the loss checks it anyway
@@ -92,7 +92,7 @@ class LinearModel(Versioned):
             feature_names=getattr(self, "feature_names_in_", None),
         )
         if self._columns is not None:
-            loss.coef._labels = self._columns, loss.coef._labels[1]
+            loss.coef.axis_labels = self._columns, loss.coef.axis_labels[1]
         return loss
 
     def _matched(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> tuple[Any, Any, Any]:
@@ -118,7 +118,7 @@ class LinearModel(Versioned):
         return getattr(make := self._loss_maker(), "func", make)
 
     def _is_ordered(self) -> bool:
-        return getattr(self._loss_class(), "_is_ordered", False)
+        return getattr(self._loss_class(), "has_cutpoints", False)
 
     def _read_targets(self, y: Array, weights: Array | None, given: Any) -> tuple[LossMaker, Any]:
         return self._loss_maker(), y
@@ -248,14 +248,14 @@ class Classifier(ClassifierMixin, LinearModel):
 
     def _keep(self, fit: Fit, loss: Loss) -> Self:
         self.__dict__.pop("cutpoints_", None)
-        if loss._is_ordered:
+        if loss.has_cutpoints:
             self.cutpoints_ = fit.cutpoints
         return super()._keep(fit, loss)
 
     def _margins(self, X: Any) -> Array:
         """What the loss predicts from."""
         z = self._scores(X)
-        return self._loss_type._for_predicting(z[:, 0] if z.shape[1] == 1 else z, lambda: self.cutpoints_)
+        return self._loss_type.for_predicting(z[:, 0] if z.shape[1] == 1 else z, lambda: self.cutpoints_)
 
     def decision_function(self, X: Any) -> Array:
         """One score a row for two classes, in favour of `classes_[1]`; else one a class."""

@@ -25,7 +25,7 @@ class _AtAlpha(Streaming):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the mean loss plus `alpha * penalty`."""
-        penalty, loss = self._checked_penalty(), self._loss_of(X, y, sample_weight)
+        penalty, loss = self._checked_penalty(), self.loss_of(X, y, sample_weight)
         alpha = self._level(loss)
         self._keep(solve(loss + at_level(penalty, alpha), solver=self.solver, tol=self.tol), loss)
         self._start_stream(loss)
@@ -64,7 +64,7 @@ class _CrossValidated(LinearModel):
         is_taken = isinstance(self.grid, Mapping) and "alpha" in self.grid  # a common name for a mixing ratio
         alpha, penalty, levels = Parameter("alpha_" if is_taken else "alpha"), self._checked_penalty(), self._levels()
         X, y, sample_weight, groups = aligned({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
-        loss, cv = self._loss_of(X, y, sample_weight, least_rows=2), 5 if self.cv is None else self.cv
+        loss, cv = self.loss_of(X, y, sample_weight, least_rows=2), 5 if self.cv is None else self.cv
         if hasattr(cv, "split") and not isinstance(cv, str) and as_frame(X, "X") is not None:
             cv, groups = cv.split(X, y, groups), None  # the loss has only the frame's numbers
         try:
@@ -162,7 +162,7 @@ class SparseClassifier(_AtAlpha, StreamingLabels, Classifier):
         if alpha is None:
             twin = clone(self)
             try:
-                alpha = twin._level(twin._loss_of(X, y, sample_weight))
+                alpha = twin._level(twin.loss_of(X, y, sample_weight))
             except ModelError:  # the batch cannot be fitted by itself; any other fault is raised again
                 return self._partial_fit(X, y, sample_weight, classes, _DEFAULT_SHARE)
         return self._learn(X, y, sample_weight, classes, alpha)

@@ -48,8 +48,8 @@ class Streaming(LinearModel):
         names = getattr(self, "feature_names_in_", None)
         loss = make(X, y, sample_weight=weights, intercept=self.fit_intercept, standardize=False, feature_names=names)
         self._check_kind(loss)
-        features, own = loss.coef._labels
-        loss.coef._labels = self._columns or features, outputs if outputs and y.ndim == 2 else own
+        features, own = loss.coef.axis_labels
+        loss.coef.axis_labels = self._columns or features, outputs if outputs and y.ndim == 2 else own
         if not is_first and loss.coef.size != self.coef_.size:
             raise ModelError(f"y has shape {y.shape}, which is not the number of outputs so far. Use fit, or a clone.")
         if is_void:

@@ -57,7 +57,7 @@ class OnDisk:
         self._chunks = None if isinstance(array, np.ndarray) else array.chunks
         self._check_budget()
         self._unit, self._by_rows = self._layout()
-        self._chunk_height = 1 if self._chunks is None else self._unit[0]
+        self.chunk_height = 1 if self._chunks is None else self._unit[0]
 
     @property
     def passes(self) -> float:
@@ -87,10 +87,8 @@ class OnDisk:
             return ((1, length) if by_rows else (length, 1)), by_rows
         return (min(self._chunks[0], n), min(self._chunks[1], p)), True
 
-    def _blocks(
-        self, columns: Array | None = None, within: slice = slice(None)
-    ) -> Iterator[tuple[slice, slice, Array]]:
-        """In the file's order, the blocks that have any of the columns. Each lasts until the next is asked for."""
+    def blocks(self, columns: Array | None = None, within: slice = slice(None)) -> Iterator[tuple[slice, slice, Array]]:
+        # In the file's order, the blocks that have any of the columns. Each lasts until the next is asked for.
         (n, p), (height, width), array = self.shape, self._unit, self._array
         strips = np.arange(-(-p // width)) if columns is None else np.unique(columns // width)
         if not len(strips):
@@ -113,7 +111,7 @@ class OnDisk:
 
     def _read(self, rows: slice, columns: slice) -> Iterator[tuple[slice, slice, Array]]:
         block = read_only(np.asarray(self._array[rows, columns]))
-        unit = self._chunk_height  # a chunk is decoded whole
+        unit = self.chunk_height  # a chunk is decoded whole
         height = min(-(-rows.stop // unit) * unit, self.shape[0]) - rows.start // unit * unit
         self._entries_read += height * block.shape[1]
         try:

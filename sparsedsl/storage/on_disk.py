@@ -36,7 +36,7 @@ class DiskDesign(RemembersMoments):
         if weights is not None and len(weights) == self.shape[0]:
             self.moments(weights / weights.sum())
         if not self._is_checked:
-            for rows, columns, block in file._blocks():
+            for rows, columns, block in file.blocks():
                 self._check_finite(rows, columns, block)
         self._is_checked = True
 
@@ -54,7 +54,7 @@ class DiskDesign(RemembersMoments):
             for span, block in self.panels(used):
                 out += block @ W[used[span]]
             return out
-        for rows, columns, block in self.file._blocks(used):
+        for rows, columns, block in self.file.blocks(used):
             own = used[slice(*np.searchsorted(used, (columns.start, columns.stop)))]
             if 8 * len(own) < block.shape[1]:
                 out[rows] += block[:, own - columns.start].astype(float, copy=False) @ W[own]
@@ -67,7 +67,7 @@ class DiskDesign(RemembersMoments):
         if (last := self._last_product) is not None and np.array_equal(last[0], R):
             return last[1].copy()
         out = np.zeros((self.shape[1], R.shape[1]))
-        for rows, columns, block in self.file._blocks() if R.any() else ():
+        for rows, columns, block in self.file.blocks() if R.any() else ():
             out[columns] += dense_design(block).transposed_times(R[rows])
         self._last_product = R.copy(), out.copy()
         return out
@@ -82,20 +82,20 @@ class DiskDesign(RemembersMoments):
 
     def row_blocks(self, indices: Array) -> RowBlocks:
         used, places = np.unique(indices, return_inverse=True)
-        most, unit = max(1, self.residence.room // 4 // max(1, len(indices))), self.file._chunk_height
+        most, unit = max(1, self.residence.room // 4 // max(1, len(indices))), self.file.chunk_height
         height = min(most, max(_ROW_BLOCK // max(1, len(indices)), unit))
         height -= height % unit if height > unit else 0
         for top in range(0, self.shape[0], height):
             stretch = slice(top, min(top + height, self.shape[0]))
             out = np.empty((stretch.stop - top, len(used)))
-            for rows, columns, block in self.file._blocks(used, stretch):
+            for rows, columns, block in self.file.blocks(used, stretch):
                 span = slice(*np.searchsorted(used, (columns.start, columns.stop)))
                 out[rows.start - top : rows.stop - top, span] = block[:, used[span] - columns.start]
             yield stretch, out.take(places, axis=1)
 
     def _find_moments(self, weights: Array) -> tuple[Array, Array]:
         found = Moments(self.shape[1])
-        for rows, columns, block in self.file._blocks():
+        for rows, columns, block in self.file.blocks():
             if not self._is_checked:
                 self._check_finite(rows, columns, block)
             for down, across, tile in DenseDesign(block).tiles():
@@ -133,7 +133,7 @@ class HeldColumns:
             if not len(new := np.unique(indices[self.slots[indices] < 0])):
                 return
             slots = self._free_slots(len(new))
-            for rows, columns, block in self.file._blocks(new):
+            for rows, columns, block in self.file.blocks(new):
                 span = slice(*np.searchsorted(new, (columns.start, columns.stop)))
                 self.values[slots[span], rows] = block[:, new[span] - columns.start].T
             self.slots[new] = slots

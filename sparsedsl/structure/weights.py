@@ -31,7 +31,7 @@ def _keyed(values: Any) -> tuple[list[Any] | None, Any]:
 
 def _is_deferred(values: Any) -> bool:
     """Whether they are parameters, or an expression that holds nothing else."""
-    return hasattr(values, "_data_value") and getattr(values, "_is_data", True)
+    return hasattr(values, "data_value") and getattr(values, "is_data", True)
 
 
 class EntryValues:
@@ -46,14 +46,14 @@ class EntryValues:
     def __init__(self, values: Any, what: str, default: float, *, signed: bool = False) -> None:
         self.what, self.default = what, default
         if _is_deferred(values):
-            self.source, self.signed, values = values, signed, values._data_value({}, default)
+            self.source, self.signed, values = values, signed, values.data_value({}, default)
         self.columns = column_labels(values, what)
         self.reading = "labels" if isinstance(values, Mapping) else "index"
         self.keys, values = _keyed(values)
         self.values = checked_numbers(values, what, signed)
 
     def at(self, parameters: Mapping[Any, Any]) -> "EntryValues":
-        values = self.source._data_value(parameters, self.default)
+        values = self.source.data_value(parameters, self.default)
         return EntryValues(values, self.what, self.default, signed=self.signed)
 
     @property
@@ -99,7 +99,7 @@ class GroupWeights:
 
     def __init__(self, weights: Any) -> None:
         if _is_deferred(weights):
-            self.source, weights = weights, weights._data_value({}, 1.0)
+            self.source, weights = weights, weights.data_value({}, 1.0)
         self.by_size = isinstance(weights, str)
         if self.by_size and weights != "sqrt_size":
             raise ModelError(f"Unknown group weights {weights!r}. Use 'sqrt_size', a number, a mapping or an array.")
@@ -107,7 +107,7 @@ class GroupWeights:
         self.values = None if weights is None or self.by_size else checked_numbers(values, "Group weights")
 
     def at(self, parameters: Mapping[Any, Any]) -> "GroupWeights":
-        return GroupWeights(self.source._data_value(parameters, 1.0))
+        return GroupWeights(self.source.data_value(parameters, 1.0))
 
     def match(self, groups: Groups) -> Array:
         """One weight for each of `groups.sets`."""

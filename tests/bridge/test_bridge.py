@@ -221,7 +221,7 @@ def test_scalar_parameters_stay_parameters():
     lam, share = cp.Parameter(nonneg=True, name="lam"), cp.Parameter(nonneg=True, value=0.5)
     w, problem = lasso(2 * lam * (1 - share))
     ours = sd.from_cvxpy(problem)
-    compiled = ours._compiled
+    compiled = ours.compiled
     assert ours.plan.solver == "coordinate"
     with pytest.raises(sd.ModelError, match="'lam' has no value"):
         ours.solve()
@@ -230,7 +230,7 @@ def test_scalar_parameters_stay_parameters():
         problem.solve(method="sparsedsl")
         close([w.value, ours.solve().coef], [[3 - level, max(1 - level, 0)]] * 2)
     close([ours.solve(params={key: 1}).coef for key in (lam, "lam")], [[2, 0]] * 2)
-    assert ours._compiled is compiled
+    assert ours.compiled is compiled
     close(sd.path(ours.objective, "lam", values=[2, 0.5]).coefs, [[1, 0], [2.5, 0.5]])
     assert sd.cross_validate(ours.objective, "lam", values=[9, 8], cv=2).losses.shape == (2, 2)
 
@@ -308,7 +308,7 @@ def test_a_parameter_that_is_no_multiplier():
 def test_the_design_is_cvxpys_own_array():
     data, W, b = cp.Constant(X), cp.Variable((p, k)), cp.Variable((1, k))
     problem = cp.Problem(cp.Minimize(cp.norm(Y - (data @ W + b) / 2, "fro") ** 2 + cp.mixed_norm(W, 2, 1)))
-    design = sd.from_cvxpy(problem)._compiled.model.losses[0]._z._parts[0][1][0].design
+    design = sd.from_cvxpy(problem).compiled.model.losses[0].linear_predictor.parts[0][1][0].design
     assert design.shape == X.shape and np.shares_memory(design.array, data.value)
 
 

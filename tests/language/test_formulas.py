@@ -83,7 +83,7 @@ def test_terms_dots_and_intercepts():
     assert sorted(groups["`age: years`:scale"]) == sorted(name for own in loss.terms.values() for name in own)
     fit = lasso(loss)
     close(fit[loss.coef[loss.terms["scale"]]], fit.coef[1:4])
-    close(fit.predict(table), fit[loss._z])
+    close(fit.predict(table), fit[loss.linear_predictor])
 
 
 def test_options_are_read_from_new_tables_too():

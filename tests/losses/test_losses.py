@@ -28,7 +28,7 @@ def twins(make, seed=0, n=9):
     k = OUTPUTS.get(make, (2,))[-1]
     kind, y, options, pointwise = make(rng, rng.standard_normal((n, k)))
     weights = np.r_[rng.uniform(0.2, 2, n - 1), 0]
-    term = kind(None, y, sample_weight=weights, intercept=False, **options)._data_term().scaled(0.7)
+    term = kind(None, y, sample_weight=weights, intercept=False, **options).data_term().scaled(0.7)
     return term, lambda Z: 0.7 * cp.sum(weights @ pointwise(Z)), 2 * rng.standard_normal((n, k))
 
 
@@ -210,7 +210,7 @@ def test_cox_weights_count_as_repeated_rows():
 def test_cox_takes_predictions_that_lie_far_apart():
     loss, z = sd.CoxLoss(None, [1, 2, 3, 4], [1, 1, 1, 0]), np.array([[2000.0], [-2000], [0], [0]])
     close([sd.value(loss, z[:, 0]), loss.value(z, None).sum()], 2000 + 2 * np.log(2))
-    close(loss._data_term().gradient(z)[:, 0], [0, -1, 0, 1])
+    close(loss.data_term().gradient(z)[:, 0], [0, -1, 0, 1])
 
 
 @pytest.mark.parametrize(
@@ -223,7 +223,7 @@ def test_cox_takes_predictions_that_lie_far_apart():
     ],
 )
 def test_the_cold_start_fits_the_intercept(loss, expected):
-    form = sd.Problem(loss)._compiled.form({})
+    form = sd.Problem(loss).compiled.form({})
     x, atol = null_fit(form)
     close(x[form.ones], expected)
     assert atol > 0

@@ -60,7 +60,7 @@ def test_dual_bounds_the_optimum_from_any_point_and_meets_it_at_the_solution(mak
     problem = denoising(twin, v)
     fit = problem.solve(tol=1e-9)
     assert fit.objective - fit.gap == pytest.approx(optimum, rel=1e-6, abs=1e-7)
-    form = problem._compiled.form({})
+    form = problem.compiled.form({})
     for noise in (1e-3, 0.1, 3):
         x = form.penalty.project(noise * np.random.default_rng(seed).standard_normal(form.shape))
         x[:P] += fit.coef.reshape(-1, form.shape[1])[:P] if x.size == v.size else 0

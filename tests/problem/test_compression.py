@@ -61,7 +61,7 @@ def test_objectives_and_gaps_are_those_of_all_the_rows(y, options, penalty, is_c
 @pytest.mark.parametrize("closeness", [1, 1e-3, 1e-5])
 def test_the_stated_share_covers_the_difference_everywhere(closeness):
     close = np.c_[X, X[:, 0] + closeness * np.sin(X[:, 1])]
-    form = sd.Problem(sd.SquaredLoss(close, Y[:, 0]) + sd.L1())._compiled.form({})
+    form = sd.Problem(sd.SquaredLoss(close, Y[:, 0]) + sd.L1()).compiled.form({})
     small, share = compressed(form)
     wide = np.c_[close, np.ones(len(X))].astype(np.longdouble)
     fitted, weakest = np.linalg.lstsq(wide.astype(float), Y[:, :1])[0], np.eye(14, 1) - np.eye(14, 1, -12)

@@ -36,7 +36,7 @@ def test_long_sums_and_deep_trees_are_copied(twin):
 def test_a_long_sum_of_expressions_is_one_map():
     w, v = sd.Variable(5000), signal(5000)
     total = sum(w)
-    assert len(total._parts) == 1
+    assert len(total.parts) == 1
     close(sd.solve(sd.SquaredLoss(w, v), [total == 0], tol=1e-10).coef, v - v.mean())
 
 
@@ -84,7 +84,7 @@ def test_many_sets_beside_a_norm_are_one_coupling():
     W, theirs = sd.Variable(v.shape), cp.Variable(v.shape)
     objective = sd.SquaredLoss(W, v, reduction="sum") + sd.Norm(2, W) + sum(sd.Simplex(row) for row in W)
     problem = sd.Problem(objective)
-    assert len(problem._compiled.links) == 1
+    assert len(problem.compiled.links) == 1
     cost = cp.sum_squares(theirs - v) / 2 + cp.norm(theirs, "fro")
     best = cp.Problem(cp.Minimize(cost), [theirs >= 0, cp.sum(theirs, axis=1) == 1]).solve(cp.CLARABEL)
     assert problem.solve().objective == pytest.approx(best, rel=1e-5)
@@ -92,7 +92,7 @@ def test_many_sets_beside_a_norm_are_one_coupling():
 
 def test_a_term_on_two_entries_takes_no_memory_of_the_variable_s_size():
     w = sd.Variable(1_000_000)
-    layout = sd.Problem(sd.L1(w[:2]))._compiled.layout
+    layout = sd.Problem(sd.L1(w[:2])).compiled.layout
     tracemalloc.start()
     matrix = layout.matrix(sd.hstack([2 * (w[5] - w[7]), w[5] + 1]), True)
     peak = tracemalloc.get_traced_memory()[1]

@@ -183,7 +183,7 @@ def test_a_learner_goes_on_across_batches_of_rows(kind, form):
     X, y = thin(100, 12)
 
     def samples(rows, coordinates=None):
-        compiled = sd.Problem(sd.SquaredLoss(form(X[rows]), y[rows]) + 0.02 * sd.L1())._compiled
+        compiled = sd.Problem(sd.SquaredLoss(form(X[rows]), y[rows]) + 0.02 * sd.L1()).compiled
         return Samples(compiled.form({}), coordinates)
 
     first = samples(slice(30))

@@ -24,7 +24,7 @@ class Solved(NamedTuple):
 
 def solved_for(x: Expression, variable: Variable) -> Solved | None:
     """None unless each row holds exactly one entry of the variable."""
-    own = [chain for other, chain in x._parts if other._id == variable._id]
+    own = [chain for other, chain in x.parts if other.uid == variable.uid]
     if variable.size == 1:
         rows, factors = np.arange(x.size), sum((through(chain, "apply", np.ones(1)) for chain in own), np.zeros(x.size))
         entries = np.zeros(x.size)
@@ -34,8 +34,8 @@ def solved_for(x: Expression, variable: Variable) -> Solved | None:
         rows, entries, factors = entries_of(own[0], variable.size)
     if len(rows) != x.size or not factors.all() or np.bincount(rows).max() > 1:
         return None
-    order, parts = np.argsort(rows), tuple(part for part in x._parts if part[0]._id != variable._id)
-    return Solved(entries[order].astype(np.int64), factors[order], Expression((x.size,), parts, x._constant, x._text))
+    order, parts = np.argsort(rows), tuple(part for part in x.parts if part[0].uid != variable.uid)
+    return Solved(entries[order].astype(np.int64), factors[order], Expression((x.size,), parts, x.constant, x.text))
 
 
 def is_permutation(entries: Array, size: int) -> bool:
@@ -43,34 +43,34 @@ def is_permutation(entries: Array, size: int) -> bool:
 
 
 def flattened(x: Expression) -> Expression:
-    return Expression((x.size,), x._parts, x._constant, x._text)
+    return Expression((x.size,), x.parts, x.constant, x.text)
 
 
 def linear_part(x: Expression) -> Expression:
-    return Expression(x.shape, x._parts, None, x._text)
+    return Expression(x.shape, x.parts, None, x.text)
 
 
 def shifted(x: Expression, constant: Array | float) -> Expression:
-    total = np.broadcast_to(constant, x.size) + (0.0 if x._constant is None else x._constant)
-    return Expression(x.shape, x._parts, total if total.any() else None, x._text)
+    total = np.broadcast_to(constant, x.size) + (0.0 if x.constant is None else x.constant)
+    return Expression(x.shape, x.parts, total if total.any() else None, x.text)
 
 
 def scaled(x: Expression, factors: Array | float) -> Expression:
     """By one factor, or one a flat entry."""
     if np.all(factors == 1):
         return x
-    return x._scaled(np.broadcast_to(factors, x.size).reshape(x.shape), x._text)
+    return x.scaled(np.broadcast_to(factors, x.size).reshape(x.shape), x.text)
 
 
 def picked(x: Expression, places: Array) -> Expression:
-    return tidied(x._mapped(Gather(places, x.size), places.shape, x._text))
+    return tidied(x.mapped(Gather(places, x.size), places.shape, x.text))
 
 
 def tidied(x: Expression) -> Expression:
     """Without the parts that are zero, and with the plainest last step in each of the others."""
-    chains = ((variable, _tidied(chain)) for variable, chain in x._parts)
-    constant = x._constant if x._constant is not None and x._constant.any() else None
-    return Expression(x.shape, tuple(part for part in chains if part[1] is not None), constant, x._text)  # type: ignore[misc]
+    chains = ((variable, _tidied(chain)) for variable, chain in x.parts)
+    constant = x.constant if x.constant is not None and x.constant.any() else None
+    return Expression(x.shape, tuple(part for part in chains if part[1] is not None), constant, x.text)  # type: ignore[misc]
 
 
 def _tidied(chain: Chain) -> Chain | None:
@@ -88,33 +88,33 @@ def _tidied(chain: Chain) -> Chain | None:
 
 
 def substituted(x: Expression, variable: Variable, value: Expression) -> Expression:
-    terms = [Expression(x.shape, tuple(p for p in x._parts if p[0]._id != variable._id), x._constant, x._text)]
-    for chain in (chain for other, chain in x._parts if other._id == variable._id):
+    terms = [Expression(x.shape, tuple(p for p in x.parts if p[0].uid != variable.uid), x.constant, x.text)]
+    for chain in (chain for other, chain in x.parts if other.uid == variable.uid):
         own = value
         for step in chain:
-            own = own._mapped(step, x.shape, x._text)
-        terms.append(Expression(x.shape, own._parts, own._constant, x._text))
-    return tidied(added(terms, x._text))
+            own = own.mapped(step, x.shape, x.text)
+        terms.append(Expression(x.shape, own.parts, own.constant, x.text))
+    return tidied(added(terms, x.text))
 
 
 def pull(x: Expression, variable: Variable, dual: Array) -> Array:
     """The adjoint of the variable's part."""
-    chains = (chain for other, chain in x._parts if other._id == variable._id)
+    chains = (chain for other, chain in x.parts if other.uid == variable.uid)
     return sum((through(chain[::-1], "adjoint", dual) for chain in chains), np.zeros(variable.size))
 
 
 def products_in(x: Expression) -> list[Product]:
-    return [step for _, chain in x._parts for step in chain if isinstance(step, Product)]
+    return [step for _, chain in x.parts for step in chain if isinstance(step, Product)]
 
 
 def is_standardised(*expressions: Expression) -> bool:
     """A penalty on such an expression would see other values than a constraint does."""
-    return any(variable._scale is not None for x in expressions for variable, _ in x._parts)
+    return any(variable.column_scale is not None for x in expressions for variable, _ in x.parts)
 
 
 def factored(x: Expression) -> tuple[Array, Expression]:
     """d and z with x = d * z, in which z's largest product stands bare, if a factor for each row is what hides it."""
-    chain = max(x._parts, key=lambda part: (any(isinstance(s, Product) for s in part[1]), part[0].size))[1]
+    chain = max(x.parts, key=lambda part: (any(isinstance(s, Product) for s in part[1]), part[0].size))[1]
     if chain and type(last := chain[-1]) is Mix and last.matrix.shape == (x.size, x.size):
         factors = last.matrix.diagonal()
         if factors.all() and last.matrix.nnz == x.size:
@@ -124,12 +124,12 @@ def factored(x: Expression) -> tuple[Array, Expression]:
 
 def are_opposite(first: Expression, second: Expression) -> bool:
     """Of their linear parts, as a random point shows."""
-    if first.size != second.size or set(first._variables()) != set(second._variables()) or not first._parts:
+    if first.size != second.size or set(first.variables()) != set(second.variables()) or not first.parts:
         return False
     rng = np.random.default_rng(0)
-    for variable in first._variables():  # one at a time, so that a variable in small units is not lost in rounding
+    for variable in first.variables():  # one at a time, so that a variable in small units is not lost in rounding
         x = rng.uniform(1, 2, variable.size)
-        a, b = (sum(through(c, "apply", x) for v, c in own._parts if v._id == variable._id) for own in (first, second))
+        a, b = (sum(through(c, "apply", x) for v, c in own.parts if v.uid == variable.uid) for own in (first, second))
         if (np.abs(a + b) > 1e-13 * np.abs(a)).any():
             return False
     return True

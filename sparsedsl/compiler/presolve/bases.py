@@ -20,7 +20,7 @@ from .rewriting import Rewriting, is_bare
 
 def orthonormalise(rewriting: Rewriting, piece: Piece, whitening: Whitening) -> None:
     """If nothing but one loss uses the coefficients too. Otherwise the penalty stays one of a linear map."""
-    ((coef, chain),) = piece.expression._parts
+    ((coef, chain),) = piece.expression.parts
     uses = rewriting.uses(coef)
     losses = [own for own in uses if isinstance(own.function, DataTerm)]
     inside = [own for own in uses if whitening_of(own) is whitening]
@@ -30,16 +30,16 @@ def orthonormalise(rewriting: Rewriting, piece: Piece, whitening: Whitening) -> 
     if len({id(own.source) for own in losses}) != 1:
         return
     z, ignores_shifts = losses[0].expression, losses[0].function.ignores_shifts
-    (product,) = next(own for variable, own in z._parts if variable._id == coef._id)
+    (product,) = next(own for variable, own in z.parts if variable.uid == coef.uid)
     assert isinstance(product, Product)
-    shifts = [v for v, own in z._parts if len(own) == 1 and isinstance(getattr(own[0], "design", None), Ones)]
+    shifts = [v for v, own in z.parts if len(own) == 1 and isinstance(getattr(own[0], "design", None), Ones)]
     intercept = next((own for own in shifts if rewriting.uses(own) == losses), None)
     # Without an intercept, a factor's levels can stand in for one.
     constant = np.outer(whitening.constant * (intercept is None and not ignores_shifts), np.ones(product.outputs))
     if whitening.ones.any() and intercept is None and not (ignores_shifts or constant.any()):
         return
     u, level = Variable(whitening.image_shape, coef.name), Variable(coef.shape[1:], "intercept")
-    parts = [(v, own) for v, own in z._parts if v._id != coef._id and v is not intercept]
+    parts = [(v, own) for v, own in z.parts if v.uid != coef.uid and v is not intercept]
     parts.insert(0, (u, (Product(_in_basis(product.design, whitening), product.outputs),)))
 
     def coordinates(point: Point) -> Array | None:
@@ -59,7 +59,7 @@ def orthonormalise(rewriting: Rewriting, piece: Piece, whitening: Whitening) -> 
     if intercept is not None or constant.any():
         parts.append((level, (Product(Ones(product.design.shape[0]), product.outputs),)))
         rewriting.variables[level], rewriting.starts[level] = None, level_at
-    new = [replace(own, expression=Expression(z.shape, tuple(parts), z._constant, z._text)) for own in losses]
+    new = [replace(own, expression=Expression(z.shape, tuple(parts), z.constant, z.text)) for own in losses]
     rewriting.swap(fixing, [])
     rewriting.restate(losses + inside, new + [replace(own, expression=u) for own in inside])
     rewriting.remove(

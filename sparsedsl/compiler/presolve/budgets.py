@@ -77,7 +77,7 @@ def unslack_budget(rewriting: Rewriting, slack: Variable, uses: Sequence[Piece])
 def _is_nonnegative(piece: Piece) -> bool:
     function = piece.function
     if isinstance(function, Slopes):
-        return not piece.expression._parts and function.weights >= 0
+        return not piece.expression.parts and function.weights >= 0
     return function.floor >= 0 if isinstance(function, DataTerm) else isinstance(function, _NORMS)
 
 
@@ -88,10 +88,10 @@ def unslack_cones(rewriting: Rewriting, slack: Variable, uses: Sequence[Piece]) 
     atom, floors = cone.function, [piece for piece in uses if piece is not cost and piece is not cone]
     heads, x = (picked(cone.expression, own) for own in np.split(np.arange(cone.expression.size), [len(atom.sizes)]))
     found = solved_for(heads, slack)
-    if found is None or found.rest._parts or not is_permutation(found.entries, slack.size) or slack in x._variables():
+    if found is None or found.rest.parts or not is_permutation(found.entries, slack.size) or slack in x.variables():
         return
     shifts = constant_of(found.rest)
-    if not x._parts or (found.factors < 0).any() or not _is_plain(slack, cost, floors, bool((shifts <= 0).all())):
+    if not x.parts or (found.factors < 0).any() or not _is_plain(slack, cost, floors, bool((shifts <= 0).all())):
         return
     weights = flat(cost.function.weights, slack.shape)[found.entries] / found.factors
     norms = GroupNorms(IndexSets.listed(atom.sizes, np.arange(x.size)), weights, ord=atom.ord)
@@ -101,7 +101,7 @@ def unslack_cones(rewriting: Rewriting, slack: Variable, uses: Sequence[Piece]) 
     rewriting.collect_slopes([level])
     drop(rewriting, floors)
     order = np.argsort(found.entries)
-    rewriting.remove(slack, lambda point: ((norms.norms(x._evaluate(point)) - shifts) / found.factors)[order])
+    rewriting.remove(slack, lambda point: ((norms.norms(x.value_at(point)) - shifts) / found.factors)[order])
     rewriting.recipes[cone] = lambda known: np.r_[-known.weight(cost) * weights, known.of(new)]
     rewriting.note(_RULE, f"{slack} is a norm" + " in each entry" * (slack.size > 1))
 
@@ -158,7 +158,7 @@ def budgets_as_cones(rewriting: Rewriting) -> None:
             continue
         room = constant_expression(np.array([bound.factor]), ())
         rows = (flat(-piece.function.weights, piece.expression.shape) @ flattened(piece.expression) for piece in linear)
-        room = added([room, *rows], source._formula())
+        room = added([room, *rows], source.as_formula())
         rewriting.swap(pieces, [])
         del rewriting.budgets[price]
         is_single = len(norms) == 1 and len(norms[0].sizes) == 1

@@ -24,11 +24,11 @@ def halve(rewriting: Rewriting, matrix: Variable) -> None:
     upper, numbers = np.triu_indices(order), np.empty(matrix.shape, np.int64)
     half = Variable(len(upper[0]), matrix.name)
     numbers[upper] = numbers[upper[::-1]] = np.arange(half.size)
-    value = Expression(matrix.shape, ((half, (Gather(numbers.ravel(), half.size),)),), None, matrix._formula())
+    value = Expression(matrix.shape, ((half, (Gather(numbers.ravel(), half.size),)),), None, matrix.as_formula())
     rewriting.variables[half] = None
     rewriting.starts[half] = lambda point: (point[matrix] + point[matrix].T)[upper] / 2 if matrix in point else None
     _substitute(rewriting, matrix, value, rewriting.uses(matrix))
-    rewriting.remove(matrix, value._evaluate)
+    rewriting.remove(matrix, value.value_at)
     rewriting.note("halve symmetric matrices", f"only the upper triangle of {matrix} is solved for")
 
 
@@ -38,7 +38,7 @@ def eliminate(rewriting: Rewriting, variable: Variable, uses: Sequence[Piece]) -
     if len(equalities) != 1 or is_standardised((equality := equalities[0]).expression):
         return
     found, others = solved_for(equality.expression, variable), [piece for piece in uses if piece is not equality]
-    if found is None or not found.rest._parts or not is_permutation(found.entries, variable.size):
+    if found is None or not found.rest.parts or not is_permutation(found.entries, variable.size):
         return
     value = picked(
         found.where_it_is(flat(equality.function.lower, equality.expression.shape)), np.argsort(found.entries)
@@ -49,7 +49,7 @@ def eliminate(rewriting: Rewriting, variable: Variable, uses: Sequence[Piece]) -
     bounds = [piece for piece in others if isinstance(piece.function, Bounds) and is_bare(piece.expression)]
 
     def value_at(point: Point) -> Array:
-        own = value._evaluate(point)
+        own = value.value_at(point)
         own[np.abs(own) <= (_SPURIOUS * _size_of_terms(value, point) if gives_zeros else 0.0)] = 0.0
         for piece in bounds:
             own = np.clip(own.reshape(piece.expression.shape), piece.function.lower, piece.function.upper)
@@ -69,8 +69,8 @@ def eliminate(rewriting: Rewriting, variable: Variable, uses: Sequence[Piece]) -
 def _size_of_terms(x: Expression, point: Point) -> Array:
     """In each row, roughly: with random factors they do not cancel."""
     rng = np.random.default_rng(0)
-    draws = ({own: point[own] * rng.standard_normal(own.shape) for own in x._variables()} for _ in range(3))
-    return np.max([np.abs(x._evaluate(draw)) for draw in draws], axis=0)
+    draws = ({own: point[own] * rng.standard_normal(own.shape) for own in x.variables()} for _ in range(3))
+    return np.max([np.abs(x.value_at(draw)) for draw in draws], axis=0)
 
 
 def _is_equality(piece: Piece) -> bool:
@@ -79,7 +79,7 @@ def _is_equality(piece: Piece) -> bool:
 
 def _keeps_its_structure(piece: Piece) -> bool:
     is_plain = isinstance(piece.function, DataTerm | Slopes | Squares | Bounds | Magnitudes | GroupNorms)
-    return is_plain and not any(isinstance(step, Stencilled) for _, chain in piece.expression._parts for step in chain)
+    return is_plain and not any(isinstance(step, Stencilled) for _, chain in piece.expression.parts for step in chain)
 
 
 def _is_copy(value: Expression) -> bool:

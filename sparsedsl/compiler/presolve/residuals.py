@@ -56,9 +56,9 @@ def find_loss(rewriting: Rewriting) -> None:
 def _rank(piece: Piece, is_tilted: bool) -> int:
     """Squares are the best loss, and 0 is none."""
     atom, x = piece.function, piece.expression
-    if not isinstance(atom, Squares | Magnitudes | GroupNorms) or not np.any(atom.weights) or not x._parts:
+    if not isinstance(atom, Squares | Magnitudes | GroupNorms) or not np.any(atom.weights) or not x.parts:
         return 0
-    products, is_shifted = products_in(x), x._constant is not None and bool(x._constant.any())
+    products, is_shifted = products_in(x), x.constant is not None and bool(x.constant.any())
     is_dense = any(not step.design.is_sparse for step in products)
     if isinstance(atom, Squares):
         return 3 if is_dense or is_shifted else 1 * (is_tilted and is_bare(x))
@@ -74,8 +74,8 @@ def _as_matrix(z: Expression, values: Array) -> Array:
 def _loss(kind: Any, z: Expression, targets: Array, weights: Array) -> DataTerm:
     table, loss = _as_matrix(z, weights), kind(None, _as_matrix(z, targets))
     if not np.ptp(weights):
-        return loss._data_term().scaled(float(weights[0]))
-    return RowSum(loss, loss._targets, table[:, :1] if (table == table[:, :1]).all() else table)
+        return loss.data_term().scaled(float(weights[0]))
+    return RowSum(loss, loss.encoded_y, table[:, :1] if (table == table[:, :1]).all() else table)
 
 
 def hinge_of(x: Expression, weights: Array, is_squared: bool) -> tuple[DataTerm, Expression, Array]:

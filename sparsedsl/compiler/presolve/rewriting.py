@@ -62,10 +62,10 @@ class Rewriting:
         self._pieces |= dict.fromkeys(new)
         if self._uses is not None:
             for piece in old:
-                for variable in piece.expression._variables():
+                for variable in piece.expression.variables():
                     del self._uses[variable][piece]
             for piece in new:
-                for variable in piece.expression._variables():
+                for variable in piece.expression.variables():
                     self._uses.setdefault(variable, {})[piece] = None
 
     def restate(self, old: Sequence[Piece], new: Sequence[Piece]) -> None:
@@ -80,7 +80,7 @@ class Rewriting:
 
     @property
     def is_tilted(self) -> bool:
-        return any(isinstance(piece.function, Slopes) and piece.expression._parts for piece in self.pieces)
+        return any(isinstance(piece.function, Slopes) and piece.expression.parts for piece in self.pieces)
 
     def note(self, rule: str, outcome: str) -> None:
         self.notes.setdefault(rule, []).append(outcome)
@@ -106,9 +106,9 @@ class Rewriting:
             )
             unit = replace(piece, multiplier=Multiplier(1.0, piece.multiplier.symbol))
             self.swap([piece], [])
-            if x._constant is not None and (level := float(weights @ x._constant)):
+            if x.constant is not None and (level := float(weights @ x.constant)):
                 self.swap([], [replace(unit, function=Slopes(level), expression=constant_expression(np.ones(()), ()))])
-            for variable, chain in x._parts:
+            for variable, chain in x.parts:
                 slopes = through(chain[::-1], "adjoint", weights).reshape(variable.shape)
                 key = variable, unit.price, unit.multiplier.key
                 alike = [self._slopes[key]] if self._slopes.get(key) in self._pieces else []
@@ -144,4 +144,4 @@ class Rewriting:
 
 def is_bare(expression: Expression) -> bool:
     """Whether it is all of one variable, in order."""
-    return len(expression._parts) == 1 and not expression._parts[0][1] and expression._constant is None
+    return len(expression.parts) == 1 and not expression.parts[0][1] and expression.constant is None

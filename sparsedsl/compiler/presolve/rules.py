@@ -17,7 +17,7 @@ def presolved(model: Model, prefers_cones: bool) -> Rewriting:
     """Budgets become cones beside a linear term, or where that is preferred."""
     rewriting = Rewriting(model)
     for variable in model.variables:
-        if variable._is_symmetric:
+        if variable.is_symmetric:
             halve(rewriting, variable)
     for piece in model.pieces:
         if not piece.is_set and (whitening := whitening_of(piece)) is not None:
@@ -41,5 +41,5 @@ def _apply_to_each(rewriting: Rewriting, *rules: Callable[[Rewriting, Variable, 
     """A rule takes a variable that it may remove, with the pieces that use it."""
     for rule in rules:
         for variable in list(rewriting.variables)[::-1]:
-            if len(rewriting.variables) > 1 and variable._scale is None:
+            if len(rewriting.variables) > 1 and variable.column_scale is None:
                 rule(rewriting, variable, rewriting.uses(variable))

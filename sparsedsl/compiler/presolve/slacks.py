@@ -32,7 +32,7 @@ class Floor(NamedTuple):
 
     @property
     def is_zero(self) -> bool:
-        return not self.value._parts and self.value._constant is None
+        return not self.value.parts and self.value.constant is None
 
     def in_order(self) -> Expression:
         return picked(self.value, np.argsort(self.entries))
@@ -62,8 +62,8 @@ def unslack(rewriting: Rewriting, slack: Variable, uses: Sequence[Piece]) -> Non
     if (cost := cost_of(slack, uses, (Slopes, Magnitudes, Squares))) is None:
         return
     found = [floor_of(piece, slack) for piece in uses if piece is not cost]
-    floors = sorted(filter(None, found), key=lambda floor: not floor.value._parts)
-    if len(floors) < len(found) or not floors or not floors[0].value._parts:
+    floors = sorted(filter(None, found), key=lambda floor: not floor.value.parts)
+    if len(floors) < len(found) or not floors or not floors[0].value.parts:
         return
     is_squared = isinstance(cost.function, Squares)
     if all(is_permutation(floor.entries, slack.size) for floor in floors if not floor.is_zero):
@@ -102,12 +102,12 @@ def _as_kink(rewriting: Rewriting, slack: Variable, cost: Piece, floors: Sequenc
     """The slack is the greater of two floors, or of one and zero."""
     is_squared = isinstance(cost.function, Squares)
     first, weights = floors[0].in_order(), flat(cost.function.weights, cost.expression.shape)
-    second = floors[1].in_order() if len(floors) > 1 else Expression(first.shape, (), None, first._text)
+    second = floors[1].in_order() if len(floors) > 1 else Expression(first.shape, (), None, first.text)
 
     def on(atom: object, x: Expression) -> Piece:
         return replace(cost, function=atom, expression=x, source=floors[0].piece.source)
 
-    if not second._parts and products_in(first) and not rewriting.has_loss:
+    if not second.parts and products_in(first) and not rewriting.has_loss:
         loss, z, signs = hinge_of(shifted(first, -constant_of(second)), weights, is_squared)
         new, rest, outcome = on(loss, z), second, "a squared hinge" if is_squared else "a hinge"
 
@@ -117,9 +117,9 @@ def _as_kink(rewriting: Rewriting, slack: Variable, cost: Piece, floors: Sequenc
         return
     else:
         middle = (constant_of(first) + constant_of(second)) / 2
-        half, rest = shifted(first, -middle), shifted(Expression(first.shape, (), None, first._text), middle)
+        half, rest = shifted(first, -middle), shifted(Expression(first.shape, (), None, first.text), middle)
         if not are_opposite(first, second):
-            half, rest = (scaled(added([first, scaled(second, sign)], first._text), 0.5) for sign in (-1.0, 1.0))
+            half, rest = (scaled(added([first, scaled(second, sign)], first.text), 0.5) for sign in (-1.0, 1.0))
         new, outcome = on(Magnitudes(weights), half), "a magnitude"
 
         def share(known: Multipliers) -> Array:
@@ -130,7 +130,7 @@ def _as_kink(rewriting: Rewriting, slack: Variable, cost: Piece, floors: Sequenc
 
     rewriting.swap([cost, *(floor.piece for floor in floors)], [new, linear := on(Slopes(weights), rest)])
     rewriting.collect_slopes([linear])
-    rewriting.remove(slack, lambda point: np.maximum(first._evaluate(point), second._evaluate(point)))
+    rewriting.remove(slack, lambda point: np.maximum(first.value_at(point), second.value_at(point)))
     for floor, multiplier in zip(floors, (share, remainder), strict=False):
         _recall(rewriting, floor, lambda known, own=multiplier, floor=floor: own(known)[floor.entries])  # type: ignore[misc]
     rewriting.note(_RULE, f"{slack} is {outcome}")
@@ -151,7 +151,7 @@ def _as_maximum_norm(rewriting: Rewriting, slack: Variable, cost: Piece, floors:
     rewriting.swap([cost, *(floor.piece for floor in floors)], [new])
 
     def value_at(point: Point) -> Array:
-        return np.abs(x._evaluate(point)).max()
+        return np.abs(x.value_at(point)).max()
 
     def side(known: Multipliers, sign: float) -> Array:
         dual = known.of(new)

@@ -51,7 +51,7 @@ class ConcavePath:
         if len(others) != 1 or compiled.budgets or form.couplings or form.design.residence is not None:
             return None
         (piece,), loss = model.concave, form.loss.compiled() if form.loss.shape[0] else None
-        is_known = piece.wrap and "_kind" in vars(type(piece.wrap.function)) and only_picks(piece.expression)
+        is_known = piece.wrap and "compiled_shape" in vars(type(piece.wrap.function)) and only_picks(piece.expression)
         if not (is_known and isinstance(loss, EntryLoss)) or np.ptp(sweep.of(others[0].multiplier)):
             return None
         part = next(part for part in parts_of(compiled) if part.piece.wrap)
@@ -108,7 +108,7 @@ class ConcavePath:
         """From the last point; and from `rival` if that is better than where this ends. Return the kernel's report."""
         assert self.wrap is not None
         function, a = self.wrap.function, self.wrap.inner.evaluate(values) * self.weights
-        shape = concave.Shape(*function._kind(), float(self.wrap.outer.evaluate(values)))  # type: ignore[attr-defined, call-arg]
+        shape = concave.Shape(*function.compiled_shape(), float(self.wrap.outer.evaluate(values)))  # type: ignore[attr-defined, call-arg]
         if self.has_ridge:
             ridge = self.compiled.form(values).penalty.ridge
             self.ridge = (

@@ -36,8 +36,8 @@ def coef_change(compiled: Compiled, x: Array) -> Callable[[Array], Array]:
 
 
 def derivative(fit: Fit, parameter: Parameter) -> Array:
-    origin, shape = fit._solved("derivative()"), (*fit.coef.shape, *parameter.shape)
-    compiled, linearised = origin.problem._compiled, Linearised(origin.problem, _PURPOSE)
+    origin, shape = fit.origin_for("derivative()"), (*fit.coef.shape, *parameter.shape)
+    compiled, linearised = origin.problem.compiled, Linearised(origin.problem, _PURPOSE)
     check_size("memory", 40 * int(np.prod(shape)), f"A derivative of shape {shape}", "Use a smaller parameter")
     shifts = list(shifts_of(compiled, origin.values, [parameter]))
     with np.errstate(all="ignore"):

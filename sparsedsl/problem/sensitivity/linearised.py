@@ -98,7 +98,7 @@ class Linearised:
     """For the fits of one problem."""
 
     def __init__(self, problem: Solvable, purpose: Purpose) -> None:
-        self.problem, self.compiled, self.purpose = problem, problem._compiled, purpose
+        self.problem, self.compiled, self.purpose = problem, problem.compiled, purpose
         form, model, unknown = self.compiled.form(None), self.compiled.model, purpose.refusal
         self.compiled.unwrapped.model.require_convex(purpose.task, f"{purpose.remedy}.")
         if any(isinstance(piece.function, DataTerm) and piece.price is not None for piece in model.pieces):
@@ -118,15 +118,15 @@ class Linearised:
                 raise unknown(f"{name} counts only through a prox, with a smooth loss and its entries to itself")
 
     def at(self, fit: Fit, shifts: Sequence[Shift] = ()) -> Local:
-        compiled, values = self.compiled, fit._solved(self.purpose.task).values
+        compiled, values = self.compiled, fit.origin_for(self.purpose.task).values
         form = compiled.form(values, [1.0] * len(compiled.budgets))
         is_plain = not (form.couplings or form.penalty.opaque or compiled.budgets) and form.loss.has("curvature")
-        is_exact = is_plain and self.problem._solver in ("auto", "coordinate", "proximal", "direct")
+        is_exact = is_plain and self.problem.solver_name in ("auto", "coordinate", "proximal", "direct")
         if not is_exact:  # the zeros of a linear map show only as small numbers, and slopes are read off the fit
             fit = self.sharpened(fit)
         prices = self._prices(fit)
         form = compiled.form(values, list(prices.values())) if prices else form
-        x = compiled.pack(fit._solved(self.purpose.task).point)
+        x = compiled.pack(fit.origin_for(self.purpose.task).point)
         z, width = form.predictions(x), x.size + len(shifts)
         local = Local(form, x, z, Face(width, self.purpose), [], np.zeros((x.size, len(shifts))))
         typical = 0.0 if is_exact else _typical_size(form, x)
@@ -152,7 +152,7 @@ class Linearised:
         )
 
     def sharpened(self, fit: Fit) -> Fit:
-        origin, steps = fit._solved(self.purpose.task), max(2000, 4 * fit.iterations)
+        origin, steps = fit.origin_for(self.purpose.task), max(2000, 4 * fit.iterations)
         fit = self.problem.solve(
             params=origin.values, tol=1e-12, max_iter=steps, warm_start=origin.point, progress=False
         )
@@ -162,10 +162,10 @@ class Linearised:
 
     def _prices(self, fit: Fit) -> dict[Parameter, float]:
         """Each budget's Lagrange multiplier, which is 0 where it does not bind."""
-        model, origin = self.compiled.model, fit._solved(self.purpose.task)
+        model, origin = self.compiled.model, fit.origin_for(self.purpose.task)
         if not model.budgets:
             return {}
-        if (levels := getattr(fit, "_prices", None)) is None or not np.isfinite(levels).all():
+        if (levels := fit.prices) is None or not np.isfinite(levels).all():
             raise self.purpose.refusal("the solver gave no price for a budget")
         prices = dict(zip(model.budgets, levels.tolist(), strict=True))
         for price, budget in model.budgets.items():

@@ -71,7 +71,7 @@ class Window:
             return self.in_lengths(_Quadratic(lower, self.lengths * x, slopes))
         root = lower.T * units
         targets = root @ x - solve_triangular(lower, slopes, lower=True)
-        return self._form(DenseDesign(root), SquaredLoss(None, targets)._data_term())
+        return self._form(DenseDesign(root), SquaredLoss(None, targets).data_term())
 
     def in_lengths(self, loss: DataTerm) -> Form:
         """With a `loss` that is a function of the window's rows, each times its column's length."""

@@ -95,7 +95,7 @@ class RemoteDesign(Design):
         self.sources, self.factors = found[0] % width, found[1]
         self.spread = sp.csc_array((self.factors, self.sources, np.arange(count + 1)), shape=(width, count))
         matrix.settle()
-        loss, targets, offset = term.loss._without_data(), term.targets, form.offset
+        loss, targets, offset = term.loss.without_data(), term.targets, form.offset
         cut = targets.rows if isinstance(targets, OneHot) else targets.__getitem__
         parts = [
             BlockData(loss, cut(span), term.weights[span], None if offset is None else offset[span])
