@@ -6,6 +6,7 @@ from .bridge.problem import from_cvxpy
 from .checks.losses import check_loss
 from .checks.penalties import check_penalty
 from .errors import ConvergenceWarning, ModelError, SolveError
+from .language import numpy_functions, parameters  # noqa: F401
 from .language.concave import Concave
 from .language.expressions import Variable, matmul
 from .language.functions import diff, hstack, vstack

@@ -1,4 +1,4 @@
-"""Imports point one way. Those inside functions count too."""
+"""Imports point one way. Those inside functions and those for typing count too."""
 
 import ast
 import re
@@ -16,14 +16,6 @@ LAYERS = """
 """
 ORDER = LAYERS.split()
 
-# What may point back, from inside a function.
-BACKWARDS = {
-    ("language.expressions", "language.constraints"),  # `<=` makes a constraint on expressions
-    ("language.expressions", "language.terms"),  # a scalar expression is a term
-    ("language.scalars", "language.parameters"),  # a parameter with a shape is an expression
-    ("language.expressions", "language.numpy_functions"),  # NumPy hands its functions to the expression
-}
-
 # What lies above the public interface may also read input, and tell the language's objects apart.
 SHARED = """
     arrays errors options size_limits storage.labels storage.reading
@@ -38,22 +30,15 @@ BEYOND_THE_INTERFACE = {
 
 
 class Import(NamedTuple):
-    """Modules are named from within the package. `when` is "load", "call" or "typing"."""
+    """Modules are named from within the package."""
 
     source: str
     target: str
     name: str
-    when: str
 
 
-def statements(node, when="load"):
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Import | ast.ImportFrom):
-            yield child, when
-        elif isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING":
-            yield from statements(child, "typing")
-        elif not isinstance(child, ast.expr):
-            yield from statements(child, "call" if isinstance(child, ast.FunctionDef) else when)
+def statements(tree):
+    return (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
 
 
 def short(module):
@@ -65,19 +50,18 @@ def read_imports():
     files = {".".join(file.relative_to(root.parent).with_suffix("").parts): file for file in root.rglob("*.py")}
     found = []
     for module, file in files.items():
-        for statement, when in statements(ast.parse(file.read_text("utf-8"))):
+        for statement in statements(ast.parse(file.read_text("utf-8"))):
             for name in (alias.name for alias in statement.names):
                 target = name
                 if isinstance(statement, ast.ImportFrom):
                     target = resolve_name("." * statement.level + (statement.module or ""), module.rpartition(".")[0])
                     target = f"{target}.{name}" if f"{target}.{name}" in files else target
                 if target.partition(".")[0] == "sparsedsl":
-                    found.append(Import(short(module), short(target), name, when))
+                    found.append(Import(short(module), short(target), name))
     return {short(module) for module in files}, found
 
 
 MODULES, IMPORTS = read_imports()
-FORWARDS = [own for own in IMPORTS if own.when != "call" or own[:2] not in BACKWARDS]
 
 
 def layer(module):
@@ -89,18 +73,13 @@ def test_each_part_of_the_package_has_a_place():
 
 
 def test_a_layer_imports_only_earlier_ones():
-    assert [own for own in FORWARDS if ORDER.index(layer(own.target)) > ORDER.index(layer(own.source))] == []
-
-
-def test_each_exception_is_needed():
-    assert BACKWARDS - {own[:2] for own in IMPORTS} == set()
+    assert [own for own in IMPORTS if ORDER.index(layer(own.target)) > ORDER.index(layer(own.source))] == []
 
 
 def test_no_modules_import_each_other():
     needs = {module: set() for module in MODULES}
-    for own in FORWARDS:
-        if own.when != "typing" or layer(own.source) != "language":
-            needs[own.source].add(own.target)
+    for own in IMPORTS:
+        needs[own.source].add(own.target)
     assert set(TopologicalSorter(needs).static_order()) == MODULES
 
 

@@ -57,18 +57,17 @@ class Binding:
         return Sum([(multiplier, self._term(term)) for multiplier, term in leaves(total)])
 
     def constraint(self, written: Constraint) -> Constraint:
-        twin: Any = copy.copy(written)
         if isinstance(written, Budget):
-            return self._budget(twin)
-        if not holds_parameters(written):
+            return self._budget(copy.copy(written))
+        if not isinstance(written, AffineConstraint) or not holds_parameters(written):
             return written
-        left, relation, right = twin.left, twin.relation, twin.right
+        left, relation, right = written.left, written.relation, written.right
         if left.is_data and isinstance(right, Expression):
             left, relation, right = right, {"<=": ">=", ">=": "<="}.get(relation, relation), left
         if isinstance(right, Expression):  # a side that is all data may hold labels and infinities
             right = right.data_value(self.values, 0.0) if right.is_data else self._expression(right)
-        AffineConstraint.__init__(twin, self._expression(left), relation, right)
-        twin.uid, twin.is_flipped = written.uid, written.left.is_data  # type: ignore[attr-defined]
+        twin = self._expression(left).compared(relation, right)
+        twin.uid, twin.is_flipped = written.uid, written.left.is_data
         return twin
 
     def _budget(self, twin: Budget) -> Budget:

@@ -7,7 +7,7 @@ and where two meet, the later one reads the variable in the order of the earlier
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from ..errors import ModelError, some
 from ..storage.labels import Labels, is_count, order_of, picked
 from .linear_maps import Chain, Gather, Product, entries_of, extended, is_simple
 
-if TYPE_CHECKING:
-    from .expressions import Parts, Variable
+Variable = Any  # expressions hold claims, so their classes come later
+Parts = tuple[tuple[Variable, Chain], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Claim:
     is_firm: bool
 
 
-Claims = Mapping[tuple["Variable", int], Claim]
+Claims = Mapping[tuple[Variable, int], Claim]
 
 
 def followed(places: Array, shape: Shape, axis: int, sources: Array, origin: Shape) -> Iterator[tuple[int, Array]]:
@@ -48,7 +48,7 @@ def followed(places: Array, shape: Shape, axis: int, sources: Array, origin: Sha
             yield other, found
 
 
-def claims_of(parts: "Parts", shape: Shape, axis: int, labels: Labels) -> Iterator[Claims]:
+def claims_of(parts: Parts, shape: Shape, axis: int, labels: Labels) -> Iterator[Claims]:
     """What follows for the variables, if one axis of their expression has these labels."""
     for variable, chain in parts:
         is_output = len(chain) == 1 and isinstance(chain[0], Product) and axis == 1
@@ -62,7 +62,7 @@ def claims_of(parts: "Parts", shape: Shape, axis: int, labels: Labels) -> Iterat
                     yield {(variable, own): Claim(found[order], picked(labels, order), False)}
 
 
-def firm_claims(names: Mapping["Variable", tuple[Labels, ...]]) -> dict[tuple["Variable", int], Claim]:
+def firm_claims(names: Mapping[Variable, tuple[Labels, ...]]) -> dict[tuple[Variable, int], Claim]:
     return {
         (variable, axis): Claim(np.arange(variable.shape[axis]), labels, True)
         for variable, axes in names.items()
@@ -71,7 +71,7 @@ def firm_claims(names: Mapping["Variable", tuple[Labels, ...]]) -> dict[tuple["V
     }
 
 
-def settle(parts: "Parts", claims: Claims, known: dict[tuple["Variable", int], Claim]) -> "Parts":
+def settle(parts: Parts, claims: Claims, known: dict[tuple[Variable, int], Claim]) -> Parts:
     """The parts, reading their variables in the order that is `known`, which gains what the claims add."""
     for (variable, axis), claim in claims.items():
         if (earlier := known.setdefault((variable, axis), claim)) is claim:

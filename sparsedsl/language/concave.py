@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..atoms.calls import call_checked
 from ..errors import ModelError
 from . import formula
-from .expressions import Expression
+from .operand import Operand
 from .scalars import Multiplier, Values
 from .terms import Term, leaves
 
@@ -52,7 +52,7 @@ class Concave(Term):
         twin.wrapped_term = term
         return twin
 
-    def formula_given(self, default: Expression | None) -> formula.Formula:
+    def formula_given(self, default: Operand | None) -> formula.Formula:
         parts = {"f": formula.name(type(self).__name__), "x": self.wrapped_term.as_formula(default)}
         return formula.fill("<f>(<x>)", r"<f>\left(<x>\right)", **parts)
 

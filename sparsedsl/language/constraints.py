@@ -1,22 +1,17 @@
 """Constraints."""
 
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..atoms import Bounds
 from ..errors import ModelError
 from ..options import as_number
-from ..storage.labels import labels_of
-from ..storage.reading import as_real
 from . import formula
-from .expressions import Expression, Variable, as_expression, constant_expression, matched
 from .formula import Formula, Printable
+from .operand import Operand
 from .scalars import Multiplier, Scalar
-
-if TYPE_CHECKING:
-    from .terms import Term
 
 
 class Constraint(Printable):
@@ -30,29 +25,22 @@ class Constraint(Printable):
 
 
 class AffineConstraint(Constraint):
-    def __init__(self, left: Expression, relation: str, right: Any) -> None:
-        self.left, self.relation, self.uid = left, relation, uuid.uuid4().int
-        if isinstance(right, Printable):
-            self.right: Any = as_expression(right)
-        else:
-            what = "A constraint's right side"
-            self.right = as_real(right, what).astype(float)
-            if (labels := labels_of(right, what))[0] is not None or labels[1] is not None:
-                (left, bound), own, claims = matched([left, constant_expression(self.right, labels)])
-                self.left = left.retitled(left.text).knowing(own if len(own) == left.ndim else (), claims)
-                self.right = bound.value_at({})
-            unreachable = {"<=": [-np.inf], ">=": [np.inf], "==": [-np.inf, np.inf]}[relation]
-            if np.isnan(self.right).any() or np.isin(self.right, unreachable).any():
-                raise ModelError(f"The right side of {left} {relation} ... holds NaN, or an infinity out of reach.")
+    """`left` is an expression, and `right` is another or an array in the same order."""
+
+    def __init__(self, left: Any, relation: str, right: Any) -> None:
+        self.left, self.relation, self.right, self.uid = left, relation, right, uuid.uuid4().int
+        unreachable = {"<=": [-np.inf], ">=": [np.inf], "==": [-np.inf, np.inf]}[relation]
+        if not isinstance(right, Operand) and (np.isnan(right).any() or np.isin(right, unreachable).any()):
+            raise ModelError(f"The right side of {left} {relation} ... holds NaN, or an infinity out of reach.")
 
     def __bool__(self) -> bool:
-        if self.relation == "==" and isinstance(self.left, Variable) and isinstance(self.right, Variable):
+        if self.relation == "==" and hasattr(self.left, "uid") and hasattr(self.right, "uid"):  # two variables
             return self.left.uid == self.right.uid
         return super().__bool__()
 
-    def as_bounds(self) -> tuple[Expression, Bounds]:
+    def as_bounds(self) -> tuple[Any, Bounds]:
         """An expression, and the bounds that this constraint puts on it."""
-        if isinstance(self.right, Expression):
+        if isinstance(self.right, Operand):
             expression, bound = self.left - self.right, np.zeros(())
         else:
             expression, bound = self.left, self.right
@@ -63,7 +51,7 @@ class AffineConstraint(Constraint):
         return expression, Bounds(lower, np.inf if self.relation == ">=" else bound)
 
     def as_formula(self) -> Formula:
-        if isinstance(self.right, Expression):
+        if isinstance(self.right, Operand):
             right = self.right.as_formula()
         else:
             right = formula.name("c") if self.right.ndim else formula.number(float(self.right))
@@ -73,11 +61,11 @@ class AffineConstraint(Constraint):
 class Between(AffineConstraint):
     """`abs(left) <= right`, in one set of rows. Its multiplier has a sign, as an equality's does."""
 
-    def __init__(self, left: Expression, right: Any) -> None:
-        super().__init__(left, "<=", right)
+    def __init__(self, left: Any, right: Any) -> None:
+        super().__init__(left, "<=", np.array(right, float))
         self.relation = "=="
 
-    def as_bounds(self) -> tuple[Expression, Bounds]:
+    def as_bounds(self) -> tuple[Any, Bounds]:
         return self.left, Bounds(-self.right, self.right)
 
     def as_formula(self) -> Formula:
@@ -89,7 +77,7 @@ class Between(AffineConstraint):
 class Budget(Constraint):
     """A sum of penalties and losses that is at most a bound."""
 
-    def __init__(self, term: "Term", bound: Any) -> None:
+    def __init__(self, term: Any, bound: Any) -> None:
         limit = bound if isinstance(bound, Scalar) else as_number(bound)
         if limit is None or (isinstance(limit, float) and not np.isfinite(limit)):
             raise ModelError(

@@ -23,15 +23,20 @@ from ..storage.tensors import is_on_device
 from ..structure.axis import Axis
 from . import formula
 from .claims import Claim, Claims, claims_of, firm_claims, followed, settle
+from .constraints import AffineConstraint
 from .formula import SUM, TIGHT, Formula, Printable
 from .linear_maps import Chain, Gather, LinearMap, Mix, Product, entries_of, extended, is_simple, mix_of, through
+from .operand import Operand
 from .scalars import Parameter, Scalar, Values, is_scalar
+from .terms import Linear, Term
 
 Point = Mapping["Variable", Array]
 Parts = tuple[tuple["Variable", Chain], ...]
 
+NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # what stands for each, from numpy_functions.py
 
-class Expression(Printable):
+
+class Expression(Operand):
     """A sum of linear maps of variables, plus a constant."""
 
     __array_ufunc__ = None  # NumPy and pandas then hand their operators over
@@ -46,18 +51,6 @@ class Expression(Printable):
 
     def __init__(self, shape: Shape, parts: Parts, constant: Array | None, text: Formula) -> None:
         self._shape, self.parts, self.constant, self.text = shape, parts, constant, formula.abridged(text)
-
-    @property
-    def shape(self) -> Shape:
-        return self._shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self._shape)
 
     def as_formula(self) -> Formula:
         return self.text
@@ -82,11 +75,6 @@ class Expression(Printable):
             return next(iter(found.values()))
         with np.errstate(invalid="ignore"):  # what the value stands for refuses NaN, and may take inf
             return self.value_at({own: 1.0 * as_real(value, f"The parameter {own}") for own, value in found.items()})
-
-    def _as_term(self, weights: "Expression | None" = None) -> Any:
-        from .terms import Linear
-
-        return Linear(self, weights)
 
     def value_at(self, point: Point) -> Array:
         total = np.zeros(self.size) if self.constant is None else self.constant.copy()
@@ -241,8 +229,8 @@ class Expression(Printable):
         return self
 
     def __add__(self, other: Any) -> Any:
-        if hasattr(other, "formula_given"):
-            return self._as_term() + other
+        if isinstance(other, Term):
+            return Linear(self) + other
         other = as_expression(other)
         return added([self, other], formula.binary(self.text, "+", other.text))
 
@@ -250,8 +238,8 @@ class Expression(Printable):
         return self if type(other) is int and other == 0 else as_expression(other) + self
 
     def __sub__(self, other: Any) -> Any:
-        if hasattr(other, "formula_given"):
-            return self._as_term() - other
+        if isinstance(other, Term):
+            return Linear(self) - other
         other = as_expression(other)
         return added([self, -other], formula.binary(self.text, "-", other.text))
 
@@ -260,7 +248,7 @@ class Expression(Printable):
 
     def __mul__(self, other: Any) -> Any:
         if is_scalar(other) and self.size == 1 and not self.is_data:
-            return self._as_term() * other
+            return Linear(self) * other
         return self.entrywise(_constant_operand(other, "multiply"), "*")
 
     __rmul__ = __mul__
@@ -278,9 +266,18 @@ class Expression(Printable):
         raise ModelError(f"abs({self}) is not affine. For a sum of magnitudes, use L1(x).")
 
     def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, options: Any) -> Any:
-        from .numpy_functions import call_numpy
-
-        return call_numpy(function, arguments, options)
+        name = f"numpy.{function.__name__}"
+        if function not in NUMPY_FUNCTIONS:
+            raise ModelError(
+                f"{name} does not take an expression. Write it with affine operations or as a penalty, or apply it to "
+                "the fitted values, fit[x]."
+            )
+        try:
+            return NUMPY_FUNCTIONS[function](*arguments, **options)
+        except ModelError:
+            raise
+        except (TypeError, ValueError, IndexError) as error:
+            raise ModelError(f"{name} cannot take these arguments with an expression: {error}") from None
 
     @property
     def __array_interface__(self) -> Any:
@@ -298,7 +295,7 @@ class Expression(Printable):
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, Expression):
             if self.ndim == 1 and self._shape == other.shape and self.is_data != other.is_data:
-                return other._as_term(self) if self.is_data else self._as_term(other)
+                return Linear(other, self) if self.is_data else Linear(self, other)
             raise ModelError(f"{self} @ {other} is not affine. One side must be a constant.")
         is_kept = sp.issparse(other) or hasattr(other, "rmatmat") or (is_on_device(other) and other.ndim == 2)
         matrix = other if is_kept else as_real(other, "The matrix")
@@ -307,11 +304,17 @@ class Expression(Printable):
         return product.retitled(formula.binary(self.text, "@", formula.name("A")))
 
     def compared(self, relation: str, other: Any) -> Any:
-        from .constraints import AffineConstraint
-
-        if hasattr(other, "formula_given") and relation != "==":
+        if isinstance(other, Term) and relation != "==":
             return other >= self if relation == "<=" else other <= self
-        return AffineConstraint(self, relation, other)
+        if isinstance(other, Printable):
+            return AffineConstraint(self, relation, as_expression(other))
+        left, what = self, "A constraint's right side"
+        right = as_real(other, what).astype(float)
+        if (labels := labels_of(other, what))[0] is not None or labels[1] is not None:
+            (left, bound), own, claims = matched([left, constant_expression(right, labels)])
+            left = left.retitled(left.text).knowing(own if len(own) == left.ndim else (), claims)
+            right = bound.value_at({})
+        return AffineConstraint(left, relation, right)
 
     def __le__(self, other: Any) -> Any:
         return self.compared("<=", other)

@@ -20,6 +20,7 @@ from .data_term import DataTerm, RowSum
 from .expressions import Expression, Variable, as_expression, constant_expression, matched, multiplied
 from .formula import PRODUCT, TIGHT, Formula
 from .linear_maps import Product
+from .operand import Operand
 from .scalars import Scalar
 from .terms import Term
 
@@ -83,6 +84,7 @@ class Loss(Term):
 
     classes: Array | None = None
 
+    own_coef: Variable | None = None
     predicts_rows = True  # whether z has a part for each row of the data
     has_cutpoints = False  # whether y holds the ranks of `classes`, between which cutpoints stand for an intercept
     # The order of the rows and of the outputs, for labelled inputs that come later.
@@ -324,7 +326,7 @@ class Loss(Term):
             return np.full((rows, 1), 1 / rows if self.takes_mean else 1.0)
         return self.given_weights[:, None] / (self.given_weights.sum() if self.takes_mean else 1.0)
 
-    def formula_given(self, default: Expression | None) -> Formula:
+    def formula_given(self, default: Operand | None) -> Formula:
         z = self.linear_predictor.as_formula()
         if self.notation is None:
             row = formula.fill("<f>(<z>, y)", r"<f>\left(<z>, y\right)", f=formula.name(type(self).__name__), z=z)

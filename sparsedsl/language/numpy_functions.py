@@ -11,24 +11,9 @@ from ..errors import ModelError
 from ..size_limits import check_size
 from ..storage.labels import labels_of
 from ..storage.reading import as_finite
-from .expressions import Expression, call_formula, checked_axis, constant_expression
+from .expressions import NUMPY_FUNCTIONS, Expression, call_formula, checked_axis, constant_expression
 from .functions import diff, hstack, stacked, vstack
 from .linear_maps import Mix
-
-
-def call_numpy(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name = f"numpy.{function.__name__}"
-    if function not in _FUNCTIONS:
-        raise ModelError(
-            f"{name} does not take an expression. Write it with affine operations or as a penalty, or apply it to "
-            "the fitted values, fit[x]."
-        )
-    try:
-        return _FUNCTIONS[function](*arguments, **options)
-    except ModelError:
-        raise
-    except (TypeError, ValueError, IndexError) as error:
-        raise ModelError(f"{name} cannot take these arguments with an expression: {error}") from None
 
 
 def _rearranged(function: Callable[..., Any], x: Expression, *arguments: Any, **options: Any) -> Expression:
@@ -92,20 +77,23 @@ _REARRANGING = (
     *(np.ravel, np.reshape, np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.broadcast_to),
     *(np.flip, np.roll, np.take, np.delete, np.repeat, np.tile, np.diagonal),
 )
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {function: partial(_rearranged, function) for function in _REARRANGING} | {
-    np.shape: lambda x: x.shape,
-    np.ndim: lambda x: x.ndim,
-    np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],
-    np.sum: _sum,
-    np.mean: _mean,
-    np.average: _average,
-    np.cumsum: _cumsum,
-    np.diff: lambda x, n=1, axis=-1: diff(x, n, axis=axis),
-    np.trace: lambda x, offset=0: _rearranged(np.diagonal, x, offset).sum(-1),
-    np.dot: _dot,
-    np.hstack: hstack,
-    np.vstack: vstack,
-    np.column_stack: partial(stacked, np.column_stack),
-    np.stack: _stack,
-    np.concatenate: _concatenate,
-}
+NUMPY_FUNCTIONS.update({function: partial(_rearranged, function) for function in _REARRANGING})
+NUMPY_FUNCTIONS.update(
+    {
+        np.shape: lambda x: x.shape,
+        np.ndim: lambda x: x.ndim,
+        np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],
+        np.sum: _sum,
+        np.mean: _mean,
+        np.average: _average,
+        np.cumsum: _cumsum,
+        np.diff: lambda x, n=1, axis=-1: diff(x, n, axis=axis),
+        np.trace: lambda x, offset=0: _rearranged(np.diagonal, x, offset).sum(-1),
+        np.dot: _dot,
+        np.hstack: hstack,
+        np.vstack: vstack,
+        np.column_stack: partial(stacked, np.column_stack),
+        np.stack: _stack,
+        np.concatenate: _concatenate,
+    }
+)

@@ -47,6 +47,9 @@ class ArrayParameter(Expression, Parameter):  # type: ignore[misc]
         return _with_key, (self.key,), vars(self)  # the key is its hash, which its own state may ask for
 
 
+Parameter.of_arrays = ArrayParameter
+
+
 def _with_key(key: int) -> ArrayParameter:
     parameter = object.__new__(ArrayParameter)
     parameter.key = key

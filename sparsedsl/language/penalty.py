@@ -18,6 +18,7 @@ from . import formula
 from .concave import Concave, opened
 from .expressions import Expression
 from .formula import PRODUCT, TIGHT, Formula
+from .operand import Operand
 from .terms import Sum, Term, leaves
 
 
@@ -97,7 +98,7 @@ class Penalty(Term):
         atoms = [piece for atom in self.atoms(Domain(x.shape)) for piece in atom.finite_and_fixed(x.shape)]
         return float(np.sum([atom.value(x) for atom in atoms]))
 
-    def formula_given(self, default: Expression | None) -> Formula:
+    def formula_given(self, default: Operand | None) -> Formula:
         argument = self._x if self._x is not None else default
         x = formula.name("w") if argument is None else argument.as_formula()
         if self.notation is None:

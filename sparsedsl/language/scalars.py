@@ -5,7 +5,7 @@ import math
 import operator
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
 
@@ -70,10 +70,10 @@ class Parameter(Scalar):
     or a constraint, the vector of a linear term, a loss's `y`, or a penalty's weights.
     """
 
-    def __new__(cls, *_: Any, shape: Any = (), **__: Any) -> "Parameter":
-        from .parameters import ArrayParameter
+    of_arrays: ClassVar[type["Parameter"]]  # the subclass that is an expression too
 
-        return super().__new__(cls if isinstance(shape, tuple | list) and not shape else ArrayParameter)
+    def __new__(cls, *_: Any, shape: Any = (), **__: Any) -> "Parameter":
+        return super().__new__(cls if isinstance(shape, tuple | list) and not shape else cls.of_arrays)
 
     def __init__(self, name: str, value: Any = None, *, shape: int | Sequence[int] = ()) -> None:
         self._name, self.key = checked_name(name), uuid.uuid4().int

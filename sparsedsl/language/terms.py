@@ -8,8 +8,8 @@ from ..errors import ModelError
 from ..options import as_number
 from . import formula
 from .constraints import Budget
-from .expressions import Expression, Variable
 from .formula import Formula, Printable
+from .operand import Operand
 from .scalars import Multiplier, Scalar, is_scalar
 
 _ONE = Multiplier()
@@ -21,10 +21,10 @@ class Term(Printable):
 
     __array_ufunc__ = None  # NumPy scalars then hand their operators over
 
-    own_coef: Variable | None = None  # of a short-form loss
+    own_coef: Any = None  # of a short-form loss
 
     def __add__(self, other: Any) -> "Term":
-        if isinstance(other, Term | Expression):
+        if isinstance(other, Term | Operand):
             return Sum([(_ONE, self), (_ONE, as_term(other))])
         if as_number(other) == 0:  # where sum() starts
             return self
@@ -64,13 +64,13 @@ class Term(Printable):
         return Sum([(multiplier, -term) for multiplier, term in leaves(self)])
 
     def __sub__(self, other: Any) -> "Term":
-        return self + (-other if isinstance(other, Term | Expression) else other)
+        return self + (-other if isinstance(other, Term | Operand) else other)
 
     def __rsub__(self, other: Any) -> "Term":
         return -self + other
 
     def __le__(self, bound: Any) -> Budget:
-        return Budget(self - bound, 0.0) if isinstance(bound, Term | Expression) else Budget(self, bound)
+        return Budget(self - bound, 0.0) if isinstance(bound, Term | Operand) else Budget(self, bound)
 
     def __ge__(self, bound: Any) -> Budget:
         if not self.is_linear_term:
@@ -80,7 +80,7 @@ class Term(Printable):
         return -self <= -bound
 
     def __eq__(self, other: Any) -> Any:
-        if isinstance(other, Expression) or as_number(other) is not None:
+        if isinstance(other, Operand) or as_number(other) is not None:
             raise ModelError(
                 "A term cannot be held equal to something. Bound it with <=. If it is linear, as a parameter times a "
                 "variable is, add a second constraint with >=."
@@ -94,11 +94,11 @@ class Term(Printable):
 
     __gt__ = __lt__
 
-    def formula_given(self, default: Expression | None) -> Formula:
+    def formula_given(self, default: Operand | None) -> Formula:
         """The formula, given the variable that a penalty with no expression applies to."""
         raise NotImplementedError
 
-    def as_formula(self, default: Expression | None = None) -> Formula:
+    def as_formula(self, default: Operand | None = None) -> Formula:
         terms = list(leaves(self))
         coefs = [term.own_coef for _, term in terms if term.own_coef is not None]
         pieces = []
@@ -114,7 +114,7 @@ class Term(Printable):
 class Linear(Term):
     """A scalar affine expression x; or `weights @ x`, for weights that hold parameters."""
 
-    def __init__(self, x: Expression, weights: Expression | None = None) -> None:
+    def __init__(self, x: Any, weights: Any = None) -> None:
         if weights is None and x.size != 1:
             raise ModelError(
                 f"{x} has shape {x.shape}, and a term is one number. Write c @ x or x.sum() for a linear term, or "
@@ -125,12 +125,12 @@ class Linear(Term):
     def __neg__(self) -> "Linear":
         return Linear(-self.x, self.weights)
 
-    def formula_given(self, default: Expression | None) -> Formula:
+    def formula_given(self, default: Operand | None) -> Formula:
         x = self.x.as_formula()
         return x if self.weights is None else formula.binary(self.weights.as_formula(), "@", x)
 
 
-def as_term(value: Term | Expression) -> Term:
+def as_term(value: Term | Operand) -> Term:
     return value if isinstance(value, Term) else Linear(value)
 
 

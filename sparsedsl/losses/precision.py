@@ -11,6 +11,7 @@ from ..language import formula
 from ..language.expressions import Expression, Variable
 from ..language.log_det import LogDet
 from ..language.loss import Loss, checked_weights, feature_labels, sample_weights
+from ..language.operand import Operand
 from ..size_limits import check_size
 from ..storage.columns import are_constant, dense
 from ..storage.labels import aligned, column_labels, in_order, row_index
@@ -107,6 +108,6 @@ class PrecisionLoss(Loss):
         centred = y - y.mean(axis=0)
         return np.sum(centred @ z * centred, axis=1) + LogDet(np.zeros(z.shape)).value(z)
 
-    def formula_given(self, default: Expression | None) -> formula.Formula:
+    def formula_given(self, default: Operand | None) -> formula.Formula:
         T = self.linear_predictor.as_formula().bracketed(formula.TIGHT)
         return formula.fill("trace(S @ <T>) - logdet(<T>)", r"\mathrm{tr}(S <T>) - \log\det <T>", formula.SUM, T=T)

@@ -12,6 +12,7 @@ from ..errors import ModelError
 from ..language import formula
 from ..language.expressions import Expression, as_expression
 from ..language.functions import hstack
+from ..language.operand import Operand
 from ..language.penalty import Penalty
 from ..options import as_number
 from ..structure.axis import Domain
@@ -38,7 +39,7 @@ class NormCone(Penalty):
         parts = {"x": x.as_formula(), "t": bound.as_formula(), "p": formula.number(self._ord)}
         self._text = formula.fill("[|<x>|_<p> <= <t>]", r"\left[\left\|<x>\right\|_{<p>} \le <t>\right]", **parts)
 
-    def formula_given(self, default: Expression | None) -> formula.Formula:
+    def formula_given(self, default: Operand | None) -> formula.Formula:
         return self._text
 
     def lagrange_multiplier(self, dual: Array) -> Array:
