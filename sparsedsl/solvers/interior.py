@@ -14,7 +14,8 @@ problem, whose method follows from the pattern of its rows:
   give way to the whole factor once they cost as much, which kinked losses bring about.
 
 Its points have no zeros, so a prox from the last one, along its dual, finds them. The certificate then judges that
-point like any other. Where the factor is very costly or too large, ADMM goes first.
+point like any other. Where the factor is very costly or too large, ADMM goes first; or, for a kinked loss under a
+ridge, coordinate ascent on the dual.
 """
 
 from typing import Any
@@ -22,11 +23,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..certificate.gap import Duals
 from ..form.form import Form
 from ..language.log_det import LogDet
 from . import tuning
 from .base import atoms_without, needs_columns
-from .driver import drive
+from .driver import Engine, Method, drive
+from .methods.dual_ascent import DualAscent, dual_ascent_pays
 from .monitor import Monitor
 from .splitting import Splitting, admm
 
@@ -57,10 +60,19 @@ class Interior(Splitting):
         return None
 
     def method(self, form: Form) -> str:
-        return "Mehrotra's interior-point method on a banded, sparse or dense factor, with a crossover to exact zeros"
+        first = "dual coordinate ascent, and if that is slow " * dual_ascent_pays(form)
+        return first + "Mehrotra's interior-point method on a banded, sparse or dense factor, with a crossover to zeros"
 
     def run(self, form: Form, x: Array, monitor: Monitor, **options: Any) -> None:
         """ADMM goes first where the factor is very costly, and takes over where the central path is blocked."""
         n, count = form.design.shape
         selects = not form.couplings and n * n * count > tuning.LEAST_SCREENED_INTERIOR
-        drive(form, x, monitor, admm, selects=selects, interior_leads=tuning.CHEAP_INTERIOR)
+        method, leads = (_dual_ascent, 0.0) if dual_ascent_pays(form) else (admm, tuning.CHEAP_INTERIOR)
+        drive(form, x, monitor, method, selects=selects, interior_leads=leads)
+
+
+def _dual_ascent(engine: Engine, x: Array, duals: Duals) -> Method:
+    if engine.working.columns is None:
+        return admm(engine, x, duals)
+    is_warm = engine.is_warm or engine.monitor.iterations  # a first subgradient would give huge coefficients
+    return DualAscent(engine.working, x, duals.loss if is_warm else None, engine.monitor)

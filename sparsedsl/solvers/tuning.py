@@ -78,6 +78,12 @@ LEAST_WORK_BEFORE_INTERIOR = 3e7
 CHEAP_INTERIOR = 1e10
 # The samples squared, times the columns, from which it takes working sets. Below, their rounds cost up to 3 times more.
 LEAST_SCREENED_INTERIOR = 1e9
+# The cube of the design's shorter side, over its entries, from which dual coordinate ascent goes before that solver.
+# An SVM on text then takes a twentieth of the time. Below it, ill-conditioned ones would take up to 7 times as long.
+COSTLY_FACTOR = 3000
+# Its passes grow with how far one sample's dual can move its own prediction, in deviations of the kinks: an SVM's C.
+# The second limit is for an elastic net, whose few columns make the dual ill conditioned sooner.
+MOST_ASCENT_REACH = 1000, 30
 # The unknowns of a Newton step on a face, whose Hessian is dense. Without that step, graphs take 1.6 times as long.
 MOST_PIECES = 2000
 
