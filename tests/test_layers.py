@@ -87,7 +87,8 @@ def test_the_compiler_and_the_solvers_know_no_built_in_term():
     """So a user's own loss or penalty can do all that a built-in one can."""
     inner = [own for own in IMPORTS if layer(own.source) in ("form", "compiler", "certificate", "solvers")]
     named = {(own.source, own.name) for own in inner if layer(own.target) in ("losses", "penalties")}
-    assert {source for source, _ in named} == {"solvers.workers.local", "compiler.presolve.residuals"}  # they make some
+    makers = {"solvers.workers.local", "compiler.presolve.residuals", "compiler.presolve.simplices"}
+    assert {source for source, _ in named} == makers
 
 
 def test_the_solvers_see_only_the_normal_form():

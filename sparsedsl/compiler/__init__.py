@@ -20,6 +20,7 @@ These are the names in `plan.rewrites`:
 - recognise a graph: a matrix under L1 whose rows are differences or sums of two entries becomes a graph.
 - recognise a joint graph: 2-norms of the differences of rows become `Fused(joint=True)`.
 - recognise an order: constraints that each compare two entries become chains, as under `Monotone`.
+- recognise simplices: many non-negative columns or rows that each add up to 1 become a `Simplex`.
 - unfold latent groups: a `LatentGroupNorm` becomes disjoint groups, on a view of X with repeated columns.
 - stack losses: several losses become one, over their stacked predictions, with each task's columns centred beside its
   intercept. A loss that is written twice counts once, with both weights.

@@ -148,3 +148,26 @@ def test_the_multiplier_of_a_cone_that_shares_entries_with_bounds():
 def test_squares_that_are_bounded_by_zero_have_no_finite_price():
     w = sd.Variable(8)
     assert sd.solve(sd.L1(w), [exact := sd.SquaredLoss(X[:2] @ w, y[:2]) <= 0]).dual(exact) == np.inf
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("through_cvxpy", [False, True])
+def test_many_unit_sums_are_simplices_and_keep_their_multipliers(axis, through_cvxpy):
+    rng, shape = np.random.default_rng(0), (70, 4) if axis else (4, 70)
+    X, Y = rng.standard_normal((90, shape[0])), rng.standard_normal((90, shape[1]))
+    W, V = sd.Variable(shape), cp.Variable(shape)
+    theirs = [cp.sum(V, axis=axis) == 1, V >= 0]
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(X @ V - Y) / 2 + cp.sum_squares(V)), theirs)
+    least, expected = problem.solve(cp.CLARABEL), [own.dual_value for own in theirs]
+    if through_cvxpy:
+        sd.register_cvxpy()
+        problem.solve(method="sparsedsl", tol=1e-12)
+        fit, found = problem.solution.attr["fit"], [own.dual_value for own in theirs]
+    else:
+        ours = [W.sum(axis=axis) == 1, W >= 0]
+        fit = sd.solve(sd.SquaredLoss(X @ W, Y, reduction="sum") + 2 * sd.Ridge(W), ours, tol=1e-12)
+        found = [fit.dual(own) for own in ours]
+    assert any(line.startswith("recognise simplices") for line in fit.plan.rewrites)
+    assert fit.objective == pytest.approx(least, rel=1e-7)
+    for own, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, wanted, atol=2e-2)

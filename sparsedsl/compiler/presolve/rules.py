@@ -10,6 +10,7 @@ from .budgets import budgets_as_cones, unslack_budget, unslack_cones
 from .definitions import eliminate, halve
 from .residuals import find_loss, square_budgets
 from .rewriting import Rewriting
+from .simplices import find_simplices
 from .slacks import unslack
 
 
@@ -34,6 +35,8 @@ def presolved(model: Model, prefers_cones: bool) -> Rewriting:
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, unslack_cones, unslack)
     find_loss(rewriting)
+    for variable in rewriting.variables if model.constraints and not model.data else ():
+        find_simplices(rewriting, variable)
     return rewriting
 
 
