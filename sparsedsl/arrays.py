@@ -22,8 +22,8 @@ def inner(a: Array, b: Array) -> float:
 def offsets(sizes: Any) -> Array:
     """Where consecutive runs of these sizes start, then where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)
-    starts[1:] = np.asarray(sizes).cumsum()
-    return starts
+    starts[1:] = sizes
+    return np.add.accumulate(starts, out=starts)
 
 
 def read_only(array: Array) -> Array:

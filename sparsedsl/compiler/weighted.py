@@ -43,7 +43,7 @@ class Weighted:
     def evaluate(self, values: Values) -> Array | None:
         """The array, or None if it is all zero."""
         total = sum(unit.evaluate(values) * array for unit, array in self)
-        return np.asarray(total) if np.any(total) else None
+        return total if isinstance(total, np.ndarray) and total.any() else None
 
 
 def combined(operation: np.ufunc, total: Array, placement: Placement, values: Array) -> Array:

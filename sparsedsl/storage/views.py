@@ -197,7 +197,7 @@ class SideBySide(Design):
         self.shape = (parts[0].shape[0], int(self.starts[-1]))
         self.is_sparse, self.residence = any(part.is_sparse for part in parts), tightest(parts)
 
-    @property
+    @cached_property
     def entries(self) -> int:
         return sum(part.entries for part in self.parts)
 

@@ -135,7 +135,10 @@ def read_groups(groups: Any) -> GroupSpec:
     items = list(groups.values() if isinstance(groups, Mapping) else groups)
     if not set(map(type, items)) <= {list, tuple, str, int, np.ndarray, np.int64, np.str_}:
         items = [as_plain(item, "A group") for item in items]
-    listed = [isinstance(item, Collection) and not isinstance(item, str | bytes) for item in items]
+    lists = {
+        kind for kind in set(map(type, items)) if issubclass(kind, Collection) and not issubclass(kind, str | bytes)
+    }
+    listed = list(map(lists.__contains__, map(type, items)))
     if not items:
         raise ModelError(f"There are no groups. {_HOW}")
     if all(listed):
@@ -149,7 +152,7 @@ def read_groups(groups: Any) -> GroupSpec:
 
 
 def _read_lists(items: list[Any], names: Sequence[Any]) -> Lists:
-    sizes = np.array([len(item) for item in items])
+    sizes = np.fromiter(map(len, items), np.int64, len(items))
     if not sizes.all():
         raise ModelError(f"Group {plain(names[int(np.argmin(sizes))])!r} is empty. Give it members, or remove it.")
     if all(isinstance(item, np.ndarray) and item.ndim == 1 and item.dtype.kind == "i" for item in items):

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ...arrays import Array, inner
+from ...arrays import Array, inner, offsets
 from ...form.form import Form
 from ...form.regulariser import Regulariser
 from ...kernels.path import space as at
@@ -112,9 +112,9 @@ class _Normals:
         is_row, count = along.shape[1] > 1, len(groups.weights)
         entries = columns.sizes if is_row else columns.sizes * along[:, 0]
         self.scales = np.bincount(groups.of, np.abs(entries)) + 1e-300
-        places = groups.of, np.arange(len(entries))
-        self.plain = columns.sums(sp.csr_array(((entries / self.scales[groups.of]).astype(np.float32), places)))
-        self.directions = along[np.argsort(groups.of)] if is_row else np.ones((count, 1))
+        order, shares = groups.of.argsort(), (entries / self.scales[groups.of]).astype(np.float32)
+        self.plain = columns.sums(sp.csr_array((shares[order], order, offsets(np.bincount(groups.of)))))
+        self.directions = along[order] if is_row else np.ones((count, 1))
         self.whitened = single_product(self.plain, whitener.T, np.float32)
         self.gram = np.ascontiguousarray(single_product(self.whitened, self.whitened.T).T)
         if is_row:

@@ -163,11 +163,7 @@ class Held:
             implicit_memory=np.empty((at.MEMORY, state["implicit_room"]), np.float32),
             limits=limits,
         )
-
-    @property
-    def table(self) -> Array:
-        """By row of the table, place and output."""
-        return self.space.table.reshape(len(self.space.table), -1, self.form.shape[1])
+        self.table = self.space.table.reshape(len(self.space.table), 0, k)  # by row of the table, place and output
 
     def append(self, rows: Array) -> None:
         count, end = len(self.rows), len(self.rows) + len(rows)
@@ -202,6 +198,7 @@ class Held:
             space.table[:, : held * k],
             space.order[1, : state["members"]],
         )
+        self.table = table.reshape(len(table), room, k)
         self.space = space._replace(
             table=table,
             image=np.empty(max((k + 1) * n, k * room)),
@@ -232,7 +229,7 @@ class Held:
     def renumber(self) -> None:
         """After the loop has exchanged places."""
         self.rows = self.rows[self.space.rows]
-        self.numbered()
+        self.space.rows[:] = self.space.places[:] = np.arange(len(self.rows))
 
     def restrict(self, x: Array) -> Array:
         part = x[self.rows]

@@ -22,7 +22,9 @@ class SingleColumns:
         roots[:n, 0], plain[:n] = np.sqrt(held.space.samples[at.CURVATURE, :n]), values[:free].T
         self.values, self.sizes = singles[free:known], units[free:known, 0] * roots.max()
         self.shares, self.free = roots / roots.max(), plain * roots
-        self.fitter = np.linalg.pinv(self.free.T @ self.free, hermitian=True) @ self.free.T
+        gram = self.free.T @ self.free  # the free columns are far from dependent, unless the curvature has vanished
+        gram.flat[:: free + 1] += 1e-13 * gram.diagonal() + 1e-300
+        self.fitter = np.linalg.solve(gram, self.free.T)
 
     def _projected(self, vectors: Array) -> Array:
         return vectors - np.einsum("if,fk->ik", self.free, np.einsum("fi,ik->fk", self.fitter, vectors))

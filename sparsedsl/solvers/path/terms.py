@@ -95,7 +95,10 @@ def entry_table(penalty: Regulariser) -> Array:
         restless = restless & (lower != 0) & (upper != 0) | (lower > 0) | (upper < 0)
     weights = (0.0 if own is None else own for own in (penalty.l1, penalty.ridge))
     rows = *weights, lower, upper, penalty.joint, restless | penalty.needed[:, None]
-    return np.array(np.broadcast_arrays(*rows), float, order="C")
+    table = np.empty((len(rows), *np.broadcast(*rows).shape))
+    for number, own in enumerate(rows):
+        table[number] = own
+    return table
 
 
 def has_known_conjugate(penalty: Regulariser, projected: Array) -> bool:
