@@ -6,7 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from itertools import islice, pairwise
+from itertools import pairwise
 from operator import add
 from typing import Any
 
@@ -18,7 +18,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from ..arrays import offsets
 from .connection import despite_outages
-from .placement import homes_of, placing, run_at_home
+from .placement import homes_of, placing, run_at_home, running
 
 _FAN_IN, _LARGE_FAN_IN = 16, 3  # results that one task, or the client, holds at once to add them up
 # Bytes of an operand or a result, times the blocks. Above this it crosses the network once a worker, not once a block.
@@ -38,6 +38,7 @@ class _Placed:
         self.is_held = set(keys) <= {future.key for future in self.futures}
         lean = collections if self.is_held else dask.optimize(*collections)
         self.graph = {key: task for own in lean for key, task in own.__dask_graph__().items()}
+        self._homes: tuple[dict[str, int], list[str | None]] = {}, [None] * len(keys)  # with the workers they are for
 
     def serves(self, client: Any) -> bool:
         """A restart cancels all futures."""
@@ -45,7 +46,9 @@ class _Placed:
 
     def homes(self) -> list[str | None]:
         """For each value the worker that is to use it, or None if the cluster does not keep them."""
-        return homes_of(self.client, self.futures, self.keys) if self.is_held else [None] * len(self.keys)
+        if self.is_held and (threads := running(self.client, "nthreads")) != self._homes[0]:
+            self._homes = threads, homes_of(self.client, self.futures, self.keys, threads)
+        return self._homes[1]
 
 
 class Kept:
@@ -103,22 +106,22 @@ class MapReduce:
         client = _client_of(scheduler)
 
         def run(is_pinned: bool = True) -> list[Any]:
-            blocks, token = self.blocks.on(client), uuid.uuid4().hex
-            graph, keys = _mapped(
-                function, blocks, each.on(client) if isinstance(each, Kept) else each, operands, token
-            )
+            blocks = self.blocks.on(client)
+            graph, keys = _mapped(function, blocks, each.on(client) if isinstance(each, Kept) else each, operands)
             homes = dict(zip(keys, blocks.homes(), strict=True))
             if 8 * (size or 0) * len(keys) > _MOST_REPEATED:
                 groups, keys = defaultdict(list), []
                 for key, home in homes.items():
                     groups[home].append(key)
                 for home, own in groups.items():
-                    count = len(graph)
-                    keys += _added(graph, own, _LARGE_FAN_IN, 1, token)
-                    homes |= dict.fromkeys(islice(reversed(graph), len(graph) - count), home)
-                keys = _added(graph, keys, _LARGE_FAN_IN, 1, token)
-            elif size is not None:
-                keys = _added(graph, keys, _FAN_IN, _FAN_IN, token)
+                    total, sums = _added(own, _LARGE_FAN_IN, 1)
+                    keys += total
+                    graph |= sums
+                    homes |= dict.fromkeys(sums, home)
+                keys, sums = _added(keys, _LARGE_FAN_IN, 1)
+            else:
+                keys, sums = _added(keys, _FAN_IN, math.inf if size is None else _FAN_IN)
+            graph |= sums
             if not (is_pinned and blocks.is_held):
                 return list(scheduler(graph, keys))
             # Dask itself replaces a lost worker, but only for tasks that may move.
@@ -133,10 +136,10 @@ class MapReduce:
 
 
 def _mapped(
-    function: Callable[..., Any], blocks: _Placed, each: Any, operands: dict[str, Any], token: str
+    function: Callable[..., Any], blocks: _Placed, each: Any, operands: dict[str, Any]
 ) -> tuple[dict[Any, Any], list[Any]]:
     """A graph, and its key for each block."""
-    graph = blocks.graph | (each.graph if isinstance(each, _Placed) else {})
+    graph, token = blocks.graph | (each.graph if isinstance(each, _Placed) else {}), uuid.uuid4().hex
     shared: dict[str, Any] = {name: DataNode(None, value) for name, value in operands.items()}
     for name, value in operands.items():
         if sizeof(value) * len(blocks.keys) > _MOST_REPEATED:
@@ -149,13 +152,14 @@ def _mapped(
     return graph, keys
 
 
-def _added(graph: dict[Any, Any], keys: list[Any], fan_in: int, most: int, token: str) -> list[Any]:
-    """At `most` so many keys with the same sum. The graph gains their tasks."""
+def _added(keys: list[Any], fan_in: int, most: float) -> tuple[list[Any], dict[Any, Any]]:
+    """At `most` so many keys with the same sum, and the tasks that add up to them."""
+    name, sums = f"sparsedsl-sum-{uuid.uuid4().hex}", dict[Any, Any]()
     while len(keys) > most:
         groups = [keys[first : first + fan_in] for first in range(0, len(keys), fan_in)]
-        keys = [(f"sparsedsl-sum-{token}", len(graph) + number) for number in range(len(groups))]
-        graph |= {key: Task(key, _total, *map(TaskRef, group)) for key, group in zip(keys, groups, strict=True)}
-    return keys
+        keys = [(name, len(sums) + number) for number in range(len(groups))]
+        sums |= {key: Task(key, _total, *map(TaskRef, group)) for key, group in zip(keys, groups, strict=True)}
+    return keys, sums
 
 
 def _client_of(scheduler: Any) -> Any:
@@ -165,10 +169,8 @@ def _client_of(scheduler: Any) -> Any:
 
 
 def _place_blocks(array: Any, numbers: Sequence[int], size: float, client: Any) -> _Placed:
-    if client is not None and size < math.inf:
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        if 2 * size <= sum(worker["memory_limit"] or 0 for worker in workers):
-            array = array.persist()
+    if client is not None and size < math.inf and 2 * size <= sum(running(client, "memory_limit").values()):
+        array = array.persist()
     return _Placed(client, [array], [(array.name, number, 0) for number in numbers])
 
 

@@ -16,12 +16,12 @@ import dask
 _SECONDS_BETWEEN_LOOKS = 1.0
 
 
-def homes_of(client: Any, futures: Sequence[Any], keys: Sequence[Any]) -> list[str | None]:
+def homes_of(client: Any, futures: Sequence[Any], keys: Sequence[Any], threads: Mapping[str, int]) -> list[str | None]:
     """A worker that holds each block, up to its share of them. The rest move, as they do to a worker that joins."""
     for future in futures:
         if not future.done():
             future.exception()  # it waits, and leaves an error to the pass
-    holders, threads = client.who_has(futures), _running(client)
+    holders = client.who_has(futures)
     room = Counter({worker: math.ceil(len(keys) * own / sum(threads.values())) for worker, own in threads.items()})
     homes: dict[Any, str] = {}
     for must_hold in (True, False):
@@ -48,7 +48,9 @@ def run_at_home(client: Any, run: Callable[[], Any], keys: Sequence[Any], homes:
     def watch() -> None:
         while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
             with suppress(OSError):  # the caller hears of a lost scheduler too
-                if client.status == "running" and not (needed <= _running(client).keys() or is_over.is_set()):
+                if client.status == "running" and not (
+                    needed <= running(client, "nthreads").keys() or is_over.is_set()
+                ):
                     is_given_up.set()
                     client.cancel([Future(key, client) for key in keys])
 
@@ -64,7 +66,7 @@ def run_at_home(client: Any, run: Callable[[], Any], keys: Sequence[Any], homes:
     return None
 
 
-def _running(client: Any) -> dict[str, int]:
-    """Each worker's threads."""
+def running(client: Any, quantity: str) -> dict[str, int]:
+    """The "nthreads" or the "memory_limit" of each worker that takes tasks."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
-    return {address: own["nthreads"] for address, own in workers.items() if own["status"] == "running"}
+    return {address: own[quantity] or 0 for address, own in workers.items() if own["status"] == "running"}
