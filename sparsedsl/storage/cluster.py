@@ -11,7 +11,8 @@ from ..arrays import Array
 from ..errors import ModelError, needing
 from . import row_blocks
 from .columns import Columns, dense, pick_columns
-from .design import Design, Residence, matrix_shape
+from .design import Recipe, Residence, matrix_shape
+from .moments import RemembersMoments
 
 _DEFAULT_MEMORY = 512_000_000
 _COLUMN_BYTES = 24  # an entry of a working set: as it was fetched, and in double and in single precision
@@ -81,10 +82,11 @@ def _in_whole_rows(array: Any, what: str) -> Any:
     return array.rechunk({1: -1})
 
 
-class DaskDesign(Design):
+class DaskDesign(RemembersMoments):
     """One pass checks it, and finds its columns' moments: plain, and under `weights` if they are given."""
 
     residence: Residence
+    _plain: tuple[Array, Array] | None = None  # the moments under even weights
 
     def __init__(self, array: Any, what: str, weights: Array | None = None) -> None:
         with needing("dask"):
@@ -93,12 +95,14 @@ class DaskDesign(Design):
         array, self.memory = _in_whole_rows(array, what), client_memory()
         self.shape = n, p = int(array.shape[0]), int(array.shape[1])
         self.map_reduce = MapReduce(array)
-        self._moments: list[tuple[Array | None, Array, Array]] = []
         is_weighted = weights is not None and len(weights) == n and weights.min() < weights.max()
-        found = self._survey([None, weights / weights.sum()] if weights is not None and is_weighted else [None])
+        weightings: list[Any] = [None, weights / weights.sum()] if weights is not None and is_weighted else [None]
+        found = self._survey(weightings)
         if found.fault is not None:
             row, column, value = found.fault
             raise ModelError(f"{what} holds {value} in row {row}, column {column}. Drop or impute such entries.")
+        self._plain, *weighted = ((own.means, own.deviations) for own in found.moments)
+        self._known_moments = [(weightings[1], *own) for own in weighted]
         self.is_sparse, self._entries, self._size, self._is_settled = found.is_sparse, found.entries, found.size, False
         room, remedy = self.memory // _COLUMN_BYTES, "Load it with X.compute() if it fits"
         remedy += ": the client never takes more than half of it" if room >= n * p // 2 else f", or {RAISE_BUDGET}"
@@ -154,24 +158,21 @@ class DaskDesign(Design):
             return joined
         return np.concatenate(parts, out=np.empty((self.shape[0], len(indices)), order="F"))
 
+    def recipe(self, indices: Array) -> Recipe:
+        return Recipe(self, indices, np.ones(len(indices)), np.zeros(len(indices)))
+
     def moments(self, weights: Array) -> tuple[Array, Array]:
-        for known, means, deviations in self._moments:
-            if np.allclose(weights[0] if known is None else known, weights, rtol=1e-13, atol=0):
-                return means.copy(), deviations.copy()
-        self._survey([weights])
-        return self.moments(weights)
+        if self._plain is None or weights.min() < weights.max():
+            return super().moments(weights)
+        return self._plain[0].copy(), self._plain[1].copy()
 
-    def deviations(self, weights: Array) -> Array:
-        return self.moments(weights)[1]
+    def _find_moments(self, weights: Array) -> tuple[Array, Array]:
+        (found,) = self._survey([weights]).moments
+        return found.means, found.deviations
 
-    def _survey(self, weightings: list[Array | None]) -> row_blocks.Survey:
+    def _survey(self, weightings: list[Any]) -> row_blocks.Survey:
         places = [(span, [own if own is None else own[span] for own in weightings]) for span in self.map_reduce.spans]
-        found = self.map_reduce.sum(row_blocks.survey, places, 2 * self.shape[1], width=self.shape[1])
-        with np.errstate(all="ignore"):
-            new = zip(weightings, found.means, np.sqrt(found.scatter / found.weight), strict=True)
-        known = [*self._moments, *((own if own is None else own.copy(), *rest) for own, *rest in new)]
-        self._moments = known[:2] + known[2:][-4:]  # type: ignore[assignment]
-        return found
+        return self.map_reduce.sum(row_blocks.survey, places, 3 * self.shape[1], width=self.shape[1])
 
 
 class OneHot(NDArrayOperatorsMixin):

@@ -32,7 +32,7 @@ class Residence:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """How a device makes some columns: `matrix[:, sources] * factors + shifts`. Constants need no matrix."""
+    """How a device or a worker makes some columns: `matrix[:, sources] * factors + shifts`. Constants need none."""
 
     matrix: "Design | None"
     sources: Array
@@ -144,7 +144,7 @@ class Design(ABC):
         return None
 
     def recipe(self, indices: Array) -> Recipe | None:
-        """For columns that a device can make by itself; else None."""
+        """For columns that a device or a worker can make by itself; else None."""
         return None
 
     def gram(self, weights: Array) -> Array:

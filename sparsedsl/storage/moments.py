@@ -18,14 +18,24 @@ class Moments:
 
     def add(self, columns: slice, tile: Array, weights: Array) -> None:
         """The tile is float64, and is overwritten."""
-        if not (total := weights.sum()) > 0:
-            return
-        step = centre(tile, weights / total) - self.means[columns]
-        before = self.weights[columns]
+        if (total := weights.sum()) > 0:
+            means = centre(tile, weights / total)
+            self.pool(columns, total, means, weights @ np.square(tile, out=tile))
+
+    def pool(self, columns: slice, total: Array | float, means: Array, squares: Array) -> None:
+        """Take in more rows, by their positive weight, their means and their squares about those."""
+        step, before = means - self.means[columns], self.weights[columns]
         share = total / (before + total)
-        self.squares[columns] += weights @ np.square(tile, out=tile) + before * share * step * step
+        self.squares[columns] += squares + before * share * step * step
         self.means[columns] += share * step
         self.weights[columns] += total
+
+    def __add__(self, later: "Moments") -> "Moments":
+        both = Moments(len(self.means))
+        for own in (self, later):
+            if own.weights.any():
+                both.pool(slice(None), own.weights, own.means, own.squares)
+        return both
 
     @property
     def deviations(self) -> Array:

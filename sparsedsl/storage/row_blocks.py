@@ -1,20 +1,20 @@
 """What a worker computes from one block of X's rows. The block is only read, and every result is in float64."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
 from operator import add
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array
+from ..arrays import Array, Shape
 from ..errors import ModelError
 from ..kernels.threads import limit_threads
 from .columns import Columns
 from .compact import dense_design
 from .in_memory import SparseDesign
+from .moments import Moments
 
 _TILE = 1 << 19  # entries: a tile is read from memory once, however often it is used
 _LEAST_HEIGHT = 256
@@ -70,32 +70,21 @@ def columns(block: Any, indices: Array) -> Columns:
 
 @dataclass(frozen=True)
 class Survey:
-    """Of some rows, under several weightings: one a row of `weight`, `means` and `scatter`, the squares about them.
+    """Of some rows. `fault` is the row, column and value of the first entry that is not finite."""
 
-    `fault` is the row, column and value of the first entry that is not finite.
-    """
-
-    weight: Array
-    means: Array
-    scatter: Array
-    entries: int = 0
-    size: int = 0  # in bytes
-    is_sparse: bool = False
-    fault: tuple[int, int, float] | None = None
+    moments: list[Moments]  # under each of several weightings
+    entries: int
+    size: int  # in bytes
+    is_sparse: bool
+    fault: tuple[int, int, float] | None
 
     def __sizeof__(self) -> int:
-        return self.means.nbytes + self.scatter.nbytes
+        return sum(3 * own.means.nbytes for own in self.moments)
 
     @np.errstate(all="ignore")
     def __add__(self, later: "Survey") -> "Survey":
-        weight = self.weight + later.weight
-        share = later.weight / np.where(weight > 0, weight, 1.0)
-        means = np.where(self.weight > 0, self.means, later.means)
-        step = np.where(share > 0, later.means - means, 0.0)  # exactly 0 for a constant column
         return Survey(
-            weight,
-            means + share * step,
-            self.scatter + later.scatter + self.weight * share * step**2,
+            list(map(add, self.moments, later.moments)),
             self.entries + later.entries,
             self.size + later.size,
             self.is_sparse or later.is_sparse,
@@ -107,37 +96,37 @@ class Survey:
 def survey(block: Any, place: tuple[slice, list[Array | None]], width: int) -> Survey:
     """`place` has the block's rows in X, and their weightings. None is a weight of 1 for each."""
     (rows, weightings), matrix = place, readable(block)
-    if matrix.shape != (shape := (rows.stop - rows.start, width)):
+    check_shape(matrix, rows, (width,), "X")
+    moments_of = _of_sparse if (is_sparse := sp.issparse(matrix)) else _of_dense
+    found = [moments_of(matrix, np.ones(matrix.shape[0]) if own is None else own) for own in weightings]
+    size = matrix.data.nbytes + matrix.indices.nbytes if is_sparse else matrix.nbytes
+    fault = None if np.isfinite(found[0].squares).all() else _fault(matrix, rows.start)
+    return Survey(found, matrix.size, size, is_sparse, fault)
+
+
+def check_shape(block: Any, rows: slice, others: Shape, what: str) -> None:
+    if block.shape != (shape := (rows.stop - rows.start, *others)):
         raise ModelError(
-            f"The block of X at row {rows.start} has shape {matrix.shape}, but X.chunks says {shape}. "
-            "Give map_blocks or from_delayed the true shape, or call X.compute_chunk_sizes()."
+            f"The block of {what} at row {rows.start} has shape {block.shape}, but {what}.chunks says {shape}. "
+            f"Give map_blocks or from_delayed the true shape, or call {what}.compute_chunk_sizes()."
         )
-    weights = np.array([np.ones(shape[0]) if own is None else own for own in weightings])
-    if is_sparse := sp.issparse(matrix):
-        found, size = _of_sparse(matrix, weights), matrix.data.nbytes + matrix.indices.nbytes
-    else:
-        small = tiles(matrix, entries=_TILE // 8)  # each is copied, and the copy should stay in the cache
-        found, size = reduce(add, (_of_dense(tile, weights[:, span]) for span, tile in small)), matrix.nbytes
-    fault = None if np.isfinite(found.scatter).all() else _fault(matrix, rows.start)
-    return replace(found, entries=matrix.size, size=size, is_sparse=is_sparse, fault=fault)
 
 
-def _of_dense(tile: Array, weights: Array) -> Survey:
-    """About a row that counts, so that large means cost no digits."""
-    reference, weight = tile[np.argmax(weights[-1])].astype(float), weights.sum(axis=1, keepdims=True)
-    shifted = np.subtract(tile, reference, dtype=float)
-    first, second = weights @ shifted, weights @ np.square(shifted, out=shifted)
-    shift = first / np.where(weight > 0, weight, 1.0)
-    return Survey(weight, reference + shift, np.maximum(second - shift * first, 0))
+def _of_dense(matrix: Array, weights: Array) -> Moments:
+    found = Moments(matrix.shape[1])
+    for span, tile in tiles(matrix, entries=_TILE // 8):  # each is copied, and the copy should stay in the cache
+        found.add(slice(None), tile.astype(float), weights[span])
+    return found
 
 
-def _of_sparse(matrix: Any, weights: Array) -> Survey:
-    own, weight = sp.csc_array(matrix.astype(float, copy=False)), weights.sum(axis=1, keepdims=True)
+def _of_sparse(matrix: Any, weights: Array) -> Moments:
+    found, own = Moments(matrix.shape[1]), sp.csc_array(matrix.astype(float, copy=False))
     own.sum_duplicates()  # the change of format has made a copy
-    shares = weights / np.where(weight > 0, weight, 1.0)
-    variances = np.array([SparseDesign(own).deviations(row) for row in shares]) ** 2
-    means = np.where(variances > 0, shares @ own, matrix[weights.argmax(axis=1)].toarray())
-    return Survey(weight, means, weight * variances)
+    if (total := weights.sum()) > 0:
+        variances = SparseDesign(own).deviations(weights / total) ** 2
+        means = np.where(variances > 0, weights / total @ own, matrix[[weights.argmax()]].toarray()[0])
+        found.pool(slice(None), total, means, total * variances)
+    return found
 
 
 def _fault(matrix: Any, top: int) -> tuple[int, int, float] | None:

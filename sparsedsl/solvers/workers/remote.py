@@ -12,20 +12,18 @@ from ...form.form import Form
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
 from ...storage.cluster import RAISE_BUDGET, DaskDesign, OneHot
-from ...storage.design import Design, Ones
+from ...storage.design import Design
 from ...storage.views import Repeated, Scaled, SideBySide
 from . import tasks
 from .handles import DualHandle, Predictions
 from .smooth import ScaledLoss
 from .tasks import BlockData
 
-_ONES = -1
-
 
 def why_not_on_workers(form: Form) -> str | None:
     if not (matrices := _matrices(form.design)):
         return "X is not a Dask array"
-    if len(matrices) > 1 or _sources(form.design) is None:
+    if len(matrices) > 1 or form.design.recipe(np.arange(form.shape[0])) is None:
         return "the predictions are not one Dask array times the coefficients, plus an intercept and an offset"
     if not isinstance(form.loss, RowSum) or not (type(form.loss) is RowSum or form.loss.distance):
         return f"{form.loss.name} is not a plain sum over the rows"
@@ -66,33 +64,17 @@ def _matrices(design: Design) -> list[DaskDesign]:
     return [design] if isinstance(design, DaskDesign) else []
 
 
-def _sources(design: Design) -> tuple[Array, Array] | None:
-    """Each column as a column of X, or the ones, and a factor."""
-    if isinstance(design, SideBySide):
-        parts = [part for part in map(_sources, design.parts) if part is not None]
-        if len(parts) < len(design.parts):
-            return None
-        return np.concatenate([own for own, _ in parts]), np.concatenate([own for _, own in parts])
-    if isinstance(design, Scaled) and (base := _sources(design.base)):
-        return base[0], base[1] * design.factors
-    if isinstance(design, Repeated) and (base := _sources(design.base)):
-        return base[0][design.indices], base[1][design.indices]
-    if isinstance(design, Ones):
-        return np.full(1, _ONES), np.ones(1)
-    return (np.arange(design.shape[1]), np.ones(design.shape[1])) if isinstance(design, DaskDesign) else None
-
-
 class RemoteDesign(Design):
     """A form's design, with that form's targets, weights and offset beside its blocks."""
 
     def __init__(self, matrix: DaskDesign, form: Form) -> None:
-        term, found = form.loss, _sources(form.design)
+        term, found = form.loss, form.design.recipe(np.arange(count := form.shape[0]))
         assert isinstance(term, RowSum) and found is not None
         self.matrix, self.form, self.term = matrix, form, term
         self.shape, self.is_sparse = form.design.shape, form.design.is_sparse
         self.residence = replace(matrix.residence, room=0)
-        (count,), width = found[0].shape, matrix.shape[1] + 1
-        self.sources, self.factors = found[0] % width, found[1]
+        width = matrix.shape[1] + 1  # the last column is the ones
+        self.sources, self.factors = np.where(found.shifts, width - 1, found.sources), found.factors + found.shifts
         self.spread = sp.csc_array((self.factors, self.sources, np.arange(count + 1)), shape=(width, count))
         matrix.settle()
         loss, targets, offset = term.loss.without_data(), term.targets, form.offset
