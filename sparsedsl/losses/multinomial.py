@@ -7,7 +7,8 @@ import numpy as np
 from ..arrays import Array
 from ..kernels.row_gradients import SOFTMAX, RowGradient
 from ..language.loss import Loss
-from ..storage.cluster import OneHot, client_memory, holds_predictions, is_dask_array
+from ..storage.client_budget import client_memory, holds_predictions, is_dask_array
+from ..storage.deferred import OneHot
 from .labels import negative_entropy, one_hot, read_labels
 
 

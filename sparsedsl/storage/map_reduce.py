@@ -84,9 +84,12 @@ class MapReduce:
         """Where a cluster has twice the memory for them, the blocks are made once and stay on the workers."""
         self.blocks = Kept(partial(_place_blocks, self.array, self.numbers, size))
 
-    def keep(self, values: Sequence[Any]) -> Kept:
-        """The values go to the workers once. Unlike scattered data, they outlive a worker."""
-        return Kept(partial(_place_beside, self.blocks, values))
+    def keep(self, make: Callable[..., Any], *inputs: Any) -> Kept:
+        """`make(*its parts)` for every block, run once on its worker. Unlike scattered data, it outlives that worker.
+
+        An input is a list with one part a block, or a Dask array whose rows are cut alike.
+        """
+        return Kept(partial(_place_beside, self.blocks, self.numbers, make, inputs))
 
     def map(self, function: Callable[..., Any], each: Kept | Sequence[Any] | None = None, **operands: Any) -> list[Any]:
         """`function(block, its value in each, **operands)` for every block."""
@@ -171,14 +174,20 @@ def _client_of(scheduler: Any) -> Any:
 def _place_blocks(array: Any, numbers: Sequence[int], size: float, client: Any) -> _Placed:
     if client is not None and size < math.inf and 2 * size <= sum(running(client, "memory_limit").values()):
         array = array.persist()
-    return _Placed(client, [array], [(array.name, number, 0) for number in numbers])
+    return _Placed(client, [array], [(array.name, number, 0)[: 1 + array.ndim] for number in numbers])
 
 
-def _place_beside(blocks: Kept, values: Sequence[Any], client: Any) -> _Placed:
-    name = f"sparsedsl-rows-{uuid.uuid4().hex}"
-    graph = {(name, number): Task((name, number), partial(_given, value)) for number, value in enumerate(values)}
-    with placing(dict(zip(graph, blocks.on(client).homes(), strict=True)), is_strict=False):
-        kept = dask.persist(*(Delayed(key, graph) for key in graph), optimize_graph=False)
+def _place_beside(
+    blocks: Kept, numbers: Sequence[int], make: Callable[..., Any], inputs: Sequence[Any], client: Any
+) -> _Placed:
+    inputs = [own if isinstance(own, list) else _place_blocks(own, numbers, math.inf, client) for own in inputs]
+    arrays, name = [own for own in inputs if isinstance(own, _Placed)], f"sparsedsl-rows-{uuid.uuid4().hex}"
+    keys, homes = [(name, number) for number in range(len(numbers))], blocks.on(client).homes()
+    graph = {key: task for own in arrays for key, task in own.graph.items()}
+    graph |= {key: Task(key, make, *(_value_for(own, key[1]) for own in inputs)) for key in keys}
+    wanted = {key: home for own in (keys, *(own.keys for own in arrays)) for key, home in zip(own, homes, strict=True)}
+    with placing(wanted, is_strict=False):
+        kept = dask.persist(*(Delayed(key, graph) for key in keys), optimize_graph=False)
     return _Placed(client, kept, [own.key for own in kept])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from .columns import centre
+from .deferred import are_same_weights
 from .design import Design
 
 
@@ -52,7 +53,7 @@ class RemembersMoments(Design):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         for known, means, deviations in self._known_moments:
-            if np.allclose(known, weights, rtol=1e-14, atol=0):
+            if are_same_weights(known, weights):
                 return means.copy(), deviations.copy()
         means, deviations = self._find_moments(weights)
         self._known_moments = (weights.copy(), means, deviations), *self._known_moments[:2]

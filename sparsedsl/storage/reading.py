@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from ..arrays import Array
 from ..errors import ModelError, plain, some
 from ..kernels.threads import serial_blas
-from .cluster import BY_ROW, DaskDesign, gathered, is_dask_array
+from .client_budget import BY_ROW, gathered, is_dask_array
+from .cluster import DaskDesign
 from .columns import precision_of
 from .compact import dense_design
 from .design import Design, matrix_shape

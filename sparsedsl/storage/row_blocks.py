@@ -72,7 +72,7 @@ def columns(block: Any, indices: Array) -> Columns:
 class Survey:
     """Of some rows. `fault` is the row, column and value of the first entry that is not finite."""
 
-    moments: list[Moments]  # under each of several weightings
+    moments: list[Moments]  # plain, weighted or both
     entries: int
     size: int  # in bytes
     is_sparse: bool
@@ -93,12 +93,13 @@ class Survey:
 
 
 @np.errstate(all="ignore")
-def survey(block: Any, place: tuple[slice, list[Array | None]], width: int) -> Survey:
-    """`place` has the block's rows in X, and their weightings. None is a weight of 1 for each."""
-    (rows, weightings), matrix = place, readable(block)
+def survey(block: Any, place: tuple[slice, Array | None], width: int, with_plain: bool) -> Survey:
+    """`place` has the block's rows in X, and any weights for them. The plain moments come first."""
+    (rows, weights), matrix = place, readable(block)
     check_shape(matrix, rows, (width,), "X")
     moments_of = _of_sparse if (is_sparse := sp.issparse(matrix)) else _of_dense
-    found = [moments_of(matrix, np.ones(matrix.shape[0]) if own is None else own) for own in weightings]
+    weightings = np.ones(matrix.shape[0]) if with_plain else None, weights
+    found = [moments_of(matrix, own) for own in weightings if own is not None]
     size = matrix.data.nbytes + matrix.indices.nbytes if is_sparse else matrix.nbytes
     fault = None if np.isfinite(found[0].squares).all() else _fault(matrix, rows.start)
     return Survey(found, matrix.size, size, is_sparse, fault)

@@ -11,7 +11,9 @@ from ...arrays import Array
 from ...form.form import Form
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
-from ...storage.cluster import RAISE_BUDGET, DaskDesign, OneHot
+from ...storage.client_budget import RAISE_BUDGET
+from ...storage.cluster import DaskDesign
+from ...storage.deferred import are_same_weights, kept_beside
 from ...storage.design import Design
 from ...storage.views import Repeated, Scaled, SideBySide
 from . import tasks
@@ -77,13 +79,10 @@ class RemoteDesign(Design):
         self.sources, self.factors = np.where(found.shifts, width - 1, found.sources), found.factors + found.shifts
         self.spread = sp.csc_array((self.factors, self.sources, np.arange(count + 1)), shape=(width, count))
         matrix.settle()
-        loss, targets, offset = term.loss.without_data(), term.targets, form.offset
-        cut = targets.rows if isinstance(targets, OneHot) else targets.__getitem__
-        parts = [
-            BlockData(loss, cut(span), term.weights[span], None if offset is None else offset[span])
-            for span in matrix.map_reduce.spans
-        ]
-        self.reduce = partial(matrix.map_reduce.sum, each=matrix.map_reduce.keep(parts))
+        rows = kept_beside(
+            matrix.map_reduce, partial(BlockData, term.loss.without_data()), term.targets, term.weights, form.offset
+        )
+        self.reduce = partial(matrix.map_reduce.sum, each=rows)
         # Of a quadratic loss, by the intercept that centres it: some rows of x, and their Hessian.
         self.grams: dict[int | None, tuple[Array, Array]] = {}
 
@@ -91,7 +90,7 @@ class RemoteDesign(Design):
         own, term = self.term, form.loss
         assert isinstance(term, RowSum)
         is_same = form.design is self.form.design and form.offset is self.form.offset and term.targets is own.targets
-        return is_same and term.loss is own.loss and np.array_equal(term.weights, own.weights)
+        return is_same and term.loss is own.loss and are_same_weights(term.weights, own.weights)
 
     @property
     def entries(self) -> int:
