@@ -91,7 +91,7 @@ def ridge_duals(form: Form, x: Array) -> list[Array]:
 def _magnitudes(form: Form) -> Array:
     """Of the columns, in the first, middle and last rows that count."""
     used = form.loss.rows_in_use
-    rows = range(form.design.shape[0]) if used is None else np.flatnonzero(used)
+    rows = np.flatnonzero(used) if isinstance(used, np.ndarray) else range(form.design.shape[0])
     if not len(rows):
         return np.zeros((1, 1))
     return form.design.magnitudes(np.array([rows[0], rows[len(rows) // 2], rows[-1]]))[:, None]

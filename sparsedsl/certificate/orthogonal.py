@@ -98,7 +98,7 @@ class Orthogonaliser:
             self.design = held(self.columns)
         entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]
         self.entries, self.links = entries, [Link(coupling, entries) for coupling in form.couplings]
-        weights = np.ones(self.design.shape[0]) * (1.0 if (used := form.loss.rows_in_use) is None else used)
+        weights = np.ones(self.design.shape[0]) if (used := form.loss.rows_in_use) is None else 1.0 * used
         self.lengths = np.sqrt(column_squares(self.design, weights))[self.places[0]]
         self.is_uneven = _is_uneven(self.columns)[self.places[0]] if self.columns is not None else np.zeros(0, bool)
         self.magnitudes = abs(self.columns) if self.columns is not None and self.is_uneven.any() else None

@@ -38,8 +38,11 @@ def warn_if_unattained(form: Form, x: Array, budgets: Sequence[Form] = ()) -> No
 
 def _is_separated(form: Form, x: Array, budgets: Sequence[Form]) -> bool:
     free = np.logical_and.reduce([_unresisted(own.penalty, x) for own in (form, *budgets)])
+    if form.loss.is_deferred and form.couplings:  # they may hold all but the intercept, which spares loading the rows
+        tied = _tied_entries(_limits(form, x, budgets)[0], np.flatnonzero(free))[0]
+        free = np.diff(tied.indptr).reshape(x.shape) > 0
     rows = np.flatnonzero(free.any(axis=1))
-    if not len(rows) or (len(rows) == 1 and rows[0] == form.ones and _intercepts_are_held(form)):
+    if not len(rows) or (len(rows) == 1 and rows[0] == form.ones and form.loss.holds_intercepts):
         return False
     rising, level = form.loss.margins(z := form.predictions(x))
     if not (wide := rising @ z.ravel() > _WIDE_MARGIN).any():
@@ -68,12 +71,6 @@ def _unresisted(penalty: Regulariser, x: Array) -> Array:
     if penalty.bounds is not None:
         flags = flags & (penalty.bounds[0] < x) & (x < penalty.bounds[1]) & (_sides(penalty) < 3)
     return np.broadcast_to(flags, x.shape)
-
-
-def _intercepts_are_held(form: Form) -> bool:
-    """Whether every output has slopes of both signs."""
-    theta = form.loss.gradient(np.zeros(form.loss.shape))
-    return bool(((theta.min(axis=0) < 0) & (theta.max(axis=0) > 0)).all())
 
 
 def _limits(form: Form, x: Array, budgets: Sequence[Form]) -> tuple[Any, Any]:

@@ -24,6 +24,7 @@ from ..language.linear_maps import (
     through,
 )
 from ..storage.columns import Columns, join_columns
+from ..storage.deferred import Deferred
 from ..storage.design import Design, Identity, Ones, tightest
 from ..storage.in_memory import DenseDesign, SparseDesign
 from ..storage.views import Picks, Repeated, Scaled, SideBySide
@@ -94,7 +95,9 @@ class Layout:
         self.design = designs[0] if len(designs) == 1 else SideBySide(designs)
         self.offset: Array | None = None
         if any(loss.expression.constant is not None for loss in losses):
-            self.offset = np.concatenate([constant_of(loss.expression) for loss in losses]).reshape(-1, k)
+            parts = [constant_of(loss.expression) for loss in losses]
+            is_deferred = len(parts) == 1 and isinstance(parts[0], Deferred)
+            self.offset = (parts[0] if is_deferred else np.concatenate(parts)).reshape(-1, k)
 
     def join(self, is_loose: Array, is_used: Array) -> None:
         """Make the stacked losses' designs one centred matrix, if a copy is small."""

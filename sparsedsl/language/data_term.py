@@ -27,6 +27,7 @@ class DataTerm(ABC):
     name: str
     is_quadratic = has_asymptotes = False
     is_convex = True
+    is_deferred = False  # whether its rows' data lie on a cluster, and are loaded only when they are read
     is_one_block = False  # whether its prox joins all the rows
     ignores_shifts = False  # whether adding one number to every z leaves the value as it is
     floor = -np.inf  # a lower bound on the value
@@ -104,6 +105,12 @@ class DataTerm(ABC):
         """A guess at the constants, one an output, whose adding to z leaves the least value."""
         return np.zeros(self.shape[1])
 
+    @property
+    def holds_intercepts(self) -> bool:
+        """Whether every output has slopes of both signs."""
+        theta = self.gradient(np.zeros(self.shape))
+        return bool(((theta.min(axis=0) < 0) & (theta.max(axis=0) > 0)).all())
+
     def margins(self, z: Array) -> tuple[Any, Any]:
         """Two sparse matrices on the flat z. The value falls for ever along any move that raises some rows of the
         first, lowers none, and leaves the second's as they are. z suggests the move."""
@@ -139,6 +146,15 @@ class RowSum(DataTerm):
         self.shape, self.name = (targets.shape[0], targets.shape[1]), type(loss).__name__
         self.is_quadratic, self.floor = loss.is_quadratic, 0.0 if loss.is_nonnegative else -np.inf
         self.has_asymptotes = loss.has_asymptotes
+
+    @property
+    def unloaded(self) -> tuple[Any, Any]:
+        """The targets and the weights, wherever they lie."""
+        return self.targets, self.weights
+
+    def excerpt(self) -> "RowSum":
+        """The loss on rows that the client has, to try its formulas on."""
+        return self
 
     @cached_property
     def all_count(self) -> bool:

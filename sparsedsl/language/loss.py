@@ -9,14 +9,18 @@ import numpy as np
 
 from ..arrays import EPS, Array, Shape, read_only
 from ..errors import ModelError, needing, plain, some
+from ..storage.client_budget import is_dask_array
 from ..storage.columns import are_constant
+from ..storage.deferred import Deferred, Weights
 from ..storage.design import Design, Ones
 from ..storage.labels import Labels, aligned, column_labels, in_order, leading, row_index
 from ..storage.reading import as_design, as_finite, as_plain
 from ..structure.axis import Axis
 from ..structure.builders import factors_of
 from . import formula
+from .by_blocks import blockwise, deferred_offset, deferred_targets, deferred_weights
 from .data_term import DataTerm, RowSum
+from .deferred_sum import DeferredSum
 from .expressions import Expression, Variable, as_expression, constant_expression, matched, multiplied
 from .formula import PRODUCT, TIGHT, Formula
 from .linear_maps import Product
@@ -94,6 +98,7 @@ class Loss(Term):
     _responses: tuple[str, ...] = ("y",)  # the left side of its formula
     table_encoding: dict[str, Any] | None = None  # how a formula has read the table
     _stand_ins: Sequence[float] = (0.0, 1.0)  # for their values, until they have some
+    entry_mask: Any = None  # flags for the entries of y that are observed
     row_trials: Array | None = None  # how many observations each row stands for. The sample weights hold them too
 
     def __init__(
@@ -122,7 +127,11 @@ class Loss(Term):
             if not isinstance(flag, bool | np.bool_):
                 raise ModelError(f"{name} is True or False, not {flag!r}.")
         y, sample_weight, offset = self._aligned(X, {"y": y, "sample_weight": sample_weight, "offset": offset})
-        targets = self.read_targets(X, y)
+        targets: Any = deferred_targets(self, X, y) if is_dask_array(y) else None
+        if targets is None:
+            targets = self.read_targets(X, y)
+        else:
+            sample_weight, offset = deferred_weights(X, sample_weight), deferred_offset(X, offset, targets.shape)
         if not targets.size:
             raise ModelError(f"y has shape {targets.shape}, so there is nothing to fit.")
         shape, rows = targets.shape, len(targets) if targets.ndim else 1
@@ -141,11 +150,11 @@ class Loss(Term):
             labels = feature_labels(feature_names, None if index is None else list(index), rows)
             z = self.own_coef = _coefficients(shape, labels, outputs)
         else:
-            design = as_design(X, weights=sample_weights(self) if standardize else None)
+            design = as_design(X, weights=unloaded_weights(self) if standardize else None)
             z = self._short(design, shape, intercept, feature_names, outputs)
         if unpenalized is not None:
             self.coef.unpenalized = _unpenalized_rows(unpenalized, self.coef)
-        self.linear_predictor = z if offset is None else (z + as_offset(offset, shape)).retitled(_plus(z, "offset"))
+        self.linear_predictor = z if offset is None else _with_offset(z, offset)
         if shift is not None:
             if not shift.is_data:
                 raise ModelError("offset is data. To add a variable, write the prediction out: Loss(X @ w + b, y).")
@@ -242,7 +251,7 @@ class Loss(Term):
                 "standardize=True needs X's columns, and a LinearOperator is only applied. Scale it yourself."
             )
         if self.is_standardized:
-            self.own_coef.column_scale = column_scales(design, sample_weights(self))
+            self.own_coef.column_scale = column_scales(design, unloaded_weights(self))
         z = multiplied(design, self.own_coef, "X")
         if not intercept:
             return z
@@ -263,6 +272,7 @@ class Loss(Term):
         """What penalties multiply each row of `coef` by: the columns' deviations if standardised, else ones."""
         return np.ones(self.coef.shape[:1]) if self.coef.column_scale is None else self.coef.column_scale
 
+    @blockwise()
     def encode(self, y: Any) -> Array:
         """The targets as numbers, in the shape of z. A classifier also sets `self.classes` here."""
         return as_finite(y, "y")
@@ -290,6 +300,9 @@ class Loss(Term):
         return None
 
     def data_term(self) -> DataTerm:
+        if isinstance(self.encoded_y, Deferred):
+            weights = unloaded_weights(self).reshape(-1, 1)
+            return DeferredSum(self, self.encoded_y, weights / weights.sum() if self.takes_mean else weights)
         return RowSum(self, self.encoded_y, self._row_weights())
 
     def start_point(self) -> dict[Variable, Array]:
@@ -372,6 +385,12 @@ def as_offset(offset: Any, shape: Shape) -> Array:
     return values if values.shape in ((), shape) else values.reshape(-1, *[1] * (len(shape) - 1))
 
 
+def _with_offset(z: Expression, offset: Any) -> Expression:
+    if isinstance(offset, Deferred):
+        return Expression(z.shape, z.parts, offset.reshape(-1), _plus(z, "offset"))  # type: ignore[arg-type]
+    return (z + as_offset(offset, z.shape)).retitled(_plus(z, "offset"))
+
+
 def _plus(z: Expression, name: str) -> Formula:
     return formula.binary(z.as_formula(), "+", formula.name(name))
 
@@ -391,24 +410,36 @@ def feature_labels(names: Any, default: Sequence[Any] | None, count: int) -> Seq
     return labels
 
 
-def checked_weights(weights: Any, rows: int) -> Array | None:
+def checked_weights(weights: Any, rows: int) -> Any:
     if weights is None:
         return None
-    values = as_finite(weights, "sample_weight")
+    values: Any = weights if isinstance(weights, Weights) else as_finite(weights, "sample_weight")
     if values.shape not in ((), (rows,), (rows, 1)):
         raise ModelError(f"sample_weight has shape {values.shape}, but there are {rows} rows. Give one weight a row.")
-    if (values < 0).any() or not values.any():
+    if values.min() < 0 or not values.any():
         raise ModelError("sample_weight must not be negative, and at least one weight must be positive.")
-    return np.broadcast_to(values.ravel(), rows).copy()
+    return values if isinstance(values, Weights) else np.broadcast_to(values.ravel(), rows).copy()
 
 
 def sample_weights(loss: Loss) -> Array:
-    return np.ones(len(loss.encoded_y)) if loss.given_weights is None else loss.given_weights
+    return np.ones(len(loss.encoded_y)) if loss.given_weights is None else np.asarray(loss.given_weights)
+
+
+def unloaded_weights(loss: Loss) -> Any:
+    """`sample_weights`, left on the workers where y is."""
+    if loss.given_weights is not None:
+        return loss.given_weights
+    return Weights.even(loss.encoded_y) if isinstance(loss.encoded_y, Deferred) else np.ones(len(loss.encoded_y))
 
 
 def observations(loss: Loss) -> Array:
     """How many each row stands for: 0 if it has no weight."""
     return (sample_weights(loss) > 0) * (1.0 if loss.row_trials is None else loss.row_trials)
+
+
+def observation_count(loss: Loss) -> float:
+    weights = unloaded_weights(loss)
+    return weights.count if isinstance(weights, Weights) else observations(loss).sum()
 
 
 def column_scales(design: Design, weights: Array) -> Array:

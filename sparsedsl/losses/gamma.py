@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError
 from ..kernels.row_gradients import TWEEDIE, RowGradient
+from ..language.by_blocks import blockwise
 from ..language.loss import Loss
 from .amounts import capped_exp, exponential_prox, log_or_zero, log_weighted, read_amounts
 from .kinks import within
@@ -19,6 +20,7 @@ class GammaLoss(Loss):
     notation = "y * exp(-<z>) + <z> - log(y) - 1", r"y e^{-<z>} + <z> - \log y - 1"
     _stand_ins = (1.0, 2.0)
 
+    @blockwise()
     def encode(self, y: Any) -> Array:
         amounts = read_amounts(y, "GammaLoss", "amounts")
         for place in np.argwhere(np.atleast_1d(amounts) == 0)[:1]:

@@ -7,10 +7,11 @@ import numpy as np
 from ..arrays import Array
 from ..atoms.program import Program, Rows
 from ..kernels.row_gradients import CLASS_SHORTFALLS, SHORTFALL, RowGradient
+from ..language.by_blocks import blockwise
 from ..language.curvature import row_sums
 from ..language.loss import Loss
 from .kinks import lowest_kink, within
-from .labels import one_hot, read_labels
+from .labels import labels_in, one_hot, read_labels
 
 
 class _MarginLoss(Loss):
@@ -23,6 +24,7 @@ class _MarginLoss(Loss):
     _power: int
     _most_pull: float
 
+    @blockwise(labels_in)
     def encode(self, y: Any) -> Array:
         self.classes, codes = read_labels(y)
         self.couples_outputs = len(self.classes) > 2

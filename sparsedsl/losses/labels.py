@@ -37,6 +37,12 @@ def read_labels(y: Any) -> tuple[Array, Array]:
     return classes, codes
 
 
+def labels_in(block: Array) -> Array:
+    """The different labels in some rows of y."""
+    _refuse_missing(block)
+    return distinct(block, block, "y")[0]
+
+
 def _refuse_missing(labels: Array) -> None:
     if labels.dtype.kind == "O":
         missing = np.array([is_missing(label) for label in labels.flat], bool).reshape(labels.shape)

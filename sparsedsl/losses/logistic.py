@@ -8,9 +8,10 @@ import numpy as np
 from ..arrays import Array
 from ..errors import ModelError, some
 from ..kernels.row_gradients import LOGISTIC, RowGradient
+from ..language.by_blocks import blockwise
 from ..language.loss import Loss, checked_weights
 from ..storage.reading import as_array, as_finite
-from .labels import negative_entropy, proportions, read_labels, sigmoid
+from .labels import labels_in, negative_entropy, proportions, read_labels, sigmoid
 
 
 def _whole_numbers(data: Any, what: str) -> Array:
@@ -21,6 +22,12 @@ def _whole_numbers(data: Any, what: str) -> Array:
             "pass them as sample_weight."
         )
     return values.round()
+
+
+def _labels_or_shares(y: Array) -> Array:
+    """Of proportions, the least two are enough to show that they are no labels."""
+    labels = labels_in(y)
+    return labels if proportions(labels) is None else labels[:2]
 
 
 class LogisticLoss(Loss):
@@ -49,6 +56,7 @@ class LogisticLoss(Loss):
         self.row_trials, weights = np.broadcast_to(trials.ravel(), rows).copy(), checked_weights(weights, rows)
         return y, self.row_trials * (1.0 if weights is None else weights), offset
 
+    @blockwise(_labels_or_shares)
     def encode(self, y: Any) -> Array:
         if self.row_trials is not None:
             successes, self.has_proportions = _whole_numbers(y, "y").T, True

@@ -6,10 +6,11 @@ import numpy as np
 
 from ..arrays import Array
 from ..kernels.row_gradients import SOFTMAX, RowGradient
+from ..language.by_blocks import blockwise
 from ..language.loss import Loss
 from ..storage.client_budget import client_memory, holds_predictions, is_dask_array
 from ..storage.deferred import OneHot
-from .labels import negative_entropy, one_hot, read_labels
+from .labels import labels_in, negative_entropy, one_hot, read_labels
 
 
 def row_totals(values: Array) -> Array:
@@ -32,6 +33,7 @@ class MultinomialLoss(Loss):
     is_nonnegative = has_asymptotes = couples_outputs = True
     notation = "logsumexp(<z>) - <z>[y]", r"\log \sum_r e^{<z>_r} - <z>_y"
 
+    @blockwise(labels_in)
     def encode(self, y: Any) -> Array:
         self.classes, codes = read_labels(y)
         return one_hot(self.classes, codes)

@@ -8,6 +8,7 @@ from ..arrays import Array
 from ..errors import ModelError
 from ..kernels.row_gradients import NEGATIVE_BINOMIAL, RowGradient
 from ..language import formula
+from ..language.by_blocks import blockwise
 from ..language.loss import Loss
 from ..options import as_number
 from .amounts import log_or_zero, log_weighted, read_amounts
@@ -40,6 +41,7 @@ class NegativeBinomialLoss(Loss):
         )
         super().__init__(X, y, **options)
 
+    @blockwise()
     def encode(self, y: Any) -> Array:
         return read_amounts(y, "NegativeBinomialLoss")
 

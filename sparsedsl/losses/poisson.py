@@ -8,6 +8,7 @@ from ..arrays import Array
 from ..atoms.program import Program, Rows
 from ..errors import ModelError
 from ..kernels.row_gradients import EXPONENTIAL, LARGEST_LOG, RowGradient
+from ..language.by_blocks import blockwise
 from ..language.loss import Loss
 from ..options import checked_choice
 from .amounts import capped_exp, exponential_prox, log_or_zero, log_weighted, read_amounts
@@ -34,6 +35,7 @@ class PoissonLoss(Loss):
     def __init__(self, X: Any, y: Any, *, link: str = "log", **options: Any) -> None:
         super().__init__(X, y, **options)
 
+    @blockwise()
     def encode(self, y: Any) -> Array:
         return read_amounts(y, "PoissonLoss")
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array, inner
 from ..errors import ModelError
 from ..kernels.row_gradients import CLIPPED_RESIDUAL, RowGradient
+from ..language.by_blocks import blockwise
 from ..language.data_term import DataTerm, RowSum
 from ..language.loss import Loss
 from ..storage.labels import column_labels, in_order
@@ -31,6 +32,7 @@ class SquaredLoss(Loss):
             self.entry_mask = as_array(mask, "mask").copy()
         return items
 
+    @blockwise()
     def encode(self, y: Any) -> Array:
         if self.entry_mask is not None:
             y = as_real(np.ma.getdata(y) if np.ma.isMaskedArray(y) else y, "y")
@@ -41,7 +43,9 @@ class SquaredLoss(Loss):
 
     def data_term(self) -> DataTerm:
         if self.entry_mask is None:
-            is_plain = self.given_weights is None and type(self) is SquaredLoss
+            is_plain = (
+                self.given_weights is None and type(self) is SquaredLoss and isinstance(self.encoded_y, np.ndarray)
+            )
             level = 1 / len(self.encoded_y) if self.takes_mean else 1.0
             return _Distance(self, self.encoded_y, level) if is_plain else super().data_term()
         return RowSum(

@@ -8,6 +8,7 @@ from ..arrays import Array
 from ..errors import ModelError
 from ..kernels.row_gradients import TWEEDIE, RowGradient
 from ..language import formula
+from ..language.by_blocks import blockwise
 from ..language.loss import Loss
 from ..options import as_number
 from .amounts import capped_exp, log_or_zero, log_weighted, read_amounts
@@ -38,6 +39,7 @@ class TweedieLoss(Loss):
     def _rates(self) -> tuple[float, float]:
         return self._power - 1, 2 - self._power
 
+    @blockwise()
     def encode(self, y: Any) -> Array:
         return read_amounts(y, "TweedieLoss", "amounts")
 

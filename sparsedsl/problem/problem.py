@@ -28,6 +28,7 @@ from ..language.loss import Loss
 from ..language.scalars import Multiplier, Parameter, Scalar, Values
 from ..language.terms import Term
 from ..solvers.monitor import Monitor
+from ..solvers.workers.remote import within_reach
 from .as_cvxpy import as_cvxpy
 from .fit import Fit, Origin
 from .ladder import checked_name
@@ -67,7 +68,8 @@ def _check_own_terms(model: Model) -> None:
         if isinstance(function := piece.function, Opaque) and is_users(function.penalty):
             require_convex_atom(function, piece.expression.shape)
         elif isinstance(function, RowSum) and function.is_convex:
-            require_convex(function.value, function.shape, function.name)
+            tried = function.excerpt()
+            require_convex(tried.value, tried.shape, function.name)
 
 
 def _warn_of_standardised_levels(model: Model) -> None:
@@ -252,6 +254,7 @@ class Problem(Printable):
         missed = best.violation
         if missed:  # the solvers stop on a stricter measure
             instance = route.instance if isinstance(route, Route) else Instance(compiled, values)
+            instance = instance if instance.budgets else Instance(compiled, values, within_reach(instance.form))
             missed = min(missed, violation(instance, best.x))
         return Fit(
             Origin(

@@ -24,7 +24,7 @@ from ..solvers.interior import Interior
 from ..solvers.monitor import Monitor
 from ..solvers.splitting import Splitting
 from ..solvers.start import null_fit
-from ..solvers.workers.remote import fits_client
+from ..solvers.workers.remote import fits_client, within_reach
 from .conic.solver import solve_conic
 from .duals import multipliers_of
 from .ladder import LADDER, choose, passed_over, refusal
@@ -102,8 +102,9 @@ class Route:
         if not penalty.has_sets:
             return x
         inside = penalty.project(x)
-        if not own and form.intercept is not None and not np.array_equal(inside, x) and fits_client(form):
+        if not own and form.intercept is not None and not np.array_equal(inside, x):
             # A set that leaves out 0 moves every prediction, perhaps to where the loss overflows.
+            form = within_reach(form)
             inside += null_fit(replace(form, offset=form.predictions(inside)))[0]
         return inside
 
@@ -111,7 +112,7 @@ class Route:
         """From the values given for some variables. The monitor holds the answer."""
         options, instance = solver_options(self.solver, options), self.instance
         self.free_columns.solve(instance, self.start(given, monitor), monitor, partial(self._solve, options))
-        if fits_client(instance.form):
+        if fits_client(instance.form, instance.form.loss.is_deferred):  # this look would load y too
             warn_if_unattained(instance.form.on_support(monitor.best.x), monitor.best.x, instance.budgets)
 
     def _solve(self, options: Options, instance: Instance, x: Array, monitor: Monitor) -> None:

@@ -133,7 +133,7 @@ class StretchRoute(Route):
     def _compress(self, tol: float) -> None:
         if (
             self.asked == "auto"
-            and self.name != "cvxpy"
+            and self.name not in ("cvxpy", "workers")
             and not self.form.is_tilted
             and compression_pays(self.form, len(self.sweep))
         ):

@@ -16,7 +16,7 @@ from ..atoms.opaque import Opaque
 from ..compiler.model import Model, Piece
 from ..errors import ConvergenceWarning, ModelError, warn
 from ..language.constraints import Constraint
-from ..language.loss import observations
+from ..language.loss import observation_count
 from ..language.scalars import Parameter, Values
 from ..language.terms import Term
 from ..options import as_number, positive_count
@@ -69,7 +69,7 @@ def default_values(
 
 
 def _default_ratio(model: Model) -> float:
-    rows = max((observations(loss).sum() for loss in model.losses), default=0)
+    rows = max(map(observation_count, model.losses), default=0)
     intercepts = {loss.intercept for loss in model.losses}
     features = sum(v.shape[0] for v in model.variables if v.ndim and v not in intercepts)
     return 1e-2 if rows < features else 1e-3

@@ -72,7 +72,7 @@ class Reach:
         for loss, split in zip(self.losses, splits, strict=True):
             flags = split.counts(split.train).ravel() * unit_weights(loss, split.shape) > 0
             flags = np.broadcast_to(flags.reshape(len(loss.encoded_y), -1), loss.encoded_y.shape).ravel()
-            trained.append(flags if getattr(loss, "entry_mask", None) is None else flags * np.ravel(loss.entry_mask))  # type: ignore[attr-defined]
+            trained.append(flags if loss.entry_mask is None else flags * np.ravel(loss.entry_mask))
         z = np.concatenate(trained).reshape(-1, self.shape[1])
         reached, count = self._joined(self.design.transposed_times(z * rng.uniform(1, 2, z.shape)).ravel() != 0), 0
         while count < (count := int(np.count_nonzero(reached))) < len(reached):

@@ -104,7 +104,7 @@ class HeldOut:
         weights = (scored.counts(scored.test).ravel() * unit_weights(loss, scored.shape)).reshape(
             len(loss.encoded_y), -1
         )
-        if (mask := getattr(loss, "entry_mask", None)) is not None and weights.shape[1] == 1:
+        if (mask := loss.entry_mask) is not None and weights.shape[1] == 1:
             weights = weights * np.reshape(mask, loss.encoded_y.shape)
         if (of := measure(name, loss, self.rows, weights[self.rows])) is None:
             return None

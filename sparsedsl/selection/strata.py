@@ -20,7 +20,7 @@ def targets(loss: Loss) -> Array:
     y = loss.encoded_y.reshape(loss.linear_predictor.shape or 1) if loss.predicts_rows else loss.encoded_y
     if has_labels(loss):
         return loss.given_labels(y)
-    mask = getattr(loss, "entry_mask", None)
+    mask = loss.entry_mask
     return y if mask is None else np.where(mask, y, np.nan)
 
 
@@ -41,7 +41,7 @@ def is_of_counts(loss: Loss) -> bool:
 
 def unit_weights(loss: Loss, shape: Shape) -> Array:
     """Each unit's sample weight, and 0 where none of it is observed."""
-    weights, mask = sample_weights(loss), getattr(loss, "entry_mask", None)
+    weights, mask = sample_weights(loss), loss.entry_mask
     if len(shape) == 2:
         weights = np.repeat(weights, shape[1])
     return weights if mask is None else weights * np.reshape(mask, (len(weights), -1)).any(axis=1)

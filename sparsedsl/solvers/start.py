@@ -38,12 +38,12 @@ def null_fit(form: Form) -> tuple[Array, float]:
         for _ in range(2 if loss.is_quadratic else 50):
             slope, curvature = loss.gradient(z).sum(axis=0), loss.curvature(z).diagonal.sum(axis=0)
             step = -slope / np.where(curvature > 0, curvature, np.inf)
-            while not (trial := loss.value(z + step)) <= value and np.abs(step).max() > 1e-10:
+            while not (trial := loss.value(moved := z + step)) <= value and np.abs(step).max() > 1e-10:
                 step = step / 4
             if not trial <= value:
                 break
             x[form.ones] += step
-            z, gain, value = z + step, value - trial, trial
+            z, gain, value = moved, value - trial, trial
             if gain <= 1e-4 * abs(value):
                 break
     return x, _least_gap(loss, z, value)
@@ -52,9 +52,9 @@ def null_fit(form: Form) -> tuple[Array, float]:
 def _shifted(loss: DataTerm, z: Array, has_intercept: bool) -> tuple[Array, Array, float]:
     """The best constants, z with them, and the loss there."""
     value, shift = loss.value(z), loss.best_shift(z)
-    if not (shift.any() and (trial := loss.value(z + shift)) < value):
+    if not (shift.any() and (trial := loss.value(moved := z + shift)) < value):
         return np.zeros(shift.shape), z, value
-    return shift, z + shift, trial if has_intercept else max(abs(trial), _LEAST_VARIATION * abs(value))
+    return shift, moved, trial if has_intercept else max(abs(trial), _LEAST_VARIATION * abs(value))
 
 
 def _least_gap(loss: DataTerm, z: Array, value: float) -> float:

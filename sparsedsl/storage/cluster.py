@@ -18,6 +18,7 @@ from .moments import RemembersMoments
 _COLUMN_BYTES = 24  # an entry of a working set: as it was fetched, and in double and in single precision
 _LARGEST_JOINED_BLOCK = 1 << 30  # bytes
 _PASS_COST = 10.0
+_NO_COLUMNS = np.zeros(0, np.int64), None
 
 
 def _in_whole_rows(array: Any, what: str) -> Any:
@@ -58,8 +59,11 @@ class DaskDesign(RemembersMoments):
         room, remedy = self.memory // _COLUMN_BYTES, "Load it with X.compute() if it fits"
         remedy += ": the client never takes more than half of it" if room >= n * p // 2 else f", or {RAISE_BUDGET}"
         self.residence = Residence("a Dask array", min(room, n * (p // 2)), remedy, _PASS_COST)
-        self._fetched: tuple[Array, Columns] = np.zeros(0, np.int64), None
+        self._fetched: tuple[Array, Columns] = _NO_COLUMNS
         self.latest_view: Any = None  # with a loss's data beside the blocks, which the next solve may share
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"latest_view": None, "_fetched": _NO_COLUMNS}
 
     @property
     def entries(self) -> int:

@@ -49,7 +49,8 @@ class OneHot(NDArrayOperatorsMixin):
 
 
 class Deferred(NDArrayOperatorsMixin):
-    """`convert` makes its rows, as a matrix, from those of `source`, a Dask array that is cut as X is.
+    """`convert` makes its rows, as a matrix, from those of `source`, a Dask array that is cut as X is. One column
+    stands for all.
 
     Its shape is known. Any other use of it as an array loads it, once.
     """
@@ -82,7 +83,8 @@ class Deferred(NDArrayOperatorsMixin):
     def loaded(self) -> Array:
         rows = self.convert(gathered(self.source, self.what, self.memory))
         is_refused = isinstance(rows, OneHot) and not holds_predictions(*rows.shape, self.memory)
-        return np.asarray(rows if is_refused else rows[:]).reshape(self.shape)
+        table = np.asarray(rows if is_refused else rows[:])
+        return np.repeat(table, self.size // table.size, axis=1).reshape(self.shape)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "loaded"}
@@ -141,7 +143,7 @@ class Weights(Deferred):
         return self
 
     def any(self) -> bool:
-        return self.factor > 0
+        return self.max() > 0
 
     def min(self) -> float:
         return self.factor * self.least

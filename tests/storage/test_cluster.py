@@ -387,10 +387,29 @@ def test_the_bytes_of_a_pass_do_not_grow_with_the_rows(client):
     assert len(solves[1]) > 5 and max(solves[1]) <= max(solves[0]) + 200
 
 
-def test_y_weights_and_offsets_may_be_dask_arrays(passes):
-    lazy = {"sample_weight": da.from_array(WEIGHTS, chunks=70), "offset": da.from_array(OFFSET, chunks=110)}
-    loss = sd.LogisticLoss(blocks(X), da.from_array(Y, chunks=50) > 0, standardize=True, **lazy)
-    assert_agree(sd.solve(loss + 0.02 * sd.L1()), sd.solve(LOSSES["logistic"](X) + 0.02 * sd.L1()))
+def tall_problem(height, lam):
+    """Of arrays that the workers make."""
+    rng, chunks = da.random.default_rng(0), (height, -1)
+    array, noise = rng.standard_normal((2 * height, 2), chunks=chunks), rng.random((2 * height, 3), chunks=chunks)
+    labels = (array[:, 0] + noise[:, 0]).map_blocks(lambda own: np.array(["a", "b", "c"])[np.digitize(own, [0, 1])])
+    weights = noise[:, 1] * (noise[:, 1] > 0.1)
+    loss = sd.MultinomialLoss(array, labels, sample_weight=weights, offset=noise[:, 2], standardize=True)
+    return loss + lam * sd.L21()
+
+
+def test_the_clients_peak_does_not_grow_with_the_rows(cluster):
+    """The scheduler shares this process, and the workers do not."""
+    lam, peaks, heights = sd.Parameter("lam"), [], (500, 500, 150_000)
+    with Client(cluster, timeout=120):
+        for height in heights:  # the first compiles and imports
+            gc.collect()
+            if peaks:
+                tracemalloc.start()
+            fits = sd.path(tall_problem(height, lam), lam, num=1, tol=1e-3)
+            assert fits[0].plan.solver == "workers" and fits[0].status == "optimal"
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 4 * 2 * heights[2]  # half a number a row
 
 
 def with_repeats(block):

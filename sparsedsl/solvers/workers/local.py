@@ -25,7 +25,7 @@ class Window:
     def __init__(self, whole: Form, rows: Array) -> None:
         assert isinstance(whole.design, RemoteDesign)
         self.whole, self.design, self.rows = whole, whole.design, rows
-        means, deviations = whole.design.centres(rows)
+        means, deviations = (own[rows] for own in whole.design.centres)
         self.means, self.is_intercept = means * (whole.intercept is not None), (rows == whole.intercept)[:, None]
         lengths = np.hypot(deviations, means - self.means)
         self.lengths = np.where(lengths > 0, lengths, 1.0)[:, None]

@@ -11,9 +11,10 @@ from ...arrays import Array
 from ...form.form import Form
 from ...language.curvature import Curvature
 from ...language.data_term import RowSum
+from ...language.deferred_sum import DeferredSum
 from ...storage.client_budget import RAISE_BUDGET
 from ...storage.cluster import DaskDesign
-from ...storage.deferred import are_same_weights, kept_beside
+from ...storage.deferred import Weights, are_same_weights, kept_beside
 from ...storage.design import Design
 from ...storage.views import Repeated, Scaled, SideBySide
 from . import tasks
@@ -27,7 +28,7 @@ def why_not_on_workers(form: Form) -> str | None:
         return "X is not a Dask array"
     if len(matrices) > 1 or form.design.recipe(np.arange(form.shape[0])) is None:
         return "the predictions are not one Dask array times the coefficients, plus an intercept and an offset"
-    if not isinstance(form.loss, RowSum) or not (type(form.loss) is RowSum or form.loss.distance):
+    if not isinstance(form.loss, RowSum) or not (type(form.loss) in (RowSum, DeferredSum) or form.loss.distance):
         return f"{form.loss.name} is not a plain sum over the rows"
     return None if form.loss.has("gradient") else f"{form.loss.name} has no gradient method"
 
@@ -42,8 +43,8 @@ def on_workers(form: Form) -> Form:
 
 
 def within_reach(form: Form) -> Form:
-    """The form on the workers if its predictions are too large for the client, and else itself."""
-    return form if fits_client(form) or why_not_on_workers(form) else on_workers(form)
+    """The form on the workers if its y is there or its predictions are too large for the client, and else itself."""
+    return form if (not form.loss.is_deferred and fits_client(form)) or why_not_on_workers(form) else on_workers(form)
 
 
 def why_not_on_client(form: Form) -> str | None:
@@ -51,8 +52,8 @@ def why_not_on_client(form: Form) -> str | None:
     return None if fits_client(form) else f"the {n:,} x {k:,} predictions are too large for the client; {RAISE_BUDGET}"
 
 
-def fits_client(form: Form) -> bool:
-    return all(matrix.holds_predictions(form.shape[1]) for matrix in _matrices(form.design))
+def fits_client(form: Form, more_columns: int = 0) -> bool:
+    return all(matrix.holds_predictions(form.shape[1] + more_columns) for matrix in _matrices(form.design))
 
 
 def _matrices(design: Design) -> list[DaskDesign]:
@@ -72,25 +73,22 @@ class RemoteDesign(Design):
     def __init__(self, matrix: DaskDesign, form: Form) -> None:
         term, found = form.loss, form.design.recipe(np.arange(count := form.shape[0]))
         assert isinstance(term, RowSum) and found is not None
-        self.matrix, self.form, self.term = matrix, form, term
+        self.matrix, self.form, self.term, (self.targets, self.weights) = matrix, form, term, term.unloaded
         self.shape, self.is_sparse = form.design.shape, form.design.is_sparse
         self.residence = replace(matrix.residence, room=0)
         width = matrix.shape[1] + 1  # the last column is the ones
         self.sources, self.factors = np.where(found.shifts, width - 1, found.sources), found.factors + found.shifts
         self.spread = sp.csc_array((self.factors, self.sources, np.arange(count + 1)), shape=(width, count))
         matrix.settle()
-        rows = kept_beside(
-            matrix.map_reduce, partial(BlockData, term.loss.without_data()), term.targets, term.weights, form.offset
-        )
-        self.reduce = partial(matrix.map_reduce.sum, each=rows)
+        data = partial(BlockData, term.loss.without_data()), self.targets, self.weights, form.offset
+        self.reduce = partial(matrix.map_reduce.sum, each=kept_beside(matrix.map_reduce, *data))
         # Of a quadratic loss, by the intercept that centres it: some rows of x, and their Hessian.
         self.grams: dict[int | None, tuple[Array, Array]] = {}
 
     def serves(self, form: Form) -> bool:
-        own, term = self.term, form.loss
-        assert isinstance(term, RowSum)
-        is_same = form.design is self.form.design and form.offset is self.form.offset and term.targets is own.targets
-        return is_same and term.loss is own.loss and are_same_weights(term.weights, own.weights)
+        term: Any = form.loss
+        is_same = form.design is self.form.design and form.offset is self.form.offset and term.loss is self.term.loss
+        return is_same and term.unloaded[0] is self.targets and are_same_weights(term.unloaded[1], self.weights)
 
     @property
     def entries(self) -> int:
@@ -114,20 +112,16 @@ class RemoteDesign(Design):
     def columns(self, indices: Array) -> Any:
         return self.form.design.columns(indices)
 
-    def moments(self, weights: Array) -> tuple[Array, Array]:
-        return self.form.design.moments(weights)
+    def moments(self, weights: Array, of_ones: tuple[float, float] = (1.0, 0.0)) -> tuple[Array, Array]:
+        pairs = zip(self.matrix.moments(weights), of_ones, strict=True)
+        means, deviations = (np.r_[pair][self.sources] * self.factors for pair in pairs)
+        return means, deviations
 
     @cached_property
-    def _centres(self) -> tuple[Array, Array]:
-        """X's columns' means and deviations, as the loss weighs the rows; then 0 and 1 for the ones."""
-        weights = self.term.weights.sum(axis=1) if self.term.weights.any() else np.ones(self.shape[0])
-        means, deviations = self.matrix.moments(weights / weights.sum())
-        return np.r_[means, 0.0], np.r_[deviations, 1.0]
-
-    def centres(self, rows: Array) -> tuple[Array, Array]:
-        """A value for each of some columns, and the column's typical distance from it."""
-        means, deviations = (values[self.sources[rows]] * self.factors[rows] for values in self._centres)
-        return means, deviations
+    def centres(self) -> tuple[Array, Array]:
+        """A value for each column, and the column's typical distance from it, as the loss weighs the rows."""
+        weights = self.weights.sum(axis=1) if self.weights.any() else np.ones(self.shape[0])
+        return self.moments(weights / weights.sum(), of_ones=(0.0, 1.0))
 
     def hessian(
         self, z: Any, rows: Array, entries: Any, means: Array, *, of_metric: bool = False, stride: int = 1
@@ -149,14 +143,14 @@ class RemoteLoss(ScaledLoss):
     @cached_property
     def is_shared(self) -> bool:
         """Whether one Gram matrix serves all the outputs."""
-        term = self.design.term
         if self.shape[1] == 1 or not (self.is_quadratic and self.has("curvature")):
             return self.shape[1] == 1
+        term = self.design.term.excerpt()
         return RowSum(term.loss, term.targets[:1], term.weights[:1]).curvature(np.zeros((1, self.shape[1]))).is_shared
 
     @property
-    def rows_in_use(self) -> Array | None:
-        return self.design.term.rows_in_use
+    def rows_in_use(self) -> Any:
+        return own.in_use() if isinstance(own := self.design.weights, Weights) else self.design.term.rows_in_use
 
     def largest(self, z: Any) -> float:
         return float(self.gradient(z).reduced("z"))
@@ -174,6 +168,12 @@ class RemoteLoss(ScaledLoss):
         """Its total over the rows, which is all that a shift of z meets."""
         return Curvature(z.gradient.reduced("curvatures")[None])
 
+    def best_shift(self, z: Any) -> Array:
+        """The mean of the tiles' own."""
+        if not (self.design.term.has("best_shift") and self.design.weights.any()):
+            return super().best_shift(z)
+        return z.reduce(tasks.shift, point=z.point, size=self.shape[1]) / self.design.weights.sum()
+
     def metric(self, z: Any, theta: Any) -> Curvature:
         return _RemoteMetric(self, z)
 
@@ -188,7 +188,7 @@ class _RemoteMetric(Curvature):
     """The weights stand in for the diagonal, which only preconditions."""
 
     def __init__(self, loss: RemoteLoss, z: Predictions) -> None:
-        super().__init__(loss.design.term.weights)
+        super().__init__(loss.design.weights)
         self.design, self.z = loss.design, z
 
     def times(self, change: Any) -> Any:

@@ -123,9 +123,8 @@ class _Rounds:
         """Steps on the window, until it is solved or the other rows are worth a look."""
         monitor, rows, lengths, z = self.monitor, window.rows, window.lengths, current.z
         if self.secants is None:
-            weights = self.design.term.weights.sum(axis=0, keepdims=True)
-            curvatures = self.loss.curvature(z).diagonal if self.loss.has("curvature") else weights
-            self.secants = Secants(curvatures * np.ones(self.form.shape[1]), self.design.matrix.memory)
+            curvatures = self.loss.curvature(z).diagonal if self.loss.has("curvature") else self.design.weights.sum(0)
+            self.secants = Secants(curvatures * np.ones((1, self.form.shape[1])), self.design.matrix.memory)
         model, x, duals = self.secants, window.restrict(current.x), current.duals
         is_new = len(rows) < self.form.shape[0] and not np.isin(rows, model.rows).all()
         model.cover(rows)

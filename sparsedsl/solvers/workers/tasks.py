@@ -101,8 +101,8 @@ class Summary:
 class _Tile:
     def __init__(self, matrix: Any, rows: BlockData, span: slice, point: AffinePoint) -> None:
         self.matrix, self.term = matrix, RowSum(rows.loss, rows.targets[span], rows.weights[span])
-        self.offset = None if rows.offset is None else rows.offset[span]
         self.z = point.affine.at(matrix)
+        self.offset = None if rows.offset is None else np.broadcast_to(rows.offset[span], self.z.shape)
         if self.offset is not None and point.share:
             self.z += point.share * self.offset
 
@@ -167,6 +167,11 @@ def summary(
 def conjugate(block: Any, rows: BlockData, point: AffinePoint, dual: Dual, factor: float) -> float:
     dual = dual.suited_to(block)
     return sum(tile.term.conjugate(factor * tile.theta(dual)) for tile in _tiles(block, rows, point))
+
+
+@np.errstate(all="ignore")
+def shift(block: Any, rows: BlockData, point: AffinePoint) -> Any:
+    return sum(tile.term.best_shift(tile.z) * tile.term.weights.sum() for tile in _tiles(block, rows, point))
 
 
 @np.errstate(all="ignore")
