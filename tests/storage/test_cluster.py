@@ -397,19 +397,16 @@ def tall_problem(height, lam):
     return loss + lam * sd.L21()
 
 
-def test_the_clients_peak_does_not_grow_with_the_rows(cluster):
-    """The scheduler shares this process, and the workers do not."""
-    lam, peaks, heights = sd.Parameter("lam"), [], (500, 500, 150_000)
-    with Client(cluster, timeout=120):
-        for height in heights:  # the first compiles and imports
-            gc.collect()
-            if peaks:
-                tracemalloc.start()
-            fits = sd.path(tall_problem(height, lam), lam, num=1, tol=1e-3)
-            assert fits[0].plan.solver == "workers" and fits[0].status == "optimal"
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 4 * 2 * heights[2]  # half a number a row
+def test_the_clients_peak_does_not_grow_with_the_rows(client):
+    """The workers are other processes. Tracing is slow, so it watches a short path after a first one has compiled."""
+    lam, height = sd.Parameter("lam"), 250_000
+    sd.solve(tall_problem(100, 0.2))
+    tracemalloc.start()
+    fits = sd.path(tall_problem(height, lam), lam, values=[0.2], tol=1e-3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fits[0].plan.solver == "workers" and fits[0].status == "optimal" and fits[0].support == [0]
+    assert peak < 8 * 2 * height  # one number a row
 
 
 def with_repeats(block):

@@ -46,7 +46,7 @@ def main(scheduler: str, rows: int, columns: int, workers: int) -> None:
         client.wait_for_workers(workers, timeout=120)
         tell(kind="start")
         try:
-            loss = sd.MultinomialLoss(X, np.arange(len(X)) % CLASSES)
+            loss = sd.MultinomialLoss(X, da.arange(len(X), chunks=HEIGHT) % CLASSES)
             fit = sd.solve(loss + LAM * sd.GroupNorm(tree, axis=1), tol=TOL, progress=False)
         except ConnectionError as error:
             tell(kind="end", status=f"ConnectionError: {error}")
