@@ -11,8 +11,8 @@ from operator import add
 from typing import Any
 
 import dask
+import dask.array as da
 from dask.base import get_scheduler
-from dask.delayed import Delayed
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -186,9 +186,9 @@ def _place_beside(
     graph = {key: task for own in arrays for key, task in own.graph.items()}
     graph |= {key: Task(key, make, *(_value_for(own, key[1]) for own in inputs)) for key in keys}
     wanted = {key: home for own in (keys, *(own.keys for own in arrays)) for key, home in zip(own, homes, strict=True)}
+    whole = da.Array(graph, name, ((1,) * len(keys),), object)  # one collection a block would each bring the graph
     with placing(wanted, is_strict=False):
-        kept = dask.persist(*(Delayed(key, graph) for key in keys), optimize_graph=False)
-    return _Placed(client, kept, [own.key for own in kept])
+        return _Placed(client, [whole.persist(optimize_graph=False)], keys)
 
 
 def _value_for(each: _Placed | Sequence[Any], number: int) -> Any:

@@ -77,10 +77,10 @@ def ridge_coef(rho):
     return np.linalg.solve(centred.T @ centred / len(X) + rho * np.eye(12), centred.T @ Y / len(X))
 
 
-@pytest.mark.parametrize("solver", ["workers", "coordinate"])
-def test_a_model_outlives_its_clients(cluster, solver):
+@pytest.mark.parametrize(("solver", "y"), [("workers", Y), ("workers", da.from_array(Y, 70)), ("coordinate", Y)])
+def test_a_model_outlives_its_clients(cluster, solver, y):
     lam = sd.Parameter("lam")
-    loss = sd.SquaredLoss(blocks(X), Y)
+    loss = sd.SquaredLoss(blocks(X), y)
     problem = sd.Problem(loss + lam * sd.Ridge(), solver=solver)
 
     def check(problem, rho):
@@ -399,7 +399,7 @@ def tall_problem(height, lam):
 
 def test_the_clients_peak_does_not_grow_with_the_rows(client):
     """The workers are other processes. Tracing is slow, so it watches a short path after a first one has compiled."""
-    lam, height = sd.Parameter("lam"), 250_000
+    lam, height = sd.Parameter("lam"), 400_000
     sd.solve(tall_problem(100, 0.2))
     tracemalloc.start()
     fits = sd.path(tall_problem(height, lam), lam, values=[0.2], tol=1e-3)
@@ -505,7 +505,9 @@ def test_x_is_never_gathered(passes):
 
 def test_killing_a_worker_changes_nothing(cluster, client):
     """It comes last, because the worker takes a while to return."""
-    objective = LOSSES["logistic"](blocks(X, 40)) + 0.02 * sd.L1()
+    y, weights, offset = (da.from_array(own, chunks=70) for own in (Y > 0, WEIGHTS, OFFSET))
+    loss = sd.LogisticLoss(blocks(X, 40), y, sample_weight=weights, offset=offset, standardize=True)
+    objective = loss + 0.02 * sd.L1()
     expected, killed = sd.solve(objective, tol=1e-10), []
 
     def kill_the_fullest(fit):
