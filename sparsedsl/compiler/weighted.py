@@ -42,8 +42,8 @@ class Weighted:
 
     def evaluate(self, values: Values) -> Array | None:
         """The array, or None if it is all zero."""
-        total = sum(unit.evaluate(values) * array for unit, array in self)
-        return total if isinstance(total, np.ndarray) and total.any() else None
+        total = np.asarray(sum(unit.evaluate(values) * array for unit, array in self))
+        return total if total.any() else None
 
 
 def combined(operation: np.ufunc, total: Array, placement: Placement, values: Array) -> Array:
