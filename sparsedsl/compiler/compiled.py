@@ -30,7 +30,7 @@ from .merge import Direct, Merged
 from .model import Model, Piece, unwrapped
 from .picks import without_factors
 from .presolve.rewriting import Rewriting
-from .presolve.rules import presolved
+from .presolve.rules import Preferences, presolved
 from .stacking import stacked
 from .stencils import Chains, Image, declared, recognised_order
 from .weighted import Weighted
@@ -44,10 +44,15 @@ class Compiled:
     """
 
     def __init__(
-        self, model: Model, earlier: "Compiled | None" = None, *, presolves: bool = True, prefers_cones: bool = False
+        self,
+        model: Model,
+        earlier: "Compiled | None" = None,
+        *,
+        presolves: bool = True,
+        prefers: Preferences | None = None,
     ) -> None:
-        self.prefers_cones: bool = prefers_cones or (earlier is not None and earlier.prefers_cones)
-        self.model, self.rewriting = model, presolved(model, self.prefers_cones) if presolves else Rewriting(model)
+        self.prefers: Preferences = prefers or (Preferences() if earlier is None else earlier.prefers)
+        self.model, self.rewriting = model, presolved(model, self.prefers) if presolves else Rewriting(model)
         self.solved = solved = self.rewriting.model()
         self.budgets, self.variables = solved.budgets, dict.fromkeys(model.variables)
         self._unit = Parameter("unit") if solved.budgets else None

@@ -14,6 +14,7 @@ from ..compiler.blocks import independent_blocks
 from ..compiler.compiled import Compiled, Instance
 from ..compiler.model import Model
 from ..compiler.multipliers import Multipliers, OfBlocks
+from ..compiler.presolve.rules import Preferences
 from ..compiler.violation import violation
 from ..errors import ModelError, SolveError, Unbounded, warn
 from ..form.form import Form
@@ -232,7 +233,7 @@ class SplitRoute:
 
 def compiled_for(model: Model, asked: str) -> Compiled:
     """The interior-point method takes a budget as a cone in one solve, where a search on its price takes several."""
-    compiled = Compiled(model)
+    compiled = Compiled(model, prefers=Preferences(simplices=asked == "auto"))
     if (
         asked != "auto"
         or not compiled.budgets
@@ -243,7 +244,7 @@ def compiled_for(model: Model, asked: str) -> Compiled:
     form = compiled.form(None)
     if not isinstance(choose(form, asked), Interior) or form.design.entries + len(form.penalty.free) > _MOST_CONIC:
         return compiled
-    return Compiled(model, compiled, prefers_cones=True)
+    return Compiled(model, compiled, prefers=Preferences(cones=True))
 
 
 AnyRoute = Route | SplitRoute | MajorisedRoute | ReweightedRoute

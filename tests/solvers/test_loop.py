@@ -230,7 +230,7 @@ def test_many_outputs_ask_for_no_factor_of_them_all():
     W, Y = sd.Variable((13, 1200)), X @ rng.dirichlet(np.ones(13), 1200).T
     tracemalloc.start()
     with pytest.warns(sd.ConvergenceWarning, match="max_iter"):
-        sd.solve(sd.SquaredLoss(X @ W, 2 * Y), [W >= 0, W.sum(axis=0) == 2], solver="coordinate", max_iter=60)
+        sd.solve(sd.SquaredLoss(X @ W, Y), [W >= 0, W.sum(axis=0) == 1], solver="coordinate", max_iter=60)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < W.size**2

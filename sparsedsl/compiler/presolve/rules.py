@@ -1,6 +1,7 @@
 """The order of the rewrites."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ...atoms.entrywise import Slopes
 from ...language.expressions import Variable
@@ -14,8 +15,14 @@ from .simplices import find_simplices
 from .slacks import unslack
 
 
-def presolved(model: Model, prefers_cones: bool) -> Rewriting:
-    """Budgets become cones beside a linear term, or where that is preferred."""
+class Preferences(NamedTuple):
+    """The rewrites that suit only some solvers."""
+
+    cones: bool = False  # for budgets, which become cones beside a linear term in any case
+    simplices: bool = False
+
+
+def presolved(model: Model, prefers: Preferences) -> Rewriting:
     rewriting = Rewriting(model)
     for variable in model.variables:
         if variable.is_symmetric:
@@ -31,11 +38,11 @@ def presolved(model: Model, prefers_cones: bool) -> Rewriting:
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, eliminate, unslack_budget)
     if rewriting.budgets:
-        (budgets_as_cones if rewriting.is_tilted or prefers_cones else square_budgets)(rewriting)
+        (budgets_as_cones if rewriting.is_tilted or prefers.cones else square_budgets)(rewriting)
     if len(model.variables) > 1 and (model.constraints or is_linear):
         _apply_to_each(rewriting, unslack_cones, unslack)
     find_loss(rewriting)
-    for variable in rewriting.variables if model.constraints and not model.data else ():
+    for variable in rewriting.variables if prefers.simplices and model.constraints and not model.data else ():
         find_simplices(rewriting, variable)
     return rewriting
 
