@@ -27,6 +27,7 @@ from ..arrays import EPS, Array, inner
 from ..form.form import Form
 from ..form.misses import Misses, usual_residual
 from ..language.data_term import Curvature, DataTerm
+from .centred import Centring
 from .dual_penalty import DualPenalty
 from .orthogonal import Orthogonaliser
 from .tilt import Tilt
@@ -88,15 +89,6 @@ def ridge_duals(form: Form, x: Array) -> list[Array]:
     return [np.zeros(c.penalty.shape) if ridge is None else ridge * c.argument(x) for c, ridge in ridges]
 
 
-def _magnitudes(form: Form) -> Array:
-    """Of the columns, in the first, middle and last rows that count."""
-    used = form.loss.rows_in_use
-    rows = np.flatnonzero(used) if isinstance(used, np.ndarray) else range(form.design.shape[0])
-    if not len(rows):
-        return np.zeros((1, 1))
-    return form.design.magnitudes(np.array([rows[0], rows[len(rows) // 2], rows[-1]]))[:, None]
-
-
 def _reach(loss: DataTerm, z: Array, theta: Array) -> tuple[float, float]:
     """The size of the predictions without the huge ones where the loss is flat, and with them."""
     if (largest := loss.largest(z)) <= _ORDINARY or not isinstance(z, np.ndarray):  # or they stay on the workers
@@ -123,13 +115,14 @@ class Certificate:
         self.floor = -np.inf if form.is_tilted else self.floor
         self._projections: list[Orthogonaliser] = [] if earlier is None else earlier._projections  # the last one
         is_same = earlier is not None and earlier.form.design is form.design
-        self._magnitudes: Array = earlier._magnitudes if earlier and is_same else _magnitudes(form)
+        self._centring: Centring = earlier._centring if earlier and is_same else Centring(form)
+        self._centred = self._centring.form(form)
         self.known_product: tuple[Array, Array] | None = None  # a dual point, and the design's transpose times it
 
     def evaluate(self, x: Array, z: Array | None = None, duals: Duals | None = None, proves: bool = True) -> Evaluation:
         """Unless it `proves`, the bound is the floor and there is no gradient."""
         form, is_own, duals = self.form, z is None, duals or Duals()
-        z = form.predictions(x) if z is None else z
+        z = self._centred.predictions(self._centring.point(form, x)) if z is None else z
         theta, loss = duals.loss, form.loss.value(z)
         if theta is None:
             has_slope = form.loss.has("gradient") or (form.loss.is_differentiable and loss < np.inf)
@@ -139,7 +132,7 @@ class Certificate:
             return self.evaluate(x, None, duals, proves)
         objective = loss + form.penalty_value(x)
         reach += 0 if form.ones is None else np.abs(x[form.ones]).max()
-        terms = self._magnitudes * x  # they may cancel in z, and leave their errors
+        terms = self._centring.magnitudes * x  # they may cancel in z, and leave their errors
         reach += np.sqrt(inner(terms, terms) / x.shape[1])
         size = abs(loss) + form.penalty_size(x) if form.is_tilted or not 0 <= loss <= objective else 0.0
         rounding = 4 * EPS * float(max(abs(objective), size) + reach * form.loss.steepness(theta))
@@ -181,7 +174,7 @@ class Certificate:
 
     def _raise_bound(self, evaluation: Evaluation, offered: Duals) -> bool:
         """Set the bound and the gradient, if an orthogonal dual point is found."""
-        x, theta = evaluation.x, evaluation.theta
+        x, theta = self._centring.point(self.form, evaluation.x), evaluation.theta
         arguments = [coupling.argument(x) for coupling in self.form.couplings]
         duals = list(offered.couplings) or [np.zeros(argument.shape) for argument in arguments]
         duals = [dual * ~part.infeasible(dual) for part, dual in zip(self.coupled, duals, strict=True)]
@@ -229,8 +222,8 @@ class Certificate:
         return True
 
     def _adjoint(self, theta: Array) -> Array:
-        known = self.known_product
-        return known[1].copy() if known and known[0] is theta else self.form.design.transposed_times(theta)
+        known = self._centred is self.form and self.known_product
+        return known[1].copy() if known and known[0] is theta else self._centred.design.transposed_times(theta)
 
     def _projected(
         self,
@@ -242,7 +235,7 @@ class Certificate:
         wanted: Array | None = None,
     ) -> tuple[Array, list[Array]] | None:
         if not self._projections or not np.array_equal(self._projections[0].equalities, equalities):
-            self._projections[:] = [Orthogonaliser(self.form, equalities, self.is_close)]
+            self._projections[:] = [Orthogonaliser(self._centred, equalities, self.is_close)]
         return self._projections[0](theta, duals, partial(self._metrics, z, theta, arguments, duals), wanted)
 
     def dual_point(self, x: Array, z: Array) -> Array:

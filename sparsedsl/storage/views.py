@@ -1,4 +1,4 @@
-"""Designs made of other designs, without a copy: scaled, picked, repeated, mixed or side by side."""
+"""Designs made of other designs, without a copy: scaled, picked, repeated, mixed, replaced or side by side."""
 
 import math
 from abc import abstractmethod
@@ -187,6 +187,39 @@ class Mixed(_Derived):
         if ones.any():
             block = block + sp.csc_array(np.ones((self.shape[0], 1))) @ sp.csc_array(ones[None])
         return sp.csc_array(block).sorted_indices()
+
+
+class Replaced(Design):
+    """A design with other columns in some places, and zeros in those of them that are left over."""
+
+    def __init__(self, base: Design, places: Array, columns: Array) -> None:
+        self.base, self.places, self.own = base, places, np.pad(columns, [(0, 0), (0, len(places) - columns.shape[1])])
+        self.shape, self.is_sparse, self.residence = base.shape, base.is_sparse, base.residence
+        self.number = np.full(base.shape[1], -1)
+        self.number[places] = np.arange(len(places))
+
+    @property
+    def entries(self) -> int:
+        return self.base.entries
+
+    def times(self, W: Array) -> Array:
+        return self.base.times(W * (self.number < 0)[:, None]) + self.own @ W[self.places]
+
+    def transposed_times(self, R: Array) -> Array:
+        out = self.base.transposed_times(R)
+        out[self.places] = self.own.T @ R
+        return out
+
+    def magnitudes(self, rows: Array) -> Array:
+        return self.base.magnitudes(rows) * (self.number < 0)
+
+    def prefetch(self, indices: Array) -> None:
+        self.base.prefetch(indices[self.number[indices] < 0])
+
+    def columns(self, indices: Array) -> Columns:
+        is_own = self.number[indices] >= 0
+        blocks = [self.base.columns(indices[~is_own]), self.own[:, self.number[indices[is_own]]]]
+        return pick_columns(join_columns(blocks, self.is_sparse), np.argsort(np.argsort(is_own, kind="stable")))
 
 
 class SideBySide(Design):

@@ -90,6 +90,8 @@ ILL_CONDITIONED = {
     "a Poisson loss that overflows on a simplex": 11339,
     "a simplex beside latent groups": 11897,
     "a hinge that rounding moves over its kink": 11697,
+    "an intercept beside a mean of 1e13": 31206,
+    "the same in a sparse design": 661224,
 }
 
 

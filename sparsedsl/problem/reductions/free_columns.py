@@ -27,13 +27,12 @@ from ...storage.columns import (
     are_swamped,
     cheapest,
     dense,
-    join_columns,
     pick_columns,
     sampled_rows,
     weighted_gram,
 )
 from ...storage.design import Design, Identity
-from ...storage.views import Scaled, SideBySide
+from ...storage.views import Replaced, Scaled, SideBySide
 
 Solve = Callable[[Instance, Array, Monitor], None]
 
@@ -67,7 +66,7 @@ class FreeColumns:
             self.shifts = self.span.lengths.size - len(self.rows)
             basis = np.zeros((len(self.span.basis[1].T), form.design.shape[0]))
             basis[:, _counted(form)] = self.span.basis[0].high.T
-            self.design = _Replaced(form.design, self.rows, basis[self.shifts :].T)
+            self.design = Replaced(form.design, self.rows, basis[self.shifts :].T)
 
     def solve(self, instance: Instance, x: Array, monitor: Monitor, solve: Solve) -> None:
         """The monitor holds the answer, on the model's own columns."""
@@ -245,36 +244,3 @@ def _hides_a_direction(form: Form, x: Array) -> bool:
             links *= np.exp2(np.round(np.log2(ratios[ratios > 0].min())))
     span = _span_if_faint(form, rows, columns, links)
     return span is not None and (len(span.blurred) > 0 or span.faintness < _UNSEEN)
-
-
-class _Replaced(Design):
-    """A design with other columns in some places, and zeros in those of them that are left over."""
-
-    def __init__(self, base: Design, places: Array, columns: Array) -> None:
-        self.base, self.places, self.own = base, places, np.pad(columns, [(0, 0), (0, len(places) - columns.shape[1])])
-        self.shape, self.is_sparse, self.residence = base.shape, base.is_sparse, base.residence
-        self.number = np.full(base.shape[1], -1)
-        self.number[places] = np.arange(len(places))
-
-    @property
-    def entries(self) -> int:
-        return self.base.entries
-
-    def times(self, W: Array) -> Array:
-        return self.base.times(W * (self.number < 0)[:, None]) + self.own @ W[self.places]
-
-    def transposed_times(self, R: Array) -> Array:
-        out = self.base.transposed_times(R)
-        out[self.places] = self.own.T @ R
-        return out
-
-    def magnitudes(self, rows: Array) -> Array:
-        return self.base.magnitudes(rows) * (self.number < 0)
-
-    def prefetch(self, indices: Array) -> None:
-        self.base.prefetch(indices[self.number[indices] < 0])
-
-    def columns(self, indices: Array) -> Columns:
-        is_own = self.number[indices] >= 0
-        blocks = [self.base.columns(indices[~is_own]), self.own[:, self.number[indices[is_own]]]]
-        return pick_columns(join_columns(blocks, self.is_sparse), np.argsort(np.argsort(is_own, kind="stable")))
