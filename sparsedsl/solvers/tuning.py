@@ -76,6 +76,8 @@ NEWTON_STEPS, INTERIOR_STEPS = 12, 30
 LEAST_WORK_BEFORE_INTERIOR = 3e7
 # The work up to which the interior-point solver does not try ADMM first.
 CHEAP_INTERIOR = 1e10
+# The work of a step by dense QR, up to which it takes over from a factor that has lost too many digits.
+CHEAP_QR = 5e7
 # The samples squared, times the columns, from which it takes working sets. Below, their rounds cost up to 3 times more.
 LEAST_SCREENED_INTERIOR = 1e9
 # The cube of the design's shorter side, over its entries, from which dual coordinate ascent goes before that solver.

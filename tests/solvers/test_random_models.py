@@ -92,6 +92,10 @@ ILL_CONDITIONED = {
     "a hinge that rounding moves over its kink": 11697,
     "an intercept beside a mean of 1e13": 31206,
     "the same in a sparse design": 661224,
+    "an answer far beyond the interior point's first reach": 660540,
+    "an interior point that turns to QR too late": 661917,
+    "one whose Cholesky factor creeps": 31441,
+    "equalities on entries that are pinned": 201891,
 }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ....arrays import EPS, Array, inner, offsets
 from ....certificate.gap import Duals
 from ....linalg.least_squares.rows import Rows
+from ... import tuning
 from .assembly import Assembly
 from .blocks import Kinks
 
@@ -41,6 +42,9 @@ class CentralPath:
         self.counts = np.diff(self.rows.sparse.indptr)
         self.level = self._first_level(sizes, np.abs(assembly.cost).max())
         self.blocks = assembly.blocks(sizes, self.level)
+        if isinstance(first := self.blocks[0], Kinks):  # no step mends a row of fixed entries; its dual would overflow
+            empty = first.equalities[self.magnitudes.times(np.ones(assembly.width))[first.equalities] == 0]
+            self.values[empty] = assembly.constants[empty] = 0.0
         self.is_smooth = not all(loss.is_quadratic for _, loss in assembly.program.smooth)
         self.degree = sum(block.degree for block in self.blocks)
         self.ridge, self.squares = np.zeros((2, assembly.width))
@@ -54,6 +58,7 @@ class CentralPath:
             )
             self.least_softness[self.rows.at_dense] = self.rows.dense**2 @ softness[: self.rows.dense.shape[1]]
         self._prepare()
+        self.count = sum(block.degree or len(block.dual) for block in self.blocks)
 
     def _first_level(self, sizes: Array, least: float) -> float:
         """Above what any row could cost, with its slope at most 1 if it has no limit.
@@ -83,8 +88,12 @@ class CentralPath:
 
     @property
     def gap(self) -> float:
-        held = inner(self.ridge * self.point, self.point)
-        return self.level * (held + sum(block.degree or len(block.dual) for block in self.blocks))
+        return self.level * (self.strain + 1) * self.count
+
+    @property
+    def strain(self) -> float:
+        """The ridge's share of the gap, over the barriers'. They alone cannot push it past 1."""
+        return inner(self.ridge * self.point, self.point) / self.count
 
     def duals(self) -> tuple[Array, Duals]:
         return self.assembly.duals(np.concatenate([block.dual for block in self.blocks]))
@@ -135,7 +144,8 @@ class CentralPath:
         # After a short predictor the second-order terms are those of a step that cannot be taken.
         direction, change, inverse_step = self._solve(gradient + aim * self.ridge * self.point, aim, reached)
         safest = self.assembly.safest
-        if self.method.is_lost and safest and safest is not self.method and safest.cost < 5e7 + 30 * self.method.cost:
+        is_affordable = safest and safest.cost < tuning.CHEAP_QR + 30 * self.method.cost
+        if self.method.is_lost and safest and safest is not self.method and is_affordable:
             self.method, self.least_softness[:] = safest, 0.0
             self._prepare()
             return self._step()

@@ -19,7 +19,7 @@ from ...split import Split
 from .assembly import Assembly
 from .central_path import CentralPath
 
-_CHEAP_RETRY = 5e6  # a step's cost
+_MOST_RUNS = 3
 _THREADED_STEP = 4e7  # for less, BLAS's threads cost more than they gain
 _FIRST_CHECK, _LAST_CHECK = 1e-2, 1e-8  # the path's own gap, over the one that is asked for
 _RHOS = 10.0 ** np.arange(-16, 13, 2)
@@ -73,12 +73,16 @@ class Finish:
         assert self.assembly is not None
         assembly, self.assembly, self.wait = self.assembly, None, np.inf
         with serial_blas() if assembly.step_cost < _THREADED_STEP else nullcontext():
-            while host.monitor.steps_left and host.monitor.status == "running":
-                self._follow(path := CentralPath(assembly, x, host.split.squares[:, 0]), host)
-                safest = assembly.safest
-                if self.has_succeeded or safest is None or path.method is safest or safest.cost > _CHEAP_RETRY:
+            for _ in range(_MOST_RUNS):
+                if self.has_succeeded or not host.monitor.steps_left or host.monitor.status != "running":
                     break
-                assembly.method = safest  # the others' regularisation may have held it back
+                self._follow(path := CentralPath(assembly, x, host.split.squares[:, 0]), host)
+                if 10 < path.strain < np.inf:  # the answer is larger than the ridge allowed for
+                    x = np.maximum(np.abs(x), 10 * np.abs(path.x_of(path.point)))
+                elif assembly.safest in (None, assembly.method) or assembly.safest.cost > tuning.CHEAP_QR:
+                    break
+                else:
+                    assembly.method = assembly.safest  # the others' regularisation may have held it back
         return self._best
 
     def _follow(self, path: CentralPath, host: Host) -> None:
