@@ -123,14 +123,14 @@ def subgradient(loss: DataTerm, z: Array) -> Array:
 
 def _typical_curvature(form: Form, x: Array) -> Array:
     """For each row. Without a fixed one, it is the size of a slope over that of a residual, at the null fit."""
-    loss, null = form.loss, np.zeros(x.shape)
+    loss = form.loss
     if loss.is_quadratic:
         return loss.curvature(np.zeros(loss.shape)).diagonal.mean(axis=1)
     if (usual := loss.usual_curvature()) is not None:
         return usual
-    if form.ones is not None:
-        null[form.ones] = x[form.ones]
-    z = form.predictions(null)
+    z = form.predictions(np.zeros(x.shape))
+    if form.ones is not None:  # unless a set has moved it far out on a tail, the start's intercept is the null fit's
+        z = min(z + x[form.ones], z, key=loss.value)
     z = z if loss.value(z) < np.inf else z + loss.best_shift(z)
     slopes, value = np.abs(subgradient(loss, z)), abs(loss.value(z))
     level = slopes.mean() * slopes.sum() / value if 0 < value < np.inf else 0.0

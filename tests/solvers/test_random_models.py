@@ -96,6 +96,7 @@ ILL_CONDITIONED = {
     "an interior point that turns to QR too late": 661917,
     "one whose Cholesky factor creeps": 31441,
     "equalities on entries that are pinned": 201891,
+    "a simplex that starts a classifier far out on its tail": 204550,
 }
 
 
