@@ -68,7 +68,9 @@ class BudgetSearch:
                 return
             excess, target = self._excess(point), monitor.target(point)
             self.points.append(point)
-            is_nearer = current @ np.abs(excess) < 0.5 * (np.abs(prices.excesses) @ current).min(initial=np.inf)
+            wasted = current @ np.abs(excess)  # it falls with the excess, or with a price that was far too high
+            is_nearer = wasted < 0.5 * (np.abs(prices.excesses) @ current).min(initial=np.inf)
+            is_nearer |= target < wasted < 0.5 * np.abs(prices.excesses * prices.tried).sum(axis=1).min(initial=np.inf)
             is_rising = bool(len(prices.tried)) and ((current >= 0.999 * prices.upper) & (excess > 0)).any()
             is_resisted = is_rising and current @ excess > prices.tried[-1] @ prices.excesses[-1]
             prices.add(current, point.objective, excess)
@@ -81,9 +83,7 @@ class BudgetSearch:
                 self._refute(current, point.x)
             if idle >= 2 * tuning.COSTLY_PATIENCE or not current.max() < 1e100 * prices.first.max():
                 break
-            goal = max(
-                0.01 * min(prices.gain, float(current @ np.abs(excess))), (1e-3 if self.doubts else 0.1) * target
-            )
+            goal = max(0.01 * min(prices.gain, float(wasted)), (1e-3 if self.doubts else 0.1) * target)
             current = prices.next()
             x = self.points[int(np.argmin(prices.planes(current)))].x
         if monitor.best.violation > 0:
