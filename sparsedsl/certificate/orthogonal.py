@@ -38,7 +38,7 @@ from .links import Link
 from .routing import GridRouting, Routing
 
 # The cosine between the dual point and a free column that counts as rounding.
-_ORTHOGONAL = 2e-14
+ORTHOGONAL = 2e-14
 _UNEVEN = 1e3  # the ratio of a column's largest entry to its usual one, from which entries are judged one by one
 _TINY = 1e7  # the same, to its least entries
 _FEW = 300  # entries, whose dense system costs about as much as setting up any other
@@ -62,7 +62,7 @@ def _is_uneven(columns: Columns) -> Array:
     return (2 * large < filled) | (visible + 1 < filled)
 
 
-def _centred(form: Form, rows: Array) -> Columns:
+def centred_columns(form: Form, rows: Array) -> Columns:
     """Beside an intercept dense columns lose their centres, so that a large mean is not taken for the intercept's."""
     columns, used = cheapest(form.design.columns(rows)), form.loss.rows_in_use
     if sp.issparse(columns):
@@ -93,7 +93,7 @@ class Orthogonaliser:
         self.mask = np.broadcast_to(equalities[self.rows], (len(self.rows), form.shape[1]))
         self.places = np.nonzero(self.mask)
         self.design: Design = Subset(form.design, self.rows)
-        self.columns: Any = _centred(form, self.rows) if self._may_hold() else None
+        self.columns: Any = centred_columns(form, self.rows) if self._may_hold() else None
         if self.columns is not None:
             self.design = held(self.columns)
         entries = self.rows[self.places[0]] * form.shape[1] + self.places[1]
@@ -174,7 +174,7 @@ class Orthogonaliser:
                 allowed += link.reach(dual)
             if not np.isfinite(allowed).all():  # a length that has overflowed would excuse any residual
                 break
-            if (np.abs(residual) <= _ORTHOGONAL * allowed).all():
+            if (np.abs(residual) <= ORTHOGONAL * allowed).all():
                 return theta, duals
             if not (worst := np.abs(residual).max()) < last or (alone and np.abs(theta).max(initial=0) > 1e6 * size):
                 break

@@ -1,11 +1,12 @@
 """Gaps where unpenalised columns hide a direction. Each model has a plain twin with the same optimum."""
 
+import cvxpy as cp
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from common import close, regression
+from common import close, regression, same_optimum
 
 import sparsedsl as sd
 
@@ -103,3 +104,33 @@ def test_the_gap_is_true_beside_many_fill_values(rows, fill):
     optimum = sd.solve(others + 40 * PENALTY, tol=1e-11).objective
     fit = sd.solve(sd.LogisticLoss(filled, labels, reduction="sum") + 40 * PENALTY, max_iter=300)
     assert optimum * (1 - 1e-10) <= fit.objective <= optimum * (1 + 1e-13) + fit.gap
+
+
+PLAIN = regression(200, 4)[0]
+SUMMED = np.c_[PLAIN, PLAIN @ [0.1, 1 / 3, 0, 0]]  # but for rounding
+SUM = np.r_[np.eye(4), [[0.1, 1 / 3, 0, 0]]].T
+TARGET = PLAIN @ [0.3, 0.4, 0.2, 0.1] + np.random.default_rng(1).standard_normal(200) / 10
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(-1, 1), (0, np.inf), (-np.inf, 1)])
+def test_bounds_that_stop_a_rounded_dependence_leave_a_gap(lower, upper):
+    w, b = cp.Variable(5, bounds=[lower, upper]), cp.Variable()
+    fit = sd.solve(sd.SquaredLoss(SUMMED, TARGET) + sd.Box(lower, upper), warm_start=np.full(5, 0.1))
+    assert fit.coef[4] and fit.coef[0]
+    same_optimum(fit, cp.sum_squares(PLAIN @ (SUM @ w) + b - TARGET) / 400)
+
+
+@pytest.mark.parametrize("bounds", [(-1e20, 1e20), ([0, 0, 0, 0, -np.inf], np.r_[np.full(4, np.inf), 1])])
+def test_those_that_leave_it_room_do_not(bounds):
+    with pytest.warns(sd.ConvergenceWarning, match="dependent but for their last digits"):
+        fit = sd.solve(sd.SquaredLoss(SUMMED, TARGET) + sd.Box(*bounds), warm_start=np.full(5, 0.1))
+    assert (fit.status, fit.gap) == ("converged", np.inf)
+
+
+def test_a_penalty_on_standardised_copies_is_seen_on_their_scale():
+    """Their sum leaves their difference free, and their difference does not."""
+    loss = sd.SquaredLoss(np.c_[PLAIN, 1e3 * PLAIN[:, 0]], TARGET, standardize=True)
+    with pytest.warns(sd.ConvergenceWarning, match="dependent but for their last digits"):
+        assert sd.solve(loss + 0.01 * sd.L1(np.array([[1.0, 0, 0, 0, 1]]) @ loss.coef)).gap == np.inf
+    fit, w, b = sd.solve(loss + 0.01 * sd.L1(np.array([[1.0, 0, 0, 0, -1]]) @ loss.coef)), cp.Variable(4), cp.Variable()
+    same_optimum(fit, cp.sum_squares(PLAIN @ w + b - TARGET) / 400)

@@ -98,6 +98,9 @@ ILL_CONDITIONED = {
     "equalities on entries that are pinned": 201891,
     "a simplex that starts a classifier far out on its tail": 204550,
     "a first price that is 1e9 times too high": 202175,
+    "a box on columns that differ by rounding": 31111,
+    "signs on such columns": 990140,
+    "a steep coupling on columns of unlike sizes": 31757,
 }
 
 

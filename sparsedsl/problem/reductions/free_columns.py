@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from ...arrays import Array
+from ...arrays import EPS, Array
 from ...certificate.gap import Certificate, Evaluation
+from ...certificate.orthogonal import ORTHOGONAL, centred_columns
 from ...compiler.compiled import Instance
 from ...compiler.violation import violation
 from ...errors import ConvergenceWarning, warn
@@ -21,6 +22,7 @@ from ...form.regulariser import Regulariser
 from ...linalg.factors import scaled_cholesky
 from ...linalg.span import Span
 from ...solvers.monitor import Monitor
+from ...solvers.split import subgradient
 from ...solvers.workers.remote import fits_client
 from ...storage.columns import (
     Columns,
@@ -72,11 +74,16 @@ class FreeColumns:
         """The monitor holds the answer, on the model's own columns."""
         if self.span is None:
             solve(instance, x, monitor)
-            form, x = instance.form, monitor.best.x
+            best = monitor.best
         else:
-            form, x = self._solve_in_basis(instance, x, monitor, solve)
-        if self._is_blurred or (monitor.bound > -np.inf and _hides_a_direction(form, x)):
-            floor, best = Certificate(form).floor, monitor.best
+            instance, best = self._solve_in_basis(instance, x, monitor, solve)
+        form = instance.form
+        if monitor.priced is not None and instance.budgets:  # the bound is that of this model
+            form, best = instance.priced(monitor.priced[0]), monitor.priced[1]
+        unseen = np.inf if self._is_blurred else _unseen_gain(form, best.x) if monitor.bound > -np.inf else 0.0
+        monitor.bound -= unseen
+        if unseen and not monitor.gap <= monitor.target(monitor.best):
+            floor, best = Certificate(instance.form).floor, monitor.best
             is_at_floor = best.objective - floor + best.rounding <= monitor.target(best)
             if is_at_floor and monitor.status in ("optimal", "converged"):
                 monitor.bound, monitor.status = floor, "optimal"  # no direction, seen or not, leads below it
@@ -107,7 +114,9 @@ class FreeColumns:
         compiled.layout.design, scale = self.design, compiled.layout.scale
         return Instance(compiled, instance.values), 1.0 if scale is None else scale[self.rows]
 
-    def _solve_in_basis(self, instance: Instance, x: Array, monitor: Monitor, solve: Solve) -> tuple[Form, Array]:
+    def _solve_in_basis(
+        self, instance: Instance, x: Array, monitor: Monitor, solve: Solve
+    ) -> tuple[Instance, Evaluation]:
         clear, scales = self._in_basis(instance)
 
         def record(provisional: bool) -> bool:
@@ -120,7 +129,7 @@ class FreeColumns:
         if monitor.status == "running" and not record(provisional=False) and inner.status == "max_iter":
             monitor.status = inner.status  # a solver may have a limit of its own
         monitor.knots = inner.knots and [self._stretch_outward(stretch, scales) for stretch in inner.knots]
-        return clear.form, inner.best.x
+        return clear, inner.best
 
     def _as_returned(self, clear: Instance, inner: Monitor, scales: Array | float) -> Evaluation:
         """The best point. Its coefficients may be huge and cancel, so it is judged again once they are rounded."""
@@ -187,6 +196,13 @@ def _unscaled(design: Design) -> Design:
     return design.base if isinstance(design, Scaled) else design
 
 
+def _factors(design: Design) -> Array:
+    """Those that `_unscaled` leaves out."""
+    if isinstance(design, SideBySide):
+        return np.concatenate([_factors(part) for part in design.parts])
+    return design.factors if isinstance(design, Scaled) else np.ones(design.shape[1])
+
+
 def _fullest(rows: Array, columns: Columns) -> tuple[Array, Columns]:
     """Among a great many indicators, the measured columns are those that can be nearly dependent."""
     most = min(_MOST_COLUMNS, max(_MOST_MADE_DENSE // columns.shape[0], 16))
@@ -227,20 +243,79 @@ def _is_slack(penalty: Regulariser, x: Array) -> Array:
     return penalty.unpenalised & (lower < x) & (x < upper)
 
 
-def _hides_a_direction(form: Form, x: Array) -> bool:
-    """Whether the unpenalised columns are too nearly dependent, with those that a bound or a coupling reaches."""
+def _unseen_gain(form: Form, x: Array) -> float:
+    """What the bound may miss along nearly dependent columns: their products' errors, times how far they can move."""
     if (form.penalty.bounds is None and not form.couplings) or form.design.is_sparse or not _can_be_read(form):
-        return False
-    rows, k = _ones_first(form, np.flatnonzero(_is_slack(form.penalty, x).all(axis=1))), form.shape[1]
+        return 0.0
+    if not _hides_a_direction(form, x, np.array(_is_slack(form.penalty, x).all(axis=1))):
+        return 0.0
+    rows = np.flatnonzero(form.penalty.unpenalised.any(axis=1))
+    if form.penalty.bounds is None or form.is_tilted or len(rows) > min(_MOST_HELD, form.design.most_held):
+        return np.inf
+    lower, upper = (np.broadcast_to(own, x.shape)[rows] for own in form.penalty.bounds)
+    has_lower, has_upper = np.isfinite(lower).all(axis=1), np.isfinite(upper).all(axis=1)
+    is_open, is_boxed, is_signed = ~(has_lower | has_upper), has_lower & has_upper, has_lower ^ has_upper
+    is_held = np.isin(np.arange(len(x)), rows[~is_open])
+    is_linked = any(is_held[own.reached // x.shape[1]].any() for own in form.couplings if not own.is_void)
+    if is_linked or _hides_a_direction(form, x, form.penalty.unpenalised.any(axis=1) & ~is_held):
+        return np.inf
+    columns = dense(centred_columns(form, rows))
+    errors = ORTHOGONAL * np.linalg.norm(columns, axis=0) + EPS * np.sqrt(len(columns)) * form.effects[rows]
+    reach = errors[is_boxed] @ (upper - lower)[is_boxed].max(axis=1)
+    if (is_signed := is_signed & columns.any(axis=0)).any():
+        rays = columns[:, is_signed] * np.where(has_lower, 1.0, -1.0)[is_signed] / errors[is_signed]
+        rooms = np.where(has_lower[:, None], x[rows] - lower, upper - x[rows])[is_signed] * errors[is_signed, None]
+        shifts = np.isin(np.arange(len(columns)), _counted(form))[:, None] * form.loss.ignores_shifts
+        reach += _reach_in_cone(rays, rooms, np.hstack([shifts, columns[:, is_open]]))
+    return float(reach) * _steepness(form, x) if reach < np.inf else np.inf
+
+
+def _reach_in_cone(rays: Array, multiples: Array, lines: Array) -> float:
+    """The greatest sum of positive multiples of the rays that go as far as these do, beside any of the lines.
+
+    It is finite if all the rays lean one way. The point of their convex hull that is nearest to 0 shows which.
+    """
+    from scipy.optimize import nnls
+
+    lines, unit = lines[:, lines.any(axis=0)], np.linalg.norm(rays, axis=0).max()
+    basis = np.linalg.qr(lines).Q
+    rays = (rays - basis @ (basis.T @ rays)) / unit
+    system = np.vstack([rays, np.ones(rays.shape[1])])
+    nearest = rays @ nnls(system, np.r_[np.zeros(len(rays)), 1.0], maxiter=30 * _MOST_HELD)[0]
+    least = (rays.T @ nearest).min() - 16 * EPS * (length := np.linalg.norm(nearest))
+    return float(np.linalg.norm(rays @ multiples, axis=0).sum() * length / least) if least > 0 else np.inf
+
+
+def _hides_a_direction(form: Form, x: Array, flags: Array) -> bool:
+    """Whether these unpenalised columns are too nearly dependent, with those that a bound or a coupling reaches."""
+    rows = _ones_first(form, np.flatnonzero(flags))
     if not 1 < len(rows) <= min(_MOST_HELD, form.design.most_held) or _is_loose(form)[rows].all():
         return False
-    columns, links = _unscaled(form.design).columns(rows), None
-    if form.couplings:
-        resisting = [c.matrix[~_is_slack(c.penalty, c.argument(x))[:, 0]] for c in form.couplings]
-        joined = sp.vstack(resisting, format="csr")[:, rows * k]
-        links = joined[np.flatnonzero(np.diff(joined.indptr))[: _MOST_MADE_DENSE // len(rows)]].toarray()
-        ratios = np.linalg.norm(columns, axis=0)[(held := links.any(axis=0))] / np.linalg.norm(links[:, held], axis=0)
-        if ratios.any():  # in the columns' units, by a power of 2
-            links *= np.exp2(np.round(np.log2(ratios[ratios > 0].min())))
+    columns = _unscaled(form.design).columns(rows)
+    links = _links(form, x, rows, np.linalg.norm(columns, axis=0)) if form.couplings else None
     span = _span_if_faint(form, rows, columns, links)
     return span is not None and (len(span.blurred) > 0 or span.faintness < _UNSEEN)
+
+
+def _links(form: Form, x: Array, rows: Array, lengths: Array) -> Array:
+    """The couplings' rows that resist a move, as further rows for the unscaled columns, which have these lengths.
+
+    Each counts by a power of 2: as much as its slope does beside the loss's, short of outweighing any of its columns.
+    """
+    flags = [~_is_slack(own.penalty, own.argument(x))[:, 0] for own in form.couplings]
+    joined = sp.vstack([own.matrix[resists] for own, resists in zip(form.couplings, flags, strict=True)], format="csr")
+    joined = joined[:, rows * form.shape[1]]
+    filled = np.flatnonzero(np.diff(joined.indptr))[: _MOST_MADE_DENSE // len(rows)]
+    links = joined[filled].toarray() / _factors(form.design)[rows]
+    ratios = np.where((links != 0) & (lengths > 0), lengths / np.linalg.norm(links, axis=0), np.inf)
+    if (least := ratios.min(initial=np.inf)) == np.inf:
+        return links
+    slopes = [own.penalty.slopes() + (np.inf if own.is_constraint else 0.0) for own in form.couplings]
+    weights = np.concatenate(slopes)[np.concatenate(flags)][filled] / _steepness(form, x)
+    weights = np.fmax(np.minimum(weights, ratios.min(axis=1)), least)
+    return links * np.exp2(np.round(np.log2(np.where(weights < np.inf, weights, least))))[:, None]
+
+
+def _steepness(form: Form, x: Array) -> float:
+    has_slopes = form.loss.has("gradient") or form.loss.has("prox")
+    return form.loss.steepness(subgradient(form.loss, form.predictions(x))) if has_slopes else np.inf
