@@ -110,9 +110,10 @@ def test_an_ill_conditioned_model_ends_optimal(seed):
     assert (trial.status, trial.faults, trial.is_matched) == ("optimal", {}, True)
 
 
-def test_so_does_one_whose_newton_steps_overflow():
-    """A Poisson loss on a simplex, with a column in the millions."""
-    trial = oracle_hard.trial(oracle_hard.hard_model(991888), max_iter=5000)
+@pytest.mark.parametrize("seed", [991888, 210420])
+def test_so_does_one_whose_newton_steps_overflow(seed):
+    """A Poisson loss on a simplex, with a column in the millions; a Huber loss with no curvature in one output."""
+    trial = oracle_hard.trial(oracle_hard.hard_model(seed), max_iter=5000)
     assert (trial.status, trial.faults, trial.is_matched) == ("optimal", {}, True)
 
 

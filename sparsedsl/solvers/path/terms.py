@@ -34,7 +34,7 @@ class NumPyLoss:
         loss, (n, k) = self.loss, self.loss.shape
         by_output = samples.reshape(len(samples), k, -1)[:, :, :n]  # without the constraints' samples
         z = by_output[PREDICTION].T + (0.0 if self.offset is None else self.offset)
-        state["loss"] = value = loss.value(z)
+        state["loss"] = value = loss.value(z) if loss.largest(z) < np.inf else np.inf  # a flat step can overflow
         state["size"], state["room"] = abs(value), np.inf
         if np.isfinite(value):
             by_output[THETA], by_output[CURVATURE] = loss.gradient(z).T, loss.curvature(z).diagonal.T
