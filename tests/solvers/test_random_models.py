@@ -97,6 +97,7 @@ ILL_CONDITIONED = {
     "one whose Cholesky factor creeps": 31441,
     "equalities on entries that are pinned": 201891,
     "a simplex that starts a classifier far out on its tail": 204550,
+    "duals that the interior point leaves out of balance": 202881,
     "a first price that is 1e9 times too high": 202175,
     "a box on columns that differ by rounding": 31111,
     "signs on such columns": 990140,

@@ -116,9 +116,7 @@ class Finish:
     def _cross_over(self, path: CentralPath, host: Host) -> None:
         """A prox from the point along its dual shows the zeros. The softest one that keeps the gap shows them all."""
         form, term = self.form, host.split.direct
-        direct, duals = (
-            path.balanced_duals() if host.certificate.tilt.is_strict or form.penalty.bounds else path.duals()
-        )
+        direct, duals = path.balanced_duals()
         points = [x for x in map(path.x_of, (path.leap, path.point)) if np.isfinite(x.sum())]
         if not points or not np.isfinite(sum(own.sum() for own in (direct, *duals.couplings))):
             return
