@@ -31,6 +31,7 @@ _OPTIONS = _ARITHMETIC | {"no_cfunc_wrapper": True}
 # What numba raises, before the kernel runs, for a cache file that is damaged or out of reach.
 _CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 _lock = threading.Lock()
+_is_tuple = tuple.__instancecheck__  # a loop in Python over every field would cost more than a small kernel
 
 
 def kernel(function: Function) -> Function:
@@ -133,11 +134,9 @@ overload(borrowed, jit_options={"forceinline": True, **_OPTIONS})(lambda value: 
 
 
 def _kinds(arguments: tuple[Any, ...]) -> tuple[type, ...]:
-    found = [argument for argument in arguments if isinstance(argument, tuple)]
+    found = list(filter(_is_tuple, arguments))
     for kind in found:  # the list grows, so kinds within kinds are reached too
-        for field in kind:
-            if isinstance(field, tuple):
-                found.append(field)
+        found += filter(_is_tuple, kind)
     return tuple(map(type, found))
 
 

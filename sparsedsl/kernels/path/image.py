@@ -4,7 +4,8 @@ With an explicit Hessian it is the change of the gradient. Otherwise it is the c
 `Space.implicit` in single precision. Steps only propose points, so no proof rests on it.
 
 `implicit` has stretches of `state.stride` samples: each output's change, their means under a coupled loss, each
-output's curvature, and its shares.
+output's curvature, and its shares. Under a loss that couples nothing, the change is that of theta, which spares each
+slope a product, and the curvature's reciprocal stands in the place of the shares.
 """
 
 from typing import Any
@@ -24,7 +25,7 @@ _TINY = 1e-28  # smaller curvature counts as none, since products below the norm
 @helper
 def _starts(state: Any, c: int) -> tuple[Any, Any, Any, Any]:
     k, stride, own = state.outputs, state.stride, c if state.width > 1 else 0
-    return index(c * stride), index(k * stride), index((k + 1 + own) * stride), index((2 * k + 1 + c) * stride)
+    return index(c * stride), index(k * stride), index((k + 1 + own) * stride), index((2 * k + 1 + own) * stride)
 
 
 @routine
@@ -40,6 +41,8 @@ def round_curvature(coupling: Any, frozen: Array, implicit: Array, state: Any) -
             implicit[starts[_CURVATURES] + index(i)] = curvature if curvature > _TINY else 0.0
             if follows_moves(coupling):
                 implicit[starts[_SHARES] + index(i)] = share if share > _TINY else 0.0
+            elif not is_coupled(coupling):
+                implicit[starts[_SHARES] + index(i)] = 1 / curvature if curvature > _TINY else 0.0
 
 
 @helper
@@ -53,15 +56,20 @@ def clear(implicit: Array, image: Array, state: Any) -> None:
 @helper
 def _force(coupling: Any, implicit: Array, starts: Any, i: Any, like: Any) -> Any:
     """The change of theta."""
-    moved, curvature = read(implicit, starts[_MOVED] + i, like), read(implicit, starts[_CURVATURES] + i, like)
+    moved = read(implicit, starts[_MOVED] + i, like)
     if is_coupled(coupling):
-        return fused(curvature, fused(-1.0, read(implicit, starts[_MEANS] + i, like), moved), 0.0)
-    return fused(curvature, moved, 0.0)
+        centred = fused(-1.0, read(implicit, starts[_MEANS] + i, like), moved)
+        return fused(read(implicit, starts[_CURVATURES] + i, like), centred, 0.0)
+    return fused(1.0, moved, 0.0)
 
 
 @helper
 def _move(coupling: Any, implicit: Array, starts: Any, i: Any, change: Any) -> None:
-    write(implicit, starts[_MOVED] + i, fused(1.0, change, read(implicit, starts[_MOVED] + i, change)))
+    moved = read(implicit, starts[_MOVED] + i, change)
+    if is_coupled(coupling):
+        write(implicit, starts[_MOVED] + i, fused(1.0, change, moved))
+    else:
+        write(implicit, starts[_MOVED] + i, fused(read(implicit, starts[_CURVATURES] + i, change), change, moved))
     if follows_moves(coupling):
         share, mean = read(implicit, starts[_SHARES] + i, change), read(implicit, starts[_MEANS] + i, change)
         write(implicit, starts[_MEANS] + i, fused(share, change, mean))
@@ -147,6 +155,8 @@ def model_value(coupling: Any, table: Array, frozen: Array, implicit: Array, ima
         starts, total = _starts(state, c), spread(0.0)
         for i in range(0, 0 if state.is_explicit else n, LANES):
             moved = read(implicit, starts[_MOVED] + index(i), total)
+            if not is_coupled(coupling):
+                moved = fused(read(implicit, starts[_SHARES] + index(i), total), moved, 0.0)
             total = fused(_force(coupling, implicit, starts, index(i), total), moved, total)
         squares += added(total) * state.slope_unit / state.per_move
     state.model_rounding = state.rounding + (0.0 if state.is_explicit else 3e-7 * abs(squares))
