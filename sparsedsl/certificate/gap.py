@@ -34,6 +34,7 @@ from .tilt import Tilt
 
 _ORDINARY = 100.0  # times the usual prediction
 _MOST_DROPPED = 1e-6  # of the terms' magnitudes
+_RUNAWAY = 1e-9  # of the objective: the rounding error from which an offered dual is doubted
 _Prox = Callable[[Array, Any], Array]
 
 
@@ -135,7 +136,10 @@ class Certificate:
         terms = self._centring.magnitudes * x  # they may cancel in z, and leave their errors
         reach += np.sqrt(inner(terms, terms) / x.shape[1])
         size = abs(loss) + form.penalty_size(x) if form.is_tilted or not 0 <= loss <= objective else 0.0
-        rounding = 4 * EPS * float(max(abs(objective), size) + reach * form.loss.steepness(theta))
+        steepness = form.loss.steepness(theta)
+        if duals.loss is not None and EPS * reach * steepness > _RUNAWAY * abs(objective) and form.loss.has("gradient"):
+            steepness = form.loss.steepness(form.loss.gradient(z))  # a dual that has run off would excuse any error
+        rounding = 4 * EPS * float(max(abs(objective), size) + reach * steepness)
         rounding += sum(coupling.rounding(x) for coupling in form.couplings)
         evaluation = Evaluation(x, z, objective, self.floor, rounding, theta, theta, duals=duals, loss=loss, size=size)
         if not proves:

@@ -112,7 +112,7 @@ class Monitor:
         """
         if evaluation.bound > self.bound:
             self.bound, self.proof = evaluation.bound, evaluation.proof
-        if not self._has_best or self.is_final(evaluation) or self.rank(evaluation) <= self.rank(self.best):
+        if not self._has_best or self.rank(evaluation) <= self.rank(self.best) or self._supersedes(evaluation):
             self.best, self._has_best = evaluation, True
         interrupted, self._recorded_at = self.on_record(self), time.perf_counter()
         may_end = not provisional and (self.trusts_start or self.iterations)
@@ -123,6 +123,10 @@ class Monitor:
         elif not self.steps_left:
             self.status = "max_iter" if self.iterations >= self.max_iter else "time_limit"
         return self.status != "running"
+
+    def _supersedes(self, evaluation: Evaluation) -> bool:
+        """A final point may be a little worse than the best. One that only its own rounding error excuses may not."""
+        return self.is_final(evaluation) and evaluation.objective <= self.least_objective + 10 * self.target(self.best)
 
     def is_final(self, evaluation: Evaluation) -> bool:
         gap = self._gap_of(evaluation)

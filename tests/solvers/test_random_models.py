@@ -171,3 +171,9 @@ def test_a_prox_is_not_blamed_for_a_point_that_has_overflowed():
 def test_duals_that_cancel_prove_nothing():
     """The duals of two copies of one simplex ran off to 1e232, and their conjugates left a bound above the optimum."""
     assert oracle_hard.trial(oracle_hard.hard_model(30629), max_iter=300).faults == {}
+
+
+@pytest.mark.parametrize("seed", [30014, 30629])
+def test_a_dual_that_runs_off_excuses_no_error(seed):
+    trial = oracle_hard.trial(oracle_hard.hard_model(seed))
+    assert (trial.status, trial.faults) == ("optimal", {})
