@@ -8,14 +8,7 @@ from ...form.form import Form
 from ...linalg.factors import scaled_cholesky
 from ...linalg.span import Span
 from ...solvers.workers.remote import fits_client
-from ...storage.columns import (
-    Columns,
-    are_swamped,
-    cheapest,
-    dense,
-    sampled_rows,
-    weighted_gram,
-)
+from ...storage.columns import Columns, are_swamped, cheapest, dense, sampled_rows, weighted_gram
 from ...storage.design import Design, Identity
 from ...storage.views import Scaled, SideBySide
 
@@ -54,6 +47,13 @@ def unscaled(design: Design) -> Design:
     if isinstance(design, SideBySide):
         return SideBySide([unscaled(part) for part in design.parts])
     return design.base if isinstance(design, Scaled) else design
+
+
+def scale_factors(design: Design) -> Array:
+    """Those that `unscaled` leaves out."""
+    if isinstance(design, SideBySide):
+        return np.concatenate([scale_factors(part) for part in design.parts])
+    return design.factors if isinstance(design, Scaled) else np.ones(design.shape[1])
 
 
 def span_if_faint(form: Form, rows: Array, columns: Columns, links: Array | None = None) -> Span | None:

@@ -19,20 +19,9 @@ from ...errors import ConvergenceWarning, warn
 from ...form.form import Form
 from ...linalg.span import Span
 from ...solvers.monitor import Monitor
-from ...storage.columns import (
-    Columns,
-    pick_columns,
-)
+from ...storage.columns import Columns, pick_columns
 from ...storage.views import Replaced
-from .dependence import (
-    MOST_MADE_DENSE,
-    can_be_read,
-    counted_rows,
-    loose_rows,
-    ones_first,
-    span_if_faint,
-    unscaled,
-)
+from .dependence import MOST_MADE_DENSE, can_be_read, counted_rows, loose_rows, ones_first, span_if_faint, unscaled
 from .unseen_gain import unseen_gain
 
 Solve = Callable[[Instance, Array, Monitor], None]

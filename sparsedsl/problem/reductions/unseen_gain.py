@@ -9,11 +9,7 @@ from ...certificate.orthogonal import ORTHOGONAL, centred_columns
 from ...form.form import Form
 from ...form.regulariser import Regulariser
 from ...solvers.split import subgradient
-from ...storage.columns import (
-    dense,
-)
-from ...storage.design import Design
-from ...storage.views import Scaled, SideBySide
+from ...storage.columns import dense
 from .dependence import (
     FAINT,
     MOST_MADE_DENSE,
@@ -21,6 +17,7 @@ from .dependence import (
     counted_rows,
     loose_rows,
     ones_first,
+    scale_factors,
     span_if_faint,
     unscaled,
 )
@@ -61,13 +58,6 @@ def unseen_gain(form: Form, best: Evaluation) -> float:
     return float(reach) * _steepness(form, x) if reach < np.inf else np.inf
 
 
-def _factors(design: Design) -> Array:
-    """Those that `unscaled` leaves out."""
-    if isinstance(design, SideBySide):
-        return np.concatenate([_factors(part) for part in design.parts])
-    return design.factors if isinstance(design, Scaled) else np.ones(design.shape[1])
-
-
 def _is_slack(penalty: Regulariser, x: Array) -> Array:
     """Flags for the entries that can move a little at no cost."""
     lower, upper = penalty.bounds or (-np.inf, np.inf)
@@ -87,8 +77,8 @@ def _movable_rows(form: Form, best: Evaluation) -> Array:
         noise = _HELD_BY_NOISE * np.sqrt(n) * form.effects[:, None] * np.linalg.norm(best.theta, axis=0)
         flags = flags | (penalty.unpenalised & (np.abs(best.gradient) < noise))
     # Outputs that use more columns than there are rows between them would show a dependence that none of them has.
-    is_few = np.count_nonzero(flags.any(axis=1)) <= min(n, _MOST_HELD)
-    return np.array(flags.any(axis=1) if is_few else flags.all(axis=1))
+    in_any = flags.any(axis=1)
+    return np.array(in_any if np.count_nonzero(in_any) <= min(n, _MOST_HELD) else flags.all(axis=1))
 
 
 def _most_held(form: Form) -> int:
@@ -132,7 +122,7 @@ def _links(form: Form, x: Array, rows: Array, lengths: Array) -> Array:
     joined = sp.vstack([own.matrix[resists] for own, resists in zip(form.couplings, flags, strict=True)], format="csr")
     joined = joined[:, rows * form.shape[1]]
     filled = np.flatnonzero(np.diff(joined.indptr))[: MOST_MADE_DENSE // len(rows)]
-    links = joined[filled].toarray() / _factors(form.design)[rows]
+    links = joined[filled].toarray() / scale_factors(form.design)[rows]
     ratios = np.where((links != 0) & (lengths > 0), lengths / np.linalg.norm(links, axis=0), np.inf)
     if (least := ratios.min(initial=np.inf)) == np.inf:
         return links

@@ -11,7 +11,6 @@ from ...arrays import Array
 from ...certificate.gap import Duals
 from ...form.form import Form
 from ...kernels import dual_ascent as at
-from ...kernels.sparse_products import Compressed
 from ...storage.in_memory import SparseDesign
 from .. import tuning
 from ..monitor import Monitor
@@ -47,7 +46,7 @@ class DualAscent:
         ridge[self.free] = np.where(squares[self.free] > 0, squares[self.free], 1.0) / (_FREE_SHARE * usual)
         self.roots = roots = np.sqrt(ridge)[:, None]
         matrix = sp.csr_array((matrix.data / roots[matrix.indices, 0], matrix.indices, matrix.indptr), matrix.shape)
-        self.matrix, self.rows, self.work = matrix, _compressed(matrix), 20.0 * matrix.nnz
+        self.matrix, self.rows, self.work = matrix, SparseDesign(matrix.T).compressed, 20.0 * matrix.nnz
         self.samples = samples = np.zeros((k, n, at.SQUARES + 1))
         samples[..., at.KINK : at.SQUARES] = form.loss.kinks().reshape(3, n, k).T
         samples[..., at.KINK] -= 0.0 if form.offset is None else form.offset.T
@@ -88,7 +87,3 @@ class DualAscent:
             v[free], centres[:] = 2 * v[free] - centres, v[free]
             self.work, spent = self.work + 1e4 + cost * len(order), spent + len(order) + 1e4 / cost
             order, self.margins[output] = order[:kept], largest
-
-
-def _compressed(matrix: sp.csr_array) -> Compressed:
-    return SparseDesign(matrix.T).compressed
